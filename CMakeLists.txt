@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.22)
+project(dlrun VERSION 0.1.0 LANGUAGES CXX)
+
+option(DLRUN_BUILD_TESTS "Build the unit tests and the benchmark's programs" OFF)
+option(DLRUN_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+
+include(GNUInstallDirs)
+include(cmake/Toolchain.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(src)
+add_subdirectory(env)
+add_subdirectory(launcher)
+
+if(DLRUN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,33 @@
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+
+# Static archives come first: dlrun then starts faster and runs on nodes that lack these libraries.
+function(dlrun_import_library target header package)
+  find_path(${target}_INCLUDE_DIR ${header})
+  find_library(${target}_LIBRARY NAMES ${ARGN})
+  if(NOT ${target}_INCLUDE_DIR OR NOT ${target}_LIBRARY)
+    message(FATAL_ERROR "${header} or its library was not found. Install ${package}, or set CMAKE_PREFIX_PATH.")
+  endif()
+  message(STATUS "dlrun: ${target}: ${${target}_LIBRARY}")
+  add_library(${target} UNKNOWN IMPORTED)
+  set_target_properties(${target} PROPERTIES
+    IMPORTED_LOCATION ${${target}_LIBRARY}
+    INTERFACE_INCLUDE_DIRECTORIES ${${target}_INCLUDE_DIR}
+    INTERFACE_LINK_LIBRARIES "Threads::Threads;${CMAKE_DL_LIBS}")
+endfunction()
+
+dlrun_import_library(libuv uv.h libuv1-dev libuv_a.a libuv.a uv)
+dlrun_import_library(libsodium sodium.h libsodium-dev libsodium.a sodium)
+
+find_path(SLURM_INCLUDE_DIR slurm/slurm.h)
+find_library(SLURM_LIBRARY slurm)
+if(SLURM_INCLUDE_DIR AND SLURM_LIBRARY)
+  message(STATUS "dlrun: libslurm: ${SLURM_LIBRARY}")
+  add_library(libslurm UNKNOWN IMPORTED)
+  set_target_properties(libslurm PROPERTIES
+    IMPORTED_LOCATION ${SLURM_LIBRARY}
+    INTERFACE_INCLUDE_DIRECTORIES ${SLURM_INCLUDE_DIR})
+else()
+  message(STATUS "dlrun: libslurm: not found; dlrun-slurm-info is left out, and dlrun works without it")
+endif()

@@ -1,0 +1,148 @@
+#include "base/text.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <csignal>
+#include <system_error>
+
+#include "base/format.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr std::string_view kWhiteSpace = " \t\r\n\v\f";
+
+// The length of the printable UTF-8 character that starts `text`, or 0.
+std::size_t printable_length(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
+  if (lead < 0xc2 || lead > 0xf4) return 0;
+  const std::size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+  if (text.size() < length) return 0;
+  std::uint32_t code = lead & (0x7fU >> length);
+  for (std::size_t index = 1; index < length; ++index) {
+    const auto byte = static_cast<unsigned char>(text[index]);
+    if ((byte & 0xc0U) != 0x80) return 0;
+    code = (code << 6U) | (byte & 0x3fU);
+  }
+  constexpr std::array<std::uint32_t, 5> kLowest = {0, 0, 0xa0, 0x800, 0x10000};  // 0x80-0x9f are controls.
+  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
+  return code >= kLowest.at(length) && code <= 0x10ffff && !surrogate ? length : 0;
+}
+
+}  // namespace
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> fields;
+  for (auto end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {
+    fields.push_back(text.substr(0, end));
+    text.remove_prefix(end + 1);
+  }
+  fields.push_back(text);
+  return fields;
+}
+
+std::vector<std::string_view> split_words(std::string_view text) {
+  std::vector<std::string_view> words;
+  for (auto start = text.find_first_not_of(kWhiteSpace); start != std::string_view::npos;) {
+    const auto end = text.find_first_of(kWhiteSpace, start);
+    words.push_back(text.substr(start, end - start));
+    start = text.find_first_not_of(kWhiteSpace, end);
+  }
+  return words;
+}
+
+std::string_view trim(std::string_view text) {
+  const auto start = text.find_first_not_of(kWhiteSpace);
+  if (start == std::string_view::npos) return {};
+  return text.substr(start, text.find_last_not_of(kWhiteSpace) + 1 - start);
+}
+
+std::string to_lower(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return lower;
+}
+
+std::string join(const std::vector<std::string>& items, std::string_view separator) {
+  std::string joined;
+  for (const auto& item : items) {
+    if (&item != items.data()) joined += separator;
+    joined += item;
+  }
+  return joined;
+}
+
+std::string join_briefly(const std::vector<std::string>& items) {
+  constexpr std::size_t kShown = 8;
+  if (items.size() <= kShown) return join(items, ", ");
+  return format("{} and {} more", join({items.begin(), items.begin() + kShown}, ", "), items.size() - kShown);
+}
+
+std::optional<std::int64_t> parse_natural(std::string_view text) {
+  if (text.empty() || text[0] == '-') return std::nullopt;
+  std::int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc{} || end != text.data() + text.size()) return std::nullopt;
+  return value;
+}
+
+std::optional<int> parse_in_range(std::string_view text, int lowest, int highest) {
+  const auto value = parse_natural(text);
+  if (!value || *value < lowest || *value > highest) return std::nullopt;
+  return static_cast<int>(*value);
+}
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const std::size_t length = printable_length(text);
+    shown += length > 0 ? std::string(text.substr(0, length))
+                        : format("\\x{:02x}", unsigned{static_cast<unsigned char>(text[0])});
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return shown;
+}
+
+std::string quote(std::string_view text) {
+  constexpr std::size_t kShown = 240;
+  return format("'{}{}'", printable(text.substr(0, kShown)), text.size() > kShown ? "..." : "");
+}
+
+std::string count_of(std::int64_t count, std::string_view noun) {
+  return format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string error_text(int error_number) { return std::generic_category().message(error_number); }
+
+std::string signal_name(int signal) {
+  static constexpr std::array<std::pair<int, const char*>, 18> kNames = {{
+      {SIGHUP, "SIGHUP"},
+      {SIGINT, "SIGINT"},
+      {SIGQUIT, "SIGQUIT"},
+      {SIGILL, "SIGILL"},
+      {SIGTRAP, "SIGTRAP"},
+      {SIGABRT, "SIGABRT"},
+      {SIGBUS, "SIGBUS"},
+      {SIGFPE, "SIGFPE"},
+      {SIGKILL, "SIGKILL"},
+      {SIGUSR1, "SIGUSR1"},
+      {SIGSEGV, "SIGSEGV"},
+      {SIGUSR2, "SIGUSR2"},
+      {SIGPIPE, "SIGPIPE"},
+      {SIGALRM, "SIGALRM"},
+      {SIGTERM, "SIGTERM"},
+      {SIGXCPU, "SIGXCPU"},
+      {SIGXFSZ, "SIGXFSZ"},
+      {SIGSYS, "SIGSYS"},
+  }};
+  for (const auto& [number, name] : kNames) {
+    if (number == signal) return name;
+  }
+  return format("signal {}", signal);
+}
+
+}  // namespace dlrun

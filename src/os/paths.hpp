@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/environment.hpp"
+
+namespace dlrun {
+
+// The names in a directory, without "." and "..". Empty when it cannot be read.
+std::vector<std::string> list_directory(const std::string& path);
+
+// `path` if it is absolute, else `path` under `base`.
+std::string resolve_path(std::string_view base, std::string_view path);
+
+std::string parent_of(std::string_view path);
+std::string name_of(std::string_view path);
+
+// 0 if `path` is a regular file that this user may access in `mode` (R_OK, X_OK), else an errno value.
+int check_file(const std::string& path, int mode);
+
+// The same for a directory.
+int check_directory(const std::string& path, int mode);
+
+// Like mkdir -p. Returns 0 or an errno value.
+int make_directories(const std::string& path);
+
+// The entries of PATH, or of the system's default.
+std::vector<std::string> search_path(const Environment& environment);
+
+// The executable that a shell would run for `name`.
+std::optional<std::string> find_executable(std::string_view name, const Environment& environment);
+
+// The absolute path of the running program.
+std::string own_executable();
+
+std::string own_host_name();
+
+}  // namespace dlrun

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/environment.hpp"
+#include "base/result.hpp"
+#include "base/time.hpp"
+#include "os/descriptor.hpp"
+
+namespace dlrun {
+
+struct Command {
+  std::string path;                    // What to execute; it is not looked up.
+  std::vector<std::string> arguments;  // From argv[0].
+  Environment environment;
+  std::string directory;  // Empty to stay in the current one.
+};
+
+// What becomes the child's descriptors 0, 1 and 2. Each is above 2.
+struct Streams {
+  int input;
+  int output;
+  int error;
+};
+
+struct Child {
+  pid_t pid;
+  Descriptor failure;  // Ends once exec succeeds; otherwise read_spawn_failure has the reason.
+};
+
+struct SpawnFailure {
+  enum class Step { kEnterDirectory, kExecute };
+  Step step;
+  int error_number;
+};
+
+// Starts `command` as the leader of a new session, with default signals and no other descriptor. It does not wait for
+// exec, which can stall on a network file system. The child is killed when the calling thread ends, so call this
+// from the main thread.
+Child spawn(const Command& command, Streams streams);
+
+// Call once the child has exited.
+std::optional<SpawnFailure> read_spawn_failure(const Descriptor& failure);
+
+// Raises this process's limit on descriptors. Children of spawn get the old limit back.
+void raise_descriptor_limit();
+
+// Runs a short command to its end and returns its stdout. Fails if it takes longer than `limit` or exits non-zero.
+// It blocks and reaps, so use it only before an event loop starts.
+Result<std::string> capture_output(const Command& command, Milliseconds limit);
+
+Milliseconds monotonic_now();
+
+}  // namespace dlrun

@@ -1,0 +1,17 @@
+find_package(doctest REQUIRED)
+
+add_library(dlrun_test_main OBJECT main.cpp)
+target_link_libraries(dlrun_test_main PUBLIC doctest::doctest)
+target_compile_definitions(dlrun_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_USE_STD_HEADERS)
+
+# dlrun_unit_test(NAME SOURCES file... LIBRARIES target...)
+function(dlrun_unit_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 TEST "" "" "SOURCES;LIBRARIES")
+  add_executable(${name}_test ${TEST_SOURCES})
+  target_link_libraries(${name}_test PRIVATE dlrun_test_main ${TEST_LIBRARIES})
+  target_compile_options(${name}_test PRIVATE -O0)
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME ${name} COMMAND ${name}_test)
+endfunction()
+
+dlrun_unit_test(base SOURCES base/text_test.cpp base/time_test.cpp LIBRARIES dlrun_base)
