@@ -1,0 +1,164 @@
+"""Fixtures, and the rules that hold for every test. docs/development.md shows how to use them."""
+
+import os
+
+import pytest
+
+from support.cluster import Cluster, why_no_cluster
+from support.command import Command, Machine
+from support.paths import DLRUN, SEARCH_PATH, TORCH_PREFIX
+from support.processes import adopt_orphans, descendants, reap_orphans, wait_until
+
+SURVIVOR_TIMEOUT = 15
+_FAILED = pytest.StashKey[bool]()
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """Runs any command on this machine, in tmp_path."""
+    return Machine(tmp_path)
+
+
+@pytest.fixture
+def dlrun(tmp_path):
+    """Runs dlrun on this machine, in tmp_path: dlrun.run("-n2", "true")."""
+    if not DLRUN.exists():
+        pytest.fail(f"{DLRUN} is missing: run ./dev build, or set DLRUN_BUILD_DIR", pytrace=False)
+    return Machine(tmp_path, [DLRUN])
+
+
+@pytest.fixture(scope="session")
+def torch_python():
+    """The path of a Python that has PyTorch."""
+    python = TORCH_PREFIX / "bin" / "python"
+    if not python.exists():
+        pytest.skip("PyTorch is not set up: run ./dev setup")
+    return python
+
+
+@pytest.fixture(scope="session")
+def torch_env(torch_python):
+    """Variables under which `python` has PyTorch, as if its environment were activated."""
+    return {"PATH": f"{torch_python.parent}:{SEARCH_PATH}"}
+
+
+@pytest.fixture(scope="session")
+def _shared_clusters():
+    if reason := why_no_cluster():
+        pytest.skip(reason)
+    yield {}
+    for cluster in list(Cluster.running):
+        cluster.down()
+
+
+def _shared(clusters, **options):
+    """A cluster lasts for the session, or until a test changes it."""
+    key = repr(options)
+    if clusters.get(key) not in Cluster.running:
+        clusters[key] = Cluster(4, **options)
+    clusters[key].use_new_directory()
+    return clusters[key]
+
+
+@pytest.fixture
+def ssh_cluster(_shared_clusters):
+    """head and n1..n4 with sshd, no Slurm and no GPUs."""
+    return _shared(_shared_clusters)
+
+
+@pytest.fixture
+def slurm_cluster(_shared_clusters):
+    """head and n1..n4 with sshd and Slurm; each node has 8 CPUs and 4 pretend GPUs."""
+    return _shared(_shared_clusters, slurm=True)
+
+
+@pytest.fixture
+def make_cluster(_shared_clusters):
+    """Starts a cluster for this test alone: make_cluster(3, slurm=True, gpus=[4, 2, 0])."""
+
+    def make(nodes, **options):
+        cluster = Cluster(nodes, **options)
+        cluster.changed = True
+        cluster.use_new_directory()
+        return cluster
+
+    return make
+
+
+def _leftovers():
+    """What runs now that a test started, on this machine and on the clusters' hosts."""
+    holders = {pid for cluster in Cluster.running for pid in cluster.holder_pids()}
+    found = descendants(os.getpid(), skip=holders)
+    return found + [process for cluster in Cluster.running for process in cluster.processes() if process not in found]
+
+
+def _kill_leftovers():
+    found = _leftovers()
+    for process in found:
+        process.kill()
+    return not found
+
+
+@pytest.fixture(autouse=True)
+def _nothing_survives(request):
+    """Fails a test that leaves a process or a Slurm job behind, and clears up for the next."""
+    yield
+    used = [cluster for cluster in Cluster.running if cluster.changed or cluster.directory != cluster.home]
+    clean = False
+    try:
+        if not request.node.stash.get(_FAILED, True):
+            wait_until(
+                lambda: not _leftovers(),
+                lambda: "the test's processes to end; these survive:\n" + "\n".join(map(str, _leftovers())),
+                SURVIVOR_TIMEOUT,
+            )
+            for cluster in used:
+                if cluster.slurm and not cluster.changed:
+                    wait_until(lambda cluster=cluster: not cluster.jobs(), "the test's Slurm jobs to end")
+            clean = True
+    finally:
+        while Command.started:
+            Command.started.pop().kill()
+        if not clean:
+            wait_until(_kill_leftovers, "the test's processes to die")
+        reap_orphans()
+        for cluster in used:
+            cluster.directory = cluster.home
+            if cluster.changed or not clean:
+                cluster.down()
+
+
+def pytest_configure():
+    adopt_orphans()
+    os.umask(0o022)  # A cluster's user reads what tests write.
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    _forbid_skip_in_ci(report)
+    if call.when == "call":
+        item.stash[_FAILED] = report.failed
+        if report.failed:
+            report.sections += [("command", str(command)) for command in Command.started[-5:]]
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    report = yield
+    _forbid_skip_in_ci(report)
+    return report
+
+
+def _forbid_skip_in_ci(report):
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"with CI=true no test may be skipped. {report.longrepr[2]}"
+
+
+def pytest_terminal_summary(terminalreporter):
+    if skipped := terminalreporter.stats.get("skipped"):
+        terminalreporter.write_sep("!", f"{len(skipped)} TESTS DID NOT RUN", red=True, bold=True)
+        for reason in sorted({report.longrepr[2] for report in skipped}):
+            terminalreporter.write_line(reason, red=True, bold=True)
