@@ -1,1 +1,2 @@
 add_subdirectory(sources)
+add_subdirectory(slurm)

@@ -24,6 +24,9 @@ struct Host {
   std::vector<int> excluded_devices;
 
   int component = 0;  // Of a heterogeneous Slurm job.
+
+  // What the Slurm job has on the node besides GPUs, as --gres takes it. Absent unless dlrun-slurm-info has answered.
+  std::optional<std::string> other_gres;
 };
 
 // What every source of hosts gives. No name occurs twice.

@@ -1,0 +1,115 @@
+#include "slurm/job_info.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "base/format.hpp"
+#include "base/limits.hpp"
+#include "base/text.hpp"
+#include "os/paths.hpp"
+#include "os/spawn.hpp"
+
+namespace dlrun {
+namespace {
+
+// A healthy controller answers in milliseconds; libslurm would retry a dead one for many seconds.
+constexpr Milliseconds kTimeLimit = 3 * kSecond;
+
+struct NodeInfo {
+  int component;
+  std::int64_t end_time;  // 0 without a time limit.
+  int gpu_count;
+  std::string other_gres;
+};
+
+using JobInfo = std::map<std::string, NodeInfo, std::less<>>;
+
+bool names_gpus(std::string_view resource) { return resource.substr(0, resource.find_first_of(":=(")) == "gpu"; }
+
+// "gpu:a100:2(IDX:0,2),gpu:t4:1(IDX:3),nic:1(IDX:0)" has 3. GPUs without device files read "gpu(CNT:2)".
+std::optional<int> count_gpus(std::string_view granted) {
+  int total = 0;
+  for (std::string_view item : split(granted, ')')) {
+    if (item.starts_with(',')) item.remove_prefix(1);
+    if (!names_gpus(item)) continue;
+    if (item.find("(CNT:") == std::string_view::npos) item = item.substr(0, item.find('('));
+    const auto count = parse_in_range(split(item, ':').back(), 0, kMaxWorkersPerNode - total);
+    if (!count) return std::nullopt;
+    total += *count;
+  }
+  return total;
+}
+
+// "gres:gpu:4,gres:nic:1", and in later releases "gres/gpu:4,gres/nic:1", gives "nic:1".
+std::string without_gpus(std::string_view requested) {
+  constexpr std::size_t kPrefixLength = 5;
+  std::vector<std::string> others;
+  for (std::string_view item : split(requested, ',')) {
+    if (item.starts_with("gres:") || item.starts_with("gres/")) item.remove_prefix(kPrefixLength);
+    if (item.empty() || names_gpus(item)) continue;
+    std::string resource(item);
+    std::replace(resource.begin(), resource.end(), '=', ':');
+    others.push_back(std::move(resource));
+  }
+  return join(others, ",");
+}
+
+// info_main.cpp describes the lines.
+Result<JobInfo> parse_job_info(std::string_view text) {
+  JobInfo nodes;
+  for (const std::string_view line : split(text, '\n')) {
+    if (line.empty()) continue;
+    const Error unreadable{format("dlrun-slurm-info printed {}, which this dlrun cannot read", quote(line))};
+    const auto fields = split(line, '\t');
+    if (fields.size() != 5) return unreadable;
+    const auto component = parse_in_range(fields[1], 0, kMaxHosts);
+    const auto end_time = parse_natural(fields[2]);
+    const auto gpu_count = count_gpus(fields[3]);
+    if (!component || !end_time || !gpu_count) return unreadable;
+    const NodeInfo node{*component, *end_time, *gpu_count, without_gpus(fields[4])};
+    const auto [entry, is_new] = nodes.emplace(fields[0], node);
+    if (!is_new && node.component < entry->second.component) entry->second = node;
+  }
+  if (nodes.empty()) return Error{"dlrun-slurm-info listed no node"};
+  return nodes;
+}
+
+Result<JobInfo> ask_controller(const Environment& environment, const std::string& program_path) {
+  const auto job = lookup(environment, "SLURM_JOB_ID");
+  if (!job) return Error{"SLURM_JOB_ID is not set"};
+  if (const int problem = check_file(program_path, X_OK); problem != 0) {
+    return Error{format("cannot run {}: {}", quote(program_path), error_text(problem))};
+  }
+  const auto output = capture_output({program_path, {program_path, *job}, environment}, kTimeLimit);
+  if (!output) return output.error();
+  return parse_job_info(*output);
+}
+
+}  // namespace
+
+HostSet add_job_info(HostSet hosts, const Environment& environment, const std::string& program_path,
+                     std::string& note) {
+  const auto nodes = ask_controller(environment, program_path);
+  if (!nodes) {
+    note = format("going by Slurm's variables alone: {}", nodes.error().message);
+    return hosts;
+  }
+  std::optional<std::int64_t> end_time;
+  for (auto& host : hosts.hosts) {
+    const auto found = nodes->find(host.name);
+    if (found == nodes->end()) continue;
+    const NodeInfo& node = found->second;
+    host.component = node.component;
+    host.other_gres = node.other_gres;
+    // Not 0: a job without GPU GRES may still see GPUs, as shards or because Slurm does not manage them.
+    if (node.gpu_count > 0) host.gpu_count = node.gpu_count;
+    if (node.end_time > 0) end_time = std::min(end_time.value_or(node.end_time), node.end_time);
+  }
+  if (end_time) hosts.end_time = end_time;
+  return hosts;
+}
+
+}  // namespace dlrun

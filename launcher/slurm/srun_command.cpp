@@ -1,0 +1,129 @@
+#include "slurm/srun_command.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "os/paths.hpp"
+#include "slurm/allocation.hpp"
+#include "slurm/srun_environment.hpp"
+#include "slurm/user_options.hpp"
+#include "sources/host_list.hpp"
+
+namespace dlrun {
+namespace {
+
+// For when dlrun-slurm-info has not answered. salloc --gres leaves no trace, but a step inherits that request anyway.
+bool variables_show_gpus(const std::vector<Host>& hosts, const Environment& environment) {
+  // A part of a GPU sets the same variables, but is another resource.
+  if (lookup(environment, "SLURM_SHARDS_ON_NODE") || lookup(environment, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")) {
+    return false;
+  }
+  const bool heterogeneous = described_components(environment) > 0;
+  const auto requested = [&](std::string_view name) {
+    return lookup(environment, heterogeneous ? component_variable(name, hosts.front().component) : std::string(name));
+  };
+  for (const char* name : {"SLURM_GPUS", "SLURM_GPUS_PER_NODE", "SLURM_GPUS_PER_SOCKET", "SLURM_GPUS_PER_TASK"}) {
+    if (const auto value = requested(name); value && split(*value, ':').back() != "0") return true;
+  }
+  if (requested("SLURM_TRES_PER_TASK").value_or("").find("gpu") != std::string::npos) return true;
+
+  if (lookup(environment, "SLURM_GPUS_ON_NODE").value_or("0") == "0") return false;
+  const auto own_node = lookup(environment, "SLURMD_NODENAME");
+  return !heterogeneous ||
+         std::any_of(hosts.begin(), hosts.end(), [&](const Host& host) { return host.name == own_node; });
+}
+
+// Left alone, a step repeats the job's request: --gpus-per-task then gives the agent one task's GPUs, and --gpus fails
+// on a part of the nodes.
+void claim_gpus(Command& command, const std::vector<Host>& hosts, const Environment& environment) {
+  const auto all_hosts = [&](auto test) { return std::all_of(hosts.begin(), hosts.end(), test); };
+  const Host& first = hosts.front();
+  const bool answered = first.other_gres.has_value();
+  const bool has_gpus = answered ? all_hosts([](const Host& host) { return host.gpu_count > 0; })
+                                 : variables_show_gpus(hosts, environment);
+  if (!has_gpus) return;
+
+  std::vector<std::string> resources;
+  if (answered && all_hosts([&](const Host& host) { return host.gpu_count == first.gpu_count; })) {
+    resources.push_back(format("gpu:{}", first.gpu_count.value_or(0)));
+  } else {
+    // No option means "all, however many", but Slurm reads a step's request per socket that way. It goes in a
+    // variable, as it would come from sbatch, since later releases warn about the option.
+    command.environment["SLURM_GPUS_PER_SOCKET"] = "1";
+  }
+  // A step that names one resource inherits no other.
+  if (const std::string others = first.other_gres.value_or(""); !others.empty()) resources.push_back(others);
+  if (!resources.empty()) command.arguments.push_back("--gres=" + join(resources, ","));
+}
+
+void use_allocation(Command& command, const SrunRequest& request, const UserOptions& user,
+                    const Environment& environment) {
+  auto& arguments = command.arguments;
+  std::vector<std::string> names;
+  names.reserve(request.hosts.size());
+  for (const auto& host : request.hosts) names.push_back(host.name);
+  arguments.push_back("--nodelist=" + compress_host_list(names));
+  const int component = request.hosts.front().component;
+  if (component > 0) arguments.push_back(format("--het-group={}", component));
+
+  // All of the node's CPUs come with not asking for any: --cpus-per-task would imply --exact.
+  arguments.insert(arguments.end(), {"--overlap", "--quiet"});
+  if (!user.sets_memory) arguments.emplace_back("--mem=0");
+  if (!user.sets_gpus) claim_gpus(command, request.hosts, environment);
+}
+
+void ask_for_allocation(Command& command, const SrunRequest& request, const UserOptions& user) {
+  const int gpus = request.gpus_per_node.value_or(0);
+  if (gpus > 0 && !user.sets_gpus) {
+    // --gres suits every select plugin, but a second one would replace the first.
+    command.arguments.push_back(user.sets_gres ? format("--gpus-per-node={}", gpus) : format("--gres=gpu:{}", gpus));
+  }
+  // A floor: --cpus-per-task would switch off the site's DefCpuPerGPU.
+  const int workers = request.workers_per_node.value_or(gpus);
+  if (workers > 1 && !user.sets_cpus) command.arguments.push_back(format("--mincpus={}", workers));
+}
+
+}  // namespace
+
+Result<Command> srun_command(const SrunRequest& request, const Environment& environment) {
+  const auto srun = find_executable("srun", environment);
+  if (!srun) return Error{"srun is not on PATH", "load Slurm's module, or reach the nodes with --via ssh"};
+  if (request.hosts.empty()) return Error{"srun was given no node to start on"};
+  if (!request.allocate && !lookup(environment, "SLURM_JOB_ID")) {
+    return Error{"srun cannot start on named hosts outside a Slurm job",
+                 "run dlrun under sbatch or salloc, or give -N and --slurm-arg=--nodelist=HOSTS in place of the hosts"};
+  }
+
+  Command command{.path = *srun, .environment = srun_environment(environment, request.allocate)};
+  const auto user = read_user_options(request.user_arguments, command.environment);
+  if (!user) return user.error();
+
+  command.arguments = {
+      "srun",
+      format("--nodes={}", request.hosts.size()),
+      format("--ntasks={}", request.hosts.size()),
+      "--ntasks-per-node=1",
+      "--job-name=" + (request.job_name.empty() ? "dlrun" : request.job_name),
+      "--export=ALL",
+      "--input=all",
+      "--mpi=none",
+      "--cpu-bind=none",
+      // dlrun decides what the loss of an agent or a node means, whatever the site's defaults.
+      "--kill-on-bad-exit=0",
+      "--wait=0",
+      "--no-kill",
+  };
+  if (request.allocate) {
+    ask_for_allocation(command, request, *user);
+  } else {
+    use_allocation(command, request, *user, environment);
+  }
+  auto& arguments = command.arguments;
+  arguments.insert(arguments.end(), request.user_arguments.begin(), request.user_arguments.end());
+  arguments.emplace_back("--");
+  arguments.insert(arguments.end(), request.agent_command.begin(), request.agent_command.end());
+  return command;
+}
+
+}  // namespace dlrun

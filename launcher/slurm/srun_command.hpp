@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/environment.hpp"
+#include "base/result.hpp"
+#include "os/spawn.hpp"
+#include "plan/host.hpp"
+
+namespace dlrun {
+
+struct SrunRequest {
+  std::vector<Host> hosts;  // One component's. The names are empty when srun must allocate.
+  bool allocate = false;
+  std::optional<int> gpus_per_node;     // What to allocate; unused inside an allocation.
+  std::optional<int> workers_per_node;  // Likewise.
+  std::string job_name;
+  std::vector<std::string> user_arguments;  // From --slurm-arg.
+  std::vector<std::string> agent_command;
+};
+
+// The srun that starts one agent on each host, holding all that the job has there. Its stdin reaches every agent, and
+// their stdout comes back as whole lines. An agent finds its node's name in SLURMD_NODENAME. SLURM_NODEID counts from 0
+// in each step, but in Slurm's order of the nodes, which need not be that of `hosts`.
+Result<Command> srun_command(const SrunRequest& request, const Environment& environment);
+
+}  // namespace dlrun
