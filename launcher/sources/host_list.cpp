@@ -39,19 +39,6 @@ Error malformed(std::string cause) { return {std::move(cause), "write ranges as 
 
 Error too_many() { return {format("it names more than {} hosts", kMaxHosts), "check the bounds of its ranges"}; }
 
-// Removes the first item from `text` and returns it. It is empty between two separators.
-std::string_view take_item(std::string_view& text) {
-  constexpr std::string_view kSeparators = ", \t\r\n";
-  std::size_t end = 0;
-  for (bool bracketed = false; end < text.size(); ++end) {
-    if (text[end] == '[' || text[end] == ']') bracketed = text[end] == '[';
-    if (!bracketed && kSeparators.find(text[end]) != std::string_view::npos) break;
-  }
-  const auto item = text.substr(0, end);
-  text.remove_prefix(std::min(end + 1, text.size()));
-  return item;
-}
-
 Result<Group> parse_group(std::string_view prefix, std::string_view body) {
   Group group{.prefix = prefix};
   for (const auto field : split(body, ',')) {
@@ -132,9 +119,7 @@ void append_names(const Pattern& pattern, std::vector<std::string>& names) {
 Result<std::vector<Pattern>> parse_patterns(std::string_view text) {
   std::vector<Pattern> patterns;
   std::int64_t count = 0;
-  while (!text.empty()) {
-    const auto item = take_item(text);
-    if (item.empty()) continue;
+  for (const auto item : split_host_list(text)) {
     auto pattern = parse_pattern(item);
     if (!pattern) return pattern.error();
     count += pattern->count;
@@ -179,10 +164,24 @@ std::string describe(const Run& run) {
 
 }  // namespace
 
+std::vector<std::string_view> split_host_list(std::string_view text) {
+  constexpr std::string_view kSeparators = ", \t\r\n";
+  std::vector<std::string_view> items;
+  for (std::size_t start = 0, end = 0; start < text.size(); start = ++end) {
+    for (bool bracketed = false; end < text.size(); ++end) {
+      if (text[end] == '[' || text[end] == ']') bracketed = text[end] == '[';
+      if (!bracketed && kSeparators.find(text[end]) != std::string_view::npos) break;
+    }
+    if (end > start) items.push_back(text.substr(start, end - start));
+  }
+  return items;
+}
+
 Result<std::vector<std::string>> expand_host_list(std::string_view text) {
   const auto patterns = parse_patterns(text);
-  if (!patterns)
+  if (!patterns) {
     return Error{format("bad host list {}: {}", quote(text), patterns.error().message), patterns.error().hint};
+  }
   std::vector<std::string> names;
   for (const auto& pattern : *patterns) append_names(pattern, names);
   return names;

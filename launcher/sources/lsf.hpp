@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+
+#include "base/environment.hpp"
+#include "base/result.hpp"
+#include "plan/host.hpp"
+
+namespace dlrun {
+
+// The hosts of the LSF job that this process is in. Absent outside one.
+Result<std::optional<HostSet>> lsf_hosts(const Environment& environment);
+
+}  // namespace dlrun
