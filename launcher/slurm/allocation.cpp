@@ -164,7 +164,8 @@ Result<std::optional<HostSet>> slurm_hosts(const Environment& environment, Slurm
   if (!job) return std::optional<HostSet>{};
   if (!parse_natural(*job)) return malformed("SLURM_JOB_ID", format("{} is not a job's number", quote(*job)));
   // An ssh session on a node may be given the job's number and nothing else.
-  if (!lookup(environment, "SLURM_JOB_NODELIST")) return std::optional<HostSet>{};
+  if (!lookup(environment, "SLURM_JOB_NODELIST") && described_components(environment) == 0)
+    return std::optional<HostSet>{};
 
   auto hosts = read_allocation(environment);
   if (hosts && scope == SlurmScope::kStep && has_step_variables(environment)) {

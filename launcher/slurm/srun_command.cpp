@@ -13,6 +13,11 @@
 namespace dlrun {
 namespace {
 
+// When srun itself allocates a heterogeneous job, the variables give all the nodes in one list.
+bool has_hidden_components(const Environment& environment) {
+  return lookup(environment, "SLURM_HET_SIZE") && !lookup(environment, component_variable("SLURM_JOB_ID", 0));
+}
+
 // For when dlrun-slurm-info has not answered. salloc --gres leaves no trace, but a step inherits that request anyway.
 bool variables_show_gpus(const std::vector<Host>& hosts, const Environment& environment) {
   // A part of a GPU sets the same variables, but is another resource.
@@ -64,8 +69,11 @@ void use_allocation(Command& command, const SrunRequest& request, const UserOpti
   names.reserve(request.hosts.size());
   for (const auto& host : request.hosts) names.push_back(host.name);
   arguments.push_back("--nodelist=" + compress_host_list(names));
+  // srun insists on this in a heterogeneous job, for the first component too, and refuses it in any other.
   const int component = request.hosts.front().component;
-  if (component > 0) arguments.push_back(format("--het-group={}", component));
+  if (component > 0 || described_components(environment) > 0 || has_hidden_components(environment)) {
+    arguments.push_back(format("--het-group={}", component));
+  }
 
   // All of the node's CPUs come with not asking for any: --cpus-per-task would imply --exact.
   arguments.insert(arguments.end(), {"--overlap", "--quiet"});
@@ -93,6 +101,10 @@ Result<Command> srun_command(const SrunRequest& request, const Environment& envi
   if (!request.allocate && !lookup(environment, "SLURM_JOB_ID")) {
     return Error{"srun cannot start on named hosts outside a Slurm job",
                  "run dlrun under sbatch or salloc, or give -N and --slurm-arg=--nodelist=HOSTS in place of the hosts"};
+  }
+  if (!request.allocate && has_hidden_components(environment) && !request.hosts.front().other_gres) {
+    return Error{"cannot tell the components of this heterogeneous Slurm job apart without dlrun-slurm-info",
+                 "allocate the job with sbatch or salloc, whose variables describe each component"};
   }
 
   Command command{.path = *srun, .environment = srun_environment(environment, request.allocate)};
