@@ -1,0 +1,65 @@
+# shellcheck shell=bash disable=SC2154 # Part of ./dev, which sets $root, $build, $cache and the package lists.
+# ./dev lint. Every checker runs even after one has failed, and a warning is a failure.
+
+# check NAME ARRAY COMMAND...: runs COMMAND on the files in ARRAY, if there are any, and notes a failure.
+check() {
+  local -n checked=$2
+  local started=$SECONDS
+  ((${#checked[@]} > 0)) || return 0
+  "${@:3}" "${checked[@]}" || failed+=("$1")
+  say "$1: ${#checked[@]} files, $((SECONDS - started)) s"
+}
+
+# Each file's findings are printed in one piece, without the count of those hidden in system headers.
+run_clang_tidy() {
+  configure_with_tests
+  # shellcheck disable=SC2016 # The inner shell expands these.
+  printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" sh -c \
+    'findings=$(clang-tidy --quiet -p "$0" "$1" 2>&1) || { printf "%s\n" "$findings" | grep -v " generated\.$"; exit 1; }' \
+    "$build"
+}
+
+run_mypy() {
+  install_torch && "$cache/tools/bin/mypy" --cache-dir "$cache/mypy" --python-executable "$cache/torch/bin/python" \
+    --python-version "$("$cache/torch/bin/python" -c 'import sys; print(*sys.version_info[:2], sep=".")')" "$@"
+}
+
+# shellcheck disable=SC2034 # check reads the arrays by name.
+lint() {
+  local file listing files=() failed=() cpp=() compiled=() python=() typed=() shell=() man=()
+  install_packages "${build_packages[@]}" "${unit_test_packages[@]}" "${lint_packages[@]}"
+  install_tools
+  for file; do
+    [[ -f $file ]] || die "$file is not a file"
+    files+=("$(realpath --relative-base="$root" "$file")")
+  done
+  cd "$root" || return
+  if (($# == 0)); then
+    listing=$(git -c core.quotePath=false ls-files --cached --others --exclude-standard)
+    mapfile -t files <<<"$listing"
+  fi
+
+  for file in "${files[@]}"; do
+    [[ -f $file && ! -L $file ]] || continue
+    case $file in
+      *.cpp | *.c) cpp+=("$file") compiled+=("$file") ;;
+      # In a full run, a header is checked through the files that include it.
+      *.hpp | *.h) cpp+=("$file"); (($# == 0)) || compiled+=("$file") ;;
+      *.cu) cpp+=("$file") ;;
+      tests/*.py) python+=("$file") ;;
+      *.py) python+=("$file") typed+=("$file") ;;
+      man/*.[1-9] | man/*.[1-9].in) man+=("$file") ;;
+      *.sh) shell+=("$file") ;;
+      *) if head -n 1 "$file" | grep -qE '^#!.*[/ ](ba)?sh$'; then shell+=("$file"); fi ;;
+    esac
+  done
+
+  check clang-format cpp clang-format --dry-run --Werror
+  check "ruff check" python "$cache/tools/bin/ruff" check --quiet
+  check "ruff format" python "$cache/tools/bin/ruff" format --quiet --diff
+  check shellcheck shell shellcheck --external-sources
+  check mandoc man mandoc -T lint -W warning
+  check mypy typed run_mypy
+  check clang-tidy compiled run_clang_tidy
+  ((${#failed[@]} == 0)) || die "lint failed:$(printf ' [%s]' "${failed[@]}")"
+}

@@ -1,0 +1,99 @@
+# shellcheck shell=bash disable=SC2034,SC2154 # Part of ./dev, which sets $root and $cache and reads the lists.
+# What the project needs on a machine, and how it gets there.
+
+build_packages=(g++ cmake ninja-build ccache libuv1-dev libsodium-dev libfmt-dev nlohmann-json3-dev)
+unit_test_packages=(doctest-dev libslurm-dev)
+test_packages=(iproute2 procps hostname mount openssh-client openssh-server munge slurmctld slurmd slurm-client
+  slurm-wlm-basic-plugins tcsh zsh mandoc)
+lint_packages=(git clang-format clang-tidy shellcheck mandoc)
+bench_packages=(openmpi-bin mpich)
+
+python_tools=(pytest==9.2.0 ruff==0.17.8 mypy==2.5.0)
+torch_from_conda=(python=3.12 pytorch-cpu numpy)
+torch_from_pip=(torch numpy)
+
+# Asks for the password at most once.
+can_be_root() {
+  ((EUID != 0)) || return 0
+  if [[ -z ${sudo_works:-} ]]; then
+    sudo_works=false
+    if [[ ${DLRUN_SUDO:-} != no ]] && command -v sudo >/dev/null; then
+      if sudo -n true 2>/dev/null; then
+        sudo_works=true
+      elif [[ -t 0 ]]; then
+        say "installing packages and starting the test cluster need root; DLRUN_SUDO=no does without"
+        ! sudo -v || sudo_works=true
+      fi
+    fi
+  fi
+  $sudo_works
+}
+
+as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
+
+# Goes on when it cannot install: the user may have these things from elsewhere, and what is missing fails by name.
+install_packages() {
+  local package installed missing=()
+  if ! command -v apt-get >/dev/null; then
+    say "this is not Debian or Ubuntu; have the equivalents of these installed: $*"
+    return
+  fi
+  installed=$(dpkg-query --show --showformat='${db:Status-Status} ${Package}\n' "$@" 2>/dev/null) || :
+  for package; do grep -qxF "installed $package" <<<"$installed" || missing+=("$package"); done
+  if ((${#missing[@]} == 0)); then
+    return
+  elif can_be_root; then
+    say "installing ${missing[*]}"
+    install_without_services "${missing[@]}" >&2 || die "could not install ${missing[*]}"
+  else
+    say "without root, these packages stay missing: ${missing[*]}"
+  fi
+}
+
+# Debian starts and enables a daemon as it installs it. scripts/no-services/shim stops that for the new packages.
+install_without_services() {
+  local new shims=$root/scripts/no-services
+  local apt=(apt-get --quiet --yes --no-install-recommends --no-remove -o DPkg::Lock::Timeout=300)
+  as_root test -x "$shims/invoke-rc.d" || die "root cannot run the files in $shims; run ./dev from a local disk"
+  as_root "${apt[@]}" update || say "apt-get update failed; trying with the lists at hand"
+  # "Inst NAME (VERSION ...)" is a new package; an upgrade has "[OLD_VERSION]" after its name.
+  new=$(LC_ALL=C "${apt[@]}" --simulate install "$@" | sed -n 's/^Inst \([^ :]*\)[^ ]* (.*/\1/p' | xargs) || return
+  as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 DLRUN_NEW_PACKAGES="$new" \
+    "${apt[@]}" -o DPkg::Path="$shims:/usr/sbin:/usr/bin:/sbin:/bin" install "$@"
+}
+
+# make_environment NAME CREATE PACKAGE...: has CREATE fill $cache/NAME, unless it was finished from the same list.
+make_environment() {
+  local prefix=$cache/$1 recipe=${*:2}
+  mkdir -p "$cache"
+  (
+    flock 9
+    if [[ $(cat "$prefix/recipe" 2>/dev/null) != "$recipe" ]] || ! "$prefix/bin/python" -c '' 2>/dev/null; then
+      say "installing ${*:3} in $prefix"
+      rm -rf "$prefix"
+      "$2" "$prefix" "${@:3}" >&2 || die "could not install ${*:3}"
+      echo "$recipe" >"$prefix/recipe"
+    fi
+  ) 9>"$prefix.lock"
+}
+
+create_with_pip() {
+  python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv ca-certificates
+  python3 -m venv "$1" && "$1/bin/python" -m pip install --disable-pip-version-check "${@:2}"
+}
+
+create_with_micromamba() {
+  micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+}
+
+install_tools() { make_environment tools create_with_pip "${python_tools[@]}"; }
+
+install_torch() {
+  if command -v micromamba >/dev/null; then
+    make_environment torch create_with_micromamba "${torch_from_conda[@]}"
+  else
+    [[ -f $cache/torch/recipe ]] || say "pip's default PyTorch brings CUDA, some 3 GB. For the small CPU build," \
+      "install micromamba, or set PIP_EXTRA_INDEX_URL to the CPU index named in PyTorch's installation guide"
+    make_environment torch create_with_pip "${torch_from_pip[@]}"
+  fi
+}
