@@ -13,6 +13,8 @@
 namespace dlrun {
 namespace {
 
+constexpr const char* kFirstTaskOnly = R"([ "$SLURM_LOCALID" != 0 ] || exec "$@")";
+
 // When srun itself allocates a heterogeneous job, the variables give all the nodes in one list.
 bool has_hidden_components(const Environment& environment) {
   return lookup(environment, "SLURM_HET_SIZE") && !lookup(environment, component_variable("SLURM_JOB_ID", 0));
@@ -87,9 +89,13 @@ void ask_for_allocation(Command& command, const SrunRequest& request, const User
     // --gres suits every select plugin, but a second one would replace the first.
     command.arguments.push_back(user.sets_gres ? format("--gpus-per-node={}", gpus) : format("--gres=gpu:{}", gpus));
   }
-  // A floor: --cpus-per-task would switch off the site's DefCpuPerGPU.
-  const int workers = request.workers_per_node.value_or(gpus);
-  if (workers > 1 && !user.sets_cpus) command.arguments.push_back(format("--mincpus={}", workers));
+}
+
+// A new job gets a CPU for each worker by having a task for each; all but the agent's end at once. --cpus-per-task
+// would switch off the site's DefCpuPerGPU, and Slurm ignores --mincpus beside GPUs.
+int tasks_per_node(const SrunRequest& request, const UserOptions& user) {
+  if (!request.allocate || user.sets_cpus) return 1;
+  return std::max(1, request.workers_per_node.value_or(request.gpus_per_node.value_or(1)));
 }
 
 }  // namespace
@@ -111,11 +117,12 @@ Result<Command> srun_command(const SrunRequest& request, const Environment& envi
   const auto user = read_user_options(request.user_arguments, command.environment);
   if (!user) return user.error();
 
+  const int tasks = tasks_per_node(request, *user);
   command.arguments = {
       "srun",
       format("--nodes={}", request.hosts.size()),
-      format("--ntasks={}", request.hosts.size()),
-      "--ntasks-per-node=1",
+      format("--ntasks={}", request.hosts.size() * static_cast<std::size_t>(tasks)),
+      format("--ntasks-per-node={}", tasks),
       "--job-name=" + (request.job_name.empty() ? "dlrun" : request.job_name),
       "--export=ALL",
       "--input=all",
@@ -134,6 +141,7 @@ Result<Command> srun_command(const SrunRequest& request, const Environment& envi
   auto& arguments = command.arguments;
   arguments.insert(arguments.end(), request.user_arguments.begin(), request.user_arguments.end());
   arguments.emplace_back("--");
+  if (tasks > 1) arguments.insert(arguments.end(), {"/bin/sh", "-c", kFirstTaskOnly, "sh"});
   arguments.insert(arguments.end(), request.agent_command.begin(), request.agent_command.end());
   return command;
 }

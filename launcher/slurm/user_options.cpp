@@ -19,6 +19,9 @@ constexpr std::array kRefusals = {
     Refusal{"-N --nodes", "give the number of nodes to dlrun itself, with -N"},
     Refusal{"-n --ntasks --ntasks-per-node --tasks-per-node --ntasks-per-gpu --multi-prog",
             "srun starts one agent on each node; give the number of workers to dlrun, with -g, -n or --nproc-per-node"},
+    Refusal{
+        "--gpus-per-task --tres-per-task --gpu-bind --tres-bind --cpu-bind",
+        "one agent holds a node's share and divides it among the workers; see dlrun's -g, --gpu-bind and --cpu-bind"},
     Refusal{"-i --input -o --output -e --error -l --label -u --unbuffered --pty",
             "srun's streams belong to dlrun's agents; for the workers', see dlrun's --label, --log-dir and --stdin"},
 };
@@ -53,11 +56,10 @@ bool names_gpus(std::string_view resources) {
 
 void note_option(UserOptions& user, Option option) {
   const auto is = [&](std::string_view options) { return is_among(option.name, options); };
-  if (is("-c --cpus-per-task --cpus-per-gpu --mincpus")) user.sets_cpus = true;
-  if (is("--tres-per-task") && option.value.find("cpu") != std::string_view::npos) user.sets_cpus = true;
+  if (is("-c --cpus-per-task --cpus-per-gpu")) user.sets_cpus = true;
   if (is("--mem --mem-per-cpu --mem-per-gpu")) user.sets_memory = true;
-  if (is("-G --gpus --gpus-per-node --gpus-per-socket --gpus-per-task")) user.sets_gpus = true;
-  if (is("--gres --tres-per-task") && names_gpus(option.value)) user.sets_gpus = true;
+  if (is("-G --gpus --gpus-per-node --gpus-per-socket")) user.sets_gpus = true;
+  if (is("--gres") && names_gpus(option.value)) user.sets_gpus = true;
   if (is("--gres")) user.sets_gres = true;
 }
 
@@ -70,6 +72,9 @@ Result<UserOptions> read_user_options(const std::vector<std::string>& arguments,
   for (const char* name : {"SLURM_CPUS_PER_GPU", "SRUN_CPUS_PER_TASK"}) {
     if (lookup(environment, name)) user.sets_cpus = true;
   }
+
+  const auto sharing = environment.find("SLURM_EXCLUSIVE");
+  bool exclusive = sharing != environment.end() && (sharing->second.empty() || sharing->second == "exclusive");
 
   for (std::size_t index = 0; index < arguments.size(); ++index) {
     const std::string& word = arguments[index];
@@ -87,6 +92,11 @@ Result<UserOptions> read_user_options(const std::vector<std::string>& arguments,
       option.value = arguments[++index];
     }
     note_option(user, option);
+    if (word == "--exclusive" || word == "--exclusive=exclusive") exclusive = true;
+  }
+  if (exclusive && !user.sets_cpus) {
+    return Error{"srun --exclusive would reserve whole nodes but confine each worker to one CPU",
+                 "add --slurm-arg=--cpus-per-task=N with a node's CPUs, or run dlrun under salloc --exclusive"};
   }
   return user;
 }
