@@ -1,0 +1,95 @@
+"""The ways to take one sample. Each takes a place (a Machine or a Cluster) and a Contender."""
+
+import os
+import select
+import time
+from pathlib import Path
+
+from support import BUILD, Command, wait_until
+from support.cluster import Cluster
+from support.processes import TIMEOUT, descendants
+
+STOPWATCH = Path(__file__).with_name("stopwatch.py")
+IDLE_WORKER = ["sleep", "600"]
+FAILING_WORKER = ["sh", "-c", "sleep 600; exit 7"]  # It fails when its sleep is killed.
+WORKERS = 8
+SETTLE_SECONDS = 1  # Lets a launcher finish starting up once its workers exist.
+
+
+def elapsed_ms(place, contender, lines=0):
+    done = place.run(*contender.within, "python", STOPWATCH, *contender.argv, env=contender.env, timeout=600)
+    seconds, seen = done.stdout.split()
+    assert int(seen) == lines, f"{seen} lines of output, not {lines}: {done}"
+    return float(seconds) * 1000
+
+
+def failure_to_exit_ms(place, contender):
+    command = place.start(*contender.within, *contender.argv, env=contender.env)
+    workers = _wait_for_workers(place, command)
+    launcher = os.pidfd_open(command.descendants()[0].pid if contender.within else command.pid)
+    try:
+        started = time.perf_counter()
+        workers[-1].kill()
+        assert select.select([launcher], [], [], TIMEOUT)[0], f"the job carried on: {command}"
+        elapsed = time.perf_counter() - started
+    finally:
+        os.close(launcher)
+    wait_until(lambda: command.status is not None, "the launcher's status")
+    assert command.status != 0, f"the failure was not reported: {command}"
+    return elapsed * 1000
+
+
+def resident_mb(place, contender):
+    command = place.start(*contender.within, *contender.argv, env=contender.env)
+    _wait_for_workers(place, command)
+    return _megabytes(process for process in _processes(place) if process.argv != IDLE_WORKER)
+
+
+def resident_on_first_node_mb(cluster, contender):
+    """In a batch job of two nodes. A contender named "dlrun" is spared the srun that it starts."""
+    cluster.run(*contender.within, "--wrap", "exec " + " ".join(contender.argv), env=contender.env)
+    wait_until(lambda: len(cluster.processes(name="sleep")) == 2 * WORKERS, "the batch job's workers")
+    time.sleep(SETTLE_SECONDS)
+    counted = [process for process in cluster.processes("n1") if process.argv != IDLE_WORKER]
+    if contender.name == "dlrun":
+        counted = [process for process in counted if Path(f"/proc/{process.pid}/exe").resolve().is_relative_to(BUILD)]
+    return _megabytes(counted)
+
+
+def clear(place):
+    """Ends what a sample left running."""
+
+    def kill_all():
+        found = _processes(place)
+        for process in found:
+            process.kill()
+        return not found
+
+    if isinstance(place, Cluster) and place.slurm:
+        if jobs := place.jobs():
+            place.run("scancel", *jobs, status=None)
+        wait_until(lambda: not place.jobs(), "Slurm's jobs to end")
+    wait_until(kill_all, "the sample's processes to end")
+    while Command.started:
+        Command.started.pop().kill()
+
+
+def _processes(place):
+    return place.processes() if isinstance(place, Cluster) else descendants(os.getpid())
+
+
+def _wait_for_workers(place, command):
+    def all_workers():
+        assert command.status is None, f"it ended early: {command}"
+        workers = [process for process in _processes(place) if process.argv == IDLE_WORKER]
+        return len(workers) == WORKERS and workers
+
+    workers = wait_until(all_workers, lambda: f"the workers of {command}")
+    time.sleep(SETTLE_SECONDS)
+    return workers
+
+
+def _megabytes(processes):
+    total = sum(process.resident_bytes for process in processes)
+    assert total > 0, "no process of the launcher was found"
+    return total / 1e6

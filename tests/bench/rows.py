@@ -1,0 +1,178 @@
+"""What is measured. To add a row, add to ROWS; dlrun is each row's first contender."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bench import measure
+from support import BUILD
+from support.paths import SEARCH_PATH, TORCH_PREFIX
+
+HOSTS = 16
+LINES_PER_RANK = 640_000  # Of 100 bytes: 256 MB from 4 ranks.
+
+
+@dataclass
+class Contender:
+    name: str
+    argv: list
+    place: str = "one node"  # Or "ssh" or "slurm", which need the test cluster.
+    within: list = field(default_factory=list)  # Gets the allocation; not measured.
+    env: dict = field(default_factory=dict)
+
+
+@dataclass
+class Target:
+    limit: float
+    times: str | None = None  # The contender that `limit` is a multiple of; else it is in the row's unit.
+
+
+@dataclass
+class Row:
+    name: str
+    title: str
+    measure: Callable
+    contenders: list[Contender]
+    unit: str = "ms"
+    repetitions: int = 5
+    target: Target | None = None
+
+
+def bare(count, *worker):
+    return Contender("posix_spawn loop", [BUILD / "tests" / "spawn_loop", count, *worker])
+
+
+def dlrun(*argv, name="dlrun", **options):
+    return Contender(name, ["dlrun", *argv], **options)
+
+
+def hydra(*argv, **options):
+    return Contender("Hydra", ["mpiexec.hydra", *argv], **options)
+
+
+def local_hydra(*argv):
+    return hydra("-localhost", "127.0.0.1", *argv)
+
+
+def mpirun(*argv, **options):
+    return Contender("mpirun", ["mpirun.openmpi", "--oversubscribe", "--allow-run-as-root", *argv], **options)
+
+
+def srun(*argv, **options):
+    return Contender("srun", ["srun", *argv], **options)
+
+
+def torchrun(*argv):
+    return Contender("torchrun", [TORCH_PREFIX / "bin" / "torchrun", "--standalone", "--nproc-per-node=8", *argv])
+
+
+def allocation(nodes, tasks, command="salloc"):
+    return {"place": "slurm", "within": [command, "--quiet", f"--nodes={nodes}", f"--ntasks-per-node={tasks}"]}
+
+
+def labelled_lines_ms(place, contender):
+    if not (place.directory / "lines").exists():
+        place.write("lines", (b"x" * 99 + b"\n") * LINES_PER_RANK)
+    return measure.elapsed_ms(place, contender, lines=4 * LINES_PER_RANK)
+
+
+TRUE, IDLE, FAILING = "/bin/true", measure.IDLE_WORKER, measure.FAILING_WORKER
+ALL_REDUCE = Path(__file__).with_name("all_reduce.py")
+NODES = [f"n{number}" for number in range(1, HOSTS + 1)]
+SLOTS = ",".join(f"{node}:4" for node in NODES)
+PARALLEL_SSH = f'printf "%s\\n" {" ".join(NODES)} | xargs -P{HOSTS} -IHOST ssh HOST "$@"'
+
+ROWS = [
+    Row(
+        "start",
+        "8 x `/bin/true`, one node",
+        measure.elapsed_ms,
+        [
+            dlrun("--nproc-per-node=8", TRUE),
+            bare(8, TRUE),
+            local_hydra("-n", 8, TRUE),
+            mpirun("-n", 8, TRUE),
+            srun(TRUE, **allocation(1, 8)),
+            torchrun("--no-python", TRUE),
+        ],
+        repetitions=15,
+        target=Target(0.5, times="mpirun"),
+    ),
+    Row(
+        "ssh",
+        f"{HOSTS} hosts x 4 x `/bin/true`, over ssh",
+        measure.elapsed_ms,
+        [
+            dlrun("-H", SLOTS, TRUE, place="ssh"),
+            Contender("parallel ssh", ["sh", "-c", PARALLEL_SSH, "sh", *bare(4, TRUE).argv], place="ssh"),
+            hydra("-hosts", SLOTS, "-n", 4 * HOSTS, TRUE, place="ssh"),
+            mpirun("-H", SLOTS, "-n", 4 * HOSTS, TRUE, place="ssh"),
+        ],
+    ),
+    Row(
+        "slurm",
+        f"{HOSTS} hosts x 4 x `/bin/true`, in a Slurm allocation",
+        measure.elapsed_ms,
+        [dlrun("--nproc-per-node=4", TRUE, **allocation(HOSTS, 4)), srun(TRUE, **allocation(HOSTS, 4))],
+    ),
+    Row(
+        "output",
+        "256 MB of labelled lines from 4 ranks",
+        labelled_lines_ms,
+        [
+            dlrun("--nproc-per-node=4", "--label", "cat", "lines"),
+            Contender("unlabelled pipe", bare(4, "cat", "lines").argv),
+            local_hydra("-prepend-rank", "-n", 4, "cat", "lines"),
+            mpirun("--tag-output", "-n", 4, "cat", "lines"),
+        ],
+    ),
+    Row(
+        "pytorch",
+        "8 PyTorch ranks, start to exit, one all-reduce",
+        measure.elapsed_ms,
+        [
+            dlrun("--nproc-per-node=8", ALL_REDUCE, env={"PATH": f"{TORCH_PREFIX}/bin:{SEARCH_PATH}"}),
+            torchrun(ALL_REDUCE),
+        ],
+        repetitions=3,
+    ),
+    Row(
+        "failure",
+        "From a rank's failure to the launcher's exit, 8 ranks",
+        measure.failure_to_exit_ms,
+        [  # Hydra lets the job carry on.
+            dlrun("--nproc-per-node=8", *FAILING),
+            mpirun("-n", 8, *FAILING),
+            srun("--kill-on-bad-exit", *FAILING, **allocation(1, 8)),
+            torchrun("--no-python", *FAILING),
+        ],
+        target=Target(50),
+    ),
+    Row(
+        "memory",
+        "Resident memory beside 8 workers, one node",
+        measure.resident_mb,
+        [
+            dlrun("--nproc-per-node=8", *IDLE),
+            local_hydra("-n", 8, *IDLE),
+            mpirun("-n", 8, *IDLE),
+            torchrun("--no-python", *IDLE),
+        ],
+        unit="MB",
+        repetitions=3,
+        target=Target(10),
+    ),
+    Row(
+        "slurm-memory",
+        "Resident memory beside 8 workers, first node of a batch job",
+        measure.resident_on_first_node_mb,
+        [
+            dlrun("--nproc-per-node=8", *IDLE, **allocation(2, 8, "sbatch")),
+            dlrun("--nproc-per-node=8", *IDLE, name="dlrun with its srun", **allocation(2, 8, "sbatch")),
+            srun(*IDLE, **allocation(2, 8, "sbatch")),
+        ],
+        unit="MB",
+        repetitions=3,
+        target=Target(10),
+    ),
+]
