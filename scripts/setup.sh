@@ -92,7 +92,7 @@ install_torch() {
   if command -v micromamba >/dev/null; then
     make_environment torch create_with_micromamba "${torch_from_conda[@]}"
   else
-    [[ -f $cache/torch/recipe ]] || say "pip's default PyTorch brings CUDA, some 3 GB. For the small CPU build," \
+    [[ -f $cache/torch/recipe ]] || say "pip's default PyTorch brings CUDA, some 6 GB. For the small CPU build," \
       "install micromamba, or set PIP_EXTRA_INDEX_URL to the CPU index named in PyTorch's installation guide"
     make_environment torch create_with_pip "${torch_from_pip[@]}"
   fi
