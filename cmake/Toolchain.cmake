@@ -23,3 +23,7 @@ add_link_options(-Wl,--gc-sections -Wl,--as-needed)
 if(DLRUN_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC 12 raises these falsely inside std::optional and std::string.
+  add_compile_options(-Wno-maybe-uninitialized -Wno-restrict)
+endif()

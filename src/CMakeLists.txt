@@ -1,2 +1,6 @@
 add_subdirectory(base)
+add_subdirectory(plan)
+add_subdirectory(job)
 add_subdirectory(os)
+add_subdirectory(wire)
+add_subdirectory(devices)

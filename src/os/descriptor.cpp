@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
@@ -83,10 +82,9 @@ std::optional<std::string> read_small_file(const std::string& path) {
   return content;
 }
 
-void close_all_except(std::initializer_list<int> kept) {
+void close_all_but_standard() {
   for (const auto& name : list_directory("/proc/self/fd")) {
-    const auto number = parse_in_range(name, 3, INT_MAX);
-    if (number && std::find(kept.begin(), kept.end(), *number) == kept.end()) ::close(*number);
+    if (const auto number = parse_in_range(name, 3, INT_MAX)) ::close(*number);
   }
 }
 

@@ -49,7 +49,7 @@ int write_all(int descriptor, std::string_view bytes);
 // For small files such as those under /proc. Absent when it cannot be opened.
 std::optional<std::string> read_small_file(const std::string& path);
 
-// Closes every descriptor above 2 but these; negative numbers are skipped.
-void close_all_except(std::initializer_list<int> kept);
+// Closes every descriptor above 2.
+void close_all_but_standard();
 
 }  // namespace dlrun

@@ -1,0 +1,194 @@
+#include "job/controller.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/format.hpp"
+#include "base/overloaded.hpp"
+#include "base/text.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr Milliseconds kSlowStart = 10 * kSecond;
+constexpr Milliseconds kSlowStop = 3 * kSecond;
+
+}  // namespace
+
+Controller::Controller(Settings settings) : settings_(std::move(settings)), agents_(settings_.hosts.size()) {}
+
+Controller::Actions Controller::begin() { return {Envelope{kEveryAgent, Prepare{settings_.job}}}; }
+
+void Controller::expect_agents(Milliseconds now) {
+  if (start_deadline_ || phase_ != Phase::kPreparing) return;
+  start_deadline_ = now + settings_.timeouts.start;
+  notice_time_ = now + kSlowStart;
+}
+
+void Controller::on_announced(int agent, const std::string& name) {
+  agents_.at(agent).announced = true;
+  if (settings_.hosts[agent].name.empty()) settings_.hosts[agent].name = name;
+}
+
+Controller::Actions Controller::on_message(const Envelope& envelope, Milliseconds now) {
+  const int agent = envelope.agent;
+  if (phase_ == Phase::kConcluded || agent < 0 || agent >= std::ssize(agents_)) return {};
+  std::visit(Overloaded{
+                 [&](const Ready& ready) { on_ready(agent, ready, now); },
+                 [&](const Refused& refused) { end({refused.error}, SIGTERM, now); },
+                 [&](const Probed& probed) {
+                   if (phase_ == Phase::kProbing) follow(search_->on_probed(agent, probed), now);
+                 },
+                 [&](const Exited& exited) { on_exited(exited, now); },
+                 [&](const Interrupted& stop) { end(stopped_by_signal(stop.signal, label(agent)), SIGTERM, now); },
+                 [&](const Lost& lost) { on_lost(agent, lost, now); },
+                 [](const auto&) {},
+             },
+             envelope.message);
+  return take_actions();
+}
+
+Controller::Actions Controller::on_failure(Error error, Milliseconds now) {
+  end({std::move(error)}, SIGTERM, now);
+  return take_actions();
+}
+
+Controller::Actions Controller::on_stop_signal(int signal, Milliseconds now) {
+  if (signal == SIGKILL && phase_ == Phase::kStopping) {
+    notice_time_.reset();
+    actions_.emplace_back(Envelope{kEveryAgent, Stop{SIGKILL}});
+  }
+  // Ranks get the terminal's own signals, so that `except KeyboardInterrupt` works as it does without a launcher.
+  const bool passed_on = signal == SIGINT || signal == SIGQUIT || signal == SIGKILL;
+  end(stopped_by_signal(signal, ""), passed_on ? signal : SIGTERM, now);
+  return take_actions();
+}
+
+Controller::Actions Controller::on_branches_done() {
+  if (phase_ == Phase::kStopping) conclude();
+  return take_actions();
+}
+
+Controller::Actions Controller::on_time(Milliseconds now) {
+  if (start_deadline_ && now >= *start_deadline_) {
+    end({Error{format("the job did not start within {}: {}", describe_duration(settings_.timeouts.start),
+                      what_delays_start()),
+               "check that those nodes are up and their file systems answer, or raise --start-timeout"}},
+        SIGTERM, now);
+  } else if (notice_time_ && now >= *notice_time_) {
+    notice_time_.reset();
+    actions_.emplace_back(
+        Say{phase_ == Phase::kStopping ? what_delays_stop() : "still starting: " + what_delays_start()});
+  }
+  return take_actions();
+}
+
+void Controller::on_ready(int agent, const Ready& ready, Milliseconds now) {
+  if (phase_ != Phase::kPreparing || agents_[agent].ready) return;
+  agents_[agent] = {true, ready};
+  if (++ready_count_ < agents_.size()) return;
+
+  std::vector<Grant> grants;
+  grants.reserve(agents_.size());
+  for (const auto& known : agents_) grants.emplace_back(known.ready->gpus);
+  auto plan = make_plan(settings_.hosts, settings_.shape, grants);
+  if (!plan) return end({plan.error()}, SIGTERM, now);
+  plan_ = std::move(*plan);
+
+  std::vector<NetworkSearch::Node> nodes;
+  for (const auto& node : plan_.nodes) {
+    const Ready& report = *agents_[node.agent].ready;
+    nodes.push_back({node.agent, node.host, report.contact, report.interfaces});
+  }
+  phase_ = Phase::kProbing;
+  search_.emplace(std::move(nodes), settings_.interfaces, settings_.one_machine);
+  follow(search_->begin(), now);
+}
+
+void Controller::follow(NetworkSearch::Step step, Milliseconds now) {
+  for (auto& probe : step.probes) actions_.emplace_back(std::move(probe));
+  if (!step.result) return;
+  const auto& network = *step.result;
+  if (!network) return end({network.error()}, SIGTERM, now);
+  launch(*network);
+}
+
+void Controller::launch(const NetworkSearch::Choice& network) {
+  World world = world_of(plan_);
+  world.master_address = network[0].address;
+  world.master_port = agents_[0].ready->master_port;
+  actions_.emplace_back(Envelope{kEveryAgent, world});
+  for (auto& node : plan_.nodes) {
+    node.interface = network[node.node_rank].name;
+    for (const auto& other : agents_[node.agent].ready->interfaces) {
+      node.interface_is_prefix |= other.name != node.interface && other.name.starts_with(node.interface);
+    }
+    actions_.emplace_back(Envelope{node.agent, Start{node}});
+  }
+  actions_.emplace_back(Launch{plan_, std::move(world)});
+  phase_ = Phase::kRunning;
+  running_.assign(plan_.world_size, true);
+  running_count_ = plan_.world_size;
+  start_deadline_.reset();
+  notice_time_.reset();
+}
+
+void Controller::on_exited(const Exited& exited, Milliseconds now) {
+  if (exited.rank < 0 || exited.rank >= std::ssize(running_) || !running_[exited.rank]) return;
+  running_[exited.rank] = false;
+  --running_count_;
+  if (exited.code != 0 || exited.signal != 0 || exited.spawn_error) {
+    const auto after = std::upper_bound(plan_.nodes.begin(), plan_.nodes.end(), exited.rank,
+                                        [](int rank, const NodePlan& node) { return rank < node.first_rank; });
+    end(rank_failed(exited, *std::prev(after), running_count_), SIGTERM, now);
+  } else if (running_count_ == 0) {
+    end({}, 0, now);
+  }
+}
+
+void Controller::on_lost(int agent, const Lost& lost, Milliseconds now) {
+  if (outcome_.failure)
+    actions_.emplace_back(Say{format("lost node {} while stopping: {}", label(agent), lost.reason)});
+  end(node_lost(agent, label(agent), lost.reason), SIGTERM, now);
+}
+
+// The first failure is the cause. Whatever follows it may be dlrun's own doing.
+void Controller::end(Outcome outcome, int signal, Milliseconds now) {
+  if (phase_ == Phase::kConcluded) return;
+  if (!outcome_.failure) outcome_ = std::move(outcome);
+  if (phase_ == Phase::kStopping) return;
+  if (phase_ != Phase::kRunning) return conclude();  // No worker exists, and agents leave when their links close.
+  phase_ = Phase::kStopping;
+  notice_time_ = now + kSlowStop;
+  actions_.emplace_back(Envelope{kEveryAgent, Stop{signal}});
+}
+
+void Controller::conclude() {
+  phase_ = Phase::kConcluded;
+  start_deadline_.reset();
+  notice_time_.reset();
+  actions_.emplace_back(Conclude{outcome_});
+}
+
+std::string Controller::what_delays_start() const {
+  if (phase_ == Phase::kProbing) return "the nodes are looking for a network that they share";
+  std::vector<std::string> silent;
+  std::vector<std::string> busy;
+  for (int agent = 0; agent < std::ssize(agents_); ++agent) {
+    if (!agents_[agent].ready) (agents_[agent].announced ? busy : silent).push_back(label(agent));
+  }
+  if (!silent.empty()) return "no answer from " + join_briefly(silent);
+  return "dlrun is running but not ready on " + join_briefly(busy);
+}
+
+std::string Controller::what_delays_stop() const {
+  std::vector<std::string> ranks;
+  for (std::size_t rank = 0; rank < running_.size(); ++rank) {
+    if (running_[rank]) ranks.push_back(std::to_string(rank));
+  }
+  if (ranks.empty()) return {};
+  return format("stopping: waiting up to {} (--grace) for rank{} {}", describe_duration(settings_.timeouts.grace),
+                ranks.size() == 1 ? "" : "s", join_briefly(ranks));
+}
+
+}  // namespace dlrun

@@ -1,0 +1,156 @@
+#pragma once
+
+// Everything that the launcher and the agents say to each other. A job runs in this order:
+//
+//   down:  Adopt, Prepare           Probe             World, Start           Stop
+//   up:                    Ready           Probed                   Exited          Finished
+//
+// A change here is a change of protocol: raise kProtocol in wire/version.hpp.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/result.hpp"
+#include "job/spec.hpp"
+#include "plan/network.hpp"
+#include "plan/plan.hpp"
+
+namespace dlrun {
+
+// Where an agent listens. The id tells it from another agent that answers at the same address.
+struct Contact {
+  std::uint64_t id = 0;
+  int port = 0;
+  std::vector<std::string> addresses;
+};
+
+struct Member {
+  std::string name;
+  Contact contact;
+};
+
+// Between a parent and its child.
+
+struct Heartbeat {};
+
+// Lets the child send this many more bytes of Output.
+struct Credit {
+  std::int64_t bytes = 0;
+};
+
+// The first message on a link. members[0] is the receiver, and the rest are its descendants.
+struct Adopt {
+  int head = 0;
+  std::vector<Member> members;
+  int fan_out = 0;
+  Timeouts timeouts;
+};
+
+// The child's whole branch has no process left and has sent all its output. The parent then closes the link.
+struct Finished {};
+
+// From the launcher to agents.
+
+struct Prepare {
+  JobSpec job;
+};
+
+// Try each of the target's addresses.
+struct Probe {
+  int round = 0;
+  Contact target;
+  Milliseconds limit = 0;
+  Milliseconds settle = 0;  // Once one address has answered, how much longer to wait for the others.
+};
+
+struct Start {
+  NodePlan node;
+};
+
+// Passes a signal on without ending the job.
+struct Signal {
+  int number = 0;
+};
+
+// Ends the node's processes, beginning with this signal; 0 when every rank has exited by itself.
+struct Stop {
+  int signal = 0;
+};
+
+// The next piece of stdin; empty at its end. One piece is under way at a time.
+struct Input {
+  std::string bytes;
+};
+
+// From agents to the launcher.
+
+struct Ready {
+  std::vector<std::string> gpus;
+  std::vector<Interface> interfaces;  // Best first.
+  Contact contact;
+  int master_port = 0;  // Reserved by the first node.
+};
+
+// The node cannot run the job.
+struct Refused {
+  Error error;
+};
+
+struct Route {
+  std::string target;
+  std::string source;   // The address that the kernel chose for this end; empty if the target did not answer.
+  std::string failure;  // Why it did not.
+};
+
+struct Probed {
+  int round = 0;
+  std::vector<Route> routes;
+};
+
+struct Exited {
+  int rank = 0;
+  int code = 0;
+  int signal = 0;
+  std::optional<Error> spawn_error;
+  std::string unseen_stderr;  // The end of it, when --show-ranks hides this rank.
+};
+
+// Someone, usually the scheduler, told the agent to stop.
+struct Interrupted {
+  int signal = 0;
+};
+
+struct Warning {
+  std::string text;
+};
+
+// The rank that reads stdin has room for a piece.
+struct InputWanted {};
+
+// A parent has lost the envelope's agent, and with it that agent's branch.
+struct Lost {
+  std::string reason;
+};
+
+enum class Stream : std::uint8_t { kOut, kErr };
+
+struct Output {
+  int rank = 0;
+  Stream stream = Stream::kOut;
+  std::string bytes;  // Empty when the stream has ended in the middle of a line.
+};
+
+using Message = std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input,
+                             Ready, Refused, Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output>;
+
+inline constexpr int kEveryAgent = -1;
+
+struct Envelope {
+  int agent = kEveryAgent;  // The receiver on the way down, and the subject on the way up.
+  Message message;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,145 @@
+#include "job/network_search.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr Milliseconds kProbeLimit = 8 * kSecond;  // Outlasts three lost SYNs.
+constexpr Milliseconds kSettle = 200;              // What an address that swallows packets costs a launch.
+
+const Route* route_to(const std::vector<Route>& routes, const std::string& target) {
+  const auto found = std::find_if(routes.begin(), routes.end(),
+                                  [&](const Route& route) { return route.target == target && !route.source.empty(); });
+  return found == routes.end() ? nullptr : &*found;
+}
+
+bool is_one_subnet(const NetworkSearch::Choice& choice) {
+  return std::all_of(choice.begin(), choice.end(),
+                     [&](const Interface& interface) { return choice[0].is_neighbour(interface.address); });
+}
+
+}  // namespace
+
+NetworkSearch::NetworkSearch(std::vector<Node> nodes, InterfaceFilter filter, bool one_machine)
+    : nodes_(std::move(nodes)), filter_(std::move(filter)), one_machine_(one_machine || nodes_.size() == 1) {}
+
+NetworkSearch::Step NetworkSearch::begin() {
+  if (one_machine_ && filter_.empty()) return {.result = Choice(nodes_.size(), {"lo", "127.0.0.1", 8})};
+  for (const auto& node : nodes_) {
+    if (!offered_by(node).empty()) continue;
+    return {.result = Error{format("{} has no usable network interface{}; it has {}", node.host,
+                                   filter_.empty() ? "" : " that matches --iface " + quote(filter_.text()),
+                                   describe(node.interfaces)),
+                            "--iface also takes a block such as 10.1.0.0/16, or a list such as eth0,ens3"}};
+  }
+  if (one_machine_) return {.result = Choice(nodes_.size(), offered_by(nodes_[0])[0])};
+  return survey(kSettle);
+}
+
+NetworkSearch::Step NetworkSearch::on_probed(int agent, const Probed& probed) {
+  const auto node = std::lower_bound(nodes_.begin(), nodes_.end(), agent,
+                                     [](const Node& known, int wanted) { return known.agent < wanted; });
+  if (probed.round != round_ || node == nodes_.end() || awaited_ == 0) return {};
+  answers_[node - nodes_.begin()] = probed.routes;
+  if (--awaited_ > 0) return {};
+  return in_ring_ ? judge_ring() : judge_survey();
+}
+
+NetworkSearch::Step NetworkSearch::survey(Milliseconds settle) {
+  Contact master{nodes_[0].contact.id, nodes_[0].contact.port};
+  for (const auto& interface : offered_by(nodes_[0])) master.addresses.push_back(interface.address);
+  ++round_;
+  in_ring_ = false;
+  awaited_ = nodes_.size() - 1;
+  answers_.assign(nodes_.size(), {});
+  Step step;
+  for (std::size_t index = 1; index < nodes_.size(); ++index) {
+    step.probes.push_back({nodes_[index].agent, Probe{round_, master, kProbeLimit, settle}});
+  }
+  return step;
+}
+
+NetworkSearch::Step NetworkSearch::judge_survey() {
+  for (std::size_t index = 1; index < nodes_.size(); ++index) {
+    const auto answered = [](const Route& route) { return !route.source.empty(); };
+    if (std::none_of(answers_[index].begin(), answers_[index].end(), answered))
+      return {.result = unreachable(index, 0)};
+  }
+  for (const auto& master : offered_by(nodes_[0])) {
+    Choice choice{master};
+    while (choice.size() < nodes_.size()) {
+      const Route* route = route_to(answers_[choice.size()], master.address);
+      if (route == nullptr) break;
+      choice.push_back(interface_for(nodes_[choice.size()], route->source));
+    }
+    if (choice.size() == nodes_.size()) {
+      candidates_.push_back(std::move(choice));
+    } else {
+      last_failure_ = unreachable(choice.size(), 0);
+    }
+  }
+  // Linux answers for all its addresses on any interface, so a fast network may only seem shared, by way of a router.
+  std::stable_partition(candidates_.begin(), candidates_.end(), is_one_subnet);
+  return try_next_candidate();
+}
+
+NetworkSearch::Step NetworkSearch::try_next_candidate() {
+  if (candidates_.empty()) {
+    if (std::exchange(patient_, true)) return {.result = *last_failure_};
+    return survey(kProbeLimit);  // The first survey may have given up on a slow address too soon.
+  }
+  ++round_;
+  in_ring_ = true;
+  awaited_ = nodes_.size();
+  Step step;
+  for (std::size_t index = 0; index < nodes_.size(); ++index) {
+    const std::size_t next = (index + 1) % nodes_.size();
+    const Contact target{nodes_[next].contact.id, nodes_[next].contact.port, {candidates_.front()[next].address}};
+    step.probes.push_back({nodes_[index].agent, Probe{round_, target, kProbeLimit, 0}});
+  }
+  return step;
+}
+
+NetworkSearch::Step NetworkSearch::judge_ring() {
+  Choice choice = std::move(candidates_.front());
+  candidates_.pop_front();
+  for (std::size_t index = 0; index < nodes_.size(); ++index) {
+    const std::size_t next = (index + 1) % nodes_.size();
+    if (route_to(answers_[index], choice[next].address) != nullptr) continue;
+    last_failure_ = unreachable(index, next);
+    return try_next_candidate();
+  }
+  return {.result = std::move(choice)};
+}
+
+std::vector<Interface> NetworkSearch::offered_by(const Node& node) const {
+  std::vector<Interface> offered;
+  for (const auto& interface : node.interfaces) {
+    if (filter_.admits(interface) && (one_machine_ || !interface.is_loopback())) offered.push_back(interface);
+  }
+  return offered;
+}
+
+Interface NetworkSearch::interface_for(const Node& node, const std::string& source) const {
+  const auto offered = offered_by(node);
+  for (const auto& interface : offered) {
+    if (interface.address == source) return interface;
+  }
+  return offered[0];
+}
+
+Error NetworkSearch::unreachable(std::size_t from, std::size_t to) const {
+  std::vector<std::string> failures;
+  for (const auto& route : answers_[from]) {
+    if (route.source.empty()) failures.push_back(format("{} ({})", route.target, route.failure));
+  }
+  return {format("the nodes share no network: {} cannot reach {} at {}", nodes_[from].host, nodes_[to].host,
+                 join_briefly(failures)),
+          "the nodes must accept TCP connections from each other on any port; check firewalls, routes and --iface"};
+}
+
+}  // namespace dlrun

@@ -1,0 +1,62 @@
+#pragma once
+
+// Finds a network on which all the nodes reach each other, by trying.
+//
+// First every node tries all the addresses of the first node. Then, for each address that all of them reached, best
+// first, every node tries its neighbour in a ring, which exposes routes that work one way only. A probe is an
+// authenticated handshake with one particular agent, so an address that exists on every host, such as docker0's,
+// cannot pass for the right one.
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "job/messages.hpp"
+
+namespace dlrun {
+
+class NetworkSearch {
+ public:
+  struct Node {
+    int agent = 0;
+    std::string host;
+    Contact contact;
+    std::vector<Interface> interfaces;
+  };
+
+  using Choice = std::vector<Interface>;  // One for each node.
+
+  struct Step {
+    std::vector<Envelope> probes;
+    std::optional<Result<Choice>> result;
+  };
+
+  NetworkSearch(std::vector<Node> nodes, InterfaceFilter filter, bool one_machine);
+
+  Step begin();
+  Step on_probed(int agent, const Probed& probed);
+
+ private:
+  Step survey(Milliseconds settle);
+  Step judge_survey();
+  Step try_next_candidate();
+  Step judge_ring();
+  std::vector<Interface> offered_by(const Node& node) const;
+  Interface interface_for(const Node& node, const std::string& source) const;
+  Error unreachable(std::size_t from, std::size_t to) const;
+
+  std::vector<Node> nodes_;
+  InterfaceFilter filter_;
+  bool one_machine_;
+
+  int round_ = 0;
+  bool in_ring_ = false;
+  bool patient_ = false;
+  std::size_t awaited_ = 0;
+  std::vector<std::vector<Route>> answers_;
+  std::deque<Choice> candidates_;
+  std::optional<Error> last_failure_;
+};
+
+}  // namespace dlrun

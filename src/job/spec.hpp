@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/environment.hpp"
+#include "base/time.hpp"
+#include "plan/rank_set.hpp"
+
+namespace dlrun {
+
+struct Timeouts {
+  Milliseconds grace = 30 * kSecond;
+  Milliseconds start = 120 * kSecond;
+  Milliseconds node = 30 * kSecond;
+};
+
+struct Program {
+  std::string name;
+  bool is_module = false;
+  std::vector<std::string> arguments;
+};
+
+struct StreamOptions {
+  std::optional<int> input_rank = 0;
+  std::optional<RankSet> shown_ranks;  // Absent for all.
+  std::string log_directory;           // Absolute; empty for no log files.
+};
+
+// What to run. It is the same for every node, and sent down the tree once.
+struct JobSpec {
+  std::string id;
+  Program program;
+  std::string directory;
+  Environment forwarded;  // The user's variables, less those that belong to one host.
+  Environment overrides;  // From -x and --env-file.
+  StreamOptions streams;
+  bool simulated = false;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,91 @@
+#include "os/background.hpp"
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "os/descriptor.hpp"
+#include "os/event_loop.hpp"
+
+namespace dlrun {
+
+void run_detached(std::function<void()> work) { std::thread(std::move(work)).detach(); }
+
+void run_in_background(std::function<std::function<void()>()> work) {
+  run_detached([task = std::move(work), post = loop_mailbox()] { post(task()); });
+}
+
+struct BackgroundWriter::State {
+  struct Piece {
+    int descriptor;
+    std::string bytes;
+  };
+
+  // The loop's own.
+  Handlers handlers;
+  std::size_t backlog = 0;
+  bool started = false;
+
+  // Shared with the thread. Only the loop sets `abandoned`.
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::deque<Piece> pieces;
+  bool abandoned = false;
+
+  std::optional<Piece> wait_for_piece() {
+    std::unique_lock lock(mutex);
+    changed.wait(lock, [this] { return abandoned || !pieces.empty(); });
+    if (abandoned) return std::nullopt;
+    Piece piece = std::move(pieces.front());
+    pieces.pop_front();
+    return piece;
+  }
+
+  void note_written(int descriptor, std::size_t size, int error) {
+    backlog -= size;
+    if (error != 0 && !abandoned) handlers.on_error(descriptor, error);
+    if (!abandoned) handlers.on_progress();
+  }
+};
+
+BackgroundWriter::BackgroundWriter(Handlers handlers) : state_(std::make_shared<State>()) {
+  state_->handlers = std::move(handlers);
+}
+
+BackgroundWriter::~BackgroundWriter() {
+  const std::lock_guard lock(state_->mutex);
+  state_->abandoned = true;
+  state_->changed.notify_one();
+}
+
+void BackgroundWriter::write(int descriptor, std::string bytes) {
+  if (bytes.empty()) return;
+  if (!std::exchange(state_->started, true)) {
+    run_detached([state = state_, post = loop_mailbox()] {
+      while (const auto piece = state->wait_for_piece()) {
+        const int error = write_all(piece->descriptor, piece->bytes);
+        post([state, target = piece->descriptor, size = piece->bytes.size(), error] {
+          state->note_written(target, size, error);
+        });
+      }
+    });
+  }
+  state_->backlog += bytes.size();
+
+  // Short pieces are joined, so that a backlog of short lines costs neither a system call nor a heap block each.
+  constexpr std::size_t kShort = 16384;
+  std::unique_lock lock(state_->mutex);
+  auto& pieces = state_->pieces;
+  if (!pieces.empty() && pieces.back().descriptor == descriptor && pieces.back().bytes.size() + bytes.size() < kShort) {
+    pieces.back().bytes += bytes;
+  } else {
+    pieces.push_back({descriptor, std::move(bytes)});
+  }
+  lock.unlock();
+  state_->changed.notify_one();
+}
+
+std::size_t BackgroundWriter::backlog() const { return state_->backlog; }
+
+}  // namespace dlrun

@@ -1,0 +1,128 @@
+#include "os/descendants.hpp"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <climits>
+#include <csignal>
+#include <cstdlib>
+#include <map>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "os/descriptor.hpp"
+#include "os/paths.hpp"
+#include "os/spawn.hpp"
+
+namespace dlrun {
+namespace {
+
+std::string read_process_file(pid_t pid, std::string_view name) {
+  return read_small_file(format("/proc/{}/{}", pid, name)).value_or("");
+}
+
+// Who is whose child. Kernels built without the `children` files need a scan of all processes.
+class Family {
+ public:
+  Family() {
+    static const bool listed = access("/proc/thread-self/children", R_OK) == 0;
+    kernel_lists_children_ = listed;
+    if (listed) return;
+    for (const auto& name : list_directory("/proc")) {
+      const auto pid = parse_in_range(name, 1, INT_MAX);
+      const std::string stat = pid ? read_process_file(*pid, "stat") : "";
+      const auto fields = split_words(std::string_view(stat).substr(stat.rfind(')') + 1));  // State, parent, ...
+      if (fields.size() > 1) scanned_[parse_in_range(fields[1], 0, INT_MAX).value_or(0)].push_back(*pid);
+    }
+  }
+
+  std::vector<pid_t> children_of(pid_t parent) {
+    if (!kernel_lists_children_) return scanned_[parent];
+    std::vector<pid_t> children;
+    for (const auto& thread : list_directory(format("/proc/{}/task", parent))) {
+      const std::string list = read_process_file(parent, format("task/{}/children", thread));
+      for (const auto word : split_words(list)) {
+        if (const auto pid = parse_in_range(word, 1, INT_MAX)) children.push_back(*pid);
+      }
+    }
+    return children;
+  }
+
+ private:
+  bool kernel_lists_children_;
+  std::map<pid_t, std::vector<pid_t>> scanned_;
+};
+
+bool has_children() {
+  siginfo_t info{};
+  return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+void wait_for_child_signal() {
+  constexpr timespec kAtMost{0, 20'000'000};
+  sigset_t child;
+  sigemptyset(&child);
+  sigaddset(&child, SIGCHLD);
+  sigtimedwait(&child, nullptr, &kAtMost);
+}
+
+}  // namespace
+
+void become_subreaper() { must(prctl(PR_SET_CHILD_SUBREAPER, 1), "adopt orphaned processes"); }
+
+std::vector<pid_t> list_children() { return has_children() ? Family().children_of(getpid()) : std::vector<pid_t>(); }
+
+std::vector<pid_t> list_descendants() {
+  Family family;
+  std::vector<pid_t> found = family.children_of(getpid());
+  for (std::size_t next = 0; next < found.size(); ++next) {
+    const auto children = family.children_of(found[next]);
+    found.insert(found.end(), children.begin(), children.end());
+  }
+  return found;
+}
+
+bool reap_children(const std::function<void(pid_t, int)>& on_exit) {
+  while (true) {
+    int status = 0;
+    const pid_t pid = waitpid(-1, &status, WNOHANG);
+    if (pid <= 0) return pid == 0;
+    if (on_exit) on_exit(pid, status);
+  }
+}
+
+std::vector<pid_t> kill_descendants(Milliseconds limit, const std::function<bool(pid_t)>& is_spared) {
+  const Milliseconds deadline = monotonic_now() + limit;
+  while (reap_children({})) {
+    auto doomed = list_children();
+    if (is_spared) std::erase_if(doomed, is_spared);
+    // Without a spared child to explain the remaining one, an empty list only means that the listing raced.
+    if ((doomed.empty() && is_spared) || monotonic_now() >= deadline) return doomed;
+    for (const pid_t pid : doomed) {
+      kill(-pid, SIGKILL);  // Its group, if it leads one. An unreaped child's id cannot have been reused.
+      kill(pid, SIGKILL);
+    }
+    wait_for_child_signal();
+  }
+  return {};
+}
+
+bool ignores_signal(pid_t pid, int signal) {
+  constexpr std::string_view kField = "\nSigIgn:";
+  const std::string status = read_process_file(pid, "status");
+  const auto field = status.find(kField);
+  if (field == std::string::npos) return false;
+  return ((std::strtoull(&status[field + kField.size()], nullptr, 16) >> (signal - 1)) & 1U) != 0;
+}
+
+std::string describe_process(pid_t pid) {
+  return format("{} ({})", pid, printable(trim(read_process_file(pid, "comm"))));
+}
+
+std::string describe_wait_status(int status) {
+  if (WIFSIGNALED(status)) return "was killed by " + signal_name(WTERMSIG(status));
+  return format("exited with status {}", WEXITSTATUS(status));
+}
+
+}  // namespace dlrun

@@ -1,0 +1,92 @@
+#include "os/guard.hpp"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "os/descendants.hpp"
+#include "os/spawn.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr Milliseconds kTimeToLeave = 3 * kSecond;
+constexpr Milliseconds kSweepLimit = 5 * kSecond;
+
+}  // namespace
+
+Guard::Guard(const std::function<void(Descriptor)>& body) : inherited_children_(list_children()) {
+  become_subreaper();
+  Pipe lifeline = make_pipe();
+  ward_ = must(fork(), "start a process");
+  if (ward_ == 0) {
+    lifeline.write_end.close();
+    setsid();
+    become_subreaper();
+    body(std::move(lifeline.read_end));
+    _exit(0);
+  }
+  lifeline_ = std::move(lifeline.write_end);
+}
+
+void Guard::forward(int signal) { write_all(lifeline_.get(), std::string(1, static_cast<char>(signal))); }
+
+int Guard::watch(const std::function<void(ReceivedSignal)>& on_signal, int upstream) {
+  const int status = wait_for_ward(on_signal, upstream);
+  // A shell can leave children to us, as in `dlrun train > >(tee log)`. No process of the job shares our session.
+  const pid_t session = getsid(0);
+  kill_descendants(kSweepLimit, [&](pid_t pid) {
+    return getsid(pid) == session || std::count(inherited_children_.begin(), inherited_children_.end(), pid) > 0;
+  });
+  return status;
+}
+
+int Guard::wait_for_ward(const std::function<void(ReceivedSignal)>& on_signal, int upstream) const {
+  const Descriptor signals = open_signal_source();
+  std::array<pollfd, 2> watched{{{signals.get(), POLLIN, 0}, {upstream, POLLRDHUP, 0}}};
+  std::optional<Milliseconds> kill_time;
+  std::optional<int> ward_status;
+  while (!ward_status) {
+    const Milliseconds wait = kill_time ? std::max<Milliseconds>(*kill_time - monotonic_now(), 0) : -1;
+    if (poll(watched.data(), watched.size(), static_cast<int>(wait)) == 0) {
+      kill(ward_, SIGKILL);
+      kill_time.reset();
+    }
+    if (std::exchange(watched[1].revents, 0) != 0) {
+      watched[1].fd = -1;
+      kill_time = monotonic_now() + kTimeToLeave;
+    }
+    while (const auto signal = read_signal(signals.get())) {
+      if (signal->number != SIGCHLD) on_signal(*signal);
+    }
+    reap_children([&](pid_t pid, int status) {
+      if (pid == ward_) ward_status = status;
+    });
+  }
+  return *ward_status;
+}
+
+Ward::Ward(Descriptor lifeline, Handlers handlers)
+    : handlers_(std::move(handlers)),
+      lifeline_(std::move(lifeline), [this] { read_lifeline(); }),
+      signals_(open_signal_source(), [this] {
+        while (const auto signal = read_signal(signals_.descriptor())) handlers_.on_own_signal(signal->number);
+      }) {
+  lifeline_.want({.read = true});
+  signals_.want({.read = true});
+}
+
+void Ward::read_lifeline() {
+  char signal = 0;
+  const auto count = read_some(lifeline_.descriptor(), &signal, 1);
+  if (count == 1) handlers_.on_forwarded_signal(signal);
+  if (count == 0) {
+    lifeline_ = {};
+    handlers_.on_guard_gone();
+  }
+}
+
+}  // namespace dlrun

@@ -1,0 +1,60 @@
+#pragma once
+
+// Two subreapers, so that the death of either leaves nothing behind. The guard is the process that a shell, sshd or
+// Slurm started. It forks a ward in a new session, out of reach of signals to the guard's process group.
+//
+// If the ward dies, the guard adopts its descendants and kills them. If the guard dies, the ward sees its lifeline
+// end, and must do the same.
+
+#include <sys/types.h>
+
+#include <functional>
+#include <vector>
+
+#include "os/descriptor.hpp"
+#include "os/event_loop.hpp"
+#include "os/signals.hpp"
+
+namespace dlrun {
+
+class Guard {
+ public:
+  // Forks. The ward runs `body`, and exits with 0 if that returns. Signals must be blocked, and no thread or loop may
+  // exist.
+  explicit Guard(const std::function<void(Descriptor lifeline)>& body);
+
+  // Tells the ward of a signal.
+  void forward(int signal);
+
+  // Waits for the ward to end, kills what it left, and returns its wait status. If `upstream` is not negative and
+  // hangs up, the ward has a few seconds to leave, which a frozen one will not do.
+  int watch(const std::function<void(ReceivedSignal)>& on_signal, int upstream);
+
+ private:
+  int wait_for_ward(const std::function<void(ReceivedSignal)>& on_signal, int upstream) const;
+
+  std::vector<pid_t> inherited_children_;
+  Descriptor lifeline_;
+  pid_t ward_ = 0;
+};
+
+// The ward's view of its guard and of its own signals.
+class Ward {
+ public:
+  struct Handlers {
+    std::function<void(int)> on_forwarded_signal;
+    std::function<void(int)> on_own_signal;
+    std::function<void()> on_guard_gone;
+  };
+
+  Ward(Descriptor lifeline, Handlers handlers);
+
+ private:
+  void read_lifeline();
+
+  Handlers handlers_;
+  Watch lifeline_;
+  Watch signals_;
+};
+
+}  // namespace dlrun

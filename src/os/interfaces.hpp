@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plan/network.hpp"
+
+namespace dlrun {
+
+// The addresses of the interfaces that are up, best for training first: InfiniBand, other hardware by speed, virtual
+// interfaces, loopback. IPv4 comes before IPv6, and link-local IPv6 is left out.
+std::vector<Interface> list_interfaces();
+
+// Tells which host names mean this machine.
+class OwnNames {
+ public:
+  OwnNames();
+
+  // Asks the resolver only about a name that begins like this machine's own, such as "gpu7-ib" on gpu7.
+  bool includes(const std::string& name) const;
+
+ private:
+  bool is_own_address(const std::string& address) const;
+
+  std::string short_name_;
+  std::vector<std::string> names_;
+  std::vector<Interface> interfaces_;
+};
+
+}  // namespace dlrun

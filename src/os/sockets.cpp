@@ -1,0 +1,107 @@
+#include "os/sockets.hpp"
+
+#include <arpa/inet.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+
+#include "base/text.hpp"
+
+namespace dlrun {
+namespace {
+
+union SocketAddress {
+  sockaddr_in6 version6;
+  sockaddr_in version4;
+  sockaddr any;
+
+  bool is_version6() const { return any.sa_family == AF_INET6; }
+  socklen_t size() const { return is_version6() ? sizeof version6 : sizeof version4; }
+};
+
+std::optional<SocketAddress> parse_address(const std::string& text, int port) {
+  SocketAddress address{};
+  if (inet_pton(AF_INET, text.c_str(), &address.version4.sin_addr) == 1) {
+    address.version4.sin_family = AF_INET;
+    address.version4.sin_port = htons(port);
+  } else if (inet_pton(AF_INET6, text.c_str(), &address.version6.sin6_addr) == 1) {
+    address.version6.sin6_family = AF_INET6;
+    address.version6.sin6_port = htons(port);
+  } else {
+    return std::nullopt;
+  }
+  return address;
+}
+
+SocketAddress own_address(int socket) {
+  SocketAddress address{};
+  socklen_t size = sizeof address;
+  getsockname(socket, &address.any, &size);
+  return address;
+}
+
+void set_option(const Descriptor& socket, int level, int name, int value) {
+  setsockopt(socket.get(), level, name, &value, sizeof value);
+}
+
+Descriptor open_socket(const SocketAddress& address) {
+  return Descriptor(socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+}
+
+// Takes the first address that the machine supports; one without IPv6 refuses "::".
+BoundSocket bind_free_port(std::initializer_list<const char*> addresses) {
+  for (const char* text : addresses) {
+    const SocketAddress address = parse_address(text, 0).value();
+    Descriptor socket = open_socket(address);
+    if (address.is_version6()) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    if (!socket || bind(socket.get(), &address.any, address.size()) != 0) continue;
+    const SocketAddress bound = own_address(socket.get());
+    return {std::move(socket), ntohs(bound.is_version6() ? bound.version6.sin6_port : bound.version4.sin_port)};
+  }
+  must(-1, "get a free TCP port");
+  return {};
+}
+
+}  // namespace
+
+BoundSocket listen_on_free_port(Reach reach) {
+  BoundSocket bound = reach == Reach::kLoopback ? bind_free_port({"127.0.0.1"}) : bind_free_port({"::", "0.0.0.0"});
+  must(listen(bound.socket.get(), SOMAXCONN), "listen on a TCP port");
+  return bound;
+}
+
+BoundSocket reserve_port() {
+  BoundSocket bound = bind_free_port({"::", "0.0.0.0"});
+  set_option(bound.socket, SOL_SOCKET, SO_REUSEADDR, 1);  // Only now, so that the port is one that nobody else holds.
+  return bound;
+}
+
+Descriptor accept_connection(int listener) {
+  Descriptor socket(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (socket) set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  return socket;
+}
+
+Result<Descriptor> start_connection(const std::string& address, int port) {
+  const auto target = parse_address(address, port);
+  if (!target) return Error{"not a numeric address"};
+  Descriptor socket = open_socket(*target);
+  if (!socket || (connect(socket.get(), &target->any, target->size()) != 0 && errno != EINPROGRESS)) {
+    return Error{error_text(errno)};
+  }
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  return socket;
+}
+
+std::string local_address(int socket) {
+  const SocketAddress address = own_address(socket);
+  const void* bytes = &address.version4.sin_addr;
+  if (address.is_version6()) bytes = &address.version6.sin6_addr;
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  inet_ntop(address.any.sa_family, bytes, text.data(), text.size());
+  return text.data();
+}
+
+}  // namespace dlrun

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+
+#include "base/result.hpp"
+#include "os/descriptor.hpp"
+
+namespace dlrun {
+
+struct BoundSocket {
+  Descriptor socket;
+  int port = 0;
+};
+
+enum class Reach { kLoopback, kEverywhere };
+
+// Listens on a port of the kernel's choice.
+BoundSocket listen_on_free_port(Reach reach);
+
+// Holds a free port without listening. While it is held the kernel gives it to nobody who asks for a free one, yet a
+// server that names it and sets SO_REUSEADDR, as PyTorch's does, can bind it.
+BoundSocket reserve_port();
+
+// Empty when nobody is calling.
+Descriptor accept_connection(int listener);
+
+// Begins a connection to a numeric address, without waiting.
+Result<Descriptor> start_connection(const std::string& address, int port);
+
+std::string local_address(int socket);
+
+}  // namespace dlrun

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace dlrun {
+
+inline constexpr int kWriterRank = 0;
+
+// The GPUs that a node's workers see. Ids are opaque: indices, UUIDs or MIG names, as they were granted.
+struct NodeGpus {
+  std::vector<std::string> ids;
+  int first_device = 0;   // The position in `ids` of local rank 0's GPU.
+  bool narrowed = false;  // `ids` is not what the node's own environment shows, so dlrun sets the mask.
+};
+
+struct NodePlan {
+  int agent = 0;  // The position among the selected hosts. A host that gets no worker has no NodePlan.
+  std::string host;
+  int node_rank = 0;
+  int first_rank = 0;
+  int workers = 0;
+  std::optional<NodeGpus> gpus;      // Absent until the node itself has been asked.
+  std::string interface;             // Empty until the network has been chosen.
+  bool interface_is_prefix = false;  // Another interface's name begins with it, as eth10 does with eth1.
+
+  // The position in gpus->ids of a worker's GPU; absent on a node without GPUs.
+  std::optional<int> device_of(int local_rank) const {
+    if (!gpus || gpus->ids.empty()) return std::nullopt;
+    return (gpus->first_device + local_rank) % static_cast<int>(gpus->ids.size());
+  }
+
+  std::optional<std::string> gpu_of(int local_rank) const {
+    const auto device = device_of(local_rank);
+    if (!device) return std::nullopt;
+    return gpus->ids[*device];
+  }
+};
+
+struct Plan {
+  std::vector<NodePlan> nodes;
+  int world_size = 0;
+  bool provisional = false;  // A node's count of workers may change once its GPUs are known.
+};
+
+// What every node is told of the others.
+struct World {
+  int attempt = 0;
+  int size = 0;
+  std::vector<std::string> hosts;  // By node rank.
+  std::vector<int> workers;        // By node rank.
+  std::string master_address;      // Numeric. Empty until the network has been chosen.
+  int master_port = 0;             // 0 until it has been reserved.
+};
+
+inline World world_of(const Plan& plan) {
+  World world{.size = plan.world_size};
+  for (const auto& node : plan.nodes) {
+    world.hosts.push_back(node.host);
+    world.workers.push_back(node.workers);
+  }
+  return world;
+}
+
+}  // namespace dlrun

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+namespace dlrun {
+
+inline constexpr int kDefaultFanOut = 64;
+
+// A subtree of agents. They are numbered so that each subtree is a range, whose first agent heads the rest.
+struct Branch {
+  int head = 0;
+  int end = 0;
+
+  bool holds(int agent) const { return head <= agent && agent < end; }
+};
+
+// Divides the agents [first, end) into at most `fan_out` branches of nearly equal size.
+std::vector<Branch> divide_into_branches(int first, int end, int fan_out);
+
+}  // namespace dlrun

@@ -1,0 +1,22 @@
+#pragma once
+
+// An envelope as bytes: the kind of message (1 byte), the agent (4), and the message's fields as a CBOR array. Output
+// skips CBOR: its rank (4), its stream (1) and its bytes follow as they are.
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "job/messages.hpp"
+
+namespace dlrun {
+
+struct Encoded {
+  std::string head;
+  std::string_view body;  // Points into the envelope, which spares Output a copy.
+};
+
+Encoded encode(const Envelope& envelope);
+std::optional<Envelope> decode(std::string_view frame);
+
+}  // namespace dlrun

@@ -1,0 +1,57 @@
+#include "wire/dial.hpp"
+
+#include "os/sockets.hpp"
+
+namespace dlrun {
+
+Dial::Dial(Contact target, const Secret& secret, Milliseconds limit, Milliseconds settle, Handler on_done)
+    : target_(std::move(target)),
+      secret_(secret),
+      settle_(settle),
+      on_done_(std::move(on_done)),
+      attempts_(target_.addresses.size()),
+      unsettled_(target_.addresses.size()),
+      end_([this] {
+        attempts_.clear();
+        const Handler handler = std::move(on_done_);
+        handler(std::move(routes_), std::move(first_));
+      }) {
+  end_.start(unsettled_ == 0 ? 0 : limit);
+  for (const auto& address : target_.addresses) routes_.push_back({.target = address, .failure = "no answer"});
+  for (std::size_t index = 0; index < routes_.size(); ++index) call(index);
+}
+
+void Dial::call(std::size_t index) {
+  auto socket = start_connection(target_.addresses[index], target_.port);
+  if (!socket) {
+    routes_[index].failure = socket.error().message;
+    return settle_one();
+  }
+  auto& link = attempts_[index].link;
+  link = std::make_shared<Link>(Channel(Channel::Role::kCaller, secret_, target_.id), std::move(*socket), Descriptor());
+  link->set_handlers({.on_open = [this, index] { on_open(index); },
+                      .on_broken = [this, index](const std::string& reason) { on_broken(index, reason); }});
+}
+
+void Dial::on_open(std::size_t index) {
+  auto link = std::move(attempts_[index].link);
+  link->set_handlers({});
+  routes_[index] = {routes_[index].target, local_address(link->socket())};
+  if (!first_) {
+    first_ = std::move(link);
+    end_.start(settle_);
+  }
+  settle_one();
+}
+
+void Dial::on_broken(std::size_t index, const std::string& reason) {
+  routes_[index].failure = reason;
+  if (reason == Link::kClosedByPeer && attempts_[index].retries_left-- > 0) return call(index);
+  settle_one();
+}
+
+void Dial::settle_one() {
+  if (--unsettled_ == 0) end_.start(0);
+}
+
+}  // namespace dlrun

@@ -1,0 +1,109 @@
+#include "wire/link.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "wire/codec.hpp"
+
+namespace dlrun {
+namespace {
+
+Milliseconds pulse_period(Milliseconds timeout) { return std::clamp<Milliseconds>(timeout / 8, 1, 2 * kSecond); }
+
+}  // namespace
+
+Link::Link(Channel channel, Descriptor input, Descriptor output)
+    : channel_(std::move(channel)), input_(std::move(input), [this] { on_ready(); }), pulse_([this] { beat(); }) {
+  if (output) output_ = Watch(std::move(output), [this] { flush(); });
+  flush();
+}
+
+void Link::send(const Envelope& envelope) {
+  if (!is_open()) return;
+  const bool was_idle = channel_.outgoing().empty();
+  const Encoded encoded = encode(envelope);
+  channel_.send(encoded.head, encoded.body);
+  if (was_idle) flush();
+}
+
+void Link::keep_alive(Milliseconds timeout) {
+  timeout_ = timeout;
+  pulse_.start(pulse_period(timeout));
+}
+
+void Link::close() {
+  input_ = {};
+  output_ = {};
+  pulse_.stop();
+}
+
+void Link::on_ready() {
+  const auto keep = shared_from_this();
+  flush();
+  read();
+  flush();
+}
+
+void Link::read() {
+  static std::array<char, std::size_t{128} << 10> buffer;
+  const ssize_t count = ::read(input_.descriptor(), buffer.data(), buffer.size());
+  if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
+  if (count <= 0) {
+    const int error = write_error_ != 0 ? write_error_ : count < 0 ? errno : 0;
+    return fail(error == 0 || error == EPIPE || error == ECONNRESET ? std::string(kClosedByPeer) : error_text(error));
+  }
+  silence_ = 0;
+  channel_.receive({buffer.data(), static_cast<std::size_t>(count)});
+
+  // Each handler is called through a copy, since it may replace the handlers.
+  while (input_) {
+    const bool was_open = channel_.is_open();
+    const auto frame = channel_.next_frame();
+    if (!frame) return fail(frame.error().message);
+    if (!was_open && channel_.is_open()) {
+      flush();
+      if (const auto on_open = handlers_.on_open) on_open();
+    }
+    if (!*frame || !input_) return;
+    auto envelope = decode(**frame);
+    if (!envelope) return fail("its data arrived damaged");
+    if (std::holds_alternative<Heartbeat>(envelope->message)) continue;
+    if (const auto on_message = handlers_.on_message) on_message(std::move(*envelope));
+  }
+}
+
+// A failed write is only noted: the reading side reports it, after the peer's last messages.
+void Link::flush() {
+  if (!input_) return;
+  while (!channel_.outgoing().empty()) {
+    const auto bytes = channel_.outgoing();
+    const ssize_t count = write((output_ ? output_ : input_).descriptor(), bytes.data(), bytes.size());
+    if (count < 0 && (errno == EAGAIN || errno == EINTR)) break;
+    if (count < 0 && write_error_ == 0) write_error_ = errno;
+    channel_.mark_sent(count < 0 ? bytes.size() : static_cast<std::size_t>(count));
+  }
+  const bool blocked = !channel_.outgoing().empty();
+  input_.want({.read = true, .write = blocked && !output_});
+  if (output_) output_.want({.write = blocked});
+}
+
+// Silence is counted in beats, not read from the clock, so a stall of this process is not blamed on the peer.
+void Link::beat() {
+  const auto keep = shared_from_this();
+  if (silence_ >= timeout_) return fail(format("it was silent for {}", describe_duration(timeout_)));
+  silence_ += pulse_period(timeout_);
+  pulse_.start(pulse_period(timeout_));
+  send({.message = Heartbeat{}});
+}
+
+void Link::fail(const std::string& reason) {
+  close();
+  if (const auto on_broken = handlers_.on_broken) on_broken(reason);
+}
+
+}  // namespace dlrun

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "job/messages.hpp"
+#include "os/event_loop.hpp"
+#include "wire/channel.hpp"
+
+namespace dlrun {
+
+// Messages between two agents, over a socket or a pair of pipes. It always reads; credits limit what is sent.
+// Handlers run only from the event loop, and may drop or close the link.
+class Link : public std::enable_shared_from_this<Link> {
+ public:
+  struct Handlers {
+    std::function<void()> on_open;  // The handshake has succeeded.
+    std::function<void(Envelope)> on_message;
+    std::function<void(std::string reason)> on_broken;
+  };
+
+  static constexpr std::string_view kClosedByPeer = "the connection closed";
+
+  // For a socket, leave `output` empty.
+  Link(Channel channel, Descriptor input, Descriptor output);
+
+  void set_handlers(Handlers handlers) { handlers_ = std::move(handlers); }
+  bool is_open() const { return input_ && channel_.is_open(); }
+  int socket() const { return input_.descriptor(); }
+
+  // Does nothing unless the link is open.
+  void send(const Envelope& envelope);
+
+  // Sends heartbeats from now on, and breaks the link when the peer has been silent for `timeout`.
+  void keep_alive(Milliseconds timeout);
+
+  void close();
+
+ private:
+  void on_ready();
+  void read();
+  void flush();
+  void beat();
+  void fail(const std::string& reason);
+
+  Channel channel_;
+  Watch input_;
+  Watch output_;
+  Handlers handlers_;
+  int write_error_ = 0;
+  Timer pulse_;
+  Milliseconds timeout_ = 0;
+  Milliseconds silence_ = 0;
+};
+
+}  // namespace dlrun
