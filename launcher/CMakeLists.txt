@@ -1,2 +1,12 @@
 add_subdirectory(sources)
 add_subdirectory(slurm)
+add_subdirectory(agent)
+add_subdirectory(transports)
+add_subdirectory(root)
+add_subdirectory(cli)
+
+add_executable(dlrun main.cpp)
+target_link_libraries(dlrun PRIVATE dlrun_cli dlrun_slurm)
+# Loading libstdc++ would cost each of dlrun's processes a megabyte and the launch a millisecond.
+target_link_options(dlrun PRIVATE -static-libstdc++ -static-libgcc)
+install(TARGETS dlrun)

@@ -1,0 +1,72 @@
+#include "variables/ranks.hpp"
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "devices/gpus.hpp"
+
+namespace dlrun {
+namespace {
+
+void add_own_variables(const Seat& seat, Environment& variables) {
+  variables["DLRUN_JOB_ID"] = seat.job.id;
+  if (!seat.node.host.empty()) variables["DLRUN_HOST"] = seat.node.host;
+  variables["DLRUN_ATTEMPT"] = std::to_string(seat.world.attempt);
+  variables["DLRUN_WRITER_RANK"] = std::to_string(kWriterRank);
+  variables["DLRUN_IS_WRITER"] = seat.rank() == kWriterRank ? "1" : "0";
+  variables["DLRUN_IS_NODE_LEADER"] = seat.local_rank == 0 ? "1" : "0";
+  const auto device = seat.node.device_of(seat.local_rank);
+  if (!device || !seat.node.gpus) return;
+  variables["DLRUN_DEVICE"] = std::to_string(*device);
+  variables["DLRUN_GPU"] = seat.node.gpus->ids[*device];
+  if (seat.node.gpus->narrowed) variables[kGpuMaskVariable] = join(seat.node.gpus->ids, ",");
+}
+
+// These give way to the user's own values.
+Environment defaults(const Seat& seat) {
+  const NodePlan& node = seat.node;
+  Environment variables{{"PYTHONUNBUFFERED", "1"}, {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "1"}};
+  if (node.workers > 1 || (seat.job.simulated && seat.world.size > 1)) variables["OMP_NUM_THREADS"] = "1";
+  if (!node.interface.empty()) {
+    variables["GLOO_SOCKET_IFNAME"] = node.interface;
+    // NCCL reads a plain name as a prefix.
+    variables["NCCL_SOCKET_IFNAME"] = (node.interface_is_prefix ? "=" : "") + node.interface;
+  }
+  // NCCL refuses two ranks on one GPU unless it takes them for two hosts.
+  const bool real_gpus = node.gpus && !node.gpus->narrowed && !node.gpus->ids.empty();
+  if (seat.job.simulated && real_gpus && seat.world.size > std::ssize(node.gpus->ids)) {
+    variables["NCCL_HOSTID"] = format("{}-rank{}", seat.job.id, seat.rank());
+  }
+  return variables;
+}
+
+}  // namespace
+
+Environment rank_variables(const Seat& seat, const Environment& base) {
+  Environment variables = defaults(seat);
+  std::erase_if(variables, [&](const auto& variable) { return base.contains(variable.first); });
+  add_own_variables(seat, variables);
+  add_torchrun_variables(seat, variables);
+  if (base.contains("SLURM_JOB_ID")) add_slurm_variables(seat, variables);
+  for (const char* name : {"MASTER_ADDR", "MASTER_PORT"}) {
+    if (const auto chosen = lookup(seat.job.overrides, name)) variables[name] = *chosen;
+  }
+  return variables;
+}
+
+bool is_reserved_variable(std::string_view name) {
+  const JobSpec job;
+  const World world{.size = 1, .hosts = {"host"}, .workers = {1}};
+  const NodePlan node{.host = "host", .workers = 1, .gpus = NodeGpus{.ids = {"0"}}};
+  const Seat seat{job, world, node, 0};
+  Environment reserved;
+  add_own_variables(seat, reserved);
+  add_torchrun_variables(seat, reserved);
+  add_slurm_variables(seat, reserved);
+  return reserved.contains(name);
+}
+
+std::string log_path(const JobSpec& job, int rank, std::string_view suffix) {
+  return format("{}/rank{}.{}", job.streams.log_directory, rank, suffix);
+}
+
+}  // namespace dlrun

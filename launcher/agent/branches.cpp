@@ -1,0 +1,113 @@
+#include "agent/branches.hpp"
+
+#include <algorithm>
+
+#include "agent/uplink.hpp"
+#include "base/format.hpp"
+#include "base/text.hpp"
+
+namespace dlrun {
+namespace {
+
+std::string describe_failed_calls(const std::vector<Route>& routes, int port) {
+  std::vector<std::string> failures;
+  failures.reserve(routes.size());
+  for (const auto& route : routes) failures.push_back(format("{} ({})", route.target, route.failure));
+  return format("its agent cannot be reached on TCP port {} of {}", port, join_briefly(failures));
+}
+
+}  // namespace
+
+Branches::Branches(int first, int end, int fan_out, Timeouts timeouts, Handlers handlers)
+    : fan_out_(fan_out), timeouts_(timeouts), handlers_(std::move(handlers)) {
+  for (const auto& branch : divide_into_branches(first, end, fan_out)) children_.push_back({branch});
+}
+
+void Branches::attach(int head, std::vector<Member> members, std::shared_ptr<Link> link) {
+  Child& child = children_[index_of(head)];
+  if (child.done) return;
+  child.unsent.insert(child.unsent.begin(), {head, Adopt{head, std::move(members), fan_out_, timeouts_}});
+  child.link = std::move(link);
+  const auto greet = [this, &child] {
+    for (const auto& envelope : std::exchange(child.unsent, {})) child.link->send(envelope);
+    child.link->keep_alive(timeouts_.node);
+  };
+  child.link->set_handlers({.on_open = greet,
+                            .on_message = [this, &child](Envelope envelope) { receive(child, std::move(envelope)); },
+                            .on_broken = [this, &child](const std::string& reason) { lose(child, reason); }});
+  if (child.link->is_open()) greet();
+}
+
+void Branches::dial(int head, std::vector<Member> members, const Secret& secret) {
+  Child& child = children_[index_of(head)];
+  if (child.done) return;
+  const Contact contact = members.front().contact;
+  const auto on_done = [this, &child, branch = std::move(members)](const std::vector<Route>& routes,
+                                                                   std::shared_ptr<Link> link) {
+    if (!link) return lose(child, describe_failed_calls(routes, branch.front().contact.port));
+    if (!link->is_open()) return lose(child, std::string(Link::kClosedByPeer));
+    attach(child.branch.head, branch, std::move(link));
+  };
+  child.dial = std::make_unique<Dial>(contact, secret, timeouts_.node, 0, on_done);
+}
+
+void Branches::send(const Envelope& envelope) {
+  for (auto& child : children_) {
+    if (child.done || (envelope.agent != kEveryAgent && !child.branch.holds(envelope.agent))) continue;
+    if (child.link && child.link->is_open()) {
+      child.link->send(envelope);
+    } else {
+      child.unsent.push_back(envelope);
+    }
+  }
+}
+
+void Branches::grant_credit() {
+  for (auto& child : children_) grant_credit(child);
+}
+
+void Branches::close() {
+  for (auto& child : children_) retire(child);
+}
+
+std::size_t Branches::index_of(int agent) const {
+  const auto holder = std::partition_point(children_.begin(), children_.end(),
+                                           [&](const Child& child) { return child.branch.end <= agent; });
+  return holder - children_.begin();
+}
+
+void Branches::receive(Child& child, Envelope envelope) {
+  if (std::holds_alternative<Finished>(envelope.message)) {
+    retire(child);
+    return handlers_.on_branch_done();
+  }
+  // An agent that gives up says why before it leaves.
+  if (const auto* lost = std::get_if<Lost>(&envelope.message); lost != nullptr && envelope.agent == child.branch.head) {
+    return lose(child, lost->reason);
+  }
+  if (const auto* output = std::get_if<Output>(&envelope.message)) child.owed_credit += cost_of(*output);
+  handlers_.on_message(std::move(envelope));
+  grant_credit(child);
+}
+
+void Branches::grant_credit(Child& child) const {
+  if (!child.link || child.owed_credit < kOutputWindow / 4 || !handlers_.has_room()) return;
+  child.link->send({child.branch.head, Credit{std::exchange(child.owed_credit, 0)}});
+}
+
+void Branches::lose(Child& child, const std::string& reason) {
+  retire(child);
+  handlers_.on_message({child.branch.head, Lost{reason}});
+  handlers_.on_branch_done();
+}
+
+void Branches::retire(Child& child) {
+  if (std::exchange(child.done, true)) return;
+  ++done_count_;
+  if (child.link) child.link->close();
+  child.link.reset();
+  child.dial.reset();
+  child.unsent.clear();
+}
+
+}  // namespace dlrun

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "plan/tree.hpp"
+#include "wire/dial.hpp"
+#include "wire/link.hpp"
+
+namespace dlrun {
+
+// The links from the launcher, or from an agent, to its children in the tree. The parent always makes the link, so
+// no node has to be able to call the launcher's host.
+class Branches {
+ public:
+  struct Handlers {
+    std::function<void(Envelope)> on_message;  // Lost among them.
+    std::function<void()> on_branch_done;
+    std::function<bool()> has_room;  // For more output.
+  };
+
+  // For the agents [first, end).
+  Branches(int first, int end, int fan_out, Timeouts timeouts, Handlers handlers);
+
+  // The branch that holds one of those agents.
+  Branch branch_of(int agent) const { return children_[index_of(agent)].branch; }
+
+  // `members` are the branch's, from `head` on. The link is that of the agent's own stdin and stdout.
+  void attach(int head, std::vector<Member> members, std::shared_ptr<Link> link);
+  void dial(int head, std::vector<Member> members, const Secret& secret);
+
+  // Messages for a branch that is not linked yet are kept for it.
+  void send(const Envelope& envelope);
+
+  // Call when has_room may have turned true.
+  void grant_credit();
+
+  bool all_done() const { return done_count_ == children_.size(); }
+  void close();
+
+ private:
+  struct Child {
+    Branch branch;
+    std::vector<Envelope> unsent;
+    std::unique_ptr<Dial> dial;
+    std::shared_ptr<Link> link;
+    std::int64_t owed_credit = 0;
+    bool done = false;
+  };
+
+  std::size_t index_of(int agent) const;
+  void receive(Child& child, Envelope envelope);
+  void grant_credit(Child& child) const;
+  void lose(Child& child, const std::string& reason);
+  void retire(Child& child);
+
+  int fan_out_;
+  Timeouts timeouts_;
+  Handlers handlers_;
+  std::vector<Child> children_;
+  std::size_t done_count_ = 0;
+};
+
+}  // namespace dlrun

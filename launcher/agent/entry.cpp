@@ -1,0 +1,81 @@
+#include "agent/entry.hpp"
+
+#include <poll.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "agent/agent.hpp"
+#include "base/format.hpp"
+#include "base/limits.hpp"
+#include "base/text.hpp"
+#include "os/descendants.hpp"
+#include "os/interfaces.hpp"
+#include "os/paths.hpp"
+#include "wire/announcement.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr Milliseconds kSweepLimit = 2 * kSecond;
+
+Announcement introduce(AgentMode mode, int port) {
+  const Environment environment = current_environment();
+  Announcement announcement{
+      .name = lookup(environment, "SLURMD_NODENAME").value_or(own_host_name()),
+      .index = parse_in_range(lookup(environment, "SLURM_NODEID").value_or(""), 0, kMaxHosts).value_or(0),
+      .contact = {random_id(), port}};
+  if (mode.link_on_stdio) return announcement;
+  if (mode.listen == Reach::kEverywhere) {
+    for (const auto& interface : list_interfaces()) {
+      if (!interface.is_loopback()) announcement.contact.addresses.push_back(interface.address);
+    }
+  }
+  announcement.contact.addresses.emplace_back("127.0.0.1");  // The caller may be on this very machine.
+  return announcement;
+}
+
+// Reads no further than the bootstrap, since the link's handshake follows it.
+std::optional<Bootstrap> read_bootstrap(const Descriptor& lifeline) {
+  std::string text(Bootstrap::kEncodedSize, '\0');
+  for (std::size_t filled = 0; filled < text.size();) {
+    std::array<pollfd, 2> watched{{{STDIN_FILENO, POLLIN, 0}, {lifeline.get(), POLLIN, 0}}};
+    if (poll(watched.data(), watched.size(), 10 * kMinute) == 0 || watched[1].revents != 0) return std::nullopt;
+    const auto count = read_some(STDIN_FILENO, &text[filled], text.size() - filled);
+    if (count == 0) return std::nullopt;
+    filled += count.value_or(0);
+  }
+  return decode_bootstrap(text);
+}
+
+void run_agent(AgentMode mode, Descriptor lifeline) {
+  raise_descriptor_limit();
+  BoundSocket listener = mode.listen ? listen_on_free_port(*mode.listen) : BoundSocket();
+  const Announcement announcement = introduce(mode, listener.port);
+  write_all(STDOUT_FILENO, encode_announcement(announcement));
+  const auto bootstrap = read_bootstrap(lifeline);
+  if (!bootstrap) return;  // The launcher has given the job up, and says why.
+
+  Agent::Setup setup{*bootstrap, announcement.contact, std::move(lifeline), std::move(listener.socket)};
+  if (mode.link_on_stdio) {
+    setup.stdio = std::make_shared<Link>(
+        mode.forked ? Channel::private_pair() : Channel(Channel::Role::kCallee, bootstrap->secret, setup.contact.id),
+        duplicate(STDIN_FILENO), duplicate(STDOUT_FILENO));
+  } else {
+    setup.starter = duplicate(STDIN_FILENO);
+  }
+  const Agent agent(std::move(setup));
+  run_event_loop();
+  kill_descendants(kSweepLimit);
+  _exit(0);  // A background thread may still use the agent.
+}
+
+}  // namespace
+
+int run_node(AgentMode mode) {
+  Guard guard([&](Descriptor lifeline) { run_agent(mode, std::move(lifeline)); });
+  const int status = guard.watch([&](ReceivedSignal signal) { guard.forward(signal.number); }, STDIN_FILENO);
+  if (WIFSIGNALED(status)) write_all(STDERR_FILENO, format("dlrun: the agent {}\n", describe_wait_status(status)));
+  return status == 0 ? 0 : kExitOwnFailure;
+}
+
+}  // namespace dlrun

@@ -1,0 +1,135 @@
+#include "agent/preparation.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "devices/gpus.hpp"
+#include "os/paths.hpp"
+#include "variables/forwarding.hpp"
+
+namespace dlrun {
+namespace {
+
+// Looks programs up as a shell in the job's directory would, and then in that directory.
+class ProgramFinder {
+ public:
+  ProgramFinder(const Command& command, const std::string& host) : command_(command), host_(host) {}
+
+  // `mode` is the access needed outside PATH: a Python script need not be executable.
+  Result<std::string> find(const std::string& name, int mode) const {
+    const bool is_path = name.find('/') != std::string::npos;
+    if (!is_path) {
+      if (auto found = find_on_path(name)) return std::move(*found);
+    }
+    std::string path = resolve_path(command_.directory, name);
+    const int problem = name.empty() ? ENOENT : check_file(path, mode);
+    if (problem == 0) return path;
+    if (problem != ENOENT && problem != ENOTDIR) {
+      return Error{format("cannot run {} on {}: {}", quote(path), host_, error_text(problem)),
+                   problem == EISDIR ? "name a program or a script; for a Python package, use -m"
+                                     : "check its permissions (chmod +x), or name its interpreter before it",
+                   kExitCannotRun};
+    }
+    return Error{is_path ? format("{} does not exist on {}", quote(path), host_)
+                         : format("{} was not found on {}, neither on PATH nor in {}", quote(name), host_,
+                                  quote(command_.directory)),
+                 check_file(path + ".py", R_OK) == 0 ? format("did you mean {}?", quote(name + ".py"))
+                                                     : "check the name, and that the program is there on every node",
+                 kExitNotFound};
+  }
+
+  Result<std::string> find_python() const {
+    if (const auto chosen = lookup(command_.environment, "PYTHON_EXEC")) {
+      auto path = find(*chosen, X_OK);
+      if (path) return path;
+      return Error{"PYTHON_EXEC: " + path.error().message, "correct or unset PYTHON_EXEC", path.error().status};
+    }
+    for (const char* name : {"python", "python3"}) {
+      if (auto found = find_on_path(name)) return std::move(*found);
+    }
+    return Error{format("neither python nor python3 is on PATH on {}", host_),
+                 "activate your environment before you run dlrun, or set PYTHON_EXEC", kExitNotFound};
+  }
+
+ private:
+  std::optional<std::string> find_on_path(const std::string& name) const {
+    for (const auto& entry : search_path(command_.environment)) {
+      std::string path = resolve_path(resolve_path(command_.directory, entry), name);
+      if (check_file(path, X_OK) == 0) return path;
+    }
+    return std::nullopt;
+  }
+
+  const Command& command_;
+  const std::string& host_;
+};
+
+Result<> resolve_program(const Program& program, const std::string& host, Command& command) {
+  const ProgramFinder finder(command, host);
+  const bool is_script = !program.is_module && program.name.ends_with(".py");
+  const auto path = program.is_module ? program.name : finder.find(program.name, is_script ? R_OK : X_OK);
+  if (!path) return path.error();
+  if (program.is_module || is_script) {
+    const auto python = finder.find_python();
+    if (!python) return python.error();
+    command.path = *python;
+    command.arguments = {*python, "-u"};
+    if (program.is_module) command.arguments.emplace_back("-m");
+    const bool as_typed = *path == resolve_path(command.directory, program.name) && !program.name.starts_with('-');
+    command.arguments.push_back(as_typed ? program.name : *path);
+  } else {
+    command.path = *path;
+    command.arguments = {program.name};
+  }
+  command.arguments.insert(command.arguments.end(), program.arguments.begin(), program.arguments.end());
+  return Done{};
+}
+
+Result<> make_log_directory(const std::string& path, const std::string& host) {
+  if (path.empty()) return Done{};
+  int problem = make_directories(path);
+  if (problem == 0) problem = check_directory(path, W_OK | X_OK);
+  if (problem == 0) return Done{};
+  return Error{format("cannot write logs to {} on {}: {}", quote(path), host, error_text(problem)),
+               "give --log-dir a directory that you can write to on every node"};
+}
+
+}  // namespace
+
+Environment own_node_environment(const JobSpec& job) {
+  return node_environment(current_environment(), job,
+                          [](const std::string& path) { return check_directory(path, W_OK) == 0; });
+}
+
+Result<Preparation> prepare_node(const JobSpec& job, const std::string& host) {
+  if (const int problem = check_directory(job.directory, X_OK)) {
+    return Error{
+        format("cannot enter the working directory {} on {}: {}", quote(job.directory), host, error_text(problem)),
+        "start dlrun from a directory that every node has, such as one on a shared file system"};
+  }
+  Command command{.environment = own_node_environment(job), .directory = job.directory};
+  if (auto resolved = resolve_program(job.program, host, command); !resolved) return resolved.error();
+  if (auto made = make_log_directory(job.streams.log_directory, host); !made) return made.error();
+  auto gpus = granted_gpus(command.environment);
+  return Preparation{std::move(command), std::move(gpus)};
+}
+
+Error explain_spawn_failure(const Command& command, SpawnFailure failure) {
+  const std::string reason = error_text(failure.error_number);
+  if (failure.step == SpawnFailure::Step::kEnterDirectory) {
+    return {format("cannot enter {}: {}", quote(command.directory), reason), "was the directory removed?"};
+  }
+  Error error{format("cannot run {}: {}", quote(command.path), reason), "", kExitCannotRun};
+  // The file itself was there a moment ago.
+  if (failure.error_number == ENOENT) {
+    error.hint = "its interpreter is missing; check its #! line, also for Windows line ends";
+  } else if (failure.error_number == ENOEXEC) {
+    error.hint = "a script needs a #! line, and a binary must be built for this node's processor";
+  }
+  return error;
+}
+
+}  // namespace dlrun

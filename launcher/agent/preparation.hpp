@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/result.hpp"
+#include "job/spec.hpp"
+#include "os/spawn.hpp"
+
+namespace dlrun {
+
+struct Preparation {
+  Command command;  // For every worker, before its rank's variables are added.
+  std::vector<std::string> gpus;
+};
+
+// Checks all that can be checked before any worker of the job starts. It touches file systems, so it may block.
+Result<Preparation> prepare_node(const JobSpec& job, const std::string& host);
+
+// This process's variables, as the job's workers would get them here.
+Environment own_node_environment(const JobSpec& job);
+
+Error explain_spawn_failure(const Command& command, SpawnFailure failure);
+
+}  // namespace dlrun

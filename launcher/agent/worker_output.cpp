@@ -1,0 +1,100 @@
+#include "agent/worker_output.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace dlrun {
+namespace {
+
+constexpr std::size_t kMostLogBacklog = std::size_t{1} << 20;
+constexpr std::size_t kTailSize = 4096;
+
+}  // namespace
+
+WorkerOutput::WorkerOutput(Handlers handlers)
+    : handlers_(std::move(handlers)),
+      logs_({.on_progress = [this] { resume(); },
+             .on_error = [this](int descriptor, int error_number) { on_log_error(descriptor, error_number); }}) {}
+
+Descriptor WorkerOutput::open(int rank, Stream stream, bool shown, Descriptor log) {
+  Pipe pipe = make_pipe();
+  Source& source = sources_[{rank, stream}] = {rank, stream, shown, std::move(log)};
+  source.pipe = Watch(std::move(pipe.read_end), [this, &source] {
+    if (!has_room_for(source)) return pause(source);
+    read(source);
+    handlers_.on_progress();
+  });
+  source.pipe.want({.read = true});
+  ++open_pipes_;
+  return std::move(pipe.write_end);
+}
+
+void WorkerOutput::resume() {
+  // Sources that must wait on keep their place in front of those just served.
+  std::deque<Source*> blocked;
+  while (!paused_.empty()) {
+    Source& source = *paused_.front();
+    paused_.pop_front();
+    if (source.pipe && !has_room_for(source)) {
+      blocked.push_back(&source);
+      continue;
+    }
+    source.paused = false;
+    source.pipe.want({.read = true});
+    read(source);
+    if (draining_) pause(source);
+  }
+  paused_ = std::move(blocked);
+  handlers_.on_progress();
+}
+
+std::string WorkerOutput::unseen_stderr(int rank) {
+  Source& source = sources_.at({rank, Stream::kErr});
+  if (!source.shown) read(source);
+  return source.tail;
+}
+
+void WorkerOutput::drain() {
+  draining_ = true;
+  for (auto& [key, source] : sources_) pause(source);
+  resume();
+}
+
+bool WorkerOutput::has_room_for(const Source& source) const {
+  return logs_.backlog() < kMostLogBacklog && (!source.shown || handlers_.has_room());
+}
+
+void WorkerOutput::pause(Source& source) {
+  if (!source.pipe || std::exchange(source.paused, true)) return;
+  source.pipe.want({});
+  paused_.push_back(&source);
+}
+
+void WorkerOutput::read(Source& source) {
+  static std::array<char, 65536> buffer;
+  if (!source.pipe) return;
+  const auto count = read_some(source.pipe.descriptor(), buffer.data(), buffer.size());
+  if (!count && !draining_) return;
+  std::string bytes(buffer.data(), count.value_or(0));
+  if (bytes.empty()) {
+    source.pipe = {};
+    --open_pipes_;
+    if (!source.mid_line) return;
+  }
+  source.mid_line = !bytes.ends_with('\n');
+  if (source.log && !failed_logs_.contains(source.log.get())) logs_.write(source.log.get(), bytes);
+  if (source.shown) {
+    handlers_.on_output({source.rank, source.stream, std::move(bytes)});
+  } else if (source.stream == Stream::kErr) {
+    source.tail += std::string_view(bytes).substr(bytes.size() - std::min(bytes.size(), kTailSize));
+    source.tail.erase(0, source.tail.size() - std::min(source.tail.size(), kTailSize));
+  }
+}
+
+// A log that has failed stays as it is, since one with a hole would mislead.
+void WorkerOutput::on_log_error(int descriptor, int error_number) {
+  if (failed_logs_.empty()) handlers_.on_log_failure(error_number);
+  failed_logs_.insert(descriptor);
+}
+
+}  // namespace dlrun

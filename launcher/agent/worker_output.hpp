@@ -1,0 +1,67 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+
+#include "job/messages.hpp"
+#include "os/background.hpp"
+#include "os/event_loop.hpp"
+
+namespace dlrun {
+
+// Reads the workers' stdout and stderr, for the launcher and for the log files. When either falls behind, the pipes
+// are left unread, and the workers wait.
+class WorkerOutput {
+ public:
+  struct Handlers {
+    std::function<void(Output)> on_output;
+    std::function<bool()> has_room;
+    std::function<void(int error_number)> on_log_failure;
+    std::function<void()> on_progress;  // is_drained() may have changed.
+  };
+
+  explicit WorkerOutput(Handlers handlers);
+
+  // Returns the worker's end of a new pipe. `log` may be empty.
+  Descriptor open(int rank, Stream stream, bool shown, Descriptor log);
+
+  // Call when has_room may have turned true.
+  void resume();
+
+  // The end of what a hidden rank wrote to stderr.
+  std::string unseen_stderr(int rank);
+
+  // No worker is left. Reads what the pipes hold, without waiting for a stranger who may hold their other end.
+  void drain();
+  bool is_drained() const { return open_pipes_ == 0 && logs_.backlog() == 0; }
+
+ private:
+  struct Source {
+    int rank = 0;
+    Stream stream = Stream::kOut;
+    bool shown = false;
+    Descriptor log;
+    Watch pipe;
+    bool paused = false;
+    bool mid_line = false;
+    std::string tail;
+  };
+
+  bool has_room_for(const Source& source) const;
+  void pause(Source& source);
+  void read(Source& source);
+  void on_log_error(int descriptor, int error_number);
+
+  Handlers handlers_;
+  std::map<std::pair<int, Stream>, Source> sources_;
+  std::deque<Source*> paused_;  // Served in turn, so that no rank starves another.
+  int open_pipes_ = 0;
+  bool draining_ = false;
+  BackgroundWriter logs_;
+  std::set<int> failed_logs_;
+};
+
+}  // namespace dlrun

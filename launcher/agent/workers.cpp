@@ -1,0 +1,112 @@
+#include "agent/workers.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "os/descendants.hpp"
+
+namespace dlrun {
+namespace {
+
+// Signals go to whole groups, which a fork cannot slip out of. A rank that has not reached setsid yet is still in
+// the agent's own group, and is signalled alone.
+void signal_group(pid_t group, int signal) {
+  if (kill(-group, signal) != 0) kill(group, signal);
+}
+
+pid_t group_of(pid_t pid) {
+  const pid_t group = getpgid(pid);
+  return group <= 0 || group == getpgrp() ? pid : group;
+}
+
+// A stopped process cannot act on its signal.
+void ask_to_stop(pid_t group, int signal) {
+  signal_group(group, signal);
+  signal_group(group, SIGCONT);
+}
+
+}  // namespace
+
+Workers::Workers(Milliseconds grace, Handlers handlers)
+    : handlers_(std::move(handlers)), sequence_(grace), timer_([this] { reap(); }) {}
+
+void Workers::start(int rank, const Command& command, Streams streams) {
+  Child child = spawn(command, streams);
+  ranks_.emplace(child.pid, Rank{rank, std::move(child.failure)});
+}
+
+void Workers::signal(int number) {
+  if (number == SIGSTOP || number == SIGCONT || number == SIGKILL) {
+    for (const pid_t group : all_groups()) signal_group(group, number);
+  } else {
+    for (const auto& [pid, rank] : ranks_) kill(pid, number);
+  }
+}
+
+void Workers::stop(int signal) {
+  sequence_.request(signal, monotonic_now());
+  reap();
+}
+
+void Workers::reap() {
+  const bool any_child = reap_children([this](pid_t pid, int status) {
+    if (const auto ended = ranks_.extract(pid)) {
+      handlers_.on_exit(ended.mapped().rank, status, read_spawn_failure(ended.mapped().spawn_failure));
+    }
+  });
+  if (gone_) return;
+
+  using Alive = StopSequence::Alive;
+  const Alive alive = !ranks_.empty() ? Alive::kRanks : any_child ? Alive::kLeftovers : Alive::kNothing;
+  const auto step = sequence_.advance(alive, monotonic_now());
+  timer_.set(sequence_.deadline());
+  switch (step) {
+    case StopSequence::Step::kWait:
+      return;
+    case StopSequence::Step::kSignalAll:
+      return signal_all_to_stop();
+    case StopSequence::Step::kTerminateLeftovers:
+      return terminate_leftovers();
+    case StopSequence::Step::kKillAll:
+      return signal(SIGKILL);
+    case StopSequence::Step::kDone:
+      return end({});
+    case StopSequence::Step::kGiveUp:
+      std::vector<std::string> stuck;
+      for (const pid_t pid : list_descendants()) stuck.push_back(describe_process(pid));
+      return end(std::move(stuck));
+  }
+}
+
+std::set<pid_t> Workers::all_groups() const {
+  std::set<pid_t> groups;
+  for (const auto& [pid, rank] : ranks_) groups.insert(pid);
+  for (const pid_t pid : list_descendants()) groups.insert(group_of(pid));
+  return groups;
+}
+
+void Workers::signal_all_to_stop() {
+  signalled_groups_ = all_groups();
+  for (const pid_t group : signalled_groups_) ask_to_stop(group, sequence_.signal());
+}
+
+// No process is signalled twice, as the second might cut its clean-up short. The exception is one that ignored
+// Ctrl-C, as a shell's background jobs do.
+void Workers::terminate_leftovers() {
+  for (const pid_t pid : list_descendants()) {
+    const pid_t group = group_of(pid);
+    if (signalled_groups_.insert(group).second) {
+      ask_to_stop(group, SIGTERM);
+    } else if (sequence_.signal() != SIGTERM && ignores_signal(pid, sequence_.signal())) {
+      if (terminated_.insert(pid).second) kill(pid, SIGTERM);
+    }
+  }
+}
+
+void Workers::end(std::vector<std::string> stuck) {
+  gone_ = true;
+  handlers_.on_gone(std::move(stuck));
+}
+
+}  // namespace dlrun

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+
+#include "job/messages.hpp"
+#include "job/stop_sequence.hpp"
+#include "os/event_loop.hpp"
+#include "os/spawn.hpp"
+
+namespace dlrun {
+
+// The processes of one node: the ranks, and all that they start. It is the agent's only reaper.
+class Workers {
+ public:
+  struct Handlers {
+    std::function<void(int rank, int wait_status, std::optional<SpawnFailure>)> on_exit;
+    // After stop(), once no process remains but those named, which SIGKILL could not end.
+    std::function<void(std::vector<std::string> stuck)> on_gone;
+  };
+
+  Workers(Milliseconds grace, Handlers handlers);
+
+  void start(int rank, const Command& command, Streams streams);
+
+  // SIGSTOP and SIGCONT reach every descendant; other signals only the ranks themselves.
+  void signal(int number);
+
+  void stop(int signal);
+
+  // Call on SIGCHLD.
+  void reap();
+
+ private:
+  struct Rank {
+    int rank;
+    Descriptor spawn_failure;
+  };
+
+  std::set<pid_t> all_groups() const;
+  void signal_all_to_stop();
+  void terminate_leftovers();
+  void end(std::vector<std::string> stuck);
+
+  Handlers handlers_;
+  std::map<pid_t, Rank> ranks_;
+  StopSequence sequence_;
+  Timer timer_;
+  std::set<pid_t> signalled_groups_;
+  std::set<pid_t> terminated_;
+  bool gone_ = false;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,111 @@
+#include "cli/host_choice.hpp"
+
+#include <map>
+
+#include "base/format.hpp"
+#include "base/limits.hpp"
+#include "devices/gpus.hpp"
+#include "os/paths.hpp"
+#include "slurm/allocation.hpp"
+#include "slurm/job_info.hpp"
+#include "sources/filter.hpp"
+#include "sources/hostfile.hpp"
+#include "sources/lsf.hpp"
+#include "sources/pbs.hpp"
+#include "sources/sge.hpp"
+
+namespace dlrun {
+namespace {
+
+Result<HostChoice> make_up_hosts(const Request& request, bool allocate) {
+  const int count = request.shape.implied_nodes().value_or(1);
+  if (count > kMaxHosts) return Error{format("the job needs {} nodes; the limit is {}", count, kMaxHosts), "lower -n"};
+  if (allocate && (!request.includes.empty() || !request.excludes.empty())) {
+    return Error{"--include and --exclude choose among known hosts, but Slurm has yet to allocate them",
+                 "use --slurm-arg=--nodelist=HOSTS or --slurm-arg=--exclude=HOSTS"};
+  }
+  HostChoice choice{{allocate ? "slurm" : "simulate"}, allocate ? Via::kSrun : Via::kLocal, allocate};
+  for (int index = 0; index < count; ++index) {
+    choice.hosts.hosts.push_back(allocate ? Host{.gpu_count = request.shape.gpus_per_node}
+                                          : Host{format("sim{}", index), "--simulate"});
+  }
+  return choice;
+}
+
+// Named hosts are reached with srun only if the Slurm job holds them all.
+Result<HostChoice> use_named_hosts(const Request& request, const Environment& environment) {
+  auto named = request.hostfile ? read_hostfile(*request.hostfile) : parse_host_option(request.hosts);
+  if (!named) return named.error();
+  HostChoice choice{std::move(*named), request.via.value_or(Via::kSrun)};
+  if (choice.via != Via::kSrun) return choice;
+
+  const auto allocation = slurm_hosts(environment, SlurmScope::kAllocation);
+  if (!allocation) return allocation.error();
+  std::map<std::string, int> components;
+  for (const auto& host : allocation->value_or(HostSet()).hosts) components[host.name] = host.component;
+  for (auto& host : choice.hosts.hosts) {
+    const auto found = components.find(host.name);
+    if (found != components.end() && host.user.empty() && !host.port) {
+      host.component = found->second;
+    } else if (!request.via) {
+      choice.via = Via::kSsh;
+    } else if (*allocation) {
+      return Error{format("{}: srun cannot reach {}, which is not a node of this Slurm job", host.origin, host.name),
+                   "spell it as Slurm does, without a login or port, or use --via ssh"};
+    }
+  }
+  return choice;
+}
+
+// A step on fewer nodes than the user asks for, such as an interactive shell's, gives way to the allocation.
+Result<std::optional<HostSet>> slurm_step_or_job(const Request& request, const Environment& environment) {
+  auto step = slurm_hosts(environment, SlurmScope::kStep);
+  if (!step || !*step || std::ssize((*step)->hosts) >= request.shape.implied_nodes().value_or(0)) return step;
+  return slurm_hosts(environment, SlurmScope::kAllocation);
+}
+
+bool wants_allocation(const Request& request, const Environment& environment) {
+  if (request.via) return request.via == Via::kSrun;
+  if (!request.slurm_arguments.empty()) return true;
+  const bool exceeds_this_machine = request.shape.implied_nodes().value_or(1) > 1 ||
+                                    (request.shape.gpus_per_node && granted_gpus(environment).empty());
+  return exceeds_this_machine && slurm_is_configured(environment);
+}
+
+Result<HostChoice> find_offer(const Request& request, const Environment& environment) {
+  if (request.simulate) return make_up_hosts(request, false);
+  if (request.names_hosts()) return use_named_hosts(request, environment);
+  if (request.via != Via::kLocal) {
+    const auto slurm = slurm_step_or_job(request, environment);
+    if (!slurm) return slurm.error();
+    if (const auto& hosts = *slurm) return HostChoice{*hosts, request.via.value_or(Via::kSrun)};
+    for (const auto source : {pbs_hosts, lsf_hosts, sge_hosts}) {
+      const auto offer = source(environment);
+      if (!offer) return offer.error();
+      if (const auto& hosts = *offer) return HostChoice{*hosts, request.via.value_or(Via::kSsh)};
+    }
+    if (wants_allocation(request, environment)) return make_up_hosts(request, true);
+  }
+  return HostChoice{{"local", {{own_host_name(), "this machine"}}}};
+}
+
+}  // namespace
+
+Result<HostChoice> choose_hosts(const Request& request, const Environment& environment, std::vector<Note>& notes) {
+  auto choice = find_offer(request, environment);
+  if (!choice) return choice;
+  if (choice->via == Via::kSrun && !choice->allocate && slurm_is_configured(environment)) {
+    const std::string program = parent_of(own_executable()) + "/dlrun-slurm-info";
+    std::string note;
+    choice->hosts = add_job_info(std::move(choice->hosts), environment, program, note);
+    notes.push_back({Verbosity::kVerbose, note});
+  }
+  auto filtered = filter_hosts(std::move(choice->hosts), request.includes, request.excludes);
+  if (!filtered) return filtered.error();
+  auto selected = select_hosts(std::move(*filtered), request.shape);
+  if (!selected) return selected.error();
+  choice->hosts = std::move(*selected);
+  return choice;
+}
+
+}  // namespace dlrun

@@ -1,0 +1,94 @@
+#include "cli/job_spec.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "os/paths.hpp"
+#include "sources/env_file.hpp"
+#include "variables/forwarding.hpp"
+#include "variables/ranks.hpp"
+#include "wire/secret.hpp"
+
+namespace dlrun {
+namespace {
+
+// The shell's name for it comes first: a link or an automounter may lead to another real path on each node.
+Result<std::string> working_directory(const Environment& environment) {
+  struct stat actual {};
+  struct stat named {};
+  const std::string logical = lookup(environment, "PWD").value_or("");
+  if (logical.starts_with('/') && stat(".", &actual) == 0 && stat(logical.c_str(), &named) == 0 &&
+      actual.st_dev == named.st_dev && actual.st_ino == named.st_ino) {
+    return logical;
+  }
+  std::array<char, PATH_MAX> path{};
+  if (getcwd(path.data(), path.size()) != nullptr) return std::string(path.data());
+  return Error{format("cannot tell the working directory: {}", error_text(errno)), "cd to one that exists"};
+}
+
+Result<> check_not_reserved(const std::string& name, const std::string& where) {
+  if (!is_reserved_variable(name)) return Done{};
+  return Error{format("{} sets {}, which dlrun sets for each worker", where, name), "leave it out"};
+}
+
+Result<Environment> read_overrides(const Request& request, const Environment& environment, std::vector<Note>& notes) {
+  Environment overrides;
+  for (const auto& path : request.env_files) {
+    const auto variables = read_env_file(path);
+    if (!variables) return variables.error();
+    for (const auto& [name, value] : *variables) {
+      if (auto free = check_not_reserved(name, printable(path)); !free) return free.error();
+      overrides[name] = value;
+    }
+  }
+  for (const auto& word : request.exports) {
+    const auto equals = word.find('=');
+    const std::string name = word.substr(0, equals);
+    if (name.empty()) return Error{"-x needs a name before the =", "write -x NAME=VALUE"};
+    if (auto free = check_not_reserved(name, "-x"); !free) return free.error();
+    const auto own = environment.find(name);
+    if (equals != std::string::npos) {
+      overrides[name] = word.substr(equals + 1);
+    } else if (own == environment.end()) {
+      notes.push_back({Verbosity::kNormal, format("-x {}: it is not set here, so nothing is passed", printable(name))});
+    } else if (is_device_mask(name)) {
+      notes.push_back({Verbosity::kNormal, format("-x {0}: each node keeps its own; -x {0}=VALUE sets all", name)});
+    } else {
+      overrides[name] = own->second;
+    }
+  }
+  return overrides;
+}
+
+// One Slurm job can hold many of dlrun's.
+std::string make_job_id(const Environment& environment) {
+  const std::string random = format("{:012x}", random_id() >> 15U);
+  const auto slurm_job = lookup(environment, "SLURM_JOB_ID");
+  return slurm_job && parse_natural(*slurm_job) ? format("{}-{}", *slurm_job, random) : random;
+}
+
+}  // namespace
+
+Result<JobSpec> make_job_spec(const Request& request, const Environment& environment, std::vector<Note>& notes) {
+  auto directory = working_directory(environment);
+  if (!directory) return directory.error();
+  auto overrides = read_overrides(request, environment, notes);
+  if (!overrides) return overrides.error();
+  JobSpec job{.id = make_job_id(environment),
+              .program = request.program,
+              .directory = std::move(*directory),
+              .forwarded = forwardable(environment),
+              .overrides = std::move(*overrides),
+              .streams = request.streams,
+              .simulated = request.simulate};
+  std::string& logs = job.streams.log_directory;
+  if (!logs.empty()) logs = resolve_path(job.directory, logs);
+  return job;
+}
+
+}  // namespace dlrun

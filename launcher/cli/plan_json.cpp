@@ -1,0 +1,58 @@
+#include <nlohmann/json.hpp>
+
+#include "cli/plan_view.hpp"
+#include "variables/ranks.hpp"
+
+namespace dlrun {
+namespace {
+
+using Json = nlohmann::json;
+
+template <typename Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+std::string dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+Json describe_rank(const Seat& seat, Via way, const Environment& base) {
+  Json variables = rank_variables(seat, base);
+  for (const char* name : {"MASTER_ADDR", "MASTER_PORT"}) {
+    if (!variables.contains(name)) variables[name] = nullptr;
+  }
+  return {{"rank", seat.rank()},
+          {"local_rank", seat.local_rank},
+          {"node_rank", seat.node.node_rank},
+          {"host", seat.node.host.empty() ? Json() : Json(seat.node.host)},
+          {"via", name_of(way)},
+          {"gpu", or_null(seat.node.gpu_of(seat.local_rank))},
+          {"cpus", nullptr},
+          {"env", std::move(variables)}};
+}
+
+}  // namespace
+
+// One rank a line, so that a large job needs no large document in memory and grep is of some use.
+std::string plan_as_json(const Launch& launch, const Plan& plan) {
+  const JobSpec& job = launch.settings.job;
+  Environment base = job.forwarded;
+  base.insert(job.overrides.begin(), job.overrides.end());
+  const World world = world_of(plan);
+
+  std::string text = dump({{"version", 1},
+                           {"source", launch.source},
+                           {"world_size", plan.world_size},
+                           {"provisional", plan.provisional},
+                           {"end_time", or_null(launch.end_time)}});
+  text.pop_back();
+  text += ",\"ranks\":[";
+  for (const auto& node : plan.nodes) {
+    for (int local_rank = 0; local_rank < node.workers; ++local_rank) {
+      text += text.back() == '[' ? "\n" : ",\n";
+      text += dump(describe_rank({job, world, node, local_rank}, launch.ways[node.agent], base));
+    }
+  }
+  return text + "\n]}\n";
+}
+
+}  // namespace dlrun

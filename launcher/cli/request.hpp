@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "job/spec.hpp"
+#include "plan/network.hpp"
+#include "plan/placement.hpp"
+#include "root/console.hpp"
+#include "transports/carrier.hpp"
+
+namespace dlrun {
+
+// What the command line says, before any file or variable has been read.
+struct Request {
+  enum class Action { kLaunch, kDryRun, kHelp, kVersion };
+
+  Action action = Action::kLaunch;
+  bool json = false;
+
+  Shape shape;
+  std::optional<std::string> hostfile;
+  std::vector<std::string> hosts;
+  std::vector<std::string> includes;
+  std::vector<std::string> excludes;
+  bool simulate = false;
+
+  std::optional<Via> via;
+  std::optional<std::vector<std::string>> ssh_command;
+  std::vector<std::string> slurm_arguments;
+  std::optional<std::string> remote_dlrun;
+  InterfaceFilter interfaces;
+
+  std::vector<std::string> exports;
+  std::vector<std::string> env_files;
+  StreamOptions streams;
+  Console::Style style;
+  Timeouts timeouts;
+  Program program;
+
+  bool names_hosts() const { return hostfile || !hosts.empty(); }
+};
+
+// Something to tell the user before the job starts.
+struct Note {
+  Verbosity verbosity;
+  std::string text;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,67 @@
+#include "cli/resolve.hpp"
+
+#include "base/format.hpp"
+#include "base/limits.hpp"
+#include "base/text.hpp"
+#include "cli/host_choice.hpp"
+#include "cli/job_spec.hpp"
+#include "os/paths.hpp"
+
+namespace dlrun {
+namespace {
+
+Result<int> read_fan_out(const Environment& environment) {
+  const auto text = lookup(environment, "DLRUN_FAN_OUT");
+  if (!text) return kDefaultFanOut;
+  if (const auto fan_out = parse_in_range(*text, 2, kMaxHosts)) return *fan_out;
+  return Error{format("DLRUN_FAN_OUT cannot be {}", quote(*text)), "give a whole number of at least 2, or unset it"};
+}
+
+void note_what_is_unusual(const Request& request, const HostChoice& choice, std::vector<Note>& notes) {
+  const auto note_unused = [&](bool unused, std::string_view flag) {
+    if (!unused) return;
+    notes.push_back(
+        {Verbosity::kNormal, format("{} has no effect, as the job runs --via {}", flag, name_of(choice.via))});
+  };
+  note_unused(!request.slurm_arguments.empty() && choice.via != Via::kSrun, "--slurm-arg");
+  note_unused(request.ssh_command && choice.via != Via::kSsh, "--ssh");
+  note_unused(request.remote_dlrun && choice.via == Via::kLocal, "--remote-dlrun");
+  if (request.simulate && request.action == Request::Action::kLaunch) {
+    const auto gpus = request.shape.gpus_per_node;
+    notes.push_back(
+        {Verbosity::kNormal, format("simulating {}{} on this machine", count_of(std::ssize(choice.hosts.hosts), "node"),
+                                    gpus ? format(" with {} each", count_of(*gpus, "GPU")) : "")});
+  }
+}
+
+}  // namespace
+
+Result<Launch> resolve_launch(const Request& request, const Environment& environment, std::vector<Note>& notes) {
+  auto job = make_job_spec(request, environment, notes);
+  if (!job) return job.error();
+  auto choice = choose_hosts(request, environment, notes);
+  if (!choice) return choice.error();
+  const auto fan_out = read_fan_out(environment);
+  if (!fan_out) return fan_out.error();
+  note_what_is_unusual(request, *choice, notes);
+
+  Launch launch{.source = choice->hosts.source,
+                .end_time = choice->hosts.end_time,
+                .settings = {.hosts = std::move(choice->hosts.hosts),
+                             .shape = request.shape,
+                             .job = std::move(*job),
+                             .interfaces = request.interfaces,
+                             .timeouts = request.timeouts},
+                .transport = {.via = choice->via,
+                              .allocate = choice->allocate,
+                              .slurm_arguments = request.slurm_arguments,
+                              .remote_dlrun = request.remote_dlrun,
+                              .fan_out = *fan_out},
+                .style = request.style};
+  if (request.ssh_command) launch.transport.ssh_command = *request.ssh_command;
+  launch.ways = choose_ways(launch.settings.hosts, choice->via);
+  launch.settings.one_machine = is_one_machine(launch.ways);
+  return launch;
+}
+
+}  // namespace dlrun

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "base/result.hpp"
+#include "cli/request.hpp"
+#include "root/launch.hpp"
+
+namespace dlrun {
+
+// Reads the files and variables that a request refers to, and decides the launch. Starts nothing.
+Result<Launch> resolve_launch(const Request& request, const Environment& environment, std::vector<Note>& notes);
+
+}  // namespace dlrun

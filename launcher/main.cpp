@@ -1,0 +1,92 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <exception>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "cli/flags.hpp"
+#include "cli/parse.hpp"
+#include "cli/plan_view.hpp"
+#include "cli/resolve.hpp"
+#include "os/paths.hpp"
+#include "os/signals.hpp"
+#include "root/front.hpp"
+#include "slurm/allocation.hpp"
+#include "wire/version.hpp"
+
+namespace dlrun {
+namespace {
+
+int fail(const Error& error) {
+  write_all(STDERR_FILENO, as_own_lines(error));
+  return error.status;
+}
+
+int print(std::string_view text) {
+  const int problem = write_all(STDOUT_FILENO, text);
+  return problem == 0 ? 0 : fail({"cannot write to stdout: " + error_text(problem)});
+}
+
+// Exceptions stand for an exhausted machine. Whichever of dlrun's processes meets one just exits; its guard or its
+// ward then ends the job.
+[[noreturn]] void exit_on_exception() {
+  try {
+    if (const auto thrown = std::current_exception()) std::rethrow_exception(thrown);
+  } catch (const std::exception& exception) {
+    fail({exception.what(), "check the free memory, and the limits that ulimit -a shows"});
+  }
+  _exit(kExitOwnFailure);
+}
+
+// Otherwise the next descriptor that is opened would be taken for a standard stream.
+void fill_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
+
+int launch_or_show(const Request& request) {
+  const Environment environment = current_environment();
+  std::vector<Note> notes;
+  const auto launch = resolve_launch(request, environment, notes);
+  if (!launch) return fail(launch.error());
+
+  // srun has started dlrun several times over, and one job is wanted.
+  const auto task = launch->transport.via == Via::kLocal ? std::nullopt : own_step_task(environment);
+  if (task && task->index > 0) return 0;
+  if (task)
+    notes.push_back(
+        {Verbosity::kNormal, format("srun started {} copies of dlrun; the first runs the job", task->count)});
+
+  const auto plan = foresee_plan(*launch);
+  if (!plan) return fail(plan.error());
+  for (const auto& note : notes) {
+    if (note.verbosity <= request.style.verbosity) write_all(STDERR_FILENO, as_own_lines(note.text));
+  }
+  if (request.action == Request::Action::kDryRun) {
+    return print(request.json ? plan_as_json(*launch, *plan) : plan_as_table(*launch, *plan));
+  }
+  const auto carriers = plan_carriers(launch->settings.hosts, launch->ways, request.shape, launch->transport,
+                                      name_of(request.program.name), environment);
+  return carriers ? run_front(*launch, *carriers) : fail(carriers.error());
+}
+
+int run(const std::vector<std::string>& words) {
+  std::set_terminate(exit_on_exception);
+  fill_closed_streams();
+  if (words.size() == 1 && words[0].starts_with(kAgentFlag)) {
+    block_signals();
+    return run_node({.link_on_stdio = words[0].ends_with("=stdio")});
+  }
+  const auto request = parse_command_line(words);
+  if (!request) return fail(request.error());
+  if (request->action == Request::Action::kHelp) return print(help_text());
+  if (request->action == Request::Action::kVersion) return print(format("dlrun {}\n", kRelease));
+  return launch_or_show(*request);
+}
+
+}  // namespace
+}  // namespace dlrun
+
+int main(int count, char** arguments) { return dlrun::run({arguments + 1, arguments + count}); }

@@ -1,0 +1,2 @@
+add_library(dlrun_root STATIC console.cpp front.cpp launcher.cpp)
+target_link_libraries(dlrun_root PUBLIC dlrun_transports)

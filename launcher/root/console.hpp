@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "job/line_mixer.hpp"
+#include "os/background.hpp"
+#include "os/event_loop.hpp"
+
+namespace dlrun {
+
+enum class Verbosity { kQuiet, kNormal, kVerbose };
+
+// Begins each line with "dlrun: ".
+std::string as_own_lines(std::string_view text);
+std::string as_own_lines(const Error& error);
+
+// The launcher's stdout and stderr. They stay blocking, since they are shared with the shell, and threads write them.
+class Console {
+ public:
+  struct Style {
+    bool label = false;
+    bool timestamp = false;
+    Verbosity verbosity = Verbosity::kNormal;
+  };
+
+  struct Handlers {
+    std::function<void()> on_progress;
+    std::function<void(Stream, int error_number)> on_broken;  // Once; later bytes for it are dropped.
+  };
+
+  Console(Style style, Handlers handlers);
+
+  void write(const Output& output);
+
+  // Says it if the user wants at least this verbosity.
+  void say(Verbosity verbosity, std::string_view text);
+
+  // The last call: releases unfinished lines, and adds the failure, if any.
+  void finish(const std::optional<Error>& failure);
+
+  bool has_room() const;
+  bool is_flushed() const;
+
+ private:
+  struct Destination {
+    Destination(Console& console, Stream of_stream);
+
+    int descriptor;
+    LineMixer mixer;
+    BackgroundWriter writer;
+    bool broken = false;
+  };
+
+  Destination& destination_of(Stream stream);
+  void write(int rank, Stream stream, std::string_view bytes);
+  void pass_on(Destination& destination);
+  void stamp(Destination& destination) const;
+  void tick();
+
+  Style style_;
+  Handlers handlers_;
+  std::vector<std::unique_ptr<Destination>> destinations_;  // Only one when both streams lead to the same file.
+  Timer ticker_;
+};
+
+}  // namespace dlrun

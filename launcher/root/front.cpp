@@ -1,0 +1,82 @@
+#include "root/front.hpp"
+
+#include <poll.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "os/background.hpp"
+#include "os/descendants.hpp"
+#include "os/guard.hpp"
+#include "root/launcher.hpp"
+
+namespace dlrun {
+namespace {
+
+bool is_in_background() {
+  const pid_t foreground = tcgetpgrp(STDIN_FILENO);
+  return foreground > 0 && foreground != getpgrp();
+}
+
+// With SIGTTIN blocked, reading the terminal from the background fails instead of stopping dlrun. Nothing announces
+// `fg` for a running job, hence the polling.
+void relay_stdin(Descriptor pipe) {
+  constexpr int kBackgroundPoll = 100;
+  static std::array<char, 65536> buffer;
+  while (true) {
+    const auto count = read_some(STDIN_FILENO, buffer.data(), buffer.size());
+    pollfd readable{STDIN_FILENO, POLLIN, 0};
+    if (!count) {
+      poll(&readable, 1, -1);
+    } else if (*count == 0 && is_in_background()) {
+      while (is_in_background()) poll(nullptr, 0, kBackgroundPoll);
+    } else if (*count == 0 || write_all(pipe.get(), {buffer.data(), *count}) != 0) {
+      return;
+    }
+  }
+}
+
+// nohup ignores SIGHUP, and a script ignores Ctrl-C for what it starts with &. An explicit `kill -INT` still counts.
+bool is_waived(ReceivedSignal signal) {
+  return is_ignored(signal.number) && (signal.number == SIGHUP || signal.from_terminal);
+}
+
+}  // namespace
+
+int run_front(const Launch& launch, const std::vector<Carrier>& carriers) {
+  block_signals();
+  Pipe input = launch.settings.job.streams.input_rank ? make_pipe() : Pipe();
+  Guard guard([&](Descriptor lifeline) {
+    input.write_end.close();
+    run_launcher(launch, carriers, std::move(lifeline), std::move(input.read_end));
+  });
+  input.read_end.close();
+  if (input.write_end) {
+    run_detached([pipe = std::make_shared<Descriptor>(std::move(input.write_end))] { relay_stdin(std::move(*pipe)); });
+  }
+
+  int stop_signal = 0;
+  const auto on_signal = [&](ReceivedSignal signal) {
+    if (is_waived(signal)) return;
+    guard.forward(signal.number);
+    if (signal.number == SIGTSTP) {
+      succumb_to(SIGTSTP);
+      guard.forward(SIGCONT);
+    } else if (stop_signal == 0 && (signal.number == SIGINT || signal.number == SIGTERM || signal.number == SIGHUP)) {
+      stop_signal = signal.number;
+    }
+  };
+  const int status = guard.watch(on_signal, -1);
+
+  if (!WIFEXITED(status)) {
+    write_all(STDERR_FILENO, as_own_lines("the launcher " + describe_wait_status(status) + "; the job was killed"));
+    return kExitOwnFailure;
+  }
+  // A shell ends a loop or a script on Ctrl-C only if its child died of the signal.
+  if (stop_signal != 0 && WEXITSTATUS(status) == kExitSignalBase + stop_signal) succumb_to(stop_signal);
+  return WEXITSTATUS(status);
+}
+
+}  // namespace dlrun

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "job/controller.hpp"
+#include "root/console.hpp"
+#include "transports/carrier.hpp"
+
+namespace dlrun {
+
+// A job that is fully decided, but for what only its nodes can tell. --dry-run prints it; a launch runs it.
+struct Launch {
+  std::string source;
+  std::optional<std::int64_t> end_time;
+  Controller::Settings settings;
+  TransportOptions transport;
+  std::vector<Via> ways;  // How each host is reached.
+  Console::Style style;
+};
+
+}  // namespace dlrun

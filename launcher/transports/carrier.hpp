@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/entry.hpp"
+#include "base/result.hpp"
+#include "os/spawn.hpp"
+#include "plan/placement.hpp"
+#include "plan/tree.hpp"
+
+namespace dlrun {
+
+enum class Via { kLocal, kSsh, kSrun };
+
+std::string name_of(Via via);
+
+struct TransportOptions {
+  Via via = Via::kLocal;
+  bool allocate = false;  // srun must ask Slurm for the nodes.
+  std::vector<std::string> ssh_command = {"ssh"};
+  std::vector<std::string> slurm_arguments;
+  std::optional<std::string> remote_dlrun;
+  int fan_out = kDefaultFanOut;
+};
+
+// A child of the launcher that brings agents to life: a fork of dlrun, an ssh client, or srun. The agents announce
+// themselves on its stdout and read the job's secret from its stdin.
+struct Carrier {
+  Via via = Via::kLocal;
+  std::vector<int> agents;
+  AgentMode mode;
+  Command command;      // Unless it is a fork.
+  bool queues = false;  // It may wait in Slurm's queue.
+};
+
+// How each host is reached: `via`, except that dlrun never uses ssh to reach its own machine.
+std::vector<Via> choose_ways(const std::vector<Host>& hosts, Via via);
+bool is_one_machine(const std::vector<Via>& ways);
+
+// Starts nothing.
+Result<std::vector<Carrier>> plan_carriers(const std::vector<Host>& hosts, const std::vector<Via>& ways,
+                                           const Shape& shape, const TransportOptions& options,
+                                           const std::string& job_name, const Environment& environment);
+
+}  // namespace dlrun

@@ -1,0 +1,85 @@
+#include "transports/carrier_process.hpp"
+
+#include <unistd.h>
+
+#include <array>
+
+#include "base/text.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr std::size_t kLongestLine = 65536;
+constexpr std::size_t kRecentErrors = 6;
+constexpr std::size_t kShownLength = 300;
+
+Child fork_node(AgentMode mode, Streams streams) {
+  const pid_t pid = must(fork(), "start a process");
+  if (pid != 0) return {pid, {}};
+  dup2(streams.input, STDIN_FILENO);
+  dup2(streams.output, STDOUT_FILENO);
+  dup2(streams.error, STDERR_FILENO);
+  close_all_but_standard();
+  _exit(run_node(mode));
+}
+
+}  // namespace
+
+StartedCarrier start_carrier(const Carrier& carrier) {
+  auto [ours, theirs] = make_socket_pair();
+  Pipe errors = make_pipe();
+  const Streams streams{theirs.get(), theirs.get(), errors.write_end.get()};
+  return {carrier.via == Via::kLocal ? fork_node(carrier.mode, streams) : spawn(carrier.command, streams),
+          std::move(ours), std::move(errors.read_end)};
+}
+
+CarrierProcess::CarrierProcess(StartedCarrier started, Handlers handlers) : child_(std::move(started.child)) {
+  stdio_ = {Watch(std::move(started.stdio), [this] { stdio_.read(); }), {}, std::move(handlers.on_output_line)};
+  errors_ = {Watch(std::move(started.errors), [this] { errors_.read(); }),
+             {},
+             [this, on_line = std::move(handlers.on_error_line)](std::string_view line) {
+               if (recent_errors_.size() == kRecentErrors) recent_errors_.pop_front();
+               recent_errors_.push_back(printable(line.substr(0, kShownLength)));
+               on_line(line);
+             }};
+  stdio_.watch.want({.read = true});
+  errors_.watch.want({.read = true});
+}
+
+void CarrierProcess::write(std::string_view bytes) const { write_all(stdio_.watch.descriptor(), bytes); }
+
+Descriptor CarrierProcess::take_stdio() {
+  Descriptor stdio = stdio_.watch ? duplicate(stdio_.watch.descriptor()) : Descriptor();
+  close_stdio();
+  return stdio;
+}
+
+void CarrierProcess::drain() {
+  constexpr int kMostReads = 64;  // Something that the carrier left behind may write for ever.
+  for (Reader* reader : {&stdio_, &errors_}) {
+    for (int reads = 0; reads < kMostReads && reader->read();) ++reads;
+  }
+}
+
+std::string CarrierProcess::recent_errors() const {
+  std::string text;
+  for (const auto& line : recent_errors_) text += "\n  " + line;
+  return text;
+}
+
+bool CarrierProcess::Reader::read() {
+  std::array<char, 4096> buffer{};
+  const auto count = watch ? read_some(watch.descriptor(), buffer.data(), buffer.size()) : std::nullopt;
+  if (!count) return false;
+  if (*count == 0) watch = {};
+  const std::string text = partial + (*count == 0 ? "\n" : std::string(buffer.data(), *count));
+  auto lines = split(text, '\n');
+  partial = lines.back().substr(0, kLongestLine);
+  lines.pop_back();
+  for (const auto line : lines) {
+    if (!trim(line).empty()) on_line(trim(line));
+  }
+  return *count > 0;
+}
+
+}  // namespace dlrun

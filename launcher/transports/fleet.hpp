@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "transports/carrier_process.hpp"
+#include "wire/announcement.hpp"
+#include "wire/link.hpp"
+
+namespace dlrun {
+
+// The launcher's carriers, from their start until the last has gone. It is the launcher's only reaper.
+class Fleet {
+ public:
+  struct Handlers {
+    std::function<void(int agent, const Announcement&)> on_announced;
+    std::function<void(Error)> on_failure;
+    std::function<void(std::string)> on_notice;
+    std::function<void(std::string)> on_detail;  // For -v.
+  };
+
+  // Call before the event loop exists, and pass the result to the constructor.
+  static std::vector<StartedCarrier> fork_local_carriers(const std::vector<Carrier>& carriers);
+
+  Fleet(const std::vector<Carrier>& carriers, std::vector<StartedCarrier> forked, const std::vector<Host>& hosts,
+        Bootstrap bootstrap, Handlers handlers);
+
+  void start();
+
+  // The link over an announced agent's stdin and stdout; null if the agent waits for a call instead.
+  std::shared_ptr<Link> link_to(int agent, const Contact& contact);
+
+  // From now on the links tell of failures, and a carrier's exit is no news.
+  void on_launched();
+
+  // Call on SIGCHLD.
+  void reap();
+
+  // Lets every carrier end, by force after a while. After the loss of a node, some never would by themselves.
+  void dismiss(bool node_lost, std::function<void()> on_gone);
+
+  // What an agent's carrier has said on stderr since the launch.
+  std::string last_words(int agent) const;
+
+ private:
+  struct Slot {
+    const Carrier* carrier = nullptr;
+    std::unique_ptr<CarrierProcess> process;
+    std::size_t announcements = 0;
+    bool alive = false;
+  };
+
+  void watch(Slot& slot, StartedCarrier started);
+  void on_output_line(Slot& slot, std::string_view line);
+  void on_error_line(Slot& slot, std::string_view line);
+  void on_exit(Slot& slot, int status);
+  std::optional<int> identify(const Slot& slot, const Announcement& announcement) const;
+  std::string describe(const Slot& slot) const;
+  Error explain_exit(const Slot& slot, int status) const;
+  void escalate();
+
+  const std::vector<Host>& hosts_;
+  Bootstrap bootstrap_;
+  Handlers handlers_;
+  std::vector<Slot> slots_;
+  std::vector<std::size_t> slot_of_agent_;
+  std::vector<bool> announced_;
+  std::size_t next_to_start_ = 0;
+  int connecting_ = 0;
+  bool launched_ = false;
+  bool dismissed_ = false;
+  int escalations_ = 0;
+  std::function<void()> on_gone_;
+  Timer escalation_;
+};
+
+}  // namespace dlrun
