@@ -42,26 +42,18 @@ bool variables_show_gpus(const std::vector<Host>& hosts, const Environment& envi
 }
 
 // Left alone, a step repeats the job's request: --gpus-per-task then gives the agent one task's GPUs, and --gpus fails
-// on a part of the nodes.
+// on a part of the nodes. --gres=gpu:N cannot describe uneven nodes, and 22.05 refuses it for GPUs of mixed types.
 void claim_gpus(Command& command, const std::vector<Host>& hosts, const Environment& environment) {
-  const auto all_hosts = [&](auto test) { return std::all_of(hosts.begin(), hosts.end(), test); };
-  const Host& first = hosts.front();
-  const bool answered = first.other_gres.has_value();
-  const bool has_gpus = answered ? all_hosts([](const Host& host) { return host.gpu_count > 0; })
-                                 : variables_show_gpus(hosts, environment);
+  const auto& others = hosts.front().other_gres;
+  const bool has_gpus =
+      others ? std::all_of(hosts.begin(), hosts.end(), [](const Host& host) { return host.gpu_count > 0; })
+             : variables_show_gpus(hosts, environment);
   if (!has_gpus) return;
-
-  std::vector<std::string> resources;
-  if (answered && all_hosts([&](const Host& host) { return host.gpu_count == first.gpu_count; })) {
-    resources.push_back(format("gpu:{}", first.gpu_count.value_or(0)));
-  } else {
-    // No option means "all, however many", but Slurm reads a step's request per socket that way. It goes in a
-    // variable, as it would come from sbatch, since later releases warn about the option.
-    command.environment["SLURM_GPUS_PER_SOCKET"] = "1";
-  }
+  // No option means "all, however many", but Slurm reads a step's request per socket that way. It goes in a variable,
+  // as it would come from sbatch, since later releases warn about the option.
+  command.environment["SLURM_GPUS_PER_SOCKET"] = "1";
   // A step that names one resource inherits no other.
-  if (const std::string others = first.other_gres.value_or(""); !others.empty()) resources.push_back(others);
-  if (!resources.empty()) command.arguments.push_back("--gres=" + join(resources, ","));
+  if (others && !others->empty()) command.arguments.push_back("--gres=" + *others);
 }
 
 void use_allocation(Command& command, const SrunRequest& request, const UserOptions& user,

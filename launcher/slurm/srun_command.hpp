@@ -23,7 +23,8 @@ struct SrunRequest {
 
 // The srun that starts one agent on each host, holding all that the job has there. Its stdin reaches every agent, and
 // their stdout comes back as whole lines. An agent finds its node's name in SLURMD_NODENAME. SLURM_NODEID counts from 0
-// in each step, but in Slurm's order of the nodes, which need not be that of `hosts`.
+// in each step, but in Slurm's order of the nodes, which need not be that of `hosts`. SLURM_PROCID and SLURM_NTASKS
+// do not count agents: a new job has further tasks, which end at once.
 Result<Command> srun_command(const SrunRequest& request, const Environment& environment);
 
 }  // namespace dlrun

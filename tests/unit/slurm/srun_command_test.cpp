@@ -51,14 +51,13 @@ TEST_CASE("srun inherits the job's identity but no option and no mask") {
   CHECK(passed == with(kept, {{"SLURM_JOB_ID", "7"}}));
 }
 
-TEST_CASE("equal GPU counts are claimed by number and uneven ones as a whole, with the job's other resources") {
-  const auto even = in_job({answered("n1", 4, "nic:1"), answered("n2", 4, "nic:1")});
-  CHECK(contains(line(even), " --gres=gpu:4,nic:1 "));
-  CHECK(!claims_every_gpu(even));
+TEST_CASE("every GPU is claimed, with the job's other resources") {
   const auto uneven = in_job({answered("n1", 4, "nic:1"), answered("n2", 1, "nic:1")});
   CHECK(contains(line(uneven), " --gres=nic:1 "));
   CHECK(claims_every_gpu(uneven));
-  CHECK(!contains(line(in_job({answered("n1", std::nullopt, "shard:2")})), "--gres"));
+  const auto shards = in_job({answered("n1", std::nullopt, "shard:2")}, {{"SLURM_GPUS_ON_NODE", "1"}});
+  CHECK(!contains(line(shards), "--gres"));
+  CHECK(!claims_every_gpu(shards));
 }
 
 TEST_CASE("without dlrun-slurm-info, GPUs are claimed when the variables show some") {
