@@ -1,0 +1,77 @@
+"""examples/train.py, real PyTorch DDP, trains across two hosts however the job is started."""
+
+import re
+
+import pytest
+
+from support import EXAMPLES, wait_until
+
+TRAINING_TIMEOUT = 400  # Every rank imports PyTorch, perhaps on two cores.
+
+
+def assert_trained(output, hosts):
+    """`hosts` names the host of each rank."""
+    ranks = re.findall(r"^rank (\d+) of (\d+) on (\S+) \(.*\): weights (\w+)$", output, re.MULTILINE)
+    assert sorted((int(rank), int(size), host) for rank, size, host, _ in ranks) == [
+        (rank, len(hosts), host) for rank, host in enumerate(hosts)
+    ], output
+    assert len({weights for *_, weights in ranks}) == 1, output
+    [(first, last)] = re.findall(r"^loss fell: (\S+) -> (\S+)", output, re.MULTILINE)
+    assert float(last) < float(first) / 10
+
+
+def copy_example(place, name="train.py"):
+    place.write(name, (EXAMPLES / name).read_bytes())
+
+
+def run_batch_job(cluster, *arguments, env):
+    """Returns the job's output once it has completed."""
+    job = cluster.run("sbatch", "--parsable", "--output=job.out", *arguments, env=env).stdout.strip()
+    wait_until(lambda: job not in cluster.jobs(), f"the end of job {job}", TRAINING_TIMEOUT)
+    output = (cluster.directory / "job.out").read_text()
+    assert "JobState=COMPLETED" in cluster.run("scontrol", "show", "job", job).stdout, output
+    return output
+
+
+def test_simulated(dlrun, torch_env):
+    done = dlrun.run("--simulate", "-N2", "-g4", EXAMPLES / "train.py", env=torch_env, timeout=TRAINING_TIMEOUT)
+    assert_trained(done.stdout, ["sim0"] * 4 + ["sim1"] * 4)
+
+
+def test_batch_script_that_holds_only_dlrun(slurm_cluster, torch_env):
+    copy_example(slurm_cluster)
+    slurm_cluster.write("job.sh", "#!/bin/sh\ndlrun -N2 -g4 train.py\n")
+    output = run_batch_job(slurm_cluster, "-N2", "--gres=gpu:4", "job.sh", env=torch_env)
+    assert_trained(output, ["n1"] * 4 + ["n2"] * 4)
+
+
+def test_example_batch_script(slurm_cluster, torch_env):
+    copy_example(slurm_cluster)
+    copy_example(slurm_cluster, "train.sbatch")
+    # The script's own request must be one that Slurm grants. It then runs with fewer GPUs, to save time.
+    slurm_cluster.run("sbatch", "--test-only", "train.sbatch")
+    output = run_batch_job(slurm_cluster, "--gres=gpu:1", "train.sbatch", "--steps", "40", env=torch_env)
+    assert_trained(output, ["n1", "n2"])
+    assert "in 40 steps" in output
+
+
+@pytest.mark.parametrize("before", [["salloc", "-N2", "--gres=gpu:1"], []], ids=["salloc", "login-node"])
+def test_interactive_slurm_job(slurm_cluster, torch_env, before):
+    copy_example(slurm_cluster)
+    done = slurm_cluster.run(*before, "dlrun", "-N2", "-g1", "train.py", env=torch_env, timeout=TRAINING_TIMEOUT)
+    assert_trained(done.stdout, ["n1", "n2"])
+
+
+def test_over_ssh_from_a_hostfile(make_cluster, torch_env):
+    cluster = make_cluster(2, gpus=[2])
+    copy_example(cluster)
+    cluster.write("hosts", "n2\nn1\n")
+    done = cluster.run("dlrun", "--hostfile", "hosts", "-g2", "train.py", env=torch_env, timeout=TRAINING_TIMEOUT)
+    assert_trained(done.stdout, ["n2", "n2", "n1", "n1"])
+
+
+def test_the_example_notices_ranks_that_do_not_train_together(dlrun, torch_env):
+    source = (EXAMPLES / "train.py").read_text()
+    dlrun.write("alone.py", source.replace("DistributedDataParallel(model)", "model"))
+    done = dlrun.run("--simulate", "-N2", "-g1", "alone.py", env=torch_env, status=1, timeout=TRAINING_TIMEOUT)
+    assert "weights DIFFER on the 2 ranks" in done.stdout
