@@ -9,7 +9,7 @@ namespace dlrun {
 namespace {
 
 constexpr Milliseconds kProbeLimit = 8 * kSecond;  // Outlasts three lost SYNs.
-constexpr Milliseconds kSettle = 200;              // What an address that swallows packets costs a launch.
+constexpr Milliseconds kSettle = 200;              // What an address that swallows packets costs each round.
 
 const Route* route_to(const std::vector<Route>& routes, const std::string& target) {
   const auto found = std::find_if(routes.begin(), routes.end(),
@@ -37,7 +37,7 @@ NetworkSearch::Step NetworkSearch::begin() {
                             "--iface also takes a block such as 10.1.0.0/16, or a list such as eth0,ens3"}};
   }
   if (one_machine_) return {.result = Choice(nodes_.size(), offered_by(nodes_[0])[0])};
-  return survey(kSettle);
+  return survey();
 }
 
 NetworkSearch::Step NetworkSearch::on_probed(int agent, const Probed& probed) {
@@ -49,7 +49,7 @@ NetworkSearch::Step NetworkSearch::on_probed(int agent, const Probed& probed) {
   return in_ring_ ? judge_ring() : judge_survey();
 }
 
-NetworkSearch::Step NetworkSearch::survey(Milliseconds settle) {
+NetworkSearch::Step NetworkSearch::survey() {
   Contact master{nodes_[0].contact.id, nodes_[0].contact.port};
   for (const auto& interface : offered_by(nodes_[0])) master.addresses.push_back(interface.address);
   ++round_;
@@ -58,7 +58,7 @@ NetworkSearch::Step NetworkSearch::survey(Milliseconds settle) {
   answers_.assign(nodes_.size(), {});
   Step step;
   for (std::size_t index = 1; index < nodes_.size(); ++index) {
-    step.probes.push_back({nodes_[index].agent, Probe{round_, master, kProbeLimit, settle}});
+    step.probes.push_back({nodes_[index].agent, probe_of(master)});
   }
   return step;
 }
@@ -69,6 +69,7 @@ NetworkSearch::Step NetworkSearch::judge_survey() {
     if (std::none_of(answers_[index].begin(), answers_[index].end(), answered))
       return {.result = unreachable(index, 0)};
   }
+  candidates_.clear();
   for (const auto& master : offered_by(nodes_[0])) {
     Choice choice{master};
     while (choice.size() < nodes_.size()) {
@@ -84,36 +85,46 @@ NetworkSearch::Step NetworkSearch::judge_survey() {
   }
   // Linux answers for all its addresses on any interface, so a fast network may only seem shared, by way of a router.
   std::stable_partition(candidates_.begin(), candidates_.end(), is_one_subnet);
-  return try_next_candidate();
+  return candidates_.empty() ? retry_or_fail() : ring();
 }
 
-NetworkSearch::Step NetworkSearch::try_next_candidate() {
-  if (candidates_.empty()) {
-    if (std::exchange(patient_, true)) return {.result = *last_failure_};
-    return survey(kProbeLimit);  // The first survey may have given up on a slow address too soon.
-  }
+NetworkSearch::Step NetworkSearch::ring() {
   ++round_;
   in_ring_ = true;
   awaited_ = nodes_.size();
   Step step;
   for (std::size_t index = 0; index < nodes_.size(); ++index) {
     const std::size_t next = (index + 1) % nodes_.size();
-    const Contact target{nodes_[next].contact.id, nodes_[next].contact.port, {candidates_.front()[next].address}};
-    step.probes.push_back({nodes_[index].agent, Probe{round_, target, kProbeLimit, 0}});
+    Contact target{nodes_[next].contact.id, nodes_[next].contact.port};
+    for (const auto& choice : candidates_) {
+      const std::string& address = choice[next].address;
+      if (std::count(target.addresses.begin(), target.addresses.end(), address) == 0)
+        target.addresses.push_back(address);
+    }
+    step.probes.push_back({nodes_[index].agent, probe_of(std::move(target))});
   }
   return step;
 }
 
 NetworkSearch::Step NetworkSearch::judge_ring() {
-  Choice choice = std::move(candidates_.front());
-  candidates_.pop_front();
-  for (std::size_t index = 0; index < nodes_.size(); ++index) {
-    const std::size_t next = (index + 1) % nodes_.size();
-    if (route_to(answers_[index], choice[next].address) != nullptr) continue;
-    last_failure_ = unreachable(index, next);
-    return try_next_candidate();
+  for (const auto& choice : candidates_) {
+    const auto next = [&](std::size_t index) { return (index + 1) % nodes_.size(); };
+    std::size_t index = 0;
+    while (index < nodes_.size() && route_to(answers_[index], choice[next(index)].address) != nullptr) ++index;
+    if (index == nodes_.size()) return {.result = choice};
+    last_failure_ = unreachable(index, next(index));
   }
-  return {.result = std::move(choice)};
+  return retry_or_fail();
+}
+
+// The first pass may have given up on a slow address too soon.
+NetworkSearch::Step NetworkSearch::retry_or_fail() {
+  if (std::exchange(patient_, true)) return {.result = *last_failure_};
+  return survey();
+}
+
+Probe NetworkSearch::probe_of(Contact target) const {
+  return {round_, std::move(target), kProbeLimit, patient_ ? kProbeLimit : kSettle};
 }
 
 std::vector<Interface> NetworkSearch::offered_by(const Node& node) const {

@@ -2,12 +2,11 @@
 
 // Finds a network on which all the nodes reach each other, by trying.
 //
-// First every node tries all the addresses of the first node. Then, for each address that all of them reached, best
-// first, every node tries its neighbour in a ring, which exposes routes that work one way only. A probe is an
-// authenticated handshake with one particular agent, so an address that exists on every host, such as docker0's,
-// cannot pass for the right one.
+// First every node tries all the addresses of the first node; each that all of them reached stands for a network. Then
+// every node tries its neighbour in a ring on all those networks, which exposes routes that work one way only, and the
+// best network that passes wins. A probe is an authenticated handshake with one particular agent, so an address that
+// exists on every host, such as docker0's, cannot pass for the right one.
 
-#include <deque>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,10 +37,12 @@ class NetworkSearch {
   Step on_probed(int agent, const Probed& probed);
 
  private:
-  Step survey(Milliseconds settle);
+  Step survey();
   Step judge_survey();
-  Step try_next_candidate();
+  Step ring();
   Step judge_ring();
+  Step retry_or_fail();
+  Probe probe_of(Contact target) const;
   std::vector<Interface> offered_by(const Node& node) const;
   Interface interface_for(const Node& node, const std::string& source) const;
   Error unreachable(std::size_t from, std::size_t to) const;
@@ -55,7 +56,7 @@ class NetworkSearch {
   bool patient_ = false;
   std::size_t awaited_ = 0;
   std::vector<std::vector<Route>> answers_;
-  std::deque<Choice> candidates_;
+  std::vector<Choice> candidates_;
   std::optional<Error> last_failure_;
 };
 
