@@ -16,6 +16,12 @@ std::string describe_failed_calls(const std::vector<Route>& routes, int port) {
   return format("its agent cannot be reached on TCP port {} of {}", port, join_briefly(failures));
 }
 
+// ssh itself delivers bytes intact.
+std::string explain_broken_stdio(const std::string& reason) {
+  if (reason != Channel::kDamaged && reason != Channel::kForeign) return reason;
+  return "another process wrote to the agent's stdout; silence what the shell's start-up files run in the background";
+}
+
 }  // namespace
 
 Branches::Branches(int first, int end, int fan_out, Timeouts timeouts, Handlers handlers)
@@ -32,9 +38,12 @@ void Branches::attach(int head, std::vector<Member> members, std::shared_ptr<Lin
     for (const auto& envelope : std::exchange(child.unsent, {})) child.link->send(envelope);
     child.link->keep_alive(timeouts_.node);
   };
+  const auto on_broken = [this, &child](const std::string& reason) {
+    lose(child, child.dial ? reason : explain_broken_stdio(reason));
+  };
   child.link->set_handlers({.on_open = greet,
                             .on_message = [this, &child](Envelope envelope) { receive(child, std::move(envelope)); },
-                            .on_broken = [this, &child](const std::string& reason) { lose(child, reason); }});
+                            .on_broken = on_broken});
   if (child.link->is_open()) greet();
 }
 

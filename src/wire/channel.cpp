@@ -48,13 +48,13 @@ Result<std::optional<std::string_view>> Channel::next_frame() {
 
   const std::size_t tag_size = encrypted_ ? kTagSize : 0;
   const std::size_t length = read_integer(std::string_view(incoming_).substr(consumed_, kLengthSize));
-  if (length > kMaxFrameSize) return Error{"its data arrived damaged"};
+  if (length > kMaxFrameSize) return Error{kDamaged};
   char* const text = incoming_.data() + consumed_ + kLengthSize;
   if (!take(kLengthSize + length + tag_size)) return kNotYet;
   if (encrypted_ && crypto_aead_chacha20poly1305_ietf_decrypt_detached(
                         as_bytes(text), nullptr, as_bytes(text), length, as_bytes(text + length), nullptr, 0,
                         as_bytes(counter_nonce(frames_received_++).data()), receive_key_.data()) != 0) {
-    return Error{"its data arrived damaged"};
+    return Error{kDamaged};
   }
   return std::optional(std::string_view(text, length));
 }
@@ -98,7 +98,7 @@ Result<> Channel::shake_hands() {
 }
 
 Result<> Channel::accept_hello(std::string_view hello) {
-  if (!hello.starts_with(kMagic)) return Error{"something other than dlrun answered"};
+  if (!hello.starts_with(kMagic)) return Error{kForeign};
   const auto protocol = read_integer(hello.substr(kMagic.size(), kProtocolSize));
   if (protocol != kProtocol) return Error{format("it speaks protocol {}, not {}", protocol, kProtocol)};
   if (read_integer(hello.substr(kMagic.size() + kProtocolSize, kIdSize)) != callee_id_) {

@@ -71,7 +71,7 @@ void Link::read() {
     }
     if (!*frame || !input_) return;
     auto envelope = decode(**frame);
-    if (!envelope) return fail("its data arrived damaged");
+    if (!envelope) return fail(Channel::kDamaged);
     if (std::holds_alternative<Heartbeat>(envelope->message)) continue;
     if (const auto on_message = handlers_.on_message) on_message(std::move(*envelope));
   }
