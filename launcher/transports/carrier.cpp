@@ -76,6 +76,7 @@ Result<std::vector<Carrier>> plan_carriers(const std::vector<Host>& hosts, const
           ssh_command(options.ssh_command, hosts[agent], agent_command(options.remote_dlrun, mode), environment);
       if (!command) return command.error();
       carriers.back().command = std::move(*command);
+      carriers.back().login_check = login_check(options.ssh_command, hosts[agent]);
     }
   }
   return carriers;

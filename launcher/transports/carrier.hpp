@@ -31,8 +31,9 @@ struct Carrier {
   Via via = Via::kLocal;
   std::vector<int> agents;
   AgentMode mode;
-  Command command;      // Unless it is a fork.
-  bool queues = false;  // It may wait in Slurm's queue.
+  Command command;          // Unless it is a fork.
+  bool queues = false;      // It may wait in Slurm's queue.
+  std::string login_check;  // For ssh: a command with which the user can try the same login.
 };
 
 // How each host is reached: `via`, except that dlrun never uses ssh to reach its own machine.

@@ -38,8 +38,7 @@ CarrierProcess::CarrierProcess(StartedCarrier started, Handlers handlers) : chil
   errors_ = {Watch(std::move(started.errors), [this] { errors_.read(); }),
              {},
              [this, on_line = std::move(handlers.on_error_line)](std::string_view line) {
-               if (recent_errors_.size() == kRecentErrors) recent_errors_.pop_front();
-               recent_errors_.push_back(printable(line.substr(0, kShownLength)));
+               remember(line);
                on_line(line);
              }};
   stdio_.watch.want({.read = true});
@@ -59,6 +58,11 @@ void CarrierProcess::drain() {
   for (Reader* reader : {&stdio_, &errors_}) {
     for (int reads = 0; reads < kMostReads && reader->read();) ++reads;
   }
+}
+
+void CarrierProcess::remember(std::string_view line) {
+  if (recent_errors_.size() == kRecentErrors) recent_errors_.pop_front();
+  recent_errors_.push_back(printable(line.substr(0, kShownLength)));
 }
 
 std::string CarrierProcess::recent_errors() const {

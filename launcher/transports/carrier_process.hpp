@@ -42,6 +42,9 @@ class CarrierProcess {
   // Reads what has arrived. Call once the process has exited.
   void drain();
 
+  // Counts a line of stdout among the errors: a login shell may well say there why it exits.
+  void remember(std::string_view line);
+
   // The last lines of stderr, each on a new, indented line.
   std::string recent_errors() const;
   void forget_errors() { recent_errors_.clear(); }

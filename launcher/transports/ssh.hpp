@@ -13,4 +13,7 @@ namespace dlrun {
 Result<Command> ssh_command(const std::vector<std::string>& client, const Host& host,
                             const std::vector<std::string>& remote, const Environment& environment);
 
+// A shell command that logs in as that one does, and runs `true`.
+std::string login_check(const std::vector<std::string>& client, const Host& host);
+
 }  // namespace dlrun
