@@ -1,6 +1,7 @@
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
+target_compile_definitions(nlohmann_json::nlohmann_json INTERFACE JSON_NO_IO)  # Keeps iostreams out of the program.
 
 # Static archives come first: dlrun then starts faster and runs on nodes that lack these libraries.
 function(dlrun_import_library target header package)
