@@ -68,7 +68,7 @@ Error refuse_key(std::string_view key, std::string_view as_written) {
   const std::string unsupported = format("{} is not supported", shown);
   if (key == "ifhn") return {unsupported, "remove it, and choose the network with --iface"};
   if (is_one_of(key, {"binding", "boards", "sockets", "cores", "sockets_per_board", "cores_per_socket"})) {
-    return {unsupported, "remove it; dlrun finds each node's layout itself, and --cpu-bind chooses the binding"};
+    return {unsupported, "remove it; dlrun finds each node's layout itself"};
   }
   return {format("unknown key {}", shown), "the keys are slots, max_slots, user and port"};
 }
@@ -114,7 +114,7 @@ Result<> add_line(std::string_view line, const std::string& place, HostCollector
   const auto words = split_words(line);
   if (is_rank_line(words)) {
     return Error{"Open MPI's rankfile lines (rank N=HOST) are not supported",
-                 "list the hosts in rank order as HOST slots=N, and choose the binding with --cpu-bind"};
+                 "list the hosts in rank order as HOST slots=N"};
   }
   const auto entries = split_host_list(words[0]);
   if (entries.empty() || words[0].find('=') != std::string_view::npos) {

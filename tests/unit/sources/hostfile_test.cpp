@@ -52,7 +52,7 @@ TEST_CASE("hosts remember where they were first named") {
 
 TEST_CASE("a bad hostfile line is named with its cause or its alternative") {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {"a binding=core", "--cpu-bind"},
+      {"a binding=core", "remove it"},
       {"a sockets=2", "'sockets=' is not supported"},
       {"a:2 ifhn=a-ib", "--iface"},
       {"+n3 slots=2", "relative host '+n3'"},
