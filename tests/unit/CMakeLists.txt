@@ -2,6 +2,7 @@ find_package(doctest REQUIRED)
 
 add_library(dlrun_test_main OBJECT main.cpp)
 target_link_libraries(dlrun_test_main PUBLIC doctest::doctest)
+target_include_directories(dlrun_test_main PUBLIC .)
 target_compile_definitions(dlrun_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_USE_STD_HEADERS)
 
 # dlrun_unit_test(NAME SOURCES file... LIBRARIES target...)
@@ -19,3 +20,9 @@ dlrun_unit_test(sources LIBRARIES dlrun_sources dlrun_os $<TARGET_NAME_IF_EXISTS
   sources/env_file_test.cpp sources/filter_test.cpp sources/host_list_test.cpp sources/hostfile_test.cpp
   sources/schedulers_test.cpp sources/text_file_test.cpp $<$<TARGET_EXISTS:libslurm>:sources/libslurm_test.cpp>)
 dlrun_unit_test(slurm SOURCES slurm/allocation_test.cpp slurm/job_info_test.cpp slurm/srun_command_test.cpp LIBRARIES dlrun_slurm)
+dlrun_unit_test(engine LIBRARIES dlrun_variables dlrun_wire SOURCES
+  devices/gpus_test.cpp
+  job/line_mixer_test.cpp job/network_search_test.cpp job/stop_sequence_test.cpp
+  plan/network_test.cpp plan/placement_test.cpp plan/tree_test.cpp
+  variables/variables_test.cpp
+  wire/channel_test.cpp wire/codec_test.cpp)

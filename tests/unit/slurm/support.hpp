@@ -1,15 +1,12 @@
 #pragma once
 
 #include <doctest/doctest.h>
-#include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-#include <cstdlib>
 #include <string>
 
 #include "base/environment.hpp"
-#include "os/descriptor.hpp"
+#include "scratch.hpp"
 
 namespace dlrun {
 
@@ -23,24 +20,15 @@ inline bool contains(const std::string& text, const std::string& part) { return 
 // A shell script, alone in a temporary directory.
 class Script {
  public:
-  Script(const std::string& name, const std::string& body) {
-    REQUIRE(mkdtemp(directory_.data()) != nullptr);
-    path_ = directory_ + "/" + name;
-    const Descriptor file(creat(path_.c_str(), S_IRWXU));
-    REQUIRE(write_all(file.get(), "#!/bin/sh\n" + body) == 0);
-  }
-  Script(const Script&) = delete;
-  Script& operator=(const Script&) = delete;
-  ~Script() {
-    unlink(path_.c_str());
-    rmdir(directory_.c_str());
+  Script(const std::string& name, const std::string& body) : path_(scratch_.write(name, "#!/bin/sh\n" + body)) {
+    REQUIRE(chmod(path_.c_str(), S_IRWXU) == 0);
   }
 
-  const std::string& directory() const { return directory_; }
+  const std::string& directory() const { return scratch_.path(); }
   const std::string& path() const { return path_; }
 
  private:
-  std::string directory_ = "/tmp/dlrun-slurm-test.XXXXXX";
+  Scratch scratch_;
   std::string path_;
 };
 

@@ -1,0 +1,34 @@
+#include "plan/tree.hpp"
+
+#include <doctest/doctest.h>
+
+#include <algorithm>
+
+namespace dlrun {
+namespace {
+
+// Also checks that the branches cover the range exactly.
+int depth_of(int first, int end, int fan_out) {
+  const auto branches = divide_into_branches(first, end, fan_out);
+  REQUIRE(std::ssize(branches) <= fan_out);
+  int depth = 0;
+  for (const auto& branch : branches) {
+    REQUIRE(branch.head == first);
+    REQUIRE(branch.end > branch.head);
+    depth = std::max(depth, 1 + depth_of(branch.head + 1, branch.end, fan_out));
+    first = branch.end;
+  }
+  REQUIRE(first == end);
+  return depth;
+}
+
+}  // namespace
+
+TEST_CASE("small jobs are flat and 4096 nodes take two levels") {
+  CHECK(depth_of(0, 64, kDefaultFanOut) == 1);
+  CHECK(depth_of(0, 65, kDefaultFanOut) == 2);
+  CHECK(depth_of(0, 4096, kDefaultFanOut) == 2);
+  CHECK(depth_of(0, 14, 2) == 3);
+}
+
+}  // namespace dlrun
