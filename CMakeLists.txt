@@ -16,3 +16,5 @@ if(DLRUN_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+install(FILES man/dlrun.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
