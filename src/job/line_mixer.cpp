@@ -29,7 +29,7 @@ void LineMixer::add(int rank, Stream stream, std::string_view bytes) {
   const Source source{rank, stream};
   const bool ended = bytes.empty();
   std::size_t whole = length_of_whole_lines(bytes);
-  const bool cut = whole > 0 && bytes.size() % kStdioBlock == 0;
+  const bool cut = bytes.size() % kStdioBlock == 0;
   last_arrival_ = now_;
 
   if (whole > 0 && !open_) {  // The usual case, without a copy.
