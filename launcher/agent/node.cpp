@@ -83,8 +83,9 @@ Result<std::vector<Node::Logs>> Node::open_logs(const JobSpec& job, const NodePl
       const std::string path = log_path(job, rank, suffix);
       const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
       if (descriptor < 0) {
-        const std::string reason = error_text(errno);
-        return Error{format("cannot open {} on {}: {}", quote(path), plan.host, reason), "choose another --log-dir"};
+        const int problem = errno;
+        return Error{format("cannot open {} on {}: {}", quote(path), plan.host, error_text(problem)),
+                     problem == EMFILE ? "use fewer workers per node, or raise ulimit -n" : "choose another --log-dir"};
       }
       *file = Descriptor(descriptor);
     }

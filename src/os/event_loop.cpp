@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <mutex>
+#include <tuple>
 #include <vector>
 
 #include "os/spawn.hpp"
@@ -32,6 +33,7 @@ void must_uv(int result, const char* action) {
 uv_loop_t* loop() {
   static uv_loop_t* const instance = [] {
     static uv_loop_t storage;
+    std::ignore = std::pair(make_pipe(), make_pipe());  // libuv aborts if it finds no room for its first descriptors.
     must_uv(uv_loop_init(&storage), "start the event loop");
     return &storage;
   }();
