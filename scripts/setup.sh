@@ -4,7 +4,7 @@
 build_packages=(g++ cmake ninja-build ccache libuv1-dev libsodium-dev libfmt-dev nlohmann-json3-dev)
 unit_test_packages=(doctest-dev libslurm-dev)
 test_packages=(iproute2 procps hostname mount openssh-client openssh-server munge slurmctld slurmd slurm-client
-  slurm-wlm-basic-plugins tcsh zsh mandoc)
+  slurm-wlm-basic-plugins tcsh zsh nftables mandoc)
 lint_packages=(git clang-format clang-tidy shellcheck mandoc)
 bench_packages=(openmpi-bin mpich)
 

@@ -81,6 +81,10 @@ class Cluster(Machine):
         """The ids of the Slurm jobs that have not ended."""
         return self._lab("on", "head", "squeue", "--noheader", "--format=%i").split()
 
+    def holder_pid(self, host):
+        """A process that is in the host's network for as long as the host is up."""
+        return self._holders[host]
+
     def holder_pids(self):
         """The processes under which the cluster itself runs."""
         return set(self._holders.values())

@@ -1,0 +1,107 @@
+"""What others on the hosts and on the network can see of a job, and do to it."""
+
+import contextlib
+import random
+import re
+import socket
+from pathlib import Path
+
+import pytest
+
+from support import wait_until
+from support.network import captured_packets, listening_ports, on_network_of
+from support.remote import ALL_NODES, DEEP_TREE, delay_login, the_error
+
+UNTIL_INPUT_ENDS = ["sh", "-c", "echo ready; cat"]
+
+
+def test_the_secret_travels_only_inside_ssh(ssh_cluster):
+    ssh_cluster.write("recording-ssh", '#!/bin/sh\ntee "sent-$1" | ssh "$@" | cat\n')
+    secrets = set()
+    for _ in range(2):
+        options = ["-v", "--log-dir=logs", "--ssh=./recording-ssh", *ALL_NODES]
+        script = "env; echo ready; until [ -e end-$DLRUN_JOB_ID ]; do sleep 0.05; done"
+        job = ssh_cluster.start("dlrun", *options, "sh", "-c", script, env=DEEP_TREE)
+        job.wait_for("^ready", count=4)
+        visible = b""
+        for process in ssh_cluster.processes():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                visible += b"".join(Path(f"/proc/{process.pid}/{name}").read_bytes() for name in ["cmdline", "environ"])
+        assert visible.count(b"--agent=") >= 8
+        ssh_cluster.write("end-" + job.wait_for("^DLRUN_JOB_ID=(.*)")[0], "")
+        job.wait()
+        visible += job.stdout_bytes + job.stderr_bytes
+        visible += b"".join(log.read_bytes() for log in (ssh_cluster.directory / "logs").iterdir())
+
+        secret = re.match(rb"[0-9a-f]{64}", (ssh_cluster.directory / "sent-n2").read_bytes())[0]
+        assert secret not in visible.lower()
+        assert bytes.fromhex(secret.decode()) not in visible
+        secrets.add(secret)
+    assert len(secrets) == 2
+
+
+def test_variables_are_in_no_argv_and_no_log(ssh_cluster):
+    job = ssh_cluster.start("dlrun", "-v", "-H", "n1,n2", *UNTIL_INPUT_ENDS, env={"TOKEN": "private-token"})
+    job.wait_for("^ready", count=2)
+    assert not [process for process in ssh_cluster.processes() if "private-token" in str(process)]
+    job.close_stdin()
+    assert "private-token" not in job.wait().stderr
+
+
+def test_links_between_agents_are_encrypted(ssh_cluster):
+    # The datagram shows that the capture would reveal plain text.
+    script = 'echo "$TOKEN $1 $(cat)"; echo "plain-$RANK" >/dev/udp/10.77.0.1/9'
+    options = [*ALL_NODES, "--stdin=1", "bash", "-c", script, "bash", "private-argument"]
+    with captured_packets(ssh_cluster, "n2") as packets:
+        job = ssh_cluster.run("dlrun", *options, env=DEEP_TREE | {"TOKEN": "private-token"}, input="private-input")
+    assert "private-token private-argument private-input" in job.lines
+    assert any(b"plain-1" in packet for packet in packets)
+    assert any(b"dlrun\0" in packet for packet in packets)  # The hello of a link over TCP.
+    assert not any(b"private-" in packet for packet in packets)
+
+
+def test_strangers_at_an_agents_port_do_no_harm(ssh_cluster):
+    # n2 waits for a call from n1, whose login is held up.
+    job = ssh_cluster.start("dlrun", *delay_login(ssh_cluster, "n1"), *ALL_NODES, "hostname", env=DEEP_TREE)
+    (port,) = wait_until(lambda: listening_ports(ssh_cluster, "n2"), "the agent's port")
+    noise = random.Random(1).randbytes(100_000)
+    greetings = [b"GET / HTTP/1.1\r\n\r\n", noise, b"\xff" * 100, b"dlrun\0", b"dlrun\0\0\1" + noise]
+    greetings += [b"dlrun\0\1\0" + noise, *[b""] * 700]
+
+    with contextlib.ExitStack() as connections:
+
+        def call():
+            for greeting in greetings:
+                connection = connections.enter_context(socket.create_connection((ssh_cluster.address("n2"), port), 60))
+                with contextlib.suppress(ConnectionError):
+                    connection.sendall(greeting)
+
+        on_network_of(ssh_cluster, "head", call)
+        ssh_cluster.write("log-in", "")
+        job.wait()
+    assert (job.lines, job.stderr) == (ssh_cluster.nodes, "")
+
+
+def test_a_running_job_has_no_port_open(ssh_cluster):
+    job = ssh_cluster.start("dlrun", *delay_login(ssh_cluster, "n4"), *ALL_NODES, *UNTIL_INPUT_ENDS, env=DEEP_TREE)
+    wait_until(lambda: listening_ports(ssh_cluster, "n1"), "a port during the start")
+    ssh_cluster.write("log-in", "")
+    job.wait_for("^ready", count=4)
+    assert [listening_ports(ssh_cluster, host) for host in ssh_cluster.hosts] == [[]] * 5
+    job.close_stdin()
+    job.wait()
+
+
+@pytest.mark.parametrize("name", ["-oProxyCommand=x", "a;b", "$(x)", "`x`", "a|b", "-l@n1", "lab@-F", "a'b"])
+def test_host_name_that_is_an_option_or_shell_code(ssh_cluster, name):
+    client = ssh_cluster.write("client", "#!/bin/sh\ntouch called\n")
+    hosts = ssh_cluster.write("hosts", f"n1\n{name}\n")
+    for options, variables, place in [
+        ([f"--hosts=n1,{name}"], {}, "-H"),
+        (["--hostfile=hosts"], {}, "hosts:2"),
+        ([], {"PBS_NODEFILE": hosts}, "hosts:2"),
+    ]:
+        assert place in the_error(
+            ssh_cluster.run("dlrun", "--ssh", client, *options, "true", env=variables, status=125)
+        )
+    assert not (ssh_cluster.directory / "called").exists()
