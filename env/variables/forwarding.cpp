@@ -43,6 +43,13 @@ bool describes_slurm_task(std::string_view name) {
                         "SLURM_LAUNCH_NODE_IPADDR", "SLURM_PTY_*", "SLURM_PMI*", "SLURM_MPI_TYPE"});
 }
 
+// What dlrun's own srun leaves in an agent. A worker would take it for the job's request, and so would an srun that the
+// worker runs. Where the user has a variable of the same name, that one is forwarded.
+bool is_trace_of_srun(std::string_view name) {
+  return matches(name, {"SLURM_GPUS_PER_SOCKET", "SLURM_CPU_BIND*", "SLURM_MPI_TYPE", "SLURM_OVERLAP", "SLURM_UMASK",
+                        "SLURM_TASK_PID", "SLURM_JOB_CPUS_PER_NODE_PACK_GROUP_*", "SRUN_DEBUG"});
+}
+
 // The identity that an outer launcher gave dlrun itself. A worker that read it would take a wrong rank.
 bool is_outer_identity(std::string_view name) {
   if (name.starts_with("PMIX_MCA_")) return false;  // The user's tuning.
@@ -70,7 +77,8 @@ Environment forwardable(const Environment& user) {
 
 Environment node_environment(Environment own, const JobSpec& job,
                              const std::function<bool(const std::string&)>& is_writable_directory) {
-  std::erase_if(own, [](const auto& variable) { return is_outer_identity(variable.first); });
+  std::erase_if(
+      own, [](const auto& variable) { return is_outer_identity(variable.first) || is_trace_of_srun(variable.first); });
   for (const auto& [name, value] : job.forwarded) {
     if (!matches(name, {"HOME", "TMPDIR"}) || is_writable_directory(value)) own[name] = value;
   }

@@ -18,6 +18,13 @@ std::string run_lengths(const std::vector<int>& counts) {
   return join(runs, ",");
 }
 
+std::string ranks_of(const NodePlan& node) {
+  std::string ranks = std::to_string(node.first_rank);
+  for (int local_rank = 1; local_rank < node.workers; ++local_rank)
+    ranks += format(",{}", node.first_rank + local_rank);
+  return ranks;
+}
+
 }  // namespace
 
 // Slurm's task is the agent. Frameworks that take their rank from these must see the worker, and Ignite checks them
@@ -26,6 +33,7 @@ void add_slurm_variables(const Seat& seat, Environment& variables) {
   const World& world = seat.world;
   variables["SLURM_PROCID"] = std::to_string(seat.rank());
   variables["SLURM_LOCALID"] = std::to_string(seat.local_rank);
+  variables["SLURM_GTIDS"] = ranks_of(seat.node);
   variables["SLURM_NODEID"] = std::to_string(seat.node.node_rank);
   variables["SLURM_NTASKS"] = variables["SLURM_NPROCS"] = variables["SLURM_STEP_NUM_TASKS"] =
       std::to_string(world.size);
