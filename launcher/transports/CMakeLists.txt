@@ -1,2 +1,2 @@
-add_library(dlrun_transports STATIC carrier.cpp carrier_process.cpp fleet.cpp remote_command.cpp ssh.cpp)
+add_library(dlrun_transports STATIC carrier.cpp carrier_process.cpp diagnosis.cpp fleet.cpp remote_command.cpp ssh.cpp)
 target_link_libraries(dlrun_transports PUBLIC dlrun_agent PRIVATE dlrun_slurm)

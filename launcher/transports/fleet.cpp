@@ -1,28 +1,19 @@
 #include "transports/fleet.hpp"
 
-#include <sys/wait.h>
-
 #include <algorithm>
 #include <csignal>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/descendants.hpp"
+#include "transports/diagnosis.hpp"
 
 namespace dlrun {
 namespace {
 
 constexpr int kMostConnecting = 64;
-constexpr int kSshOwnFailure = 255;
 constexpr Milliseconds kTimeToLeave = 5 * kSecond;
 constexpr Milliseconds kTimeAfterSignal = kSecond;
-
-bool mentions(std::string_view line, std::string_view words) { return line.find(words) != std::string_view::npos; }
-
-Error missing_dlrun(const std::string& where, const std::string& evidence) {
-  return {format("dlrun was not found on {}{}", where, evidence),
-          "install it at the same path or on PATH on every node, or name it with --remote-dlrun"};
-}
 
 }  // namespace
 
@@ -81,9 +72,11 @@ void Fleet::reap() {
                                    [&](const Slot& known) { return known.alive && known.process->pid() == pid; });
     if (slot != slots_.end()) on_exit(*slot, status);
   });
-  // A killed srun leaves a child that tells Slurm, so orphans get a moment then.
   const bool any_carrier = std::any_of(slots_.begin(), slots_.end(), [](const Slot& slot) { return slot.alive; });
-  if (!on_gone_ || any_carrier || (any_child && escalations_ == 2)) return;
+  // A killed srun leaves a child that gives the step and the allocation back, so orphans get their time then.
+  const bool any_srun =
+      std::any_of(slots_.begin(), slots_.end(), [](const Slot& slot) { return slot.carrier->via == Via::kSrun; });
+  if (!on_gone_ || any_carrier || (any_child && any_srun)) return;
   escalation_.stop();
   std::exchange(on_gone_, {})();
 }
@@ -116,7 +109,10 @@ void Fleet::watch(Slot& slot, StartedCarrier started) {
 
 void Fleet::on_output_line(Slot& slot, std::string_view line) {
   const auto announcement = decode_announcement(line);
-  if (!announcement) return handlers_.on_detail(format("{} says: {}", describe(slot), printable(line)));
+  if (!announcement) {
+    slot.process->remember(line);
+    return handlers_.on_detail(format("{} says: {}", describe(slot), printable(line)));
+  }
   if (announcement->protocol != kProtocol) {
     return handlers_.on_failure(
         {format("version mismatch: {} has dlrun {} (protocol {}), but this host has {} (protocol {})",
@@ -140,22 +136,15 @@ void Fleet::on_output_line(Slot& slot, std::string_view line) {
 
 void Fleet::on_error_line(Slot& slot, std::string_view line) {
   if (dismissed_) return;
-  if (slot.carrier->via != Via::kSrun)
+  if (slot.carrier->via != Via::kSrun) {
     return handlers_.on_detail(format("{} says: {}", describe(slot), printable(line)));
-
-  // srun outlives a task that fails to start, and tells of it only as "srun: error: n2: task 1: Exited with ...".
-  constexpr std::string_view kError = "srun: error: ";
-  if (!launched_ && line.starts_with(kError) && mentions(line, ": task")) {
-    const std::string nodes = printable(line.substr(kError.size(), line.find(": task") - kError.size()));
-    if (line.ends_with("exit code 127"))
-      return handlers_.on_failure(missing_dlrun(nodes, slot.process->recent_errors()));
-    return handlers_.on_failure({format("dlrun did not start on {}{}", nodes, slot.process->recent_errors()),
-                                 "check that `dlrun --version` works there"});
   }
-  // The queue, and Slurm's reasons for ending a job, are the user's business.
-  const bool of_queue = mentions(line, "queued") || mentions(line, "allocated") || mentions(line, "retrying");
-  const bool of_end = mentions(line, "CANCELLED") || mentions(line, "oom");
-  (of_queue || of_end ? handlers_.on_notice : handlers_.on_detail)(printable(line));
+  if (!launched_) {
+    if (auto failure = explain_failed_task(line, slot.process->recent_errors())) {
+      return handlers_.on_failure(std::move(*failure));
+    }
+  }
+  (is_srun_notice(line) ? handlers_.on_notice : handlers_.on_detail)(printable(line));
 }
 
 void Fleet::on_exit(Slot& slot, int status) {
@@ -185,22 +174,11 @@ std::string Fleet::describe(const Slot& slot) const {
 Error Fleet::explain_exit(const Slot& slot, int status) const {
   const Carrier& carrier = *slot.carrier;
   const std::string errors = slot.process->recent_errors();
-  const int code = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
   if (const auto failure = slot.process->spawn_failure()) {
     return {format("cannot run {}: {}", quote(carrier.command.path), error_text(failure->error_number))};
   }
-  if (code == kExitNotFound) return missing_dlrun(describe(slot), errors);
-  if (carrier.via == Via::kSrun) {
-    return {format("srun {} before the job started{}", describe_wait_status(status), errors),
-            "-v shows the srun command, and --slurm-arg adds to it, as in --slurm-arg=--partition=gpu"};
-  }
-  const Host& host = hosts_[carrier.agents[0]];
-  if (code == kSshOwnFailure) {
-    return {format("cannot reach {} ({}) over ssh{}", host.name, printable(host.origin), errors),
-            format("check that `ssh -o BatchMode=yes {} true` works", host.name)};
-  }
-  return {format("dlrun did not start on {}: it {}{}", host.name, describe_wait_status(status), errors),
-          "check that `dlrun --version` works there, and that the shell's start-up files do not exit"};
+  if (carrier.via == Via::kSrun) return explain_srun_exit(describe(slot), status, errors);
+  return explain_host_exit(carrier, hosts_[carrier.agents[0]], status, errors);
 }
 
 void Fleet::escalate() {

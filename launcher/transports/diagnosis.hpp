@@ -1,0 +1,25 @@
+#pragma once
+
+// What a carrier's stderr and exit status mean. `errors` is its last lines of stderr, each on a new, indented line.
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "transports/carrier.hpp"
+
+namespace dlrun {
+
+// srun outlives a task that fails to start, and tells of it only on stderr. Absent if `line` is about something else.
+std::optional<Error> explain_failed_task(std::string_view line, const std::string& errors);
+
+// Whether a line of srun's is the user's business: the queue, and Slurm's reasons for ending a job.
+bool is_srun_notice(std::string_view line);
+
+// Why srun, which was to reach `nodes`, ended before the job started.
+Error explain_srun_exit(const std::string& nodes, int wait_status, const std::string& errors);
+
+// The same for the carrier of a single host.
+Error explain_host_exit(const Carrier& carrier, const Host& host, int wait_status, const std::string& errors);
+
+}  // namespace dlrun
