@@ -2,7 +2,14 @@
 
 #include <csignal>
 
+#include "os/descendants.hpp"
+
 namespace dlrun {
+namespace {
+
+constexpr Milliseconds kWaitForSlurm = 500;
+
+}  // namespace
 
 Agent::Place::Place(Agent& agent, const std::shared_ptr<Link>& link, const Adopt& adoption)
     : index(adoption.head),
@@ -25,14 +32,15 @@ Agent::Agent(Setup setup)
     : secret_(setup.bootstrap.secret),
       contact_(std::move(setup.contact)),
       ward_(std::move(setup.lifeline), {.on_forwarded_signal = [this](int signal) { on_signal(signal); },
-                                        .on_own_signal = [this](int signal) { on_signal(signal); },
+                                        .on_own_signal = [this](ReceivedSignal signal) { on_own_signal(signal); },
                                         .on_guard_gone =
                                             [this] {
                                               report(Lost{"dlrun's process there was killed"});
                                               leave();
                                             }}),
       patience_([this] { leave(); }),
-      stdio_(std::move(setup.stdio)) {
+      stdio_(std::move(setup.stdio)),
+      slurm_task_(setup.slurm_task) {
   patience_.start(setup.bootstrap.patience);
   if (setup.listener) {
     listener_.emplace(std::move(setup.listener), secret_, contact_.id,
@@ -42,7 +50,7 @@ Agent::Agent(Setup setup)
     stdio_->set_handlers({.on_message = [this](const Envelope& envelope) { on_first_message(stdio_, envelope); },
                           .on_broken = [this](const std::string&) { leave(); }});
   } else {
-    starter_ = Watch(std::move(setup.starter), [this] { leave(); });
+    starter_ = Watch(std::move(setup.starter), [this] { on_parent_gone(); });
     starter_.want({.read = true});
   }
 }
@@ -52,7 +60,7 @@ void Agent::on_first_message(const std::shared_ptr<Link>& link, const Envelope& 
   if (adoption == nullptr || place_) return link->close();
   patience_.stop();
   link->set_handlers({.on_message = [this](Envelope order) { on_order(std::move(order)); },
-                      .on_broken = [this](const std::string&) { leave(); }});
+                      .on_broken = [this](const std::string&) { on_parent_gone(); }});
   link->keep_alive(adoption->timeouts.node);
   place_ = std::make_unique<Place>(*this, link, *adoption);
 }
@@ -81,11 +89,38 @@ void Agent::probe(const Probe& probe) {
                                   });
 }
 
+// Slurm signals either its task alone, which is the guard, or every process of the step, workers included.
+void Agent::on_own_signal(ReceivedSignal signal) {
+  if (place_ && signal.number == SIGTERM && process_name(signal.sender) == "slurmstepd") place_->node.note_signalled();
+  on_signal(signal.number);
+}
+
 void Agent::on_signal(int signal) {
   const bool stops = signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
   if (!place_) return stops ? leave() : void();
   if (stops) report(Interrupted{signal});
   if (signal == SIGCHLD) place_->node.reap();
+  if (signal == SIGTERM) terminated_ = true;
+  if (signal == SIGTERM && orphaned_) stop_alone();
+}
+
+// When a job is cancelled, its batch script dies of SIGTERM, and Slurm may kill the launcher with it. The step's own
+// SIGTERM comes just before or just after.
+void Agent::on_parent_gone() {
+  if (!slurm_task_ || !place_ || finished_) return leave();
+  orphaned_ = true;
+  starter_ = {};
+  place_->uplink.abandon();
+  place_->branches.close();
+  place_->node.resume_output();
+  patience_.start(kWaitForSlurm);
+  if (terminated_) stop_alone();
+}
+
+void Agent::stop_alone() {
+  patience_.stop();
+  place_->node.obey(Stop{});
+  finish_when_done();
 }
 
 void Agent::report(Message message) {
@@ -94,6 +129,7 @@ void Agent::report(Message message) {
 
 // The parent closes the link in answer. Closing it here could reset the connection and lose the last output.
 void Agent::finish_when_done() {
+  if (orphaned_ && place_->node.is_finished()) return leave();
   if (finished_ || !place_->node.is_finished() || !place_->branches.all_done() || !place_->uplink.has_room()) return;
   finished_ = true;
   report(Finished{});

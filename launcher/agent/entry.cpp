@@ -47,7 +47,7 @@ std::optional<Bootstrap> read_bootstrap(const Descriptor& lifeline) {
   return decode_bootstrap(text);
 }
 
-void run_agent(AgentMode mode, Descriptor lifeline) {
+void run_agent(AgentMode mode, bool slurm_task, Descriptor lifeline) {
   raise_descriptor_limit();
   BoundSocket listener = mode.listen ? listen_on_free_port(*mode.listen) : BoundSocket();
   const Announcement announcement = introduce(mode, listener.port);
@@ -56,6 +56,7 @@ void run_agent(AgentMode mode, Descriptor lifeline) {
   if (!bootstrap) return;  // The launcher has given the job up, and says why.
 
   Agent::Setup setup{*bootstrap, announcement.contact, std::move(lifeline), std::move(listener.socket)};
+  setup.slurm_task = slurm_task;
   if (mode.link_on_stdio) {
     setup.stdio = std::make_shared<Link>(
         mode.forked ? Channel::private_pair() : Channel(Channel::Role::kCallee, bootstrap->secret, setup.contact.id),
@@ -72,8 +73,11 @@ void run_agent(AgentMode mode, Descriptor lifeline) {
 }  // namespace
 
 int run_node(AgentMode mode) {
-  Guard guard([&](Descriptor lifeline) { run_agent(mode, std::move(lifeline)); });
-  const int status = guard.watch([&](ReceivedSignal signal) { guard.forward(signal.number); }, STDIN_FILENO);
+  const bool slurm_task = process_name(getppid()) == "slurmstepd";
+  Guard guard([&](Descriptor lifeline) { run_agent(mode, slurm_task, std::move(lifeline)); });
+  // Slurm itself ends a step whose srun has gone, so a frozen agent needs no watching there.
+  const int upstream = slurm_task ? -1 : STDIN_FILENO;
+  const int status = guard.watch([&](ReceivedSignal signal) { guard.forward(signal.number); }, upstream);
   if (WIFSIGNALED(status)) write_all(STDERR_FILENO, format("dlrun: the agent {}\n", describe_wait_status(status)));
   return status == 0 ? 0 : kExitOwnFailure;
 }

@@ -24,6 +24,7 @@ class Node {
   Node(Member self, bool holds_master_port, Milliseconds grace, Handlers handlers);
 
   void obey(Message order);
+  void note_signalled() { workers_.note_signalled(); }
   void reap() { workers_.reap(); }
   void resume_output() { output_.resume(); }
 

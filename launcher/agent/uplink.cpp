@@ -15,4 +15,10 @@ void Uplink::add_credit(std::int64_t bytes) {
   }
 }
 
+void Uplink::abandon() {
+  link_->close();
+  credit_ = INT64_MAX;
+  waiting_.clear();
+}
+
 }  // namespace dlrun

@@ -26,6 +26,9 @@ class Uplink {
   void send(Envelope envelope);
   void add_credit(std::int64_t bytes);
 
+  // Closes the link. Output is dropped from then on, so that no worker waits for room.
+  void abandon();
+
   // No output is waiting.
   bool has_room() const { return waiting_.empty(); }
 

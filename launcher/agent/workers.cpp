@@ -33,10 +33,12 @@ Workers::Workers(Milliseconds grace, Handlers handlers)
 
 void Workers::start(int rank, const Command& command, Streams streams) {
   Child child = spawn(command, streams);
+  if (suspended_) kill(child.pid, SIGSTOP);
   ranks_.emplace(child.pid, Rank{rank, std::move(child.failure)});
 }
 
 void Workers::signal(int number) {
+  if (number == SIGSTOP || number == SIGCONT) suspended_ = number == SIGSTOP;
   if (number == SIGSTOP || number == SIGCONT || number == SIGKILL) {
     for (const pid_t group : all_groups()) signal_group(group, number);
   } else {
@@ -87,8 +89,9 @@ std::set<pid_t> Workers::all_groups() const {
 }
 
 void Workers::signal_all_to_stop() {
-  signalled_groups_ = all_groups();
-  for (const pid_t group : signalled_groups_) ask_to_stop(group, sequence_.signal());
+  for (const pid_t group : all_groups()) {
+    if (signalled_groups_.insert(group).second) ask_to_stop(group, sequence_.signal());
+  }
 }
 
 // No process is signalled twice, as the second might cut its clean-up short. The exception is one that ignored

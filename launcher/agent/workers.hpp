@@ -24,10 +24,13 @@ class Workers {
 
   void start(int rank, const Command& command, Streams streams);
 
-  // SIGSTOP and SIGCONT reach every descendant; other signals only the ranks themselves.
+  // SIGSTOP and SIGCONT reach every descendant, and SIGSTOP also ranks yet to start; other signals only the ranks.
   void signal(int number);
 
   void stop(int signal);
+
+  // Someone else has told every process to stop, so stop() will not tell them again.
+  void note_signalled() { signalled_groups_.merge(all_groups()); }
 
   // Call on SIGCHLD.
   void reap();
@@ -49,6 +52,7 @@ class Workers {
   Timer timer_;
   std::set<pid_t> signalled_groups_;
   std::set<pid_t> terminated_;
+  bool suspended_ = false;
   bool gone_ = false;
 };
 

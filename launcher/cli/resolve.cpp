@@ -61,6 +61,7 @@ Result<Launch> resolve_launch(const Request& request, const Environment& environ
   if (request.ssh_command) launch.transport.ssh_command = *request.ssh_command;
   launch.ways = choose_ways(launch.settings.hosts, choice->via);
   launch.settings.one_machine = is_one_machine(launch.ways);
+  launch.settings.under_slurm = choice->via == Via::kSrun;
   return launch;
 }
 

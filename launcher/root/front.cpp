@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <csignal>
 
 #include "os/background.hpp"
@@ -15,10 +16,8 @@
 namespace dlrun {
 namespace {
 
-bool is_in_background() {
-  const pid_t foreground = tcgetpgrp(STDIN_FILENO);
-  return foreground > 0 && foreground != getpgrp();
-}
+// An orphaned srun needs a moment to give Slurm its request or its allocation back.
+constexpr Milliseconds kSrunRespite = 5 * kSecond;
 
 // With SIGTTIN blocked, reading the terminal from the background fails instead of stopping dlrun. Nothing announces
 // `fg` for a running job, hence the polling.
@@ -26,13 +25,13 @@ void relay_stdin(Descriptor pipe) {
   constexpr int kBackgroundPoll = 100;
   static std::array<char, 65536> buffer;
   while (true) {
-    const auto count = read_some(STDIN_FILENO, buffer.data(), buffer.size());
+    const ssize_t count = TEMP_FAILURE_RETRY(read(STDIN_FILENO, buffer.data(), buffer.size()));
     pollfd readable{STDIN_FILENO, POLLIN, 0};
-    if (!count) {
+    if (count < 0 && errno == EAGAIN) {
       poll(&readable, 1, -1);
-    } else if (*count == 0 && is_in_background()) {
-      while (is_in_background()) poll(nullptr, 0, kBackgroundPoll);
-    } else if (*count == 0 || write_all(pipe.get(), {buffer.data(), *count}) != 0) {
+    } else if (count < 0 && errno == EIO && tcgetpgrp(STDIN_FILENO) > 0) {
+      poll(nullptr, 0, kBackgroundPoll);
+    } else if (count <= 0 || write_all(pipe.get(), {buffer.data(), static_cast<std::size_t>(count)}) != 0) {
       return;
     }
   }
@@ -68,7 +67,7 @@ int run_front(const Launch& launch, const std::vector<Carrier>& carriers) {
       stop_signal = signal.number;
     }
   };
-  const int status = guard.watch(on_signal, -1);
+  const int status = guard.watch(on_signal, -1, launch.transport.via == Via::kSrun ? kSrunRespite : 0);
 
   if (!WIFEXITED(status)) {
     write_all(STDERR_FILENO, as_own_lines("the launcher " + describe_wait_status(status) + "; the job was killed"));

@@ -84,9 +84,9 @@ Launcher::Launcher(const Launch& launch, const std::vector<Carrier>& carriers, s
       // Only SIGTERM is heeded directly. `pkill -INT dlrun` reaches the guard too, and must not count twice.
       ward_(std::move(lifeline), {.on_forwarded_signal = [this](int signal) { on_user_signal(signal); },
                                   .on_own_signal =
-                                      [this](int signal) {
-                                        if (signal == SIGCHLD) fleet_.reap();
-                                        if (signal == SIGTERM) on_user_signal(signal);
+                                      [this](ReceivedSignal signal) {
+                                        if (signal.number == SIGCHLD) fleet_.reap();
+                                        if (signal.number == SIGTERM) on_user_signal(SIGTERM);
                                       },
                                   .on_guard_gone = [this] { on_stop_signal(SIGKILL, 0); }}),
       input_(input ? Watch(std::move(input), [this] { send_input(); }) : Watch()),

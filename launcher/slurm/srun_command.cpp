@@ -106,6 +106,7 @@ Result<Command> srun_command(const SrunRequest& request, const Environment& envi
   }
 
   Command command{.path = *srun, .environment = srun_environment(environment, request.allocate)};
+  command.orphan_signal = SIGTERM;  // Killed, srun would leave its request in the queue.
   const auto user = read_user_options(request.user_arguments, command.environment);
   if (!user) return user.error();
 

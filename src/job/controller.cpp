@@ -160,7 +160,9 @@ void Controller::end(Outcome outcome, int signal, Milliseconds now) {
   if (phase_ != Phase::kRunning) return conclude();  // No worker exists, and agents leave when their links close.
   phase_ = Phase::kStopping;
   notice_time_ = now + kSlowStop;
-  actions_.emplace_back(Envelope{kEveryAgent, Stop{signal}});
+  // Slurm's own SIGTERM may be on its way to the other nodes. Stop{0} waits a moment, so that no rank gets two.
+  const bool maybe_cancelled = settings_.under_slurm && outcome_.exit_status() == kExitSignalBase + SIGTERM;
+  actions_.emplace_back(Envelope{kEveryAgent, Stop{maybe_cancelled ? 0 : signal}});
 }
 
 void Controller::conclude() {

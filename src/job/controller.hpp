@@ -24,6 +24,7 @@ class Controller {
     InterfaceFilter interfaces;
     Timeouts timeouts;
     bool one_machine = false;
+    bool under_slurm = false;  // The agents are tasks of srun.
   };
 
   struct Say {

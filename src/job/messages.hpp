@@ -75,7 +75,7 @@ struct Signal {
   int number = 0;
 };
 
-// Ends the node's processes, beginning with this signal; 0 when every rank has exited by itself.
+// Ends the node's processes, beginning with this signal; 0 for SIGTERM after a moment to end by themselves.
 struct Stop {
   int signal = 0;
 };

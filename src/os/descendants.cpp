@@ -92,6 +92,15 @@ bool reap_children(const std::function<void(pid_t, int)>& on_exit) {
   }
 }
 
+void await_children(Milliseconds limit, const std::function<bool(pid_t)>& is_spared) {
+  const Milliseconds deadline = monotonic_now() + limit;
+  while (monotonic_now() < deadline && reap_children({})) {
+    auto awaited = list_children();
+    if (std::erase_if(awaited, is_spared) > 0 && awaited.empty()) return;
+    wait_for_child_signal();
+  }
+}
+
 std::vector<pid_t> kill_descendants(Milliseconds limit, const std::function<bool(pid_t)>& is_spared) {
   const Milliseconds deadline = monotonic_now() + limit;
   while (reap_children({})) {
@@ -116,9 +125,9 @@ bool ignores_signal(pid_t pid, int signal) {
   return ((std::strtoull(&status[field + kField.size()], nullptr, 16) >> (signal - 1)) & 1U) != 0;
 }
 
-std::string describe_process(pid_t pid) {
-  return format("{} ({})", pid, printable(trim(read_process_file(pid, "comm"))));
-}
+std::string process_name(pid_t pid) { return std::string(trim(read_process_file(pid, "comm"))); }
+
+std::string describe_process(pid_t pid) { return format("{} ({})", pid, printable(process_name(pid))); }
 
 std::string describe_wait_status(int status) {
   if (WIFSIGNALED(status)) return "was killed by " + signal_name(WTERMSIG(status));

@@ -21,11 +21,17 @@ std::vector<pid_t> list_descendants();
 // Reaps every child that has ended, passing its wait status. Returns whether any child remains.
 bool reap_children(const std::function<void(pid_t, int status)>& on_exit);
 
+// Reaps children until none but the spared remains or `limit` has passed. It blocks, and needs SIGCHLD blocked.
+void await_children(Milliseconds limit, const std::function<bool(pid_t)>& is_spared);
+
 // Kills and reaps children, and the orphans that they leave, until none but the spared remains or `limit` has passed.
 // It blocks, and needs SIGCHLD blocked. Returns those that would not die.
 std::vector<pid_t> kill_descendants(Milliseconds limit, const std::function<bool(pid_t)>& is_spared = {});
 
 bool ignores_signal(pid_t pid, int signal);
+
+// What ps shows, such as "python". Empty when there is no such process.
+std::string process_name(pid_t pid);
 
 // "1234 (python)".
 std::string describe_process(pid_t pid);

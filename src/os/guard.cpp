@@ -34,13 +34,15 @@ Guard::Guard(const std::function<void(Descriptor)>& body) : inherited_children_(
 
 void Guard::forward(int signal) { write_all(lifeline_.get(), std::string(1, static_cast<char>(signal))); }
 
-int Guard::watch(const std::function<void(ReceivedSignal)>& on_signal, int upstream) {
+int Guard::watch(const std::function<void(ReceivedSignal)>& on_signal, int upstream, Milliseconds respite) {
   const int status = wait_for_ward(on_signal, upstream);
   // A shell can leave children to us, as in `dlrun train > >(tee log)`. No process of the job shares our session.
   const pid_t session = getsid(0);
-  kill_descendants(kSweepLimit, [&](pid_t pid) {
+  const auto is_spared = [&](pid_t pid) {
     return getsid(pid) == session || std::count(inherited_children_.begin(), inherited_children_.end(), pid) > 0;
-  });
+  };
+  await_children(respite, is_spared);
+  kill_descendants(kSweepLimit, is_spared);
   return status;
 }
 
@@ -73,7 +75,7 @@ Ward::Ward(Descriptor lifeline, Handlers handlers)
     : handlers_(std::move(handlers)),
       lifeline_(std::move(lifeline), [this] { read_lifeline(); }),
       signals_(open_signal_source(), [this] {
-        while (const auto signal = read_signal(signals_.descriptor())) handlers_.on_own_signal(signal->number);
+        while (const auto signal = read_signal(signals_.descriptor())) handlers_.on_own_signal(*signal);
       }) {
   lifeline_.want({.read = true});
   signals_.want({.read = true});

@@ -27,8 +27,9 @@ class Guard {
   void forward(int signal);
 
   // Waits for the ward to end, kills what it left, and returns its wait status. If `upstream` is not negative and
-  // hangs up, the ward has a few seconds to leave, which a frozen one will not do.
-  int watch(const std::function<void(ReceivedSignal)>& on_signal, int upstream);
+  // hangs up, the ward has a few seconds to leave, which a frozen one will not do. What the ward left has `respite` to
+  // end by itself.
+  int watch(const std::function<void(ReceivedSignal)>& on_signal, int upstream, Milliseconds respite = 0);
 
  private:
   int wait_for_ward(const std::function<void(ReceivedSignal)>& on_signal, int upstream) const;
@@ -43,7 +44,7 @@ class Ward {
  public:
   struct Handlers {
     std::function<void(int)> on_forwarded_signal;
-    std::function<void(int)> on_own_signal;
+    std::function<void(ReceivedSignal)> on_own_signal;
     std::function<void()> on_guard_gone;
   };
 

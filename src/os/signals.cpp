@@ -35,7 +35,7 @@ Descriptor open_signal_source() {
 std::optional<ReceivedSignal> read_signal(int source) {
   signalfd_siginfo info{};
   if (read_some(source, reinterpret_cast<char*>(&info), sizeof info) != sizeof info) return std::nullopt;
-  return ReceivedSignal{static_cast<int>(info.ssi_signo), info.ssi_code == SI_KERNEL};
+  return ReceivedSignal{static_cast<int>(info.ssi_signo), info.ssi_code == SI_KERNEL, static_cast<pid_t>(info.ssi_pid)};
 }
 
 bool is_ignored(int signal) {

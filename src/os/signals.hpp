@@ -2,6 +2,8 @@
 
 // dlrun has no signal handlers. It blocks the signals that matter before it has threads, and reads them as events.
 
+#include <sys/types.h>
+
 #include <optional>
 
 #include "os/descriptor.hpp"
@@ -11,6 +13,7 @@ namespace dlrun {
 struct ReceivedSignal {
   int number;
   bool from_terminal;
+  pid_t sender;
 };
 
 // Children that fork without exec inherit this.

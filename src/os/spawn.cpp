@@ -67,7 +67,7 @@ void reset_signals() {
 [[noreturn]] void become(const Command& command, char* const* arguments, char* const* variables, Streams streams,
                          int failure, pid_t parent, const rlimit& limit) {
   setsid();
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  prctl(PR_SET_PDEATHSIG, command.orphan_signal);
   if (getppid() != parent) _exit(kExitOwnFailure);
   dup2(streams.input, STDIN_FILENO);
   dup2(streams.output, STDOUT_FILENO);

@@ -18,7 +18,8 @@ struct Command {
   std::string path;                    // What to execute; it is not looked up.
   std::vector<std::string> arguments;  // From argv[0].
   Environment environment;
-  std::string directory;  // Empty to stay in the current one.
+  std::string directory;        // Empty to stay in the current one.
+  int orphan_signal = SIGKILL;  // What it gets when its parent dies.
 };
 
 // What becomes the child's descriptors 0, 1 and 2. Each is above 2.
@@ -40,8 +41,8 @@ struct SpawnFailure {
 };
 
 // Starts `command` as the leader of a new session, with default signals and no other descriptor. It does not wait for
-// exec, which can stall on a network file system. The child is killed when the calling thread ends, so call this
-// from the main thread.
+// exec, which can stall on a network file system. The child counts as an orphan when the calling thread ends, so
+// call this from the main thread.
 Child spawn(const Command& command, Streams streams);
 
 // Call once the child has exited.
