@@ -1,0 +1,98 @@
+"""The places inside a Slurm job from which dlrun can be started."""
+
+import json
+import time
+
+import pytest
+
+from support.slurm import PRINT_GRANT, Batch, dlrun_without_info, salloc
+
+WHOAMI = ["sh", "-c", "echo $RANK $DLRUN_HOST"]
+JOB = "-w n[1-2] --gres=gpu:2"
+FOUR_RANKS = ["0 n1", "1 n1", "2 n2", "3 n2"]
+
+
+def test_batch_script(slurm_cluster):
+    job = Batch(slurm_cluster, JOB, "dlrun", *WHOAMI).wait()
+    assert (job.lines, job.stderr) == (FOUR_RANKS, "")
+
+
+def test_salloc(slurm_cluster):
+    done = slurm_cluster.run(*salloc(JOB), "dlrun", *WHOAMI)
+    assert (done.lines, done.stderr) == (FOUR_RANKS, "")
+
+
+@pytest.mark.parametrize(("flags", "nodes"), [([], ["n1"]), (["-N2"], ["n1", "n2"])], ids=["its_node", "the_job"])
+def test_step_of_one_task_does_not_confine_the_workers(slurm_cluster, flags, nodes):
+    step = ["srun", "-N1", "-n1", "-wn1", "-c1", "--gres=gpu:1"]
+    done = slurm_cluster.run(*salloc(f"{JOB} -c4"), *step, "dlrun", *flags, *PRINT_GRANT)
+    assert done.lines == [f"{node} 4 0,1" for node in nodes for _ in range(2)]
+
+
+def test_interactive_shell(slurm_cluster):
+    shell = slurm_cluster.start("srun", *JOB.split(), "--pty", "sh", env={"PS1": "ready>"}, terminal=True)
+    shell.wait_for("ready>")
+    shell.write("""dlrun sh -c 'echo "rank $RANK"; [ $RANK != 0 ] || { read word; echo "got $word"; }'\n""")
+    assert sorted(shell.wait_for(r"rank (\d)", count=4)) == ["0", "1", "2", "3"]
+    shell.write("hello\n")
+    shell.wait_for("got hello")
+    shell.wait_for("ready>", count=2)
+    shell.write("exit $?\n")
+    shell.wait()
+
+
+def test_copies_started_by_srun_run_one_job(slurm_cluster):
+    done = slurm_cluster.run("srun", *JOB.split(), "--ntasks-per-node=2", "dlrun", *WHOAMI)
+    assert done.lines == FOUR_RANKS
+    assert done.stderr == "dlrun: srun started 4 copies of dlrun; the first runs the job\n"
+
+
+def test_two_jobs_at_once_in_one_allocation(slurm_cluster):
+    # No rank ends before all eight run.
+    slurm_cluster.write(
+        "meet",
+        """#!/bin/sh
+touch "here-$1-$RANK"
+until [ "$(ls here-* | wc -l)" = 8 ]; do sleep 0.05; done
+echo "$1 $DLRUN_JOB_ID $MASTER_PORT"
+""",
+    )
+    done = slurm_cluster.run(*salloc(JOB), "sh", "-ec", "dlrun meet a & dlrun meet b; wait $!")
+    assert len(done.lines) == 8
+    first, second = (line.split() for line in set(done.lines))
+    assert all(ours != theirs for ours, theirs in zip(first, second, strict=True))
+
+
+@pytest.mark.parametrize("before", [salloc("-N4"), []], ids=["salloc", "login_node"])
+def test_deep_tree(slurm_cluster, before):
+    done = slurm_cluster.run(*before, "dlrun", "-N4", *WHOAMI, env={"DLRUN_FAN_OUT": 2})
+    assert done.lines == ["0 n1", "1 n2", "2 n3", "3 n4"]
+
+
+@pytest.mark.parametrize("before", [salloc(JOB), []], ids=["salloc", "login_node"])
+def test_streams_carry_the_workers_bytes_and_nothing_of_sruns(slurm_cluster, before):
+    data = bytes(range(256)) * 1000
+    script = '[ $RANK != 3 ] || { cat; echo "to stderr" >&2; }'
+    done = slurm_cluster.run(*before, "dlrun", "-N2", "-g2", "--stdin=3", "sh", "-c", script, input=data)
+    assert done.stdout_bytes == data
+    if before:
+        assert done.stderr == "to stderr\n"
+    else:
+        assert [line for line in done.stderr.splitlines() if "dlrun: srun: job " not in line] == ["to stderr"]
+
+
+def test_dry_run_knows_the_job_and_starts_no_step(slurm_cluster):
+    script = "dlrun --dry-run --json true >plan && srun -N1 -n1 --gpus=1 printenv SLURM_STEP_ID"
+    submitted = int(time.time())
+    done = slurm_cluster.run(*salloc("-w n[1-2] -n3 --gpus-per-task=2 --time=10"), "sh", "-c", script)
+    assert done.stdout == "0\n"
+    plan = json.loads((slurm_cluster.directory / "plan").read_text())
+    assert (plan["source"], plan["world_size"]) == ("slurm", 6)
+    assert [rank["host"] for rank in plan["ranks"]] == ["n1"] * 4 + ["n2"] * 2
+    assert submitted - 1 <= plan["end_time"] - 600 <= time.time()
+
+
+def test_dry_run_without_the_controllers_answer_is_provisional(slurm_cluster):
+    done = slurm_cluster.run(*salloc(JOB), dlrun_without_info(slurm_cluster), "-v", "--dry-run", "--json", "true")
+    assert json.loads(done.stdout)["provisional"]
+    assert "going by Slurm's variables alone" in done.stderr
