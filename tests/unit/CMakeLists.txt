@@ -15,7 +15,7 @@ function(dlrun_unit_test name)
   add_test(NAME ${name} COMMAND ${name}_test)
 endfunction()
 
-dlrun_unit_test(base SOURCES base/text_test.cpp base/time_test.cpp LIBRARIES dlrun_base)
+dlrun_unit_test(base SOURCES base/fields_test.cpp base/text_test.cpp base/time_test.cpp LIBRARIES dlrun_base)
 dlrun_unit_test(sources LIBRARIES dlrun_sources dlrun_os $<TARGET_NAME_IF_EXISTS:libslurm> SOURCES
   sources/env_file_test.cpp sources/filter_test.cpp sources/host_list_test.cpp sources/hostfile_test.cpp
   sources/schedulers_test.cpp sources/text_file_test.cpp $<$<TARGET_EXISTS:libslurm>:sources/libslurm_test.cpp>)

@@ -1,0 +1,65 @@
+#include "base/fields.hpp"
+
+#include <string_view>
+
+#include "base/format.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr std::size_t kLengthSize = 4;
+
+void append_length(std::string& bytes, std::size_t length) {
+  for (std::size_t index = 0; index < kLengthSize; ++index) bytes += static_cast<char>(length >> (8 * index));
+}
+
+std::optional<std::size_t> length_at(std::string_view bytes, std::size_t offset) {
+  if (bytes.size() < offset + kLengthSize) return std::nullopt;
+  std::size_t length = 0;
+  for (std::size_t index = 0; index < kLengthSize; ++index) {
+    length |= std::size_t{static_cast<unsigned char>(bytes[offset + index])} << (8 * index);
+  }
+  return length;
+}
+
+}  // namespace
+
+std::string encode_fields(const Fields& fields) {
+  std::size_t size = kLengthSize;
+  for (const auto& field : fields) size += kLengthSize + field.size();
+  std::string bytes;
+  bytes.reserve(size);
+  append_length(bytes, fields.size());
+  for (const auto& field : fields) {
+    append_length(bytes, field.size());
+    bytes += field;
+  }
+  return bytes;
+}
+
+Result<std::optional<Fields>> take_fields(std::string& buffer) {
+  const std::optional<Fields> incomplete;
+  const auto count = length_at(buffer, 0);
+  if (!count) return incomplete;
+  if (*count > kMaxFieldCount) return Error{format("a frame has {} fields; the limit is {}", *count, kMaxFieldCount)};
+
+  std::vector<std::string_view> views;
+  views.reserve(*count);
+  std::size_t end = kLengthSize;
+  while (views.size() < *count) {
+    const auto length = length_at(buffer, end);
+    if (!length) return incomplete;
+    const std::size_t start = end + kLengthSize;
+    if (start > kMaxFrameSize || *length > kMaxFrameSize - start) {
+      return Error{format("a frame is larger than {} MiB", kMaxFrameSize >> 20U)};
+    }
+    end = start + *length;
+    if (buffer.size() < end) return incomplete;
+    views.emplace_back(buffer.data() + start, *length);
+  }
+  std::optional<Fields> fields(std::in_place, views.begin(), views.end());
+  buffer.erase(0, end);
+  return fields;
+}
+
+}  // namespace dlrun
