@@ -1,8 +1,19 @@
 #include "wire/dial.hpp"
 
+#include <algorithm>
+
+#include "os/interfaces.hpp"
 #include "os/sockets.hpp"
 
 namespace dlrun {
+namespace {
+
+bool is_own_address(const std::string& address) {
+  static const auto interfaces = list_interfaces();
+  return std::any_of(interfaces.begin(), interfaces.end(), [&](const auto& own) { return own.address == address; });
+}
+
+}  // namespace
 
 Dial::Dial(Contact target, const Secret& secret, Milliseconds limit, Milliseconds settle, Handler on_done)
     : target_(std::move(target)),
@@ -18,7 +29,18 @@ Dial::Dial(Contact target, const Secret& secret, Milliseconds limit, Millisecond
       }) {
   end_.start(unsettled_ == 0 ? 0 : limit);
   for (const auto& address : target_.addresses) routes_.push_back({.target = address, .failure = "no answer"});
-  for (std::size_t index = 0; index < routes_.size(); ++index) call(index);
+
+  // Loopback and docker0 have one address on every machine. A call to those of another would reach whatever has the
+  // port here, and srun stops relaying when a stranger connects to it.
+  const bool elsewhere = !std::all_of(target_.addresses.begin(), target_.addresses.end(), is_own_address);
+  for (std::size_t index = 0; index < routes_.size(); ++index) {
+    if (elsewhere && is_own_address(routes_[index].target)) {
+      routes_[index].failure = "also the caller's own address";
+      settle_one();
+    } else {
+      call(index);
+    }
+  }
 }
 
 void Dial::call(std::size_t index) {

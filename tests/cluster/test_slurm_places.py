@@ -1,10 +1,12 @@
 """The places inside a Slurm job from which dlrun can be started."""
 
 import json
+import socket
 import time
 
 import pytest
 
+from support.network import captured_packets
 from support.slurm import PRINT_GRANT, Batch, dlrun_without_info, salloc
 
 WHOAMI = ["sh", "-c", "echo $RANK $DLRUN_HOST"]
@@ -79,6 +81,16 @@ def test_streams_carry_the_workers_bytes_and_nothing_of_sruns(slurm_cluster, bef
         assert done.stderr == "to stderr\n"
     else:
         assert [line for line in done.stderr.splitlines() if "dlrun: srun: job " not in line] == ["to stderr"]
+
+
+def test_no_call_for_an_agent_lands_on_the_launchers_own_host(slurm_cluster):
+    """srun may have the agent's port there, and a stranger's connection stalls it."""
+    slurm_cluster.add_decoy(address="172.17.0.1/16")
+    with captured_packets(slurm_cluster, "head") as frames:
+        slurm_cluster.run(*salloc(JOB), "dlrun", "true")
+    called = {socket.inet_ntoa(frame[30:34]) for frame in frames if frame[12:14] == b"\x08\x00"}
+    assert slurm_cluster.address("n1") in called
+    assert not called & {"127.0.0.1", "172.17.0.1"}
 
 
 def test_dry_run_knows_the_job_and_starts_no_step(slurm_cluster):
