@@ -1,5 +1,7 @@
 #include "transports/fleet.hpp"
 
+#include <sys/wait.h>
+
 #include <algorithm>
 #include <csignal>
 
@@ -150,7 +152,12 @@ void Fleet::on_error_line(Slot& slot, std::string_view line) {
 void Fleet::on_exit(Slot& slot, int status) {
   slot.alive = false;
   slot.process->drain();
-  if (!launched_ && !dismissed_) handlers_.on_failure(explain_exit(slot, status));
+  if (dismissed_) return;
+  if (!launched_) return handlers_.on_failure(explain_exit(slot, status));
+  // Slurm ends the step in answer, and the ranks' deaths would be taken for the cause.
+  if (slot.carrier->via == Via::kSrun && WIFSIGNALED(status)) {
+    handlers_.on_failure({format("srun {}, which ends the job", describe_wait_status(status))});
+  }
 }
 
 std::optional<int> Fleet::identify(const Slot& slot, const Announcement& announcement) const {

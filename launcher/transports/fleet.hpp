@@ -32,7 +32,7 @@ class Fleet {
   // The link over an announced agent's stdin and stdout; null if the agent waits for a call instead.
   std::shared_ptr<Link> link_to(int agent, const Contact& contact);
 
-  // From now on the links tell of failures, and a carrier's exit is no news.
+  // From now on the links tell of failures, and a carrier's exit is no news, unless it is a killed srun.
   void on_launched();
 
   // Call on SIGCHLD.

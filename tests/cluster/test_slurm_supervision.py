@@ -149,6 +149,7 @@ def test_sigkill_gives_dlruns_own_allocation_back(slurm_cluster, victim):
     job = start(slurm_cluster, [], "--grace=200ms")
     kill(slurm_cluster, victim)
     job.wait(-signal.SIGKILL if victim == "front" else 125)
+    assert ("srun was killed by SIGKILL" in job.stderr) == (victim == "srun")
     await_job_states(slurm_cluster)
 
 
