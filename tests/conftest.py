@@ -1,6 +1,7 @@
 """Fixtures, and the rules that hold for every test. docs/development.md shows how to use them."""
 
 import os
+import signal
 
 import pytest
 
@@ -89,7 +90,11 @@ def _leftovers():
     """What runs now that a test started, on this machine and on the clusters' hosts."""
     holders = {pid for cluster in Cluster.running for pid in cluster.holder_pids()}
     found = descendants(os.getpid(), skip=holders)
-    return found + [process for cluster in Cluster.running for process in cluster.processes() if process not in found]
+    for cluster in Cluster.running:
+        # After a cut or a crash, sshd waits for its lost client for hours. A changed cluster goes down anyway.
+        excused = ("sshd", "sshd-session") if cluster.changed else ()
+        found += [process for process in cluster.processes() if process not in found and process.name not in excused]
+    return found
 
 
 def _kill_leftovers():
@@ -130,6 +135,7 @@ def _nothing_survives(request):
 
 def pytest_configure():
     adopt_orphans()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clear up as after Ctrl-C.
     os.umask(0o022)  # A cluster's user reads what tests write.
 
 

@@ -83,3 +83,13 @@ def test_a_cluster_goes_down_when_its_owner_is_killed(machine, make_cluster):
     [home] = owner.wait_for(r"^(/.*)\n")
     owner.send_signal(signal.SIGKILL)
     wait_until(lambda: not Path(home).parent.exists())
+
+
+def test_the_session_that_sshd_keeps_for_a_lost_client_is_no_survivor(ssh_cluster):
+    client = ssh_cluster.start("ssh", "n1", "exec sleep 600")
+    [worker] = wait_until(lambda: ssh_cluster.processes("n1", "sleep"))
+    ssh_cluster.cut("n1")
+    client.kill()
+    worker.kill()
+    wait_until(lambda: not is_alive(worker.pid))
+    assert [process.name[:4] for process in ssh_cluster.processes("n1")] == ["sshd"]
