@@ -1,1 +1,2 @@
 add_subdirectory(variables)
+add_subdirectory(python)

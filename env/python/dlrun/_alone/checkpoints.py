@@ -1,0 +1,109 @@
+"""Saves checkpoints as a job does: the mark, the folder, the files, the manifest, and then the mark goes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from pathlib import Path
+
+from .._errors import UsageError, file_work
+from .._values import CHECKPOINT_FOLDER, OWN_FOLDER
+from . import manifest
+from .claim import Claim
+from .files import discard, make_folders, remove_tree, sync, sync_tree, write_new
+
+
+def mark_path(root: Path, name: str) -> Path:
+    return root / OWN_FOLDER / "open" / name
+
+
+class Saver:
+    """Holds the directory's claim while any checkpoint is open."""
+
+    def __init__(self, root: Path, job: str, host: str) -> None:
+        self.root = root
+        self.job = job
+        self._host = host
+        self._lock = threading.RLock()  # The garbage collector may abort a dropped checkpoint at any point.
+        self._claim: Claim | None = None
+        self._open = 0
+        self._sequence = 0
+        self._counted: set[Path] = set()  # Those whose sequence is known to be at most _sequence.
+
+    def begin(self, step: int) -> OpenSave:
+        with self._lock, file_work(f"begin the checkpoint of step {step}"):
+            self._open += 1
+            try:
+                if self._claim is None:
+                    self._claim = Claim(self.root, self.job, self._host)
+                return OpenSave(self, self._claim, step, self._next_sequence())
+            except BaseException:
+                self.end()
+                raise
+
+    def end(self) -> None:
+        with self._lock:
+            self._open -= 1
+            if self._open == 0 and self._claim is not None:
+                claim, self._claim = self._claim, None
+                claim.release()
+
+    def _next_sequence(self) -> int:
+        for directory in manifest.list_checkpoints(self.root):
+            if directory not in self._counted:
+                with contextlib.suppress(OSError, ValueError, manifest.TooNew):
+                    self._sequence = max(self._sequence, manifest.read(directory).sequence)
+                    self._counted.add(directory)
+        self._sequence += 1
+        return self._sequence
+
+
+class OpenSave:
+    def __init__(self, saver: Saver, claim: Claim, step: int, sequence: int) -> None:
+        self._saver = saver
+        self._claim = claim
+        self._step = step
+        self._sequence = sequence
+        self.directory = saver.root / CHECKPOINT_FOLDER / f"step-{step:08}-{os.urandom(4).hex()}"
+        self._mark = mark_path(saver.root, self.directory.name)
+        make_folders(self._mark.parent)
+        write_new(self._mark, b"")
+        try:
+            make_folders(self.directory.parent)
+            self.directory.mkdir()
+            sync(self.directory.parent)
+        except BaseException:
+            self._erase()
+            raise
+
+    def commit_save(self, metrics: dict[str, float], timeout: float | None) -> None:
+        try:
+            with file_work(f"commit the checkpoint of step {self._step}"):
+                if os.path.lexists(self.directory / manifest.NAME):
+                    raise UsageError(f"{manifest.NAME} is dlrun's own file; a checkpoint may not bring one")
+                sizes = sync_tree(self.directory)
+                self._claim.confirm()
+                manifest.write(self.directory, self._step, self._sequence, self._saver.job, metrics, sizes)
+        except BaseException:
+            self._erase()
+            raise
+        else:
+            discard(self._mark)
+        finally:
+            self._saver.end()
+
+    def abort(self, reason: str) -> None:
+        try:
+            self._erase()
+        finally:
+            self._saver.end()
+
+    def _erase(self) -> None:
+        """If it fails, the mark stays and tells the next job that this is debris."""
+        with contextlib.suppress(OSError):
+            remove_tree(self.directory / manifest.NAME)
+            remove_tree(self.directory)
+            if self.directory.parent.is_dir():
+                sync(self.directory.parent)
+            self._mark.unlink()

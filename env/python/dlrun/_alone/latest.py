@@ -1,0 +1,71 @@
+"""Chooses the checkpoint to resume from. It changes nothing."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from pathlib import Path
+
+from .._errors import FileSystemError, file_work, say
+from . import manifest
+from .checkpoints import mark_path
+
+
+def _hash_file(path: Path) -> str:
+    digest = hashlib.blake2b(digest_size=32)
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _check_files(directory: Path, files: list[manifest.File]) -> None:
+    for file in files:
+        try:
+            status = (directory / file.path).stat()
+        except FileNotFoundError:
+            raise ValueError(f"{file.path} is missing") from None
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError(f"{file.path} is not a regular file")
+        if status.st_size != file.size:
+            raise ValueError(f"{file.path} has {status.st_size} bytes, not {file.size}")
+    for file in files:
+        if file.blake2b and _hash_file(directory / file.path) != file.blake2b:
+            raise ValueError(f"{file.path} does not match its hash")
+
+
+def find_latest(root: Path) -> Path | None:
+    """The newest whole checkpoint. If all are damaged it raises, since None would start the training over."""
+    with file_work(f"list the checkpoints in {root}"):
+        directories = manifest.list_checkpoints(root)
+    committed, damaged = [], []
+    for directory in directories:
+        # A job may be at work here, so the mark is looked for both before and after.
+        was_marked = os.path.lexists(mark_path(root, directory.name))
+        try:
+            committed.append((manifest.read(directory), directory))
+        except manifest.TooNew as error:
+            raise FileSystemError(f"cannot resume: {error}") from None
+        except (OSError, ValueError) as error:
+            if not was_marked and not os.path.lexists(mark_path(root, directory.name)) and directory.is_dir():
+                damaged.append(f"{directory}: {error}")
+
+    latest = None
+    committed.sort(key=lambda entry: (entry[0].sequence, entry[0].step, entry[1].name), reverse=True)
+    for content, directory in committed:
+        try:
+            _check_files(directory, content.files)
+        except (OSError, ValueError) as error:
+            damaged.append(f"{directory}: {error}")
+        else:
+            latest = directory
+            break
+    if damaged and latest is None:
+        raise FileSystemError(
+            "cannot resume: every checkpoint is damaged. Repair one, or move them away to start over\n  "
+            + "\n  ".join(damaged)
+        )
+    for problem in damaged:
+        say(f"skipping the damaged checkpoint {problem}")
+    return latest

@@ -1,0 +1,75 @@
+"""One exception for each error code of the client protocol."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Iterator
+
+
+class Error(Exception):
+    """The base of dlrun's errors. It is raised itself when the agent cannot be reached."""
+
+
+class UsageError(Error, ValueError):
+    """A bad argument or name, a job without --output-dir, or a collective in a child process."""
+
+
+class WaitTimeoutError(Error, TimeoutError):
+    """The time ran out. The message names the missing ranks."""
+
+
+class RankGoneError(Error):
+    """The wait can no longer end: a rank has exited, or the runner of a `once` has died."""
+
+
+class ConflictError(Error):
+    """Two ranks publish one name, ranks disagree about a step or a root, or another job owns the directory."""
+
+
+class FailedError(Error):
+    """Another caller aborted the checkpoint or the `once`."""
+
+
+class FileSystemError(Error, OSError):
+    """The file system refused."""
+
+
+_BY_CODE: dict[str, type[Error]] = {
+    "usage": UsageError,
+    "timeout": WaitTimeoutError,
+    "rank-gone": RankGoneError,
+    "conflict": ConflictError,
+    "failed": FailedError,
+    "io": FileSystemError,
+}
+
+
+def from_code(code: str, message: str) -> Error:
+    """A later release may send a code that is unknown here."""
+    return _BY_CODE.get(code, Error)(message)
+
+
+@contextlib.contextmanager
+def file_work(what: str) -> Iterator[None]:
+    """Turns an OSError into "cannot WHAT: why"."""
+    try:
+        yield
+    except Error:
+        raise
+    except OSError as error:
+        raise FileSystemError(f"cannot {what}: {error}") from error
+
+
+def describe(error: BaseException) -> str:
+    """What other ranks are told of an exception."""
+    text = str(error)
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def say(message: str) -> None:
+    """For what the user must know when there is no caller to raise to."""
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stderr.write(f"dlrun: {message}\n")
+            sys.stderr.flush()
