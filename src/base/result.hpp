@@ -20,21 +20,21 @@ struct Error {
 
 struct Done {};
 
-template <typename Value = Done>
+template <typename Value = Done, typename Problem = Error>
 class [[nodiscard]] Result {
  public:
   Result(Value value) : state_(std::move(value)) {}
-  Result(Error error) : state_(std::move(error)) {}
+  Result(Problem error) : state_(std::move(error)) {}
 
   explicit operator bool() const { return state_.index() == 0; }
   Value& operator*() { return std::get<0>(state_); }
   const Value& operator*() const { return std::get<0>(state_); }
   Value* operator->() { return &**this; }
   const Value* operator->() const { return &**this; }
-  const Error& error() const { return std::get<1>(state_); }
+  const Problem& error() const { return std::get<1>(state_); }
 
  private:
-  std::variant<Value, Error> state_;
+  std::variant<Value, Problem> state_;
 };
 
 }  // namespace dlrun
