@@ -1,0 +1,246 @@
+#include "output/claim.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <condition_variable>
+#include <mutex>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "output/claim_files.hpp"
+#include "output/digest.hpp"
+#include "output/files.hpp"
+#include "output/formats.hpp"
+#include "output/threads.hpp"
+
+namespace dlrun {
+namespace {
+
+std::string describe_owner(const std::string& content) {
+  const auto record = decode_claim(content);
+  return record ? format("job {} on {}", printable(record->owner.job), printable(record->owner.host)) : "another job";
+}
+
+enum class Verdict { kAlive, kDead, kLookAgain };
+
+// Judges the owner of the highest of `claims`.
+Verdict judge(const std::string& root, const ClaimFiles& claims, const Owner& asker, const ClaimTerms& terms,
+              const std::function<void(const std::string&)>& on_wait) {
+  const std::string folder = claim_folder(root);
+  const auto& [number, content] = *claims.rbegin();
+  const auto record = decode_claim(content);
+  const bool same_job = record && record->owner.job == asker.job;
+  const bool same_kernel = record && !record->boot.empty() && record->boot == boot_id();
+
+  Patience leaving(same_job && record->owner.agent != asker.agent ? 0 : terms.leaving);
+  Patience lease(terms.lease);
+  Patience silence(terms.leaving);  // A claim without content is most likely just being made.
+  bool told = same_job || !on_wait;
+  for (bool last_look = false;;) {
+    const Lock lock = test_lock(claim_path(folder, number));
+    const auto now = read_claims(folder);
+    if (!now || now->empty() || now->rbegin()->first != number) return Verdict::kLookAgain;
+    if (const std::string& latest = now->rbegin()->second; latest != content) {
+      const auto renewed = decode_claim(latest);
+      return record && renewed && renewed->token == record->token ? Verdict::kAlive : Verdict::kLookAgain;
+    }
+    if (lock == Lock::kHeld) {
+      if (!leaving.wait()) return Verdict::kAlive;
+    } else if (last_look || (lock == Lock::kFree && same_kernel)) {
+      return Verdict::kDead;
+    } else if (record || !silence.wait()) {
+      if (!std::exchange(told, true)) {
+        on_wait(format("{} was claimed by {}; waiting up to {} to see whether it still runs", quote(root),
+                       describe_owner(content), describe_duration(terms.lease)));
+      }
+      last_look = !lease.wait();
+    }
+  }
+}
+
+}  // namespace
+
+struct Claim::State {
+  std::string root;
+  ClaimTerms terms;
+  ClaimRecord record;       // After the start, only the thread changes it, and only the beat.
+  std::int64_t number = 0;  // 0 when it is not held.
+  Descriptor lock;
+  std::atomic<bool> written = false;
+  pid_t process = getpid();
+
+  std::thread renewer;
+  std::mutex mutex;
+  std::condition_variable released_changed;
+  bool released = false;
+
+  std::string path() const { return claim_path(claim_folder(root), number); }
+
+  // Not by decoding, as a read may overlap a renewal.
+  bool is_own(const ClaimFiles& claims) const {
+    const auto found = claims.find(number);
+    if (found == claims.end()) return false;
+    return found->second.find(record.token) != std::string::npos || (!written && found->second.empty());
+  }
+
+  // A fresh open and close each time is what makes NFS send it.
+  int write_beat() {
+    ++record.beat;
+    const int failure = write_file(path(), 0, encode_claim(record), Durable::kNo);
+    if (failure == 0) written = true;
+    return failure;
+  }
+
+  // Makes the next file after `dead`. False if someone else was quicker.
+  Result<bool> succeed(const ClaimFiles& dead) {
+    const std::string folder = claim_folder(root);
+    number = dead.empty() ? 1 : dead.rbegin()->first + 1;
+    written = false;
+    lock = open_file(path(), O_WRONLY | O_CREAT | O_EXCL);
+    if (!lock) {
+      const int failure = errno;
+      number = 0;
+      if (failure == EEXIST) return false;
+      return file_error("write in the output directory", root, failure);
+    }
+    int locked = 0;  // Someone may be testing the lock.
+    for (Patience patience(terms.leaving); (locked = flock(lock.get(), LOCK_EX | LOCK_NB)) != 0;) {
+      if (errno != EWOULDBLOCK || !patience.wait()) break;
+    }
+    record.boot = locked == 0 ? boot_id() : "";
+    int failure = write_beat();
+
+    // Numbers start again after a release, so a lower file may be a new claim too.
+    const auto now = read_claims(folder);
+    if (!now) return now.error();
+    if (!is_own(*now)) return false;
+    for (const auto& [other, content] : *now) {
+      const auto known = dead.find(other);
+      if (other != number && (known == dead.end() || known->second != content)) return false;
+    }
+    remove_older_claims(folder, number);
+    if (failure != 0) failure = write_beat();  // That may have made room.
+    const bool is_full = failure == ENOSPC || failure == EDQUOT;
+    if (failure != 0 && !(is_full && terms.on_full_disk)) {
+      return file_error("write in the output directory", root, failure);
+    }
+    return true;
+  }
+
+  void renew_until_released() {
+    std::unique_lock guard(mutex);
+    while (!released_changed.wait_for(guard, std::chrono::milliseconds(terms.beat), [this] { return released; })) {
+      const auto claims = read_claims(claim_folder(root));
+      if (claims && is_own(*claims)) write_beat();
+    }
+  }
+
+  void release() {
+    if (number == 0) return;
+    const auto claims = read_claims(claim_folder(root));
+    const int failure = claims && is_own(*claims) ? remove_file(path()) : 0;
+    flock(lock.get(), LOCK_UN);  // A forked child may share the descriptor.
+    lock.close();
+    if (failure != 0) remove_file(path());  // Without rename, FUSE cannot remove an open file.
+    number = 0;
+  }
+};
+
+Claim::Claim(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+Result<std::shared_ptr<Claim>> Claim::take(const std::string& root, const Owner& owner,
+                                           const std::function<void(const std::string&)>& on_wait,
+                                           const ClaimTerms& terms) {
+  const std::string folder = claim_folder(root);
+  if (auto made = make_folders(folder); !made) return made.error();
+  const auto state = std::make_shared<State>();
+  state->root = root;
+  state->terms = terms;
+  state->record = {.owner = owner, .token = random_name()};
+  std::shared_ptr<Claim> claim(new Claim(state));
+
+  constexpr int kMostRounds = 40;
+  Patience contest(kHour);
+  for (int round = 0; round < kMostRounds; ++round, contest.wait()) {
+    const auto claims = read_claims(folder);
+    if (!claims) return claims.error();
+    const Verdict verdict = claims->empty() ? Verdict::kDead : judge(root, *claims, owner, terms, on_wait);
+    if (verdict == Verdict::kLookAgain) continue;
+    if (verdict == Verdict::kAlive) {
+      const std::string& content = claims->rbegin()->second;
+      const auto holder = decode_claim(content);
+      if (!holder || holder->owner.job != owner.job || holder->owner.agent == owner.agent) {
+        return Error{format("the output directory {} is in use by {}", quote(root), describe_owner(content)),
+                     "wait for that job to end or stop it, or choose another directory"};
+      }
+      state->record.owner = holder->owner;
+      return claim;
+    }
+
+    const auto won = state->succeed(*claims);
+    if (!won) return won.error();
+    if (!*won) {
+      state->release();
+      refresh_folder(folder);
+      continue;
+    }
+    // Made now, so that marking needs no room later.
+    static_cast<void>(make_folders(own_path(root, kMarkFolder)));
+    state->renewer = start_quiet_thread([state] { state->renew_until_released(); });
+    if (state->renewer.joinable()) return claim;
+    return Error{format("cannot start a thread to renew the claim on {}", quote(root)),
+                 "check the limits on processes and memory (ulimit -u, ulimit -v)"};
+  }
+  return Error{format("cannot claim the output directory {}: its claims keep changing", quote(root)),
+               "give each job a directory of its own, for example with %j in its name"};
+}
+
+Claim::~Claim() {
+  // A forked child has no thread to stop. That thread's share keeps the state from being destroyed there.
+  if (getpid() != state_->process) {
+    state_->lock.close();
+    return;
+  }
+  if (state_->renewer.joinable()) {
+    {
+      const std::lock_guard guard(state_->mutex);
+      state_->released = true;
+    }
+    state_->released_changed.notify_one();
+    state_->renewer.join();
+  }
+  state_->release();
+}
+
+bool Claim::is_held() const { return state_->number != 0; }
+
+const Owner& Claim::owner() const { return state_->record.owner; }
+
+Result<> Claim::confirm() const {
+  // A higher file may be that of a rival who is about to back off.
+  for (Patience patience(state_->terms.leaving);;) {
+    const auto claims = read_claims(claim_folder(state_->root));
+    if (!claims) return claims.error();
+    if (claims->empty()) {
+      return Error{format("this job's claim on the output directory {} is gone", quote(state_->root)),
+                   "do not move or remove the directory or its .dlrun while a job runs"};
+    }
+    const auto& [highest, content] = *claims->rbegin();
+    if (!is_held()) {  // Another agent holds it for the job.
+      const auto holder = decode_claim(content);
+      if (holder && holder->owner.job == owner().job) return Done{};
+    }
+    const bool is_own = state_->is_own(*claims);
+    if (is_own && highest == state_->number) return Done{};
+    if ((is_held() && !is_own) || !patience.wait()) {
+      return Error{format("{} has taken over the output directory {}", describe_owner(content), quote(state_->root)),
+                   "this job stalled for so long that it seemed dead; run one job at a time in a directory"};
+    }
+  }
+}
+
+}  // namespace dlrun

@@ -1,0 +1,59 @@
+#pragma once
+
+// System calls with every failure checked, for the rest of this folder. An int result is 0 or an errno value.
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.hpp"
+#include "os/descriptor.hpp"
+
+namespace dlrun {
+
+// "cannot ACTION 'PATH': CAUSE", with a hint that fits the cause.
+Error file_error(std::string_view action, std::string_view path, int failure);
+
+// NFS says ESTALE of what another machine has removed.
+bool is_gone(int failure);
+
+// The call does not exist on this file system.
+bool is_unsupported(int failure);
+
+// Whether there is anything under this name, a link that leads nowhere included.
+bool is_present(const std::string& path);
+
+// ROOT/.dlrun/NAME.
+std::string own_path(std::string_view root, std::string_view name);
+inline constexpr std::string_view kMarkFolder = "open";
+inline constexpr std::string_view kStagingFolder = "staging";
+
+// Unlike list_directory, it tells an empty folder from one that cannot be read.
+int list_folder(const std::string& path, std::vector<std::string>& names);
+
+// Opens close-on-exec. It does not wait for a FIFO's other end.
+Descriptor open_file(const std::string& path, int flags);
+
+// A file larger than `limit` is EFBIG; one that is not regular is EINVAL.
+int read_file(const std::string& path, std::size_t limit, std::string& content);
+
+enum class Durable { kNo, kYes };
+
+// Opens with `flags`, writes from the start and closes. With O_EXCL, a file that cannot be completed is removed.
+int write_file(const std::string& path, int flags, std::string_view content, Durable durable);
+
+// Removes a name. It may be gone.
+int remove_file(const std::string& path);
+
+// Both succeed where the file system has no such call.
+int sync_descriptor(int descriptor);
+int sync_folder(const std::string& path);
+
+// Like mkdir -p, and what it makes is durable.
+Result<> make_folders(const std::string& path);
+
+// Asks a network file system to look again at `folder` and at the way to it, so that it forgets missing names.
+void refresh_folder(const std::string& folder);
+
+}  // namespace dlrun

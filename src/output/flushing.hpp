@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+#include "base/result.hpp"
+#include "output/records.hpp"
+
+namespace dlrun {
+
+// Flushes a file that someone else wrote, and gives its size. Returns 0 or an errno value.
+int sync_file(const std::string& path, std::int64_t& size);
+
+// Flushes `folder` and the regular files and folders in it, and follows no link in it. Returns the files, sorted by
+// path. What goes meanwhile, such as another rank's temporary file, is left out.
+Result<Files> sync_tree(const std::string& folder);
+
+}  // namespace dlrun

@@ -1,0 +1,51 @@
+#pragma once
+
+// The bytes of dlrun's files in an output directory. docs/output-format.md is their specification.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "output/records.hpp"
+
+namespace dlrun {
+
+struct ClaimRecord {
+  Owner owner;
+  std::string boot;   // Empty if the owner has no file lock, so that a free lock proves nothing.
+  std::string token;  // Tells apart claims that had the same number.
+  std::int64_t beat = 0;
+};
+
+struct MemoHeader {
+  std::string key;  // A digest.
+  std::string format;
+  std::int64_t size = 0;
+  std::string hash;  // Of the data. It may be empty.
+};
+
+struct ManifestReading {
+  std::optional<Manifest> manifest;
+  bool too_new = false;
+  std::string problem;  // Why there is no manifest.
+};
+
+// Bytes that are not UTF-8 become U+FFFD.
+std::string json_string(std::string_view text);
+std::string json_metrics(const std::vector<Metric>& metrics);
+
+std::string encode_manifest(const Manifest& manifest);
+ManifestReading decode_manifest(std::string_view text);
+
+// These two are padded to a disk sector, so that they can be overwritten in place.
+std::string encode_claim(const ClaimRecord& claim);
+std::string encode_slurm_run(const SlurmRun& run);
+std::optional<ClaimRecord> decode_claim(std::string_view text);
+std::optional<SlurmRun> decode_slurm_run(std::string_view text);
+
+std::string encode_memo_header(const MemoHeader& header);
+std::optional<MemoHeader> decode_memo_header(std::string_view text);
+
+}  // namespace dlrun

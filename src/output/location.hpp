@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/result.hpp"
+#include "output/records.hpp"
+
+namespace dlrun {
+
+// Turns --output-dir into an absolute path without a final slash: %j is `job`, %t is `start_time` as local
+// 20260131-235959, %% is %. Another % is an error. `directory` is the base of a relative pattern, and is not expanded.
+//
+// A requeued job takes the %t of a directory that it noted under a lower restart count: one with the same command if
+// there is one, and the oldest of them, as its script runs again from the top.
+Result<std::string> resolve_output_directory(const std::string& pattern, const std::string& directory,
+                                             const std::string& job, std::int64_t start_time,
+                                             const std::optional<SlurmRun>& slurm);
+
+// Only with the claim.
+Result<> note_slurm_run(const std::string& root, const SlurmRun& run);
+
+}  // namespace dlrun

@@ -1,0 +1,27 @@
+#pragma once
+
+// An output directory as one process sees it, with no job: for dlrun-out and for a world of one.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/result.hpp"
+
+namespace dlrun {
+
+// The status of the error that every checkpoint is damaged.
+inline constexpr int kExitAllDamaged = 2;
+
+struct Latest {
+  std::optional<std::string> path;   // Absent when nothing was ever committed.
+  std::vector<std::string> skipped;  // A sentence on each damaged checkpoint that was passed over.
+};
+
+// The newest checkpoint whose sizes, and hashes if it has them, are right. It changes nothing. Fails if every
+// checkpoint is damaged, or if a later release wrote one.
+Result<Latest> find_latest(const std::string& root);
+
+Error too_new_error(const std::string& folder, const std::string& problem);
+
+}  // namespace dlrun

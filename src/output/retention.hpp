@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "output/records.hpp"
+
+namespace dlrun {
+
+struct KeepBest {
+  int count = 0;
+  std::string metric;
+  bool highest = false;
+};
+
+// With neither rule, everything is kept.
+struct Retention {
+  std::optional<int> last;
+  std::optional<KeepBest> best;
+};
+
+// Reads "N:METRIC:min|max". METRIC may hold colons.
+std::optional<KeepBest> parse_keep_best(std::string_view text);
+
+struct Committed {
+  std::string name;
+  Summary summary;
+};
+
+// By sequence, then step, then name.
+bool is_older(const Committed& left, const Committed& right);
+
+// The names that no rule keeps. The newest and `in_use` always stay. NaN is never among the best, and of equal values
+// the newer is. With only the best rule, a checkpoint that lacks the metric stays, since the name may be mistyped.
+std::vector<std::string> choose_expired(const std::vector<Committed>& checkpoints, const Retention& retention,
+                                        std::string_view in_use);
+
+}  // namespace dlrun

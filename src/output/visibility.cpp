@@ -1,0 +1,118 @@
+#include "output/visibility.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "os/paths.hpp"
+#include "output/claim_files.hpp"
+#include "output/digest.hpp"
+#include "output/files.hpp"
+#include "output/formats.hpp"
+#include "output/threads.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr Milliseconds kLocalWait = 2 * kSecond;
+constexpr Milliseconds kNetworkWait = 65 * kSecond;  // NFS trusts what it knows of a folder for 60 s by default.
+
+bool is_seen(const std::string& base, const FileEntry& file) {
+  const std::string path = resolve_path(base, file.path);
+  if (file.size == kAnySize) return is_present(path);
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size == file.size;
+}
+
+void refresh(const std::string& base, const Files& files) {
+  std::set<std::string> folders;
+  for (const auto& file : files) {
+    const std::string path = resolve_path(base, file.path);
+    if (const auto [folder, is_new] = folders.insert(parent_of(path)); is_new) refresh_folder(*folder);
+    if (check_file(path, R_OK) == 0) open_file(path, O_RDONLY);  // Opening fetches the size anew.
+  }
+}
+
+bool sees_claim_of(const std::string& root, const Owner& owner) {
+  const auto claims = read_claims(claim_folder(root));
+  return claims && std::any_of(claims->begin(), claims->end(), [&](const auto& claim) {
+           const auto record = decode_claim(claim.second);
+           return record && record->owner.job == owner.job && record->owner.agent == owner.agent;
+         });
+}
+
+}  // namespace
+
+Files await_visibility(const std::string& base, Files files, Milliseconds limit) {
+  const auto drop_seen = [&] {
+    std::erase_if(files, [&](const FileEntry& file) { return is_seen(base, file); });
+    return files.empty();
+  };
+  if (drop_seen()) return files;
+  Patience patience(limit);
+  do {
+    refresh(base, files);
+  } while (!drop_seen() && patience.wait());
+  return files;
+}
+
+Result<> prove_shared(const std::string& root, const Owner& owner) {
+  return prove_shared(root, owner, is_on_local_file_system(root) ? kLocalWait : kNetworkWait);
+}
+
+Result<> prove_shared(const std::string& root, const Owner& owner, Milliseconds limit) {
+  const std::string folder = claim_folder(root);
+  Patience patience(limit);
+  for (bool refreshed = false; !sees_claim_of(root, owner); refreshed = true) {
+    const int problem = check_directory(root, X_OK);
+    if (problem != 0 && !is_gone(problem)) return file_error("open the output directory", root, problem);
+    if (refreshed && !patience.wait()) {
+      if (const auto claims = read_claims(folder); !claims) return claims.error();
+      return Error{format("the output directory {} {}", quote(root),
+                          problem != 0 ? "does not exist there, so it is not shared"
+                                       : "is another directory there, so it is not shared"),
+                   "choose a directory on a file system that every node mounts, or give --output-per-node"};
+    }
+    refresh_folder(folder);
+  }
+
+  // One byte, as an empty file would fit on a full disk.
+  const std::string probe = resolve_path(folder, std::string(kProbePrefix) + random_name());
+  int failure = check_directory(root, W_OK | X_OK);
+  if (failure == 0) failure = write_file(probe, O_CREAT | O_EXCL, "\n", Durable::kNo);
+  if (failure == 0) failure = remove_file(probe);
+  if (failure != 0) return file_error("write in the output directory", root, failure);
+  return Done{};
+}
+
+bool is_on_local_file_system(const std::string& path) {
+  static constexpr std::array<std::uint32_t, 13> kLocal = {
+      0x0000ef53,  // ext2, ext3, ext4
+      0x58465342,  // XFS
+      0x9123683e,  // Btrfs
+      0x2fc12fc1,  // ZFS
+      0xf2f52010,  // F2FS
+      0xca451a4e,  // bcachefs
+      0x01021994,  // tmpfs
+      0x858458f6,  // ramfs
+      0x794c7630,  // overlayfs
+      0x73717368,  // SquashFS
+      0xe0f5e1e2,  // EROFS
+      0x00004d44,  // FAT
+      0x2011bab0,  // exFAT
+  };
+  struct statfs status {};
+  for (std::string nearest = path; statfs(nearest.c_str(), &status) != 0; nearest = parent_of(nearest)) {
+    if (nearest == parent_of(nearest)) return false;
+  }
+  return std::find(kLocal.begin(), kLocal.end(), static_cast<std::uint32_t>(status.f_type)) != kLocal.end();
+}
+
+}  // namespace dlrun

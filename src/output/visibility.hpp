@@ -1,0 +1,26 @@
+#pragma once
+
+// Network file systems cache missing names and old sizes, NFS for up to a minute. These block.
+
+#include <string>
+
+#include "base/result.hpp"
+#include "base/time.hpp"
+#include "output/records.hpp"
+
+namespace dlrun {
+
+// Waits until this machine sees each of `files` under `base`, with its size unless that is kAnySize, prodding the cache
+// meanwhile. Returns those still unseen after `limit`; it looks at least once.
+Files await_visibility(const std::string& base, Files files, Milliseconds limit);
+
+// Checks that this node shares `root` with the claim's owner and can write there. It creates nothing where the
+// directory is not shared, and leaves nothing. It waits some seconds on a local file system, and outwaits NFS
+// elsewhere. An error says what is wrong without naming the node, so that the same fault on many nodes reads the same.
+Result<> prove_shared(const std::string& root, const Owner& owner);
+Result<> prove_shared(const std::string& root, const Owner& owner, Milliseconds limit);
+
+// Whether `path`, or its nearest ancestor that exists, is on a disk or in the memory of this machine.
+bool is_on_local_file_system(const std::string& path);
+
+}  // namespace dlrun
