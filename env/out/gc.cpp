@@ -1,0 +1,147 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "inspect.hpp"
+#include "inspection.hpp"
+#include "os/paths.hpp"
+#include "output/checkpoints.hpp"
+#include "output/claim.hpp"
+#include "output/digest.hpp"
+#include "output/files.hpp"
+#include "output/names.hpp"
+#include "output/offline.hpp"
+#include "output/publication.hpp"
+#include "output/retention.hpp"
+
+namespace dlrun {
+namespace {
+
+using namespace inspection;
+
+struct Removal {
+  std::string name;
+  std::string_view reason;
+};
+
+Result<Retention> read_retention(const Request& request) {
+  Retention retention;
+  if (const auto last = request.options.find("--keep-last"); last != request.options.end()) {
+    retention.last = parse_in_range(last->second, 1, INT_MAX);
+    if (!retention.last) return Error{format("--keep-last {} is not a count", quote(last->second)), "give 1 or more"};
+  }
+  if (const auto best = request.options.find("--keep-best"); best != request.options.end()) {
+    retention.best = parse_keep_best(best->second);
+    if (!retention.best) {
+      return Error{format("--keep-best {} is not N:METRIC:min|max", quote(best->second)), "for example, 2:loss:min"};
+    }
+  }
+  return retention;
+}
+
+// Refuses where this directory alone does not show what is safe to lose.
+Result<> check_prunable(const std::string& root, const std::vector<Inspected>& checkpoints, const Retention& rules) {
+  bool has_sound = false;
+  bool has_metric = false;
+  for (const auto& checkpoint : checkpoints) {
+    const std::string folder = checkpoint_path(root, checkpoint.name);
+    if (checkpoint.state == State::kTooNew) return too_new_error(folder, checkpoint.problems[0]);
+    if (checkpoint.state != State::kCommitted) continue;
+    if (checkpoint.summary->part.count > 1) {
+      return Error{format("{} is one of {} parts, and the other nodes may lack the newest checkpoint", quote(folder),
+                          checkpoint.summary->part.count),
+                   "give --keep-last or --keep-best to dlrun, which sees every node's directory"};
+    }
+    has_sound = true;
+    for (const auto& metric : checkpoint.summary->metrics)
+      has_metric |= rules.best && metric.name == rules.best->metric;
+  }
+  if (rules.best && has_sound && !has_metric) {
+    return Error{format("no checkpoint in {} has the metric {}", quote(root), quote(rules.best->metric)),
+                 "dlrun-out ls shows their metrics"};
+  }
+  return Done{};
+}
+
+std::vector<Removal> choose_removals(const std::vector<Inspected>& checkpoints, const Retention& retention) {
+  std::vector<Removal> removals;
+  std::vector<Committed> sound;
+  for (const auto& checkpoint : checkpoints) {
+    if (checkpoint.state == State::kIncomplete) removals.push_back({checkpoint.name, "incomplete"});
+    if (checkpoint.state == State::kCommitted) sound.push_back({checkpoint.name, *checkpoint.summary});
+  }
+  for (auto& name : choose_expired(sound, retention, "")) removals.push_back({std::move(name), "expired"});
+  return removals;
+}
+
+int sweep_staging(const std::string& root, bool dry_run) {
+  const std::string staging = own_path(root, kStagingFolder);
+  const auto before = std::ssize(list_directory(staging));
+  if (!dry_run) clear_staging(root);
+  const auto left = dry_run ? 0 : std::ssize(list_directory(staging));
+  if (left > 0) {
+    return report({format("cannot remove {} in {}", count_of(left, "leftover"), quote(staging)),
+                   "check their owner and permissions, and that no program is publishing there"});
+  }
+  if (before == 0) return 0;
+  return print(
+      format("{} {} in {}\n", dry_run ? "would remove" : "removed", count_of(before, "leftover"), printable(staging)));
+}
+
+// With no claim, it only tells what it would do.
+int collect(const std::string& root, const Retention& retention, const Claim* claim) {
+  // One that is about to be the last must be known to be sound, so pruning reads every checksum.
+  const bool prunes = retention.last || retention.best;
+  const auto checkpoints = inspect_directory(root, prunes ? Depth::kHashes : Depth::kSizes);
+  if (!checkpoints) return report(checkpoints.error());
+  if (const auto prunable = check_prunable(root, *checkpoints, retention); prunes && !prunable) {
+    return report(prunable.error());
+  }
+
+  for (const auto& checkpoint : *checkpoints) {
+    if (!checkpoint.problems.empty()) {
+      tell(format("leaving {} alone: {}", quote(checkpoint_path(root, checkpoint.name)),
+                  summarise_damage(checkpoint.problems)));
+    }
+    if (claim != nullptr && checkpoint.marked && checkpoint.summary) {
+      if (const auto unmarked = unmark_checkpoint(root, checkpoint.name); !unmarked) return report(unmarked.error());
+    }
+  }
+
+  int status = sweep_staging(root, claim == nullptr);
+  for (const auto& [name, reason] : choose_removals(*checkpoints, retention)) {
+    if (claim != nullptr) {
+      if (const auto confirmed = claim->confirm(); !confirmed) return report(confirmed.error());
+      if (const auto erased = erase_checkpoint(root, name); !erased) {
+        status = report(erased.error());
+        continue;
+      }
+    }
+    status = std::max(status, print(format("{} {} ({})\n", claim != nullptr ? "removed" : "would remove",
+                                           printable(checkpoint_path(root, name)), reason)));
+  }
+  return status;
+}
+
+}  // namespace
+
+int run_gc(const std::vector<std::string>& arguments) {
+  const auto request = parse_request(arguments, "gc DIR [--keep-last N] [--keep-best N:METRIC:min|max] [--dry-run]",
+                                     {"--keep-last=", "--keep-best=", "--dry-run"});
+  if (!request) return report(request.error());
+  const auto retention = read_retention(*request);
+  if (!retention) return report(retention.error());
+  const std::string& root = request->directory;
+  if (const auto valid = require_output_directory(root); !valid) return report(valid.error());
+  if (request->options.contains("--dry-run")) return collect(root, *retention, nullptr);
+
+  const Owner owner{format("gc-{}-{:08x}", getpid(), random_token()), own_host_name()};
+  const auto claim = Claim::take(root, owner, tell, {.on_full_disk = true});
+  if (!claim) return report(claim.error());
+  return collect(root, *retention, claim->get());
+}
+
+}  // namespace dlrun

@@ -1,0 +1,131 @@
+#include "inspection.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <tuple>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "os/descriptor.hpp"
+#include "os/paths.hpp"
+#include "output/checkpoints.hpp"
+#include "output/files.hpp"
+#include "output/names.hpp"
+
+namespace dlrun::inspection {
+namespace {
+
+auto age_of(const Inspected& checkpoint) {
+  const auto& summary = checkpoint.summary;
+  return std::tuple(!summary, summary ? summary->sequence : 0,
+                    summary ? summary->step : checkpoint_step(checkpoint.name), std::string_view(checkpoint.name));
+}
+
+}  // namespace
+
+Result<Request> parse_request(const std::vector<std::string>& arguments, std::string_view usage,
+                              std::initializer_list<std::string_view> known) {
+  const auto refuse = [&](std::string message) { return Error{std::move(message), format("dlrun-out {}", usage)}; };
+  const auto knows = [&](std::string_view name) { return std::find(known.begin(), known.end(), name) != known.end(); };
+  Request request;
+  std::vector<std::string> directories;
+  bool options_ended = false;
+  for (auto word = arguments.begin(); word != arguments.end(); ++word) {
+    if (options_ended || !word->starts_with('-')) {
+      directories.push_back(*word);
+      continue;
+    }
+    options_ended = *word == "--";
+    if (options_ended) continue;
+    const auto equals = word->find('=');
+    const std::string name = word->substr(0, equals);
+    std::string value;
+    if (!knows(name + '=')) {
+      if (!knows(*word)) return refuse(format("unknown option {}", quote(*word)));
+    } else if (equals != std::string::npos) {
+      value = word->substr(equals + 1);
+    } else if (++word != arguments.end()) {
+      value = *word;
+    } else {
+      return refuse(format("{} needs a value", name));
+    }
+    if (!request.options.emplace(name, value).second) return refuse(format("{} is given twice", name));
+  }
+  if (directories.empty() || directories[0].empty()) return refuse("no directory was given");
+  if (directories.size() > 1) return refuse(format("one directory is enough, but {} follows", quote(directories[1])));
+  request.directory = directories[0];
+  while (request.directory.size() > 1 && request.directory.ends_with('/')) request.directory.pop_back();
+  return request;
+}
+
+void tell(std::string_view message) {
+  std::string text;
+  for (const auto line : split(message, '\n')) text += format("dlrun-out: {}\n", line);
+  write_all(STDERR_FILENO, text);
+}
+
+int report(const Error& error) {
+  tell(error.hint.empty() ? error.message : format("{}\nhint: {}", error.message, error.hint));
+  return error.status;
+}
+
+int print(std::string_view text) {
+  const int failure = write_all(STDOUT_FILENO, text);
+  return failure == 0 ? 0 : report({format("cannot write to standard output: {}", error_text(failure))});
+}
+
+Result<> require_output_directory(const std::string& root) {
+  if (const int failure = check_directory(root, X_OK)) return file_error("open the directory", root, failure);
+  if (check_directory(resolve_path(root, kOwnFolder), F_OK) == 0) return Done{};
+  const auto names = list_directory(resolve_path(root, kCheckpointFolder));
+  if (std::any_of(names.begin(), names.end(), is_checkpoint_name)) return Done{};
+  return Error{format("{} is not an output directory: it has no {} and no checkpoint", quote(root), kOwnFolder),
+               "give the directory that was dlrun's --output-dir"};
+}
+
+Inspected inspect_folder(const std::string& folder, Depth depth) {
+  int failure = 0;
+  ManifestReading reading = read_manifest(folder, failure);
+  Inspected checkpoint{.name = name_of(folder)};
+  if (!reading.manifest) {
+    checkpoint.state = reading.too_new ? State::kTooNew : State::kDamaged;
+    checkpoint.problems = {reading.problem};
+    return checkpoint;
+  }
+  checkpoint.summary = std::move(reading.manifest->summary);
+  for (const auto& file : reading.manifest->files) {
+    checkpoint.size += file.size;
+    checkpoint.files += 1;
+    checkpoint.hashed_files += file.hash.empty() ? 0 : 1;
+  }
+  checkpoint.problems = find_damage(folder, reading.manifest->files, depth);
+  if (!checkpoint.problems.empty()) checkpoint.state = State::kDamaged;
+  return checkpoint;
+}
+
+Result<std::vector<Inspected>> inspect_directory(const std::string& root, Depth depth) {
+  if (const auto valid = require_output_directory(root); !valid) return valid.error();
+  const auto survey = survey_checkpoints(root);
+  if (!survey) return survey.error();
+  std::vector<Inspected> checkpoints;
+  for (const auto& found : *survey) {
+    const std::string folder = checkpoint_path(root, found.name);
+    Inspected checkpoint{.name = found.name, .state = State::kIncomplete};
+    if (found.summary) {
+      checkpoint = inspect_folder(folder, depth);
+      // A live job has removed it meanwhile.
+      if (checkpoint.state == State::kDamaged && !is_present(resolve_path(folder, kManifestName))) continue;
+    } else if (!found.marked) {
+      checkpoint.state = found.too_new ? State::kTooNew : State::kDamaged;
+      checkpoint.problems = {found.problem};
+    }
+    checkpoint.marked = found.marked;
+    checkpoints.push_back(std::move(checkpoint));
+  }
+  std::sort(checkpoints.begin(), checkpoints.end(),
+            [](const Inspected& left, const Inspected& right) { return age_of(left) < age_of(right); });
+  return checkpoints;
+}
+
+}  // namespace dlrun::inspection
