@@ -1,11 +1,14 @@
 #include "os/guard.hpp"
 
+#include <link.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <span>
 
 #include "os/descendants.hpp"
 #include "os/spawn.hpp"
@@ -15,6 +18,23 @@ namespace {
 
 constexpr Milliseconds kTimeToLeave = 3 * kSecond;
 constexpr Milliseconds kSweepLimit = 5 * kSecond;
+
+// A guard sleeps for the whole job, and need not keep mapped the code that it ran at start-up. The pages stay in the
+// page cache, but no longer count once more in the resident sizes that ps and Slurm's accounting add up.
+void unmap_idle_code() {
+  const auto unmap = [](dl_phdr_info* object, std::size_t, void*) {
+    const auto page = static_cast<std::uintptr_t>(getpagesize());
+    for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+      if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0) continue;
+      const std::uintptr_t start = object->dlpi_addr + segment.p_vaddr;
+      const std::uintptr_t first = (start + page - 1) / page * page;
+      const std::uintptr_t end = (start + segment.p_memsz) / page * page;
+      if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
+    }
+    return 0;
+  };
+  dl_iterate_phdr(unmap, nullptr);
+}
 
 }  // namespace
 
@@ -35,6 +55,7 @@ Guard::Guard(const std::function<void(Descriptor)>& body) : inherited_children_(
 void Guard::forward(int signal) { write_all(lifeline_.get(), std::string(1, static_cast<char>(signal))); }
 
 int Guard::watch(const std::function<void(ReceivedSignal)>& on_signal, int upstream, Milliseconds respite) {
+  unmap_idle_code();
   const int status = wait_for_ward(on_signal, upstream);
   // A shell can leave children to us, as in `dlrun train > >(tee log)`. No process of the job shares our session.
   const pid_t session = getsid(0);
