@@ -53,10 +53,27 @@ bool is_trace_of_srun(std::string_view name) {
 // The identity that an outer launcher gave dlrun itself. A worker that read it would take a wrong rank.
 bool is_outer_identity(std::string_view name) {
   if (name.starts_with("PMIX_MCA_")) return false;  // The user's tuning.
-  return matches(name, {"PMI_*", "PMIX_*", "PRTE_LAUNCHED", "OMPI_COMM_WORLD_*", "OMPI_UNIVERSE_SIZE", "OMPI_WORLD_*",
-                        "OMPI_APP_CTX_*", "OMPI_MCA_ess*", "OMPI_MCA_pmix", "OMPI_MCA_orte_hnp_uri",
-                        "OMPI_MCA_orte_local_daemon_uri", "MPI_LOCAL*", "MV2_COMM_WORLD_*", "JSM_NAMESPACE_*",
-                        "TORCHELASTIC_TIMER_FILE", "DLRUN_DEVICE", "DLRUN_GPU"});
+  return matches(name, {"PMI_*",
+                        "PMIX_*",
+                        "PRTE_LAUNCHED",
+                        "OMPI_COMM_WORLD_*",
+                        "OMPI_UNIVERSE_SIZE",
+                        "OMPI_WORLD_*",
+                        "OMPI_APP_CTX_*",
+                        "OMPI_MCA_ess*",
+                        "OMPI_MCA_pmix",
+                        "OMPI_MCA_orte_hnp_uri",
+                        "OMPI_MCA_orte_local_daemon_uri",
+                        "MPI_LOCAL*",
+                        "MV2_COMM_WORLD_*",
+                        "JSM_NAMESPACE_*",
+                        "TORCHELASTIC_TIMER_FILE",
+                        "DLRUN_DEVICE",
+                        "DLRUN_GPU",
+                        "DLRUN_OUTPUT_*",
+                        "DLRUN_RANK_DIR",
+                        "DLRUN_RESUME_FROM",
+                        "DLRUN_CHECKPOINT_DIR"});
 }
 
 }  // namespace

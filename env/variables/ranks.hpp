@@ -15,6 +15,8 @@ struct Seat {
   const World& world;
   const NodePlan& node;
   int local_rank;
+  std::string socket;  // These two are empty in a dry run.
+  std::string scratch;
 
   int rank() const { return node.first_rank + local_rank; }
 };
@@ -28,6 +30,8 @@ bool is_reserved_variable(std::string_view name);
 
 // The files of --log-dir: "out", "err", "error.json".
 std::string log_path(const JobSpec& job, int rank, std::string_view suffix);
+
+std::string rank_directory(const JobSpec& job, int rank);
 
 // The tables behind rank_variables, one for each reader.
 void add_torchrun_variables(const Seat& seat, Environment& variables);

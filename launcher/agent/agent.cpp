@@ -18,7 +18,7 @@ Agent::Place::Place(Agent& agent, const std::shared_ptr<Link>& link, const Adopt
                {.on_message = [this](Envelope envelope) { uplink.send(std::move(envelope)); },
                 .on_branch_done = [&agent] { agent.finish_when_done(); },
                 .has_room = [this] { return uplink.has_room(); }}),
-      node({adoption.members.at(0).name, agent.contact_}, index == 0, adoption.timeouts.grace,
+      node(index, {adoption.members.at(0).name, agent.contact_}, adoption.timeouts.grace, agent.scratch_,
            {.report = [&agent](Message message) { agent.report(std::move(message)); },
             .has_room = [this] { return uplink.has_room(); },
             .on_progress = [&agent] { agent.finish_when_done(); }}) {
@@ -28,8 +28,9 @@ Agent::Place::Place(Agent& agent, const std::shared_ptr<Link>& link, const Adopt
   }
 }
 
-Agent::Agent(Setup setup)
-    : secret_(setup.bootstrap.secret),
+Agent::Agent(Setup setup, ScratchSpace& scratch)
+    : scratch_(scratch),
+      secret_(setup.bootstrap.secret),
       contact_(std::move(setup.contact)),
       ward_(std::move(setup.lifeline), {.on_forwarded_signal = [this](int signal) { on_signal(signal); },
                                         .on_own_signal = [this](ReceivedSignal signal) { on_own_signal(signal); },
@@ -53,6 +54,10 @@ Agent::Agent(Setup setup)
     starter_ = Watch(std::move(setup.starter), [this] { on_parent_gone(); });
     starter_.want({.read = true});
   }
+}
+
+void Agent::give_up_claim() {
+  if (place_) place_->node.give_up_claim();
 }
 
 void Agent::on_first_message(const std::shared_ptr<Link>& link, const Envelope& envelope) {

@@ -26,7 +26,10 @@ class Agent {
     bool slurm_task = false;
   };
 
-  explicit Agent(Setup setup);
+  Agent(Setup setup, ScratchSpace& scratch);
+
+  // Call once the loop has stopped and the workers are dead. It may block.
+  void give_up_claim();
 
  private:
   void on_first_message(const std::shared_ptr<Link>& link, const Envelope& envelope);
@@ -50,6 +53,7 @@ class Agent {
     Node node;
   };
 
+  ScratchSpace& scratch_;
   Secret secret_;
   Contact contact_;
   Ward ward_;

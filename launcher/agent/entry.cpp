@@ -17,6 +17,7 @@ namespace dlrun {
 namespace {
 
 constexpr Milliseconds kSweepLimit = 2 * kSecond;
+constexpr unsigned kSecondsToGiveUpClaim = 2;
 
 Announcement introduce(AgentMode mode, int port) {
   const Environment environment = current_environment();
@@ -47,7 +48,7 @@ std::optional<Bootstrap> read_bootstrap(const Descriptor& lifeline) {
   return decode_bootstrap(text);
 }
 
-void run_agent(AgentMode mode, bool slurm_task, Descriptor lifeline) {
+void run_agent(AgentMode mode, bool slurm_task, ScratchSpace& scratch, Descriptor lifeline) {
   raise_descriptor_limit();
   BoundSocket listener = mode.listen ? listen_on_free_port(*mode.listen) : BoundSocket();
   const Announcement announcement = introduce(mode, listener.port);
@@ -64,9 +65,12 @@ void run_agent(AgentMode mode, bool slurm_task, Descriptor lifeline) {
   } else {
     setup.starter = duplicate(STDIN_FILENO);
   }
-  const Agent agent(std::move(setup));
+  Agent agent(std::move(setup), scratch);
   run_event_loop();
   kill_descendants(kSweepLimit);
+  scratch.remove();
+  alarm(kSecondsToGiveUpClaim);  // The file system may be what has failed. A claim that stays expires by itself.
+  agent.give_up_claim();
   _exit(0);  // A background thread may still use the agent.
 }
 
@@ -74,10 +78,12 @@ void run_agent(AgentMode mode, bool slurm_task, Descriptor lifeline) {
 
 int run_node(AgentMode mode) {
   const bool slurm_task = process_name(getppid()) == "slurmstepd";
-  Guard guard([&](Descriptor lifeline) { run_agent(mode, slurm_task, std::move(lifeline)); });
+  ScratchSpace scratch;
+  Guard guard([&](Descriptor lifeline) { run_agent(mode, slurm_task, scratch, std::move(lifeline)); });
   // Slurm itself ends a step whose srun has gone, so a frozen agent needs no watching there.
   const int upstream = slurm_task ? -1 : STDIN_FILENO;
   const int status = guard.watch([&](ReceivedSignal signal) { guard.forward(signal.number); }, upstream);
+  scratch.remove();
   if (WIFSIGNALED(status)) write_all(STDERR_FILENO, format("dlrun: the agent {}\n", describe_wait_status(status)));
   return status == 0 ? 0 : kExitOwnFailure;
 }

@@ -1,6 +1,5 @@
 #include "agent/node.hpp"
 
-#include <fcntl.h>
 #include <sys/wait.h>
 
 #include <memory>
@@ -10,14 +9,24 @@
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
 #include "os/interfaces.hpp"
+#include "variables/placeholders.hpp"
 #include "variables/ranks.hpp"
 
 namespace dlrun {
+namespace {
 
-Node::Node(Member self, bool holds_master_port, Milliseconds grace, Handlers handlers)
-    : self_(std::move(self)),
+// What is left then, the next run in the output directory removes, or the guard if it is scratch.
+constexpr Milliseconds kLeastTimeToTidy = 10 * kSecond;
+
+}  // namespace
+
+Node::Node(int agent, Member self, Milliseconds grace, ScratchSpace& scratch, Handlers handlers)
+    : agent_(agent),
+      self_(std::move(self)),
+      grace_(grace),
+      scratch_(scratch),
       handlers_(std::move(handlers)),
-      master_port_(holds_master_port ? reserve_port() : BoundSocket()),
+      master_port_(agent == 0 ? reserve_port() : BoundSocket()),
       workers_(grace, {.on_exit = [this](int rank, int status, auto failure) { on_exit(rank, status, failure); },
                        .on_gone = [this](const auto& stuck) { on_processes_gone(stuck); }}),
       output_({.on_output = [this](Output output) { handlers_.report(std::move(output)); },
@@ -28,7 +37,8 @@ Node::Node(Member self, bool holds_master_port, Milliseconds grace, Handlers han
                          Warning{format("the logs in {} on {} are incomplete: {}; the job goes on",
                                         quote(job_.streams.log_directory), self_.name, error_text(error_number))});
                    },
-               .on_progress = handlers_.on_progress}) {}
+               .on_progress = handlers_.on_progress}),
+      tidy_limit_([this] { on_tidied(); }) {}
 
 void Node::obey(Message order) {
   std::visit(Overloaded{
@@ -40,18 +50,32 @@ void Node::obey(Message order) {
                  [&](Start& share) { start(share.node); },
                  [&](Signal& signal) { workers_.signal(signal.number); },
                  [&](Stop& stop) {
-                   stopping_ = true;
+                   stage_ = std::max(stage_, Stage::kStopping);
+                   if (clients_) clients_->note_stopping();
                    workers_.stop(stop.signal);
                  },
                  [&](Input& input) {
                    if (input_) input_->feed(std::move(input.bytes));
                  },
+                 [&](Chore& chore) { chores_.value().run(std::move(chore)); },
+                 [&](Reply& reply) { clients_.value().deliver(reply); },
                  [](auto&) {},
              },
              order);
 }
 
+void Node::note_signalled() {
+  workers_.note_signalled();
+  if (clients_) clients_->note_stopping();
+}
+
+void Node::give_up_claim() {
+  if (chores_) chores_->close();
+}
+
 void Node::prepare() {
+  chores_.emplace(job_, Owner{job_.id, self_.name, agent_},
+                  ChoreRunner::Handlers{handlers_.report, [this] { tidy_when_idle(); }});
   run_in_background([this] {
     return [this, preparation = prepare_node(job_, self_.name), interfaces = list_interfaces()] {
       if (!preparation) return handlers_.report(Refused{preparation.error()});
@@ -62,36 +86,18 @@ void Node::prepare() {
 }
 
 void Node::start(const NodePlan& plan) {
-  if (job_.streams.log_directory.empty()) {
-    std::vector<Logs> none(plan.workers);
-    return start_workers(plan, none);
-  }
+  clients_.emplace(Clients::Admission{job_.id, world_.attempt, plan.first_rank, plan.workers}, handlers_.report);
+  making_files_ = true;
   run_in_background([this, plan] {
-    return [this, plan, logs = std::make_shared<Result<std::vector<Logs>>>(open_logs(job_, plan))] {
+    auto logs =
+        std::make_shared<Result<std::vector<Logs>>>(make_rank_files(job_, plan, command_.environment, scratch_));
+    return [this, plan, logs] {
+      making_files_ = false;
+      if (stage_ != Stage::kLive) return tidy_when_idle();
       if (!*logs) return handlers_.report(Refused{logs->error()});
-      if (!stopping_) start_workers(plan, **logs);
+      start_workers(plan, **logs);
     };
   });
-}
-
-Result<std::vector<Node::Logs>> Node::open_logs(const JobSpec& job, const NodePlan& plan) {
-  std::vector<Logs> all(plan.workers);
-  int rank = plan.first_rank;
-  for (auto& logs : all) {
-    for (const auto& [file, suffix] : {std::pair(&logs.out, "out"), std::pair(&logs.err, "err")}) {
-      // Appending keeps what a requeued job wrote before.
-      const std::string path = log_path(job, rank, suffix);
-      const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-      if (descriptor < 0) {
-        const int problem = errno;
-        return Error{format("cannot open {} on {}: {}", quote(path), plan.host, error_text(problem)),
-                     problem == EMFILE ? "use fewer workers per node, or raise ulimit -n" : "choose another --log-dir"};
-      }
-      *file = Descriptor(descriptor);
-    }
-    ++rank;
-  }
-  return all;
 }
 
 void Node::start_workers(const NodePlan& plan, std::vector<Logs>& logs) {
@@ -107,8 +113,10 @@ void Node::start_workers(const NodePlan& plan, std::vector<Logs>& logs) {
 }
 
 void Node::start_worker(const NodePlan& plan, int local_rank, Logs logs, const Descriptor& null) {
-  const Seat seat{job_, world_, plan, local_rank};
+  const Seat seat{
+      job_, world_, plan, local_rank, clients_->address(), scratch_.folder_of(plan.first_rank + local_rank)};
   Command command = command_;
+  for (auto& argument : expand_arguments(seat)) command.arguments.push_back(std::move(argument));
   for (auto& [name, value] : rank_variables(seat, command_.environment)) command.environment[name] = std::move(value);
 
   const bool shown = !job_.streams.shown_ranks || includes(*job_.streams.shown_ranks, seat.rank());
@@ -126,7 +134,8 @@ void Node::on_exit(int rank, int wait_status, std::optional<SpawnFailure> failur
                 .code = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0,
                 .signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0};
   if (failure) exited.spawn_error = explain_spawn_failure(command_, *failure);
-  if (wait_status != 0 && !stopping_) exited.unseen_stderr = output_.unseen_stderr(rank);
+  if (wait_status != 0 && stage_ == Stage::kLive) exited.unseen_stderr = output_.unseen_stderr(rank);
+  clients_->flush();
   handlers_.report(std::move(exited));
 }
 
@@ -135,8 +144,28 @@ void Node::on_processes_gone(const std::vector<std::string>& stuck) {
     handlers_.report(Warning{format("SIGKILL did not end {} on {}; a GPU driver or a file system may be stuck there",
                                     join_briefly(stuck), self_.name)});
   }
-  processes_gone_ = true;
+  stage_ = Stage::kProcessesGone;
+  tidy_limit_.start(std::max(grace_, kLeastTimeToTidy));
   output_.drain();
+  tidy_when_idle();
+}
+
+void Node::tidy_when_idle() {
+  if (stage_ != Stage::kProcessesGone || making_files_) return;
+  if (!chores_) return on_tidied();
+  if (!chores_->is_idle()) return;
+  stage_ = Stage::kTidying;
+  run_in_background([this, claim = chores_->close()]() mutable {
+    claim.reset();
+    scratch_.remove();
+    return [this] { on_tidied(); };
+  });
+}
+
+void Node::on_tidied() {
+  stage_ = Stage::kTidied;
+  tidy_limit_.stop();
+  handlers_.on_progress();
 }
 
 }  // namespace dlrun

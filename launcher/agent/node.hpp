@@ -4,7 +4,10 @@
 #include <optional>
 #include <vector>
 
+#include "agent/chore_runner.hpp"
+#include "agent/clients.hpp"
 #include "agent/preparation.hpp"
+#include "agent/rank_files.hpp"
 #include "agent/rank_input.hpp"
 #include "agent/worker_output.hpp"
 #include "agent/workers.hpp"
@@ -21,31 +24,35 @@ class Node {
     std::function<void()> on_progress;  // is_finished() may have changed.
   };
 
-  Node(Member self, bool holds_master_port, Milliseconds grace, Handlers handlers);
+  Node(int agent, Member self, Milliseconds grace, ScratchSpace& scratch, Handlers handlers);
 
   void obey(Message order);
-  void note_signalled() { workers_.note_signalled(); }
+  void note_signalled();
   void reap() { workers_.reap(); }
   void resume_output() { output_.resume(); }
 
-  // Told to stop, with no process left and all output handed on.
-  bool is_finished() const { return processes_gone_ && output_.is_drained(); }
+  // Told to stop, with no process or scratch folder left and all output handed on.
+  bool is_finished() const { return stage_ == Stage::kTidied && output_.is_drained(); }
+
+  // For an agent that leaves before it has finished. It may block.
+  void give_up_claim();
 
  private:
-  struct Logs {
-    Descriptor out;
-    Descriptor err;
-  };
+  enum class Stage { kLive, kStopping, kProcessesGone, kTidying, kTidied };
 
   void prepare();
   void start(const NodePlan& plan);
-  static Result<std::vector<Logs>> open_logs(const JobSpec& job, const NodePlan& plan);
   void start_workers(const NodePlan& plan, std::vector<Logs>& logs);
   void start_worker(const NodePlan& plan, int local_rank, Logs logs, const Descriptor& null);
   void on_exit(int rank, int wait_status, std::optional<SpawnFailure> failure);
   void on_processes_gone(const std::vector<std::string>& stuck);
+  void tidy_when_idle();
+  void on_tidied();
 
+  int agent_;
   Member self_;
+  Milliseconds grace_;
+  ScratchSpace& scratch_;
   Handlers handlers_;
   BoundSocket master_port_;
   JobSpec job_;
@@ -54,8 +61,11 @@ class Node {
   Workers workers_;
   WorkerOutput output_;
   std::optional<RankInput> input_;
-  bool stopping_ = false;
-  bool processes_gone_ = false;
+  std::optional<ChoreRunner> chores_;
+  std::optional<Clients> clients_;
+  Stage stage_ = Stage::kLive;
+  bool making_files_ = false;
+  Timer tidy_limit_;
 };
 
 }  // namespace dlrun

@@ -84,7 +84,6 @@ Result<> resolve_program(const Program& program, const std::string& host, Comman
     command.path = *path;
     command.arguments = {program.name};
   }
-  command.arguments.insert(command.arguments.end(), program.arguments.begin(), program.arguments.end());
   return Done{};
 }
 
@@ -95,6 +94,14 @@ Result<> make_log_directory(const std::string& path, const std::string& host) {
   if (problem == 0) return Done{};
   return Error{format("cannot write logs to {} on {}: {}", quote(path), host, error_text(problem)),
                "give --log-dir a directory that you can write to on every node"};
+}
+
+// So that `import dlrun` needs no installation.
+void offer_python_package(Environment& environment) {
+  const std::string folder = parent_of(parent_of(own_executable())) + "/share/dlrun/python";
+  if (check_directory(folder, X_OK) != 0) return;
+  std::string& path = environment["PYTHONPATH"];
+  path += (path.empty() ? "" : ":") + folder;
 }
 
 }  // namespace
@@ -113,6 +120,7 @@ Result<Preparation> prepare_node(const JobSpec& job, const std::string& host) {
   Command command{.environment = own_node_environment(job), .directory = job.directory};
   if (auto resolved = resolve_program(job.program, host, command); !resolved) return resolved.error();
   if (auto made = make_log_directory(job.streams.log_directory, host); !made) return made.error();
+  offer_python_package(command.environment);
   auto gpus = granted_gpus(command.environment);
   return Preparation{std::move(command), std::move(gpus)};
 }

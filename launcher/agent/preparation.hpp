@@ -10,7 +10,7 @@
 namespace dlrun {
 
 struct Preparation {
-  Command command;  // For every worker, before its rank's variables are added.
+  Command command;  // For every worker, before its arguments and its rank's variables are added.
   std::vector<std::string> gpus;
 };
 

@@ -1,2 +1,3 @@
-add_library(dlrun_cli STATIC flags.cpp host_choice.cpp job_spec.cpp parse.cpp plan_json.cpp plan_view.cpp resolve.cpp)
+add_library(dlrun_cli STATIC
+  flags.cpp host_choice.cpp job_spec.cpp output_options.cpp parse.cpp plan_json.cpp plan_view.cpp resolve.cpp)
 target_link_libraries(dlrun_cli PUBLIC dlrun_root PRIVATE dlrun_slurm dlrun_sources nlohmann_json::nlohmann_json)

@@ -1,6 +1,7 @@
 #include "cli/flags.hpp"
 
 #include <array>
+#include <climits>
 
 #include "base/format.hpp"
 #include "base/limits.hpp"
@@ -71,6 +72,18 @@ std::string set_input_rank(Request& request, Value value) {
   return request.streams.input_rank || value == "none" ? "" : "a rank, or none";
 }
 
+std::string set_writer(Request& request, Value value) {
+  const auto rank = parse_in_range(value, 0, kMaxRanks);
+  request.output.writer_rank = rank.value_or(0);
+  request.writer_host = rank ? std::nullopt : std::optional(value);
+  return value.empty() || value.starts_with('-') ? "a rank or a host" : "";
+}
+
+std::string set_keep_best(Request& request, Value value) {
+  request.output.retention.best = parse_keep_best(value);
+  return request.output.retention.best ? "" : "N:METRIC:min or N:METRIC:max, as in 3:loss:min";
+}
+
 std::string set_module(Request& request, Value value) {
   request.program.is_module = true;
   return set_text(request.program.name, value);
@@ -117,6 +130,18 @@ constexpr auto kFlags = std::to_array<Flag>({
   {"", "--log-dir", "DIR", "also write each rank's output to files in DIR",
    [](Request& to, Value value) { return set_text(to.streams.log_directory, value); }},
   {"", "--stdin", "RANK|none", "the rank that reads stdin (default: 0)", set_input_rank},
+  {"", "--output-dir", "DIR", "for checkpoints and results; %j job id, %t start time",
+   [](Request& to, Value value) { return set_text(to.output.directory, value); }},
+  {"", "--output-per-node", "", "DIR is not shared: each node has its own",
+   [](Request& to, Value) { return set(to.output.per_node, true); }},
+  {"", "--writer", "RANK|HOST", "who writes shared files (default: rank 0)", set_writer},
+  {"", "--keep-last", "N", "keep the newest N checkpoints (default: all)",
+   [](Request& to, Value value) { return set_count(to.output.retention.last, value, INT_MAX); }},
+  {"", "--keep-best", "N:NAME:min|max", "keep the best N by a metric", set_keep_best},
+  {"", "--checksum", "", "record the hashes of checkpoints' files",
+   [](Request& to, Value) { return set(to.output.checksum, true); }},
+  {"", "--expand", "", "fill in {output_dir}, {resume}, {rank}... in ARGS",
+   [](Request& to, Value) { return set(to.program.expand, true); }},
   {"", "--grace", "TIME", "from SIGTERM to SIGKILL (default: 30s)",
    [](Request& to, Value value) { return set_duration(to.timeouts.grace, value, 0); }},
   {"", "--start-timeout", "TIME", "for all nodes to get ready (default: 120s)",
@@ -159,7 +184,7 @@ std::string help_text() {
     const bool both = !flag.short_name.empty() && !flag.long_name.empty();
     const auto names = flag.long_name.empty() ? std::string(flag.short_name)
                                               : format("{:2}{:2}{}", flag.short_name, both ? "," : "", flag.long_name);
-    text += format("  {:27} {}\n", format("{} {}", names, flag.value), flag.help);
+    text += format("  {:30} {}\n", format("{} {}", names, flag.value), flag.help);
   }
   return text + "\nThe reference is dlrun(1).\n";
 }

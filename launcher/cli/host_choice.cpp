@@ -1,9 +1,11 @@
 #include "cli/host_choice.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include "base/format.hpp"
 #include "base/limits.hpp"
+#include "base/text.hpp"
 #include "devices/gpus.hpp"
 #include "os/paths.hpp"
 #include "slurm/allocation.hpp"
@@ -89,6 +91,25 @@ Result<HostChoice> find_offer(const Request& request, const Environment& environ
   return HostChoice{{"local", {{own_host_name(), "this machine"}}}};
 }
 
+// Frameworks take rank 0 for the writer, so the writer's host must come first.
+Result<> move_to_front(const std::string& name, HostChoice& choice) {
+  auto& hosts = choice.hosts.hosts;
+  if (choice.allocate) {
+    return Error{format("--writer names the host {}, but Slurm has yet to allocate the nodes", quote(name)),
+                 "run dlrun under sbatch or salloc, or name a rank"};
+  }
+  const auto found =
+      std::find_if(hosts.begin(), hosts.end(), [&](const Host& host) { return to_lower(host.name) == to_lower(name); });
+  if (found == hosts.end()) {
+    std::vector<std::string> names;
+    for (const auto& host : hosts) names.push_back(host.name);
+    return Error{format("--writer {} is neither a rank nor one of the hosts: {}", quote(name), join_briefly(names)),
+                 "spell the host as it is listed here"};
+  }
+  std::rotate(hosts.begin(), found, std::next(found));
+  return Done{};
+}
+
 }  // namespace
 
 Result<HostChoice> choose_hosts(const Request& request, const Environment& environment, std::vector<Note>& notes) {
@@ -102,7 +123,10 @@ Result<HostChoice> choose_hosts(const Request& request, const Environment& envir
   }
   auto filtered = filter_hosts(std::move(choice->hosts), request.includes, request.excludes);
   if (!filtered) return filtered.error();
-  auto selected = select_hosts(std::move(*filtered), request.shape);
+  choice->hosts = std::move(*filtered);
+  if (auto moved = request.writer_host ? move_to_front(*request.writer_host, *choice) : Done{}; !moved)
+    return moved.error();
+  auto selected = select_hosts(std::move(choice->hosts), request.shape);
   if (!selected) return selected.error();
   choice->hosts = std::move(*selected);
   return choice;

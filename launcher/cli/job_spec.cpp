@@ -8,6 +8,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "cli/output_options.hpp"
 #include "os/paths.hpp"
 #include "sources/env_file.hpp"
 #include "variables/forwarding.hpp"
@@ -88,6 +89,9 @@ Result<JobSpec> make_job_spec(const Request& request, const Environment& environ
               .simulated = request.simulate};
   std::string& logs = job.streams.log_directory;
   if (!logs.empty()) logs = resolve_path(job.directory, logs);
+  auto output = resolve_output_options(request, job, environment);
+  if (!output) return output.error();
+  job.output = std::move(*output);
   return job;
 }
 

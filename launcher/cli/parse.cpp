@@ -144,6 +144,7 @@ Result<Request> parse_command_line(const std::vector<std::string>& words) {
   if (auto valid = check_combinations(*request); !valid) return valid.error();
   request->shape.pretend_gpus = request->simulate;
   auto& named = request->shape.named_ranks;
+  named.push_back({"--writer", request->output.writer_rank});
   if (const auto rank = request->streams.input_rank) named.push_back({"--stdin", *rank});
   for (const auto& range : request->streams.shown_ranks.value_or(RankSet()))
     named.push_back({"--show-ranks", range.first});

@@ -43,6 +43,8 @@ std::string plan_as_json(const Launch& launch, const Plan& plan) {
                            {"source", launch.source},
                            {"world_size", plan.world_size},
                            {"provisional", plan.provisional},
+                           {"writer_rank", job.output.writer_rank},
+                           {"output_dir", job.output.directory.empty() ? Json() : Json(job.output.directory)},
                            {"end_time", or_null(launch.end_time)}});
   text.pop_back();
   text += ",\"ranks\":[";

@@ -55,6 +55,10 @@ std::string plan_as_table(const Launch& launch, const Plan& plan) {
   }
   std::string text = format("{} on {} (source: {})\n{}", count_of(plan.world_size, "worker"),
                             count_of(std::ssize(plan.nodes), "node"), launch.source, align(rows));
+  if (const OutputOptions& output = launch.settings.job.output; !output.directory.empty()) {
+    text += format("Output: {}{}, written by rank {}\n", printable(output.directory),
+                   output.per_node ? " on each node" : "", output.writer_rank);
+  }
   if (unknowns) text += "?: known only once the node is reached\n";
   if (plan.provisional) text += "A node that turns out to have GPUs gets one worker per GPU, up to its slots.\n";
   return text;

@@ -35,6 +35,8 @@ struct Request {
   std::vector<std::string> exports;
   std::vector<std::string> env_files;
   StreamOptions streams;
+  OutputOptions output;  // Its directory is still a pattern.
+  std::optional<std::string> writer_host;
   Console::Style style;
   Timeouts timeouts;
   Program program;

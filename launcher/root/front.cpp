@@ -16,8 +16,8 @@
 namespace dlrun {
 namespace {
 
-// An orphaned srun needs a moment to give Slurm its request or its allocation back.
-constexpr Milliseconds kSrunRespite = 5 * kSecond;
+// If the launcher dies, srun needs a moment to give Slurm its allocation back, and a local agent to remove its scratch.
+constexpr Milliseconds kRespite = 5 * kSecond;
 
 // With SIGTTIN blocked, reading the terminal from the background fails instead of stopping dlrun. Nothing announces
 // `fg` for a running job, hence the polling.
@@ -67,7 +67,7 @@ int run_front(const Launch& launch, const std::vector<Carrier>& carriers) {
       stop_signal = signal.number;
     }
   };
-  const int status = guard.watch(on_signal, -1, launch.transport.via == Via::kSrun ? kSrunRespite : 0);
+  const int status = guard.watch(on_signal, -1, kRespite);
 
   if (!WIFEXITED(status)) {
     write_all(STDERR_FILENO, as_own_lines("the launcher " + describe_wait_status(status) + "; the job was killed"));

@@ -109,7 +109,9 @@ void Launcher::perform(Controller::Actions actions) {
   for (auto& action : actions) {
     std::visit(Overloaded{
                    [&](const Envelope& envelope) { branches_.send(envelope); },
-                   [&](const Controller::Say& say) { console_.say(Verbosity::kNormal, say.text); },
+                   [&](const Controller::Say& say) {
+                     console_.say(say.is_warning ? Verbosity::kQuiet : Verbosity::kNormal, say.text);
+                   },
                    [&](const Controller::Launch& launched) { on_launch(launched); },
                    [&](const Controller::Conclude& conclusion) { conclude(conclusion.outcome); },
                },

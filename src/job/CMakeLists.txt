@@ -1,2 +1,2 @@
 add_library(dlrun_job STATIC controller.cpp line_mixer.cpp network_search.cpp outcome.cpp stop_sequence.cpp)
-target_link_libraries(dlrun_job PUBLIC dlrun_plan)
+target_link_libraries(dlrun_job PUBLIC dlrun_coordinator)

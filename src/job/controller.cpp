@@ -12,6 +12,7 @@ namespace {
 
 constexpr Milliseconds kSlowStart = 10 * kSecond;
 constexpr Milliseconds kSlowStop = 3 * kSecond;
+constexpr Milliseconds kWaitForCulprit = 5 * kSecond;
 
 }  // namespace
 
@@ -38,6 +39,10 @@ Controller::Actions Controller::on_message(const Envelope& envelope, Millisecond
                  [&](const Refused& refused) { end({refused.error}, SIGTERM, now); },
                  [&](const Probed& probed) {
                    if (phase_ == Phase::kProbing) follow(search_->on_probed(agent, probed), now);
+                 },
+                 [&](const Calls& calls) { coordinate(now, [&](Coordinator& it) { it.on_calls(agent, calls); }); },
+                 [&](const ChoreDone& done) {
+                   coordinate(now, [&](Coordinator& it) { it.desk().on_chore_done(agent, done); });
                  },
                  [&](const Exited& exited) { on_exited(exited, now); },
                  [&](const Interrupted& stop) { end(stopped_by_signal(stop.signal, label(agent)), SIGTERM, now); },
@@ -69,7 +74,18 @@ Controller::Actions Controller::on_branches_done() {
   return take_actions();
 }
 
+std::optional<Milliseconds> Controller::deadline() const {
+  if (phase_ == Phase::kConcluded) return std::nullopt;
+  return sooner(sooner(start_deadline_, notice_time_),
+                sooner(coordinator_ ? coordinator_->desk().deadline() : std::nullopt,
+                       suspicion_ ? std::optional(suspicion_->until) : std::nullopt));
+}
+
 Controller::Actions Controller::on_time(Milliseconds now) {
+  coordinate(now, [](Coordinator& it) { it.desk().ring_alarms(); });
+  if (suspicion_ && now >= suspicion_->until) blame(Exited(suspicion_->victim), now);
+  // Reading a large checkpoint back takes as long as it takes.
+  if (phase_ == Phase::kOpening && coordinator_->is_hashing()) start_deadline_ = now + settings_.timeouts.start;
   if (start_deadline_ && now >= *start_deadline_) {
     end({Error{format("the job did not start within {}: {}", describe_duration(settings_.timeouts.start),
                       what_delays_start()),
@@ -110,22 +126,42 @@ void Controller::follow(NetworkSearch::Step step, Milliseconds now) {
   if (!step.result) return;
   const auto& network = *step.result;
   if (!network) return end({network.error()}, SIGTERM, now);
-  launch(*network);
+  open_output(*network, now);
 }
 
-void Controller::launch(const NetworkSearch::Choice& network) {
-  World world = world_of(plan_);
-  world.master_address = network[0].address;
-  world.master_port = agents_[0].ready->master_port;
-  actions_.emplace_back(Envelope{kEveryAgent, world});
+void Controller::open_output(const NetworkSearch::Choice& network, Milliseconds now) {
+  world_ = world_of(plan_);
+  world_.master_address = network[0].address;
+  world_.master_port = agents_[0].ready->master_port;
   for (auto& node : plan_.nodes) {
     node.interface = network[node.node_rank].name;
     for (const auto& other : agents_[node.agent].ready->interfaces) {
       node.interface_is_prefix |= other.name != node.interface && other.name.starts_with(node.interface);
     }
-    actions_.emplace_back(Envelope{node.agent, Start{node}});
   }
-  actions_.emplace_back(Launch{plan_, std::move(world)});
+  phase_ = Phase::kOpening;
+  coordinator_.emplace(settings_.job, plan_, world_.attempt);
+  coordinate(now, [](Coordinator& it) { it.open(); });
+}
+
+void Controller::coordinate(Milliseconds now, const std::function<void(Coordinator&)>& event) {
+  if (!coordinator_ || phase_ == Phase::kConcluded) return;
+  Desk& desk = coordinator_->desk();
+  desk.set_time(now);
+  event(*coordinator_);
+  for (auto& envelope : desk.take_envelopes()) actions_.emplace_back(std::move(envelope));
+  for (auto& notice : desk.take_notices()) actions_.emplace_back(Say{std::move(notice.text), notice.is_warning});
+  const auto& opened = coordinator_->opened();
+  if (phase_ != Phase::kOpening || !opened) return;
+  if (!*opened) return end({opened->error()}, SIGTERM, now);
+  launch();
+}
+
+void Controller::launch() {
+  world_.resume_from = coordinator_->resume_from();
+  actions_.emplace_back(Envelope{kEveryAgent, world_});
+  for (const auto& node : plan_.nodes) actions_.emplace_back(Envelope{node.agent, Start{node}});
+  actions_.emplace_back(Launch{plan_, world_});
   phase_ = Phase::kRunning;
   running_.assign(plan_.world_size, true);
   running_count_ = plan_.world_size;
@@ -137,13 +173,23 @@ void Controller::on_exited(const Exited& exited, Milliseconds now) {
   if (exited.rank < 0 || exited.rank >= std::ssize(running_) || !running_[exited.rank]) return;
   running_[exited.rank] = false;
   --running_count_;
-  if (exited.code != 0 || exited.signal != 0 || exited.spawn_error) {
-    const auto after = std::upper_bound(plan_.nodes.begin(), plan_.nodes.end(), exited.rank,
-                                        [](int rank, const NodePlan& node) { return rank < node.first_rank; });
-    end(rank_failed(exited, *std::prev(after), running_count_), SIGTERM, now);
+  const bool failed = exited.code != 0 || exited.signal != 0 || exited.spawn_error;
+  const auto culprit = coordinator_->desk().culprit_for(exited.rank);
+  if (suspicion_) {
+    if (exited.rank == suspicion_->culprit) blame(failed ? exited : Exited(suspicion_->victim), now);
+  } else if (failed && phase_ == Phase::kRunning && culprit && running_[*culprit]) {
+    suspicion_ = {exited, *culprit, now + kWaitForCulprit};
+  } else if (failed) {
+    blame(exited, now);
   } else if (running_count_ == 0) {
     end({}, 0, now);
   }
+  coordinate(now, [&](Coordinator& it) { it.on_rank_exit(exited.rank); });
+}
+
+void Controller::blame(const Exited& exited, Milliseconds now) {
+  suspicion_.reset();
+  end(rank_failed(exited, plan_.node_of(exited.rank), running_count_), SIGTERM, now);
 }
 
 void Controller::on_lost(int agent, const Lost& lost, Milliseconds now) {
@@ -174,6 +220,11 @@ void Controller::conclude() {
 
 std::string Controller::what_delays_start() const {
   if (phase_ == Phase::kProbing) return "the nodes are looking for a network that they share";
+  if (phase_ == Phase::kOpening) {
+    return format("{} on {}",
+                  coordinator_->is_hashing() ? "verifying a checkpoint" : "waiting for the output directory",
+                  coordinator_->desk().busy_hosts());
+  }
   std::vector<std::string> silent;
   std::vector<std::string> busy;
   for (int agent = 0; agent < std::ssize(agents_); ++agent) {

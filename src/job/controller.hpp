@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "coordinator/coordinator.hpp"
 #include "job/messages.hpp"
 #include "job/network_search.hpp"
 #include "job/outcome.hpp"
@@ -29,6 +30,7 @@ class Controller {
 
   struct Say {
     std::string text;
+    bool is_warning = false;  // Even -q shows it.
   };
   // The workers are being started.
   struct Launch {
@@ -63,23 +65,33 @@ class Controller {
 
   // Call on_time at deadline().
   Actions on_time(Milliseconds now);
-  std::optional<Milliseconds> deadline() const { return sooner(start_deadline_, notice_time_); }
+  std::optional<Milliseconds> deadline() const;
 
   bool is_stopping() const { return phase_ >= Phase::kStopping; }
   const std::vector<Host>& hosts() const { return settings_.hosts; }
 
  private:
-  enum class Phase { kPreparing, kProbing, kRunning, kStopping, kConcluded };
+  enum class Phase { kPreparing, kProbing, kOpening, kRunning, kStopping, kConcluded };
 
   struct Agent {
     bool announced = false;
     std::optional<Ready> ready;
   };
 
+  // A rank has failed just after a call of its own was refused because of another rank, which may be about to fail too.
+  struct Suspicion {
+    Exited victim;
+    int culprit = 0;
+    Milliseconds until = 0;
+  };
+
   void on_ready(int agent, const Ready& ready, Milliseconds now);
   void follow(NetworkSearch::Step step, Milliseconds now);
-  void launch(const NetworkSearch::Choice& network);
+  void open_output(const NetworkSearch::Choice& network, Milliseconds now);
+  void launch();
+  void coordinate(Milliseconds now, const std::function<void(Coordinator&)>& event);
   void on_exited(const Exited& exited, Milliseconds now);
+  void blame(const Exited& exited, Milliseconds now);
   void on_lost(int agent, const Lost& lost, Milliseconds now);
   void end(Outcome outcome, int signal, Milliseconds now);
   void conclude();
@@ -94,6 +106,9 @@ class Controller {
   std::size_t ready_count_ = 0;
   Plan plan_;
   std::optional<NetworkSearch> search_;
+  World world_;
+  std::optional<Coordinator> coordinator_;
+  std::optional<Suspicion> suspicion_;
   std::vector<bool> running_;
   int running_count_ = 0;
   Outcome outcome_;

@@ -5,6 +5,8 @@
 //   down:  Adopt, Prepare           Probe             World, Start           Stop
 //   up:                    Ready           Probed                   Exited          Finished
 //
+// Chore and ChoreDone come in at any time after Ready, and Calls and Reply after Start.
+//
 // A change here is a change of protocol: raise kProtocol in wire/version.hpp.
 
 #include <cstdint>
@@ -13,7 +15,9 @@
 #include <variant>
 #include <vector>
 
+#include "base/fields.hpp"
 #include "base/result.hpp"
+#include "job/chores.hpp"
 #include "job/spec.hpp"
 #include "plan/network.hpp"
 #include "plan/plan.hpp"
@@ -85,7 +89,25 @@ struct Input {
   std::string bytes;
 };
 
+// The answer to these clients' calls.
+struct Reply {
+  std::vector<std::int64_t> clients;
+  Fields fields;
+};
+
 // From agents to the launcher.
+
+// A request of docs/client-protocol.md; without fields, the end of that connection.
+struct Call {
+  std::int64_t client = 0;
+  int rank = 0;
+  Fields fields;
+};
+
+struct Calls {
+  int attempt = 0;
+  std::vector<Call> calls;
+};
 
 struct Ready {
   std::vector<std::string> gpus;
@@ -143,8 +165,9 @@ struct Output {
   std::string bytes;  // Empty when the stream has ended in the middle of a line.
 };
 
-using Message = std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input,
-                             Ready, Refused, Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output>;
+using Message =
+    std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input, Ready, Refused,
+                 Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore, ChoreDone, Calls, Reply>;
 
 inline constexpr int kEveryAgent = -1;
 

@@ -6,6 +6,8 @@
 
 #include "base/environment.hpp"
 #include "base/time.hpp"
+#include "output/records.hpp"
+#include "output/retention.hpp"
 #include "plan/rank_set.hpp"
 
 namespace dlrun {
@@ -20,12 +22,22 @@ struct Program {
   std::string name;
   bool is_module = false;
   std::vector<std::string> arguments;
+  bool expand = false;
 };
 
 struct StreamOptions {
   std::optional<int> input_rank = 0;
   std::optional<RankSet> shown_ranks;  // Absent for all.
   std::string log_directory;           // Absolute; empty for no log files.
+};
+
+struct OutputOptions {
+  std::string directory;  // Absolute; empty without --output-dir.
+  bool per_node = false;
+  bool checksum = false;
+  int writer_rank = 0;
+  Retention retention;
+  std::optional<SlurmRun> slurm_run;
 };
 
 // What to run. It is the same for every node, and sent down the tree once.
@@ -37,6 +49,7 @@ struct JobSpec {
   Environment overrides;  // From -x and --env-file.
   StreamOptions streams;
   bool simulated = false;
+  OutputOptions output;
 };
 
 }  // namespace dlrun

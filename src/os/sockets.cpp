@@ -3,6 +3,8 @@
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
@@ -82,6 +84,24 @@ Descriptor accept_connection(int listener) {
   Descriptor socket(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (socket) set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   return socket;
+}
+
+Descriptor listen_on_abstract_address(const std::string& name) {
+  Descriptor listener(must(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a socket"));
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const std::size_t size =
+      offsetof(sockaddr_un, sun_path) + 1 + name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  must(bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), size), "bind a socket");
+  must(listen(listener.get(), SOMAXCONN), "listen on a socket");
+  return listener;
+}
+
+Descriptor accept_own_user(int listener) {
+  Descriptor caller(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  const bool known = caller && getsockopt(caller.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0;
+  return known && (peer.uid == geteuid() || peer.uid == 0) ? std::move(caller) : Descriptor();
 }
 
 Result<Descriptor> start_connection(const std::string& address, int port) {

@@ -24,6 +24,12 @@ BoundSocket reserve_port();
 // Empty when nobody is calling.
 Descriptor accept_connection(int listener);
 
+// A Unix socket without a file. Any user can call it, so accept with accept_own_user.
+Descriptor listen_on_abstract_address(const std::string& name);
+
+// Empty when nobody is calling, or the caller is neither this user nor root.
+Descriptor accept_own_user(int listener);
+
 // Begins a connection to a numeric address, without waiting.
 Result<Descriptor> start_connection(const std::string& address, int port);
 

@@ -1,12 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace dlrun {
-
-inline constexpr int kWriterRank = 0;
 
 // The GPUs that a node's workers see. Ids are opaque: indices, UUIDs or MIG names, as they were granted.
 struct NodeGpus {
@@ -42,6 +41,11 @@ struct Plan {
   std::vector<NodePlan> nodes;
   int world_size = 0;
   bool provisional = false;  // A node's count of workers may change once its GPUs are known.
+
+  const NodePlan& node_of(int rank) const {
+    return *std::partition_point(nodes.begin(), nodes.end(),
+                                 [&](const NodePlan& node) { return node.first_rank + node.workers <= rank; });
+  }
 };
 
 // What every node is told of the others.
@@ -52,6 +56,7 @@ struct World {
   std::vector<int> workers;        // By node rank.
   std::string master_address;      // Numeric. Empty until the network has been chosen.
   int master_port = 0;             // 0 until it has been reserved.
+  std::string resume_from;         // Empty if there is no checkpoint.
 };
 
 inline World world_of(const Plan& plan) {

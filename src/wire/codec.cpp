@@ -16,7 +16,9 @@ constexpr std::size_t kHeadSize = 1 + kNumberSize;
 // Converts to the type of any field, to count how many a struct has.
 struct AnyField {
   template <typename Field>
-  operator Field() const;
+  operator Field() const {
+    return {};
+  }
 };
 
 template <typename Struct, typename... Counted>
@@ -53,6 +55,10 @@ concept Optional = requires(Value value) {
   value.has_value();
 };
 template <typename Value>
+concept Variant = requires(Value value) {
+  value.index();
+};
+template <typename Value>
 concept List = requires(Value value) {
   value.emplace_back();
 };
@@ -69,12 +75,19 @@ Json pack(const Value& value) {
     for (const auto& [name, text] : value) packed.push_back(Json::array({pack(name), pack(text)}));
   } else if constexpr (Optional<Value>) {
     if (value) packed.push_back(pack(*value));
+  } else if constexpr (Variant<Value>) {
+    packed = Json::array({value.index(), std::visit([](const auto& held) { return pack(held); }, value)});
   } else if constexpr (List<Value>) {
     for (const auto& item : value) packed.push_back(pack(item));
   } else {
     std::apply([&](const auto&... fields) { (packed.push_back(pack(fields)), ...); }, fields_of(value));
   }
   return packed;
+}
+
+template <typename Value, std::size_t... Kinds>
+void select(Value& variant, std::size_t kind, std::index_sequence<Kinds...> /*all*/) {
+  ((kind == Kinds ? void(variant.template emplace<Kinds>()) : void()), ...);
 }
 
 template <typename Value>
@@ -92,19 +105,15 @@ void unpack(const Json& packed, Value& value) {
   } else if constexpr (Optional<Value>) {
     value.reset();
     if (!packed.empty()) unpack(packed.at(0), value.emplace());
+  } else if constexpr (Variant<Value>) {
+    select(value, packed.at(0).get<std::size_t>(), std::make_index_sequence<std::variant_size_v<Value>>());
+    std::visit([&](auto& held) { unpack(packed.at(1), held); }, value);
   } else if constexpr (List<Value>) {
     for (const auto& item : packed) unpack(item, value.emplace_back());
   } else {
     [[maybe_unused]] std::size_t index = 0;
     std::apply([&](auto&... fields) { (unpack(packed.at(index++), fields), ...); }, fields_of(value));
   }
-}
-
-template <std::size_t... Kinds>
-Message blank_message(std::size_t kind, std::index_sequence<Kinds...> /*all*/) {
-  Message message;
-  ((kind == Kinds ? void(message.emplace<Kinds>()) : void()), ...);
-  return message;
 }
 
 int read_number(std::string_view bytes) { return static_cast<int>(read_integer(bytes.substr(0, kNumberSize))); }
@@ -128,8 +137,8 @@ Encoded encode(const Envelope& envelope) {
 std::optional<Envelope> decode(std::string_view frame) {
   constexpr std::size_t kKinds = std::variant_size_v<Message>;
   if (frame.size() < kHeadSize || read_integer(frame.substr(0, 1)) >= kKinds) return std::nullopt;
-  Envelope envelope{read_number(frame.substr(1)),
-                    blank_message(read_integer(frame.substr(0, 1)), std::make_index_sequence<kKinds>())};
+  Envelope envelope{read_number(frame.substr(1))};
+  select(envelope.message, read_integer(frame.substr(0, 1)), std::make_index_sequence<kKinds>());
   frame.remove_prefix(kHeadSize);
   if (auto* output = std::get_if<Output>(&envelope.message)) {
     if (frame.size() <= kNumberSize) return std::nullopt;

@@ -1,0 +1,158 @@
+#include "agent/chore_runner.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <ctime>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "os/background.hpp"
+#include "os/event_loop.hpp"
+#include "os/paths.hpp"
+#include "output/checkpoints.hpp"
+#include "output/location.hpp"
+#include "output/publication.hpp"
+#include "output/visibility.hpp"
+
+namespace dlrun {
+namespace {
+
+template <typename Value>
+Result<> store(Result<Value> result, Value& place) {
+  if (!result) return result.error();
+  place = std::move(*result);
+  return Done{};
+}
+
+// One chore, on its thread.
+struct Hand {
+  const OutputOptions& output;
+  const std::string& root;
+  Owner self;
+  std::function<void(const std::string&)> say;
+  std::shared_ptr<Claim> claim;
+  ChoreDone done;
+
+  Result<> operator()(TakeClaim& /*work*/) {
+    if (auto taken = store(Claim::take(root, self, say), claim); !taken) return taken;
+    done.owner = claim->owner().agent;
+    if (!claim->is_held()) return Done{};
+    clear_staging(root);
+    if (auto noted = output.slurm_run ? note_slurm_run(root, *output.slurm_run) : Done{}; !noted) return noted;
+    return store(survey_checkpoints(root), done.found);
+  }
+
+  Result<> operator()(ProveShared& work) const { return prove_shared(root, work.owner); }
+
+  Result<> operator()(OnCheckpoints& work) {
+    using Action = OnCheckpoints::Action;
+    if (work.action == Action::kSync) return store(sync_checkpoint(root, work.names.at(0)), done.files);
+    if (work.action == Action::kCheck) {
+      Manifest manifest;
+      auto checked = store(check_checkpoint(root, work.names.at(0)), manifest);
+      done.files = std::move(manifest.files);
+      return checked;
+    }
+    const auto change = work.action == Action::kCreate     ? create_checkpoint
+                        : work.action == Action::kMark     ? mark_checkpoint
+                        : work.action == Action::kUnmark   ? unmark_checkpoint
+                        : work.action == Action::kWithdraw ? withdraw_checkpoint
+                                                           : erase_checkpoint;
+    for (const auto& name : work.names) {
+      if (auto held = claim->confirm(); !held) return held;
+      if (auto changed = change(root, name); !changed) return changed;
+    }
+    return Done{};
+  }
+
+  Result<> operator()(HashFiles& work) { return store(hash_files(root, work.checkpoint, work.files), done.files); }
+
+  Result<> operator()(WriteManifest& work) const {
+    if (auto held = claim->confirm(); !held) return held;
+    work.manifest.summary.time = std::time(nullptr);
+    return write_manifest(root, work.checkpoint, work.manifest);
+  }
+
+  Result<> operator()(Look& work) {
+    constexpr std::size_t kMostNames = 4096;
+    auto names = work.top_level ? list_directory(root) : std::vector<std::string>();
+    names.resize(std::min(names.size(), kMostNames));
+    for (auto& name : names) work.files.push_back({std::move(name)});
+    // A link may lead to what only this node has.
+    for (auto& file : work.files) {
+      struct stat status {};
+      const bool exists = lstat(resolve_path(root, file.path).c_str(), &status) == 0;
+      if (exists && (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))) done.files.push_back(std::move(file));
+    }
+    return Done{};
+  }
+
+  Result<> operator()(AwaitFiles& work) {
+    done.files = await_visibility(work.folder.empty() ? root : resolve_path(root, work.folder), work.files, work.limit);
+    return Done{};
+  }
+
+  Result<> operator()(OnPublication& work) {
+    using Action = OnPublication::Action;
+    if (work.action == Action::kStage) return store(stage_publication(root, work.name), done.staged);
+    if (work.action == Action::kInstall) return install_publication(root, work.name, work.staged);
+    if (work.action == Action::kRemove) return remove_published(root, work.name);
+    discard_publication(work.staged);
+    return Done{};
+  }
+
+  Result<> operator()(Recall& work) {
+    done.memo = recall(root, work.key);
+    return done.memo ? Done{} : forget(root, work.key);
+  }
+
+  Result<> operator()(FlushAll& /*work*/) const {
+    const Descriptor directory(open(root.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (directory && syncfs(directory.get()) == 0) return Done{};
+    const std::string reason = error_text(errno);
+    return Error{format("cannot flush {}: {}", quote(root), reason)};
+  }
+
+  Result<> operator()(Remember& work) const { return remember(root, work.key, work.result); }
+};
+
+// Only these are worth waiting for when the job ends.
+bool changes_files(const Work& work) {
+  return !std::holds_alternative<AwaitFiles>(work) && !std::holds_alternative<HashFiles>(work) &&
+         !std::holds_alternative<Look>(work) && !std::holds_alternative<FlushAll>(work);
+}
+
+}  // namespace
+
+ChoreRunner::ChoreRunner(const JobSpec& job, Owner self, Handlers handlers)
+    : job_(job), self_(std::move(self)), handlers_(std::move(handlers)) {}
+
+void ChoreRunner::run(Chore chore) {
+  if (closed_) return handlers_.report(ChoreDone{chore.round, Error{"the job is ending"}});
+  const int changes = changes_files(chore.work) ? 1 : 0;
+  changes_under_way_ += changes;
+  const auto say = [this, post = loop_mailbox()](const std::string& text) {
+    post([this, text] { handlers_.report(Warning{text}); });
+  };
+  const auto hand = std::make_shared<Hand>(Hand{job_.output, job_.output.directory, self_, say, claim_, {chore.round}});
+  run_in_background([this, hand, changes, work = std::move(chore.work)]() mutable {
+    if (const auto result = std::visit(*hand, work); !result) hand->done.error = result.error();
+    if (!std::holds_alternative<TakeClaim>(work)) hand->claim.reset();
+    return [this, hand, changes] {
+      if (hand->claim) claim_ = std::move(hand->claim);
+      changes_under_way_ -= changes;
+      handlers_.report(std::move(hand->done));
+      handlers_.on_progress();
+    };
+  });
+}
+
+std::shared_ptr<Claim> ChoreRunner::close() {
+  closed_ = true;
+  return std::move(claim_);
+}
+
+}  // namespace dlrun

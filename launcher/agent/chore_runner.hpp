@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "job/messages.hpp"
+#include "output/claim.hpp"
+
+namespace dlrun {
+
+// Does the launcher's chores, each on a thread of its own, so that a stalled file system stalls nothing else.
+class ChoreRunner {
+ public:
+  struct Handlers {
+    std::function<void(Message)> report;
+    std::function<void()> on_progress;  // is_idle() may have changed.
+  };
+
+  // `job` must outlive the threads.
+  ChoreRunner(const JobSpec& job, Owner self, Handlers handlers);
+
+  void run(Chore chore);
+
+  // No chore that changes files is under way.
+  bool is_idle() const { return changes_under_way_ == 0; }
+
+  // Refuses further chores. Destroying the result gives the claim up, which may block.
+  std::shared_ptr<Claim> close();
+
+ private:
+  const JobSpec& job_;
+  Owner self_;
+  Handlers handlers_;
+  std::shared_ptr<Claim> claim_;
+  int changes_under_way_ = 0;
+  bool closed_ = false;
+};
+
+}  // namespace dlrun

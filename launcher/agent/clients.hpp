@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "job/messages.hpp"
+#include "os/event_loop.hpp"
+
+namespace dlrun {
+
+// The node's end of docs/client-protocol.md. It answers what is local, and passes the rest to the launcher.
+class Clients {
+ public:
+  struct Admission {
+    std::string job;
+    int attempt = 0;
+    int first_rank = 0;
+    int workers = 0;
+  };
+
+  Clients(Admission admission, std::function<void(Calls)> forward);
+
+  // The value of DLRUN_SOCKET.
+  const std::string& address() const { return address_; }
+
+  void deliver(const Reply& reply);
+  void note_stopping() { stopping_ = true; }
+
+  // Forwards the calls that are being held back to travel together.
+  void flush();
+
+ private:
+  struct Client {
+    Watch socket;
+    std::optional<int> rank;  // Once it has said hello.
+    bool awaits_reply = false;
+    bool at_barrier = false;
+    std::string incoming;
+    std::shared_ptr<const std::string> outgoing;  // Shared, since a broadcast can be large.
+    std::size_t sent = 0;
+  };
+
+  void accept_clients();
+  void read(std::int64_t number);
+  void serve(std::int64_t number, Client& client, Fields request);
+  Fields greet(Client& client, const Fields& hello) const;
+  static void send(Client& client, std::shared_ptr<const std::string> frame);
+  static void write(Client& client);
+  void drop(std::int64_t number);
+
+  Admission admission_;
+  std::function<void(Calls)> forward_;
+  std::string address_;
+  Watch listener_;
+  std::map<std::int64_t, Client> clients_;
+  std::int64_t last_number_ = 0;
+  bool stopping_ = false;
+  std::vector<Call> held_;
+  int arrivals_ = 0;  // Clients at a barrier.
+  Timer flush_timer_;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "agent/scratch.hpp"
+#include "job/spec.hpp"
+#include "os/descriptor.hpp"
+#include "plan/plan.hpp"
+
+namespace dlrun {
+
+// Empty without --log-dir.
+struct Logs {
+  Descriptor out;
+  Descriptor err;
+};
+
+// Makes what must exist before a node's workers start: scratch folders, logs, and the rank folders that their arguments
+// name. Returns each worker's logs. It blocks.
+Result<std::vector<Logs>> make_rank_files(const JobSpec& job, const NodePlan& plan, const Environment& environment,
+                                          ScratchSpace& scratch);
+
+}  // namespace dlrun

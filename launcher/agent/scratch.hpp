@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "base/environment.hpp"
+#include "base/result.hpp"
+
+namespace dlrun {
+
+// The node's folder of DLRUN_SCRATCH folders. Its path lies in memory that the guard and the agent share, so whichever
+// outlives the other can remove it. Construct it before the fork.
+class ScratchSpace {
+ public:
+  ScratchSpace();
+
+  // Makes it, with a folder for each rank, in the first of SLURM_TMPDIR, TMPDIR, /tmp, /var/tmp and /dev/shm that is
+  // local and writable. It blocks, and so does remove().
+  Result<> create(const Environment& environment, int first_rank, int workers);
+  std::string folder_of(int rank) const;
+  void remove();
+
+ private:
+  char* path_;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "base/result.hpp"
+#include "cli/request.hpp"
+
+namespace dlrun {
+
+// Resolves --output-dir, and refuses the flags that need it when it is missing.
+Result<OutputOptions> resolve_output_options(const Request& request, const JobSpec& job,
+                                             const Environment& environment);
+
+}  // namespace dlrun

@@ -1,0 +1,158 @@
+#include "coordinator/desk.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr Milliseconds kSlowRound = 2 * kMinute;
+constexpr Milliseconds kBlameLasts = 10 * kSecond;
+
+struct Park : std::suspend_always {
+  std::coroutine_handle<>& place;
+  void await_suspend(std::coroutine_handle<> task) { place = task; }
+};
+
+}  // namespace
+
+Refusal io_refusal(const Error& error) {
+  return {"io", error.hint.empty() ? error.message : format("{}; {}", error.message, error.hint)};
+}
+
+std::string describe_ranks(const std::vector<int>& ranks) {
+  std::vector<std::string> runs;
+  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    if (last == first + 1) last = first;  // "1, 2" is as short as "1-2".
+    runs.push_back(last == first ? std::to_string(ranks[first]) : format("{}-{}", ranks[first], ranks[last]));
+  }
+  return format("rank{} {}", ranks.size() == 1 ? "" : "s", join_briefly(runs));
+}
+
+std::vector<Caller> take_callers(Waiters& waiters) {
+  std::vector<Caller> callers;
+  callers.reserve(waiters.size());
+  for (const auto& [caller, alarm] : waiters) callers.push_back(caller);
+  waiters.clear();
+  return callers;
+}
+
+Desk::Alarm::Alarm(Desk& desk, Timeout delay, std::function<void()> ring) {
+  if (!delay) return;
+  desk_ = &desk;
+  key_ = {desk.now_ + *delay, ++desk.serial_};
+  desk.alarms_.emplace(key_, std::move(ring));
+}
+
+Desk::Alarm::~Alarm() {
+  if (desk_ != nullptr) desk_->alarms_.erase(key_);
+}
+
+Desk::Desk(const JobSpec& job, const Plan& plan, int attempt) : job_(job), plan_(plan), attempt_(attempt) {}
+
+const NodePlan& Desk::node_of_agent(int agent) const {
+  return *std::partition_point(plan_.nodes.begin(), plan_.nodes.end(),
+                               [&](const NodePlan& node) { return node.agent < agent; });
+}
+
+std::string Desk::describe_rank(int rank) const { return format("rank {} on {}", rank, plan_.node_of(rank).host); }
+
+std::vector<int> Desk::ranks_where(const std::function<bool(int)>& test) const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < plan_.world_size; ++rank) {
+    if (test(rank)) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+void Desk::reply(const std::vector<Caller>& callers, Fields fields) {
+  fields.insert(fields.begin(), "ok");
+  send(callers, fields);
+}
+
+void Desk::refuse(const std::vector<Caller>& callers, const Refusal& refusal) {
+  for (const auto& caller : callers) {
+    if (refusal.culprit && refusal.culprit != caller.rank) culprits_[caller.rank] = {*refusal.culprit, now_};
+  }
+  send(callers, {"error", refusal.code, refusal.message, std::to_string(refusal.status)});
+}
+
+void Desk::send(const std::vector<Caller>& callers, const Fields& fields) {
+  std::map<int, std::vector<std::int64_t>> clients;
+  for (const auto& caller : callers) clients[caller.agent].push_back(caller.client);
+  for (auto& [agent, numbers] : clients) envelopes_.push_back({agent, Reply{std::move(numbers), fields}});
+}
+
+Task<Desk::Answers> Desk::round(Assignments assignments) {
+  if (assignments.empty()) co_return Answers();
+  const std::int64_t number = ++serial_;
+  Round& started = rounds_[number];
+  for (auto& [agent, work] : assignments) {
+    started.awaited.insert(agent);
+    envelopes_.push_back({agent, Chore{number, std::move(work)}});
+  }
+  const Alarm slow(*this, kSlowRound, [this] {
+    warn(format("still waiting after {} for the file system of {} on {}", describe_duration(kSlowRound),
+                quote(output().directory), busy_hosts()));
+  });
+  Park park{{}, started.waiter};
+  co_await park;
+  co_return std::move(rounds_.extract(number).mapped().answers);
+}
+
+Task<Desk::Answers> Desk::round(int agent, Work work) {
+  Assignments one;
+  one.emplace(agent, std::move(work));
+  return round(std::move(one));
+}
+
+void Desk::on_chore_done(int agent, ChoreDone done) {
+  const auto found = rounds_.find(done.round);
+  if (found == rounds_.end() || found->second.awaited.erase(agent) == 0) return;
+  found->second.answers.emplace(agent, std::move(done));
+  if (!found->second.awaited.empty()) return;
+  std::exchange(found->second.waiter, {}).resume();
+  tasks_.remove_if([](const Task<>& task) { return task.await_ready(); });
+}
+
+std::optional<Error> Desk::first_error(const Answers& answers) const {
+  std::optional<Error> first;
+  std::vector<std::string> hosts;
+  for (const auto& [agent, done] : answers) {
+    if (!first) first = done.error;
+    if (done.error && done.error->message == first->message) hosts.push_back(node_of_agent(agent).host);
+  }
+  if (first) first->message = format("on {}: {}", join_briefly(hosts), first->message);
+  return first;
+}
+
+std::string Desk::busy_hosts() const {
+  std::set<std::string> hosts;
+  for (const auto& [number, started] : rounds_) {
+    for (const int agent : started.awaited) hosts.insert(node_of_agent(agent).host);
+  }
+  return join_briefly({hosts.begin(), hosts.end()});
+}
+
+void Desk::keep(Task<> task) {
+  if (!task.await_ready()) tasks_.push_back(std::move(task));
+}
+
+std::optional<int> Desk::culprit_for(int rank) const {
+  const auto found = culprits_.find(rank);
+  if (found == culprits_.end() || now_ - found->second.second > kBlameLasts) return std::nullopt;
+  return found->second.first;
+}
+
+void Desk::ring_alarms() {
+  while (!alarms_.empty() && alarms_.begin()->first.first <= now_) alarms_.extract(alarms_.begin()).mapped()();
+}
+
+std::optional<Milliseconds> Desk::deadline() const {
+  return alarms_.empty() ? std::nullopt : std::optional(alarms_.begin()->first.first);
+}
+
+}  // namespace dlrun

@@ -1,0 +1,92 @@
+#include "coordinator/gatherings.hpp"
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+
+namespace dlrun {
+
+void Gatherings::arrive(const Caller& caller, Arrival arrival) {
+  const Key key{arrival.root.has_value(), std::move(arrival.name)};
+  if (!desk_.exited_ranks.empty()) return desk_.refuse({caller}, cannot_end(key));
+  Gathering& gathering = gatherings_.try_emplace(key, Gathering{arrival.root}).first->second;
+  if (gathering.ranks.contains(caller.rank)) {
+    return desk_.refuse({caller}, {"conflict", format("rank {} is in {} already, from another thread or process",
+                                                      caller.rank, describe(key))});
+  }
+  if (gathering.root != arrival.root) {
+    const Refusal refusal{"conflict",
+                          format("{}: rank {} names root {}, but rank {} names root {}", describe(key), caller.rank,
+                                 arrival.root.value_or(0), *gathering.ranks.begin(), gathering.root.value_or(0))};
+    desk_.refuse({caller}, refusal);
+    return desk_.refuse(dissolve(key), refusal);
+  }
+
+  if (arrival.root == caller.rank) gathering.payload = std::move(arrival.payload);
+  gathering.ranks.insert(caller.rank);
+  gathering.waiters.try_emplace(caller, desk_, arrival.timeout,
+                                [this, caller, timeout = arrival.timeout] { time_out(caller, timeout.value_or(0)); });
+  key_of_.emplace(caller, key);
+  if (std::ssize(gathering.ranks) < desk_.plan().world_size) return;
+
+  Fields payload = std::move(gathering.payload);
+  if (sightings_.is_settled()) return desk_.reply(dissolve(key), std::move(payload));
+  desk_.keep(release_when_seen(dissolve(key), std::move(payload)));
+}
+
+void Gatherings::hang_up(const Caller& caller) {
+  const auto entry = key_of_.extract(caller);
+  if (!entry) return;
+  Gathering& gathering = gatherings_.at(entry.mapped());
+  gathering.ranks.erase(caller.rank);
+  gathering.waiters.erase(caller);
+  if (gathering.ranks.empty()) gatherings_.erase(entry.mapped());
+}
+
+void Gatherings::on_rank_exit() {
+  while (!gatherings_.empty()) {
+    const Key key = gatherings_.begin()->first;
+    desk_.refuse(dissolve(key), cannot_end(key));
+  }
+}
+
+std::string Gatherings::describe(const Key& key) {
+  return format("{} {}", key.first ? "broadcast" : "barrier", quote(key.second));
+}
+
+Refusal Gatherings::cannot_end(const Key& key) const {
+  const auto& exited = desk_.exited_ranks;
+  return {"rank-gone", format("{} cannot end: {} {} exited", describe(key),
+                              describe_ranks({exited.begin(), exited.end()}), exited.size() == 1 ? "has" : "have")};
+}
+
+// Ranks that came and timed out earlier are not named as missing.
+void Gatherings::time_out(const Caller& caller, Milliseconds timeout) {
+  const Key key = key_of_.at(caller);
+  Gathering& gathering = gatherings_.at(key);
+  gathering.timed_out.insert(caller.rank);
+  const auto missing = desk_.ranks_where(
+      [&](int rank) { return !gathering.ranks.contains(rank) && !gathering.timed_out.contains(rank); });
+  const std::vector<int> left(gathering.timed_out.begin(), gathering.timed_out.end());
+  desk_.refuse({caller}, {"timeout", format("{} timed out after {}: {}", describe(key), describe_duration(timeout),
+                                            missing.empty() ? describe_ranks(left) + " gave up before all had arrived"
+                                                            : describe_ranks(missing) + " did not arrive")});
+  hang_up(caller);
+}
+
+std::vector<Caller> Gatherings::dissolve(const Key& key) {
+  auto callers = take_callers(gatherings_.extract(key).mapped().waiters);
+  for (const auto& caller : callers) key_of_.erase(caller);
+  return callers;
+}
+
+Task<> Gatherings::release_when_seen(std::vector<Caller> callers, Fields payload) {
+  const auto seen = co_await sightings_.settle(std::nullopt);
+  if (seen) {
+    desk_.reply(callers, std::move(payload));
+  } else {
+    desk_.refuse(callers, io_refusal(seen.error()));
+  }
+  co_return Done();
+}
+
+}  // namespace dlrun

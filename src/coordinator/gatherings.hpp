@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "coordinator/desk.hpp"
+#include "coordinator/sightings.hpp"
+
+namespace dlrun {
+
+// Barriers and broadcasts. One ends when every rank is in it at the same time, and its name is then free again. A rank
+// that times out or is interrupted just leaves, and may come back.
+class Gatherings {
+ public:
+  struct Arrival {
+    std::string name;
+    Desk::Timeout timeout;
+    std::optional<int> root;  // Absent for a barrier.
+    Fields payload;
+  };
+
+  Gatherings(Desk& desk, Sightings& sightings) : desk_(desk), sightings_(sightings) {}
+
+  void arrive(const Caller& caller, Arrival arrival);
+  void hang_up(const Caller& caller);
+  void on_rank_exit();
+
+ private:
+  using Key = std::pair<bool, std::string>;  // Whether it is a broadcast, and its name.
+
+  struct Gathering {
+    std::optional<int> root;
+    Fields payload;
+    std::set<int> ranks;
+    std::set<int> timed_out;
+    Waiters waiters;
+  };
+
+  static std::string describe(const Key& key);
+  Refusal cannot_end(const Key& key) const;
+  void time_out(const Caller& caller, Milliseconds timeout);
+  std::vector<Caller> dissolve(const Key& key);
+  Task<> release_when_seen(std::vector<Caller> callers, Fields payload);
+
+  Desk& desk_;
+  Sightings& sightings_;
+  std::map<Key, Gathering> gatherings_;
+  std::map<Caller, Key> key_of_;
+};
+
+}  // namespace dlrun

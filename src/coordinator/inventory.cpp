@@ -1,0 +1,64 @@
+#include "coordinator/inventory.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+
+namespace dlrun {
+namespace {
+
+using Copies = std::vector<const Found*>;  // One for each survey; null where it is missing.
+
+// Why these copies are not one whole checkpoint; empty if they are.
+std::string flaw_of(const Copies& copies, const std::vector<Survey>& surveys) {
+  for (std::size_t index = 0; index < copies.size(); ++index) {
+    const Survey& survey = surveys[index];
+    if (copies[index] == nullptr) return format("it is missing on {}", survey.host);
+    const auto& summary = copies[index]->summary;
+    if (!summary) return copies[index]->problem + (surveys.size() > 1 ? " on " + survey.host : "");
+    const Part& part = summary->part;
+    if (part.count == 1 || (part.count == survey.part.count && part.node_rank == survey.part.node_rank)) continue;
+    return format("{} has only node {}'s part of {}; it needs --output-per-node and the same nodes in the same order",
+                  survey.host, part.node_rank, part.count);
+  }
+  return {};
+}
+
+// Marks go only once every directory has its manifest, and come back before any manifest goes.
+bool is_debris(const Copies& copies) {
+  return std::all_of(copies.begin(), copies.end(), [](const Found* copy) { return copy == nullptr || copy->marked; }) &&
+         std::any_of(copies.begin(), copies.end(), [](const Found* copy) { return copy != nullptr && !copy->summary; });
+}
+
+}  // namespace
+
+Result<Inventory> take_inventory(const std::vector<Survey>& surveys) {
+  Inventory inventory;
+  std::map<std::string, Copies> by_name;
+  for (std::size_t index = 0; index < surveys.size(); ++index) {
+    for (const auto& found : surveys[index].found) {
+      if (found.too_new) {
+        return Error{format("a later release of dlrun wrote checkpoint {}", found.name),
+                     "upgrade dlrun; resuming from an older checkpoint would lose that work"};
+      }
+      by_name.try_emplace(found.name, surveys.size(), nullptr).first->second[index] = &found;
+      if (found.summary) inventory.last_sequence = std::max(inventory.last_sequence, found.summary->sequence);
+    }
+  }
+  for (const auto& [name, copies] : by_name) {
+    if (is_debris(copies)) {
+      inventory.debris.push_back(name);
+    } else if (auto flaw = flaw_of(copies, surveys); !flaw.empty()) {
+      inventory.damaged.push_back({name, std::move(flaw)});
+    } else {
+      inventory.committed.push_back({name, *copies[0]->summary});
+      const auto is_marked = [](const Found* copy) { return copy->marked; };
+      if (std::any_of(copies.begin(), copies.end(), is_marked)) inventory.needlessly_marked.push_back(name);
+    }
+  }
+  std::sort(inventory.committed.begin(), inventory.committed.end(), is_older);
+  return inventory;
+}
+
+}  // namespace dlrun

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "coordinator/desk.hpp"
+#include "coordinator/sightings.hpp"
+
+namespace dlrun {
+
+// once: the first caller runs the work, and all others get its result or its error, for the rest of the attempt.
+class Onces {
+ public:
+  struct Key {
+    std::string name;
+    std::string memo_key;     // Empty if the result is not to be remembered.
+    int agent = kEveryAgent;  // For once per node.
+
+    auto operator<=>(const Key&) const = default;
+  };
+
+  Onces(Desk& desk, Sightings& sightings) : desk_(desk), sightings_(sightings) {}
+
+  void begin(const Caller& caller, const Key& key, Desk::Timeout timeout);
+
+  bool holds(const Caller& caller) const;
+  void commit(const Caller& caller, Payload result);
+  void abort(const Caller& caller, const std::string& reason, int status);
+  void hang_up(const Caller& caller);
+
+ private:
+  struct Once {
+    std::optional<Caller> runner;
+    std::variant<std::monostate, Payload, Refusal> outcome;
+    Waiters waiters;
+  };
+
+  Task<> choose_runner(Key key, int agent);
+  Task<> deliver(Key key, Caller runner, Payload result);
+  void end(Once& once, std::variant<std::monostate, Payload, Refusal> outcome);
+  void time_out(const Caller& caller, Milliseconds timeout);
+  MemoKey memo_key(const Key& key) const;
+  int memo_agent(const Key& key, int calling_agent) const;
+
+  Desk& desk_;
+  Sightings& sightings_;
+  std::map<Key, Once> onces_;
+  std::map<Caller, Key> key_of_;  // Waiters, and runners that have not reported yet.
+};
+
+}  // namespace dlrun

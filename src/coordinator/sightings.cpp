@@ -1,0 +1,61 @@
+#include "coordinator/sightings.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+
+namespace dlrun {
+
+std::optional<Error> first_unseen(const Desk& desk, const Desk::Answers& answers) {
+  for (const auto& [agent, done] : answers) {
+    if (done.files.empty()) continue;
+    return Error{format("{} still does not see {} as it was written, after {}", desk.node_of_agent(agent).host,
+                        quote(done.files[0].path), describe_duration(kVisibilityLimit)),
+                 "check that node's mount of the output directory, and that no rank changes the file meanwhile"};
+  }
+  return desk.first_error(answers);
+}
+
+void Sightings::on_published(int agent, const std::string& name) {
+  if (is_shared()) unsettled_[{desk_.keeper_of.at(agent), name}] = {agent, ++serial_};
+}
+
+// A script may delete a file that is being waited for. So each wait is short, and the sources are asked again.
+Task<Result<>> Sightings::settle(std::optional<int> source) {
+  if (!is_shared()) co_return Done();
+  const std::int64_t through = serial_;
+  const Milliseconds deadline = desk_.now() + kVisibilityLimit;
+  Desk::Assignments looks;
+  const auto look_at = [&](int agent) -> Look& {
+    return std::get<Look>(looks.try_emplace(agent, Look()).first->second);
+  };
+  for (const auto& [key, publication] : unsettled_) look_at(publication.agent).files.push_back({key.second});
+  if (source) look_at(*source).top_level = true;
+
+  while (true) {
+    const auto present = co_await desk_.round(looks);
+    Desk::Assignments waits;
+    for (const auto& [agent, keeper] : desk_.keeper_of) {
+      AwaitFiles wait{.limit = kSecond};
+      for (const auto& [other, done] : present) {
+        if (other == agent || desk_.keeper_of.at(other) != keeper) continue;
+        wait.files.insert(wait.files.end(), done.files.begin(), done.files.end());
+      }
+      if (!wait.files.empty()) waits.emplace(agent, std::move(wait));
+    }
+    const auto answers = co_await desk_.round(std::move(waits));
+    const auto problem = first_unseen(desk_, answers);
+    if (problem && desk_.now() < deadline) continue;
+    std::erase_if(unsettled_, [&](const auto& entry) { return entry.second.serial <= through; });
+    if (problem) co_return *problem;
+    co_return Done();
+  }
+}
+
+bool Sightings::is_shared() const {
+  return std::any_of(desk_.keeper_of.begin(), desk_.keeper_of.end(),
+                     [](const auto& entry) { return entry.first != entry.second; });
+}
+
+}  // namespace dlrun

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "coordinator/desk.hpp"
+
+namespace dlrun {
+
+// Longer than NFS remembers by default that a name was missing.
+inline constexpr Milliseconds kVisibilityLimit = 75 * kSecond;
+
+// The error for the first node that answered AwaitFiles with a file.
+std::optional<Error> first_unseen(const Desk& desk, const Desk::Answers& answers);
+
+// Keeps track of what one node has published and the others may not see yet, so that no wait ends before they do.
+class Sightings {
+ public:
+  explicit Sightings(Desk& desk) : desk_(desk) {}
+
+  void on_published(int agent, const std::string& name);
+  bool is_settled() const { return unsettled_.empty(); }
+
+  // Ends when every node sees the publications so far, and all that `source` sees at the top of the directory.
+  Task<Result<>> settle(std::optional<int> source);
+
+ private:
+  struct Publication {
+    int agent = 0;
+    std::int64_t serial = 0;
+  };
+
+  bool is_shared() const;
+
+  Desk& desk_;
+  std::map<std::pair<int, std::string>, Publication> unsettled_;  // By keeper and name.
+  std::int64_t serial_ = 0;
+};
+
+}  // namespace dlrun

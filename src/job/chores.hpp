@@ -1,0 +1,95 @@
+#pragma once
+
+// Work on the output directory that the launcher asks of a node. The launcher decides everything and touches no file.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/result.hpp"
+#include "base/time.hpp"
+#include "output/memo.hpp"
+#include "output/records.hpp"
+
+namespace dlrun {
+
+// Answers with `owner`, and with `found` if that is this node.
+struct TakeClaim {};
+
+struct ProveShared {
+  Owner owner;
+};
+
+// One of the functions of output/checkpoints.hpp, on each name. kSync and kCheck answer with `files`.
+struct OnCheckpoints {
+  enum class Action : std::uint8_t { kCreate, kSync, kCheck, kMark, kUnmark, kWithdraw, kErase };
+  Action action = Action::kCreate;
+  std::vector<std::string> names;
+};
+
+// Answers with `files`.
+struct HashFiles {
+  std::string checkpoint;
+  Files files;
+};
+
+struct WriteManifest {
+  std::string checkpoint;
+  Manifest manifest;
+};
+
+// Answers with those of `files` that exist.
+struct Look {
+  Files files;
+  bool top_level = false;  // Add the names at the top of the directory.
+};
+
+// Answers with those of `files` that this node still cannot see after `limit`.
+struct AwaitFiles {
+  std::string folder;  // Relative to the output directory; may be empty.
+  Files files;
+  Milliseconds limit = 0;
+};
+
+// One of the functions of output/publication.hpp. kStage answers with `staged`.
+struct OnPublication {
+  enum class Action : std::uint8_t { kStage, kInstall, kDiscard, kRemove };
+  Action action = Action::kStage;
+  std::string name;
+  std::string staged;
+};
+
+// Answers with `memo`, or forgets the memo of another key.
+struct Recall {
+  MemoKey key;
+};
+
+// Makes durable all that this node has written to the directory's file system.
+struct FlushAll {};
+
+struct Remember {
+  MemoKey key;
+  Payload result;
+};
+
+using Work = std::variant<TakeClaim, ProveShared, OnCheckpoints, HashFiles, WriteManifest, Look, AwaitFiles,
+                          OnPublication, Recall, FlushAll, Remember>;
+
+struct Chore {
+  std::int64_t round = 0;
+  Work work;
+};
+
+struct ChoreDone {
+  std::int64_t round = 0;
+  std::optional<Error> error;
+  Files files;
+  std::vector<Found> found;
+  int owner = 0;
+  std::string staged;
+  std::optional<Payload> memo;
+};
+
+}  // namespace dlrun
