@@ -9,7 +9,16 @@ Outside dlrun the job is a world of one, so a script needs no `if`.
 """
 
 from ._checkpoint import Checkpoint
-from ._errors import ConflictError, Error, FailedError, FileSystemError, RankGoneError, UsageError, WaitTimeoutError
+from ._errors import (
+    ConflictError,
+    DisconnectedError,
+    Error,
+    FailedError,
+    FileSystemError,
+    RankGoneError,
+    UsageError,
+    WaitTimeoutError,
+)
 from ._job import Job, current
 
 __version__ = "0.1.0"
@@ -17,6 +26,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Checkpoint",
     "ConflictError",
+    "DisconnectedError",
     "Error",
     "FailedError",
     "FileSystemError",

@@ -10,7 +10,7 @@ from typing import Sequence
 
 from ._backend import Place, Publication, Save, Turn
 from ._connection import Connection, Field
-from ._errors import Error, UsageError
+from ._errors import DisconnectedError, Error, UsageError
 from ._values import Payload
 
 _PROTOCOL_VERSION = 1
@@ -103,7 +103,7 @@ class Agent:
             return _Hold(self, connection)
         self._release(connection)
         if reply[0] != b"done" or len(reply) < 3:
-            raise Error("dlrun's agent gave a malformed answer to 'once'")
+            raise DisconnectedError("dlrun's agent gave a malformed answer to 'once'")
         return _payload(reply[1:])
 
     def checkpoint(self, step: int, timeout: float | None) -> tuple[Path, Save]:

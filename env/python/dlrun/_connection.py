@@ -9,7 +9,7 @@ import struct
 import weakref
 from typing import Sequence, Union
 
-from ._errors import Error, UsageError, from_code
+from ._errors import DisconnectedError, UsageError, from_code
 
 _LENGTH = struct.Struct("<I")
 _CREDENTIALS = struct.Struct("iII")  # struct ucred.
@@ -47,13 +47,13 @@ class Connection:
             credentials = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         except OSError as error:
             self.close()
-            raise Error(
+            raise DisconnectedError(
                 f"cannot reach dlrun's agent at {address}: {error}. If the job is over, unset DLRUN_SOCKET"
             ) from None
         _, user, _ = _CREDENTIALS.unpack(credentials)
         if user not in (0, os.geteuid()):
             self.close()
-            raise Error(f"the socket {address} in DLRUN_SOCKET belongs to another user, {user}")
+            raise DisconnectedError(f"the socket {address} in DLRUN_SOCKET belongs to another user, {user}")
 
     @property
     def is_open(self) -> bool:
@@ -63,7 +63,7 @@ class Connection:
         """Returns the fields after "ok", `expected` or more. If no answer comes, the connection is closed."""
         stream = self._socket
         if stream is None:
-            raise Error("the connection to dlrun's agent is closed")
+            raise DisconnectedError("the connection to dlrun's agent is closed")
         try:
             stream.sendall(_pack(fields), socket.MSG_NOSIGNAL)
             verdict, *reply = self._read_frame(stream)
@@ -71,14 +71,14 @@ class Connection:
             self.close()
             # An OSError without a number comes from a signal handler of the program's, such as an alarm's.
             if isinstance(error, OSError) and error.errno is not None:
-                raise Error(f"lost the connection to dlrun's agent: {error}") from None
+                raise DisconnectedError(f"lost the connection to dlrun's agent: {error}") from None
             raise
         if verdict == b"ok" and len(reply) >= expected:
             return reply
         if verdict == b"error" and len(reply) >= 2:
             raise from_code(reply[0].decode(errors="replace"), reply[1].decode(errors="backslashreplace"))
         self.close()
-        raise Error(f"dlrun's agent gave a malformed answer to {fields[0]!r}")
+        raise DisconnectedError(f"dlrun's agent gave a malformed answer to {fields[0]!r}")
 
     def close(self) -> None:
         stream, self._socket = self._socket, None
@@ -97,13 +97,13 @@ class Connection:
     def _read_frame(self, stream: socket.socket) -> list[bytes]:
         (count,) = _LENGTH.unpack(self._read(stream, _LENGTH.size))
         if not 0 < count <= _MAX_STRINGS:
-            raise Error("what answers at DLRUN_SOCKET is not dlrun's agent")
+            raise DisconnectedError("what answers at DLRUN_SOCKET is not dlrun's agent")
         strings, room = [], _MAX_FRAME
         for _ in range(count):
             (size,) = _LENGTH.unpack(self._read(stream, _LENGTH.size))
             room -= size
             if room < 0:
-                raise Error("dlrun's agent sent a frame that is too large")
+                raise DisconnectedError("dlrun's agent sent a frame that is too large")
             strings.append(self._read(stream, size))
         return strings
 
@@ -111,7 +111,7 @@ class Connection:
         while len(self._unread) < size:
             chunk = stream.recv(1 << 16)
             if not chunk:
-                raise Error("dlrun's agent closed the connection; this attempt of the job is over")
+                raise DisconnectedError("dlrun's agent closed the connection; this attempt of the job is over")
             self._unread += chunk
         data = bytes(self._unread[:size])
         del self._unread[:size]

@@ -8,7 +8,7 @@ from typing import Iterator
 
 
 class Error(Exception):
-    """The base of dlrun's errors. It is raised itself when the agent cannot be reached."""
+    """The base of dlrun's errors. It is raised itself for one that only a later release knows."""
 
 
 class UsageError(Error, ValueError):
@@ -24,7 +24,7 @@ class RankGoneError(Error):
 
 
 class ConflictError(Error):
-    """Two ranks publish one name, ranks disagree about a step or a root, or another job owns the directory."""
+    """Two ranks publish one name, or ranks disagree about a step or a root."""
 
 
 class FailedError(Error):
@@ -33,6 +33,10 @@ class FailedError(Error):
 
 class FileSystemError(Error, OSError):
     """The file system refused."""
+
+
+class DisconnectedError(Error):
+    """The job cannot be reached."""
 
 
 _BY_CODE: dict[str, type[Error]] = {
@@ -46,7 +50,6 @@ _BY_CODE: dict[str, type[Error]] = {
 
 
 def from_code(code: str, message: str) -> Error:
-    """A later release may send a code that is unknown here."""
     return _BY_CODE.get(code, Error)(message)
 
 

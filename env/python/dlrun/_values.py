@@ -17,6 +17,7 @@ CHECKPOINT_FOLDER = "checkpoints"
 
 _MAX_DATA = 16 << 20
 _MAX_METRICS = 1000
+_NAME_MAX = 255
 _FOR_EVER = 1e9  # Seconds.
 
 Name = Union[str, "os.PathLike[str]"]
@@ -91,7 +92,8 @@ def check_metrics(metrics: Metrics | None) -> dict[str, float]:
         raise UsageError(f'metrics must map at most {_MAX_METRICS} names to numbers, as in {{"loss": 0.3}}')
     numbers = {}
     for name, value in metrics.items():
-        check_text(name, "a metric's name")
+        if not isinstance(name, str) or not name or not name.isprintable():
+            raise UsageError(f"{name!r} cannot name a metric")
         try:
             numbers[name] = float(value)
         except (TypeError, ValueError, OverflowError, RuntimeError) as error:  # The last is a tensor's.
@@ -121,12 +123,14 @@ def normalise_name(root: Path, name: Name) -> Path:
     except (TypeError, ValueError):
         raise UsageError(f"a file's name must be a string or a path, not {name!r}") from None
     path = Path(text)
-    if "\0" in text or ".." in path.parts:
-        raise UsageError(f'the name {text!r} may not hold ".." or NUL; it must stay inside {root}')
     if path.is_absolute():
         if path.parts[: len(root.parts)] != root.parts:
             raise UsageError(f'"{text}" is outside the output directory {root}')
         path = path.relative_to(root)
+    if "\0" in text or ".." in path.parts:
+        raise UsageError(f'the name {text!r} may not hold ".." or NUL; give a path inside {root}')
+    if any(len(os.fsencode(part)) > _NAME_MAX for part in path.parts):
+        raise UsageError(f'the name "{text}" has a part of more than {_NAME_MAX} bytes')
     if reason := why_reserved(path.parts):
         raise UsageError(f'"{text}" {reason}')
     return path

@@ -34,8 +34,8 @@ class Alone:
     def __init__(self) -> None:
         _refuse_other_launchers()
         with file_work("find the working directory"):
-            self._root = Path(os.path.abspath(os.environ.get("DLRUN_OUTPUT_DIR") or "."))
-        self.place = Place(job_id=os.urandom(4).hex(), host=os.uname().nodename, output_dir=self._root)
+            self._root = Path(os.environ.get("DLRUN_OUTPUT_DIR", "")).absolute()
+        self.place = Place(job_id=os.urandom(8).hex(), host=os.uname().nodename, output_dir=self._root)
         self._saver = Saver(self._root, self.place.job_id, self.place.host)
         self._onces = OnceTable(self._root, self.place.host)
         # Lists in place of locks: if threads race, all take the first entry.

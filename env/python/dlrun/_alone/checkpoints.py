@@ -7,7 +7,7 @@ import os
 import threading
 from pathlib import Path
 
-from .._errors import UsageError, file_work
+from .._errors import file_work
 from .._values import CHECKPOINT_FOLDER, OWN_FOLDER
 from . import manifest
 from .claim import Claim
@@ -51,10 +51,15 @@ class Saver:
 
     def _next_sequence(self) -> int:
         for directory in manifest.list_checkpoints(self.root):
-            if directory not in self._counted:
-                with contextlib.suppress(OSError, ValueError, manifest.TooNew):
-                    self._sequence = max(self._sequence, manifest.read(directory).sequence)
-                    self._counted.add(directory)
+            if directory in self._counted:
+                continue
+            try:
+                self._sequence = max(self._sequence, manifest.read(directory).sequence)
+            except manifest.TooNew:
+                raise
+            except (OSError, ValueError):
+                continue
+            self._counted.add(directory)
         self._sequence += 1
         return self._sequence
 
@@ -81,7 +86,7 @@ class OpenSave:
         try:
             with file_work(f"commit the checkpoint of step {self._step}"):
                 if os.path.lexists(self.directory / manifest.NAME):
-                    raise UsageError(f"{manifest.NAME} is dlrun's own file; a checkpoint may not bring one")
+                    raise FileExistsError(f"it holds a {manifest.NAME} already; leave that out when you copy files")
                 sizes = sync_tree(self.directory)
                 self._claim.confirm()
                 manifest.write(self.directory, self._step, self._sequence, self._saver.job, metrics, sizes)

@@ -12,13 +12,13 @@ import time
 import weakref
 from pathlib import Path
 
-from .._errors import ConflictError, say
+from .._errors import FileSystemError, say
 from .._values import OWN_FOLDER
 from .files import discard, make_folders
 
 _SIZE = 512
 _BEAT_INTERVAL = 3.0
-_LOCK_PATIENCE = 2.0  # A killed owner may be just leaving.
+_PATIENCE = 2.0  # For a killed owner that is just leaving, or a rival that is about to back off.
 _LEASE = 15.0
 _POLL_INTERVAL = 0.05
 
@@ -32,8 +32,13 @@ def _boot_id() -> str:
         return ""
 
 
-def _numbers(folder: Path) -> list[int]:
-    return sorted(int(name) for name in os.listdir(folder) if name.isascii() and name.isdigit() and name[0] != "0")
+def _read_claims(folder: Path) -> dict[int, bytes]:
+    claims = {}
+    for name in os.listdir(folder):
+        if name.isascii() and name.isdigit() and not name.startswith("0"):
+            with contextlib.suppress(FileNotFoundError):
+                claims[int(name)] = (folder / name).read_bytes()
+    return claims
 
 
 def _parse(content: bytes) -> dict[str, object]:
@@ -50,32 +55,40 @@ def _describe_owner(content: bytes) -> str:
 
 
 def _is_locked(path: Path) -> bool | None:
-    """None where the file system has no locks."""
-    with path.open("rb") as file:
-        try:
+    """None when there is no telling, as where the file system has no locks."""
+    try:
+        with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return True if error.errno == errno.EWOULDBLOCK else None
+            fcntl.flock(file, fcntl.LOCK_UN)  # Closing is not enough if another thread has just forked.
+    except OSError as error:
+        return True if error.errno == errno.EWOULDBLOCK else None
     return False
 
 
-def _is_alive(path: Path, root: Path) -> bool:
-    """Raises FileNotFoundError if the claim is given up meanwhile."""
-    deadline = time.monotonic() + _LOCK_PATIENCE
-    while locked := _is_locked(path):
-        if time.monotonic() > deadline:
-            return True
+def _is_alive(root: Path, path: Path, content: bytes) -> bool | None:
+    """None if the claim has passed to someone else meanwhile."""
+    record = _parse(content)
+    is_same_kernel = bool(record.get("boot")) and record["boot"] == _boot_id() and record.get("version") == 1
+    start, has_said = time.monotonic(), False
+    while True:
+        waited = time.monotonic() - start
+        is_locked = _is_locked(path)
+        claims = _read_claims(path.parent)
+        if max(claims, default=0) != int(path.name):
+            return None
+        if (latest := claims[int(path.name)]) != content:
+            return True if record and _parse(latest).get("token") == record.get("token") else None
+        if is_locked:
+            if waited > _PATIENCE:
+                return True
+        elif waited > _LEASE or (is_locked is False and is_same_kernel):
+            return False
+        elif not has_said and (record or waited > _PATIENCE):
+            say(
+                f"{root} was claimed by {_describe_owner(content)}; waiting up to {_LEASE:.0f}s to see if it still runs"
+            )
+            has_said = True
         time.sleep(_POLL_INTERVAL)
-    content = path.read_bytes()
-    if locked is not None and _boot_id() and _parse(content).get("boot") == _boot_id():
-        return False
-    say(f"{root} was claimed by {_describe_owner(content)}; watching for {_LEASE:.0f} s to see whether it is alive")
-    deadline = time.monotonic() + _LEASE
-    while time.monotonic() < deadline:
-        time.sleep(_POLL_INTERVAL)
-        if path.read_bytes() != content:
-            return True
-    return False
 
 
 class Claim:
@@ -83,78 +96,96 @@ class Claim:
 
     def __init__(self, root: Path, job: str, host: str) -> None:
         self._root = root
-        self._job = job
-        self._owner = {"version": 1, "job": job, "host": host, "agent": 0, "boot": _boot_id()}
+        self._folder = root / OWN_FOLDER / "claims"
+        self._token = os.urandom(8).hex()
+        self._record = {"version": 1, "job": job, "host": host, "agent": 0, "token": self._token}
         self._released = threading.Event()
-        folder = root / OWN_FOLDER / "claims"
-        make_folders(folder)
-        while not self._try_to_take(folder):
-            time.sleep(_POLL_INTERVAL)
+        make_folders(self._folder)
+        while not self._try_to_take():
+            time.sleep(_POLL_INTERVAL * (1 + os.urandom(1)[0] / 64))  # Rivals that both backed off must drift apart.
         # Python may be shutting down. The lock still holds, and confirm() tells if that was not enough.
         with contextlib.suppress(RuntimeError):
             threading.Thread(target=self._renew, name="dlrun-claim", daemon=True).start()
 
     def confirm(self) -> None:
-        if not self._is_own() or _numbers(self._path.parent)[-1:] != [int(self._path.name)]:
-            raise ConflictError(f"another job has taken {self._root} from this process")
+        deadline = time.monotonic() + _PATIENCE
+        while self._is_among(claims := _read_claims(self._folder)):
+            if max(claims) == self._number:
+                return
+            if time.monotonic() > deadline:
+                break
+            time.sleep(_POLL_INTERVAL)
+        raise FileSystemError(f"this process has lost its claim on {self._root}; run one job at a time there")
 
     def release(self) -> None:
         self._released.set()
+        is_own = False
         with contextlib.suppress(OSError):
-            if self._is_own():
+            if is_own := self._is_among(_read_claims(self._folder)):
                 self._path.unlink()
+                is_own = False
         self.close()
+        if is_own:  # Some FUSE file systems cannot remove an open file.
+            discard(self._path)
 
     def close(self) -> None:
         _held.discard(self)
         self._file.close()
 
-    def _try_to_take(self, folder: Path) -> bool:
-        older = _numbers(folder)
-        number = older[-1] + 1 if older else 1
-        self._path = folder / str(number)
+    def _try_to_take(self) -> bool:
+        dead = _read_claims(self._folder)
+        last = max(dead, default=0)
+        is_alive = _is_alive(self._root, self._folder / str(last), dead[last]) if dead else False
+        if is_alive:
+            raise FileSystemError(
+                f"the output directory {self._root} is in use by {_describe_owner(dead[last])}; "
+                "wait for that job to end, or set DLRUN_OUTPUT_DIR to another directory"
+            )
+        if is_alive is None:
+            return False
+        self._number = last + 1
+        self._path = self._folder / str(self._number)
         try:
-            if older and _is_alive(last := folder / str(older[-1]), self._root):
-                raise ConflictError(
-                    f"{self._root} is in use by {_describe_owner(last.read_bytes())}, which is alive; "
-                    "set DLRUN_OUTPUT_DIR to another directory"
-                )
             self._file = self._path.open("xb", buffering=0)
-        except (FileNotFoundError, FileExistsError):
+        except FileExistsError:
             return False
         _held.add(self)
-        has_won = False
         try:
-            with contextlib.suppress(OSError):  # Then the lease alone must do.
+            self._record["boot"] = ""  # Without a lock, the lease alone must do.
+            with contextlib.suppress(OSError):
                 fcntl.flock(self._file, fcntl.LOCK_EX)
-            self._write(0)
-            has_won = [other for other in _numbers(folder) if other not in older] == [number]
-        finally:
-            if not has_won:
-                discard(self._path)
-                self.close()
-        for other in older if has_won else []:
-            discard(folder / str(other))
-        return has_won
-
-    def _is_own(self) -> bool:
-        try:
-            return _parse(self._path.read_bytes()).get("job") == self._job
-        except FileNotFoundError:
+                self._record["boot"] = _boot_id()
+            self._write(1)
+            claims = _read_claims(self._folder)
+        except BaseException:
+            discard(self._path)
+            self.close()
+            raise
+        # Numbers start again after a release, so a lower file may be a new claim too.
+        rivals = [number for number, content in claims.items() if content != dead.get(number)]
+        if rivals != [self._number] or not self._is_among(claims):
+            self.release()
+            self._released.clear()
             return False
+        for number in dead:
+            discard(self._folder / str(number))
+        return True
+
+    def _is_among(self, claims: dict[int, bytes]) -> bool:
+        return self._token.encode() in claims.get(self._number, b"")  # Not parsed: a read may overlap a renewal.
 
     def _write(self, beat: int) -> None:
         # Opened anew each time, since NFS sends a change to the server on close.
         with self._path.open("r+b") as file:
-            line = json.dumps({**self._owner, "beat": beat}, separators=(",", ":"))
+            line = json.dumps({**self._record, "beat": beat}, separators=(",", ":"))
             file.write(line.encode().ljust(_SIZE - 1) + b"\n")
 
     def _renew(self) -> None:
-        beat = 0
+        beat = 1
         while not self._released.wait(_BEAT_INTERVAL):
             beat += 1
             with contextlib.suppress(OSError):
-                if self._is_own():
+                if self._is_among(_read_claims(self._folder)):
                     self._write(beat)
 
 

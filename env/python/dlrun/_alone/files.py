@@ -8,6 +8,9 @@ import os
 import stat
 from pathlib import Path
 
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
+
 
 def _flush(descriptor: int) -> None:
     try:
@@ -21,6 +24,31 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         _flush(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _call_c_library(function: str, *arguments: int | bytes) -> bool:
+    """For calls that the os module lacks. False if it fails, or is missing."""
+    try:
+        import ctypes
+
+        status: int = getattr(ctypes.CDLL(None), function)(*arguments)
+    except (ImportError, AttributeError, OSError):
+        return False
+    return status == 0
+
+
+def exchange(left: Path, right: Path) -> bool:
+    """Swaps two names in one step, where the file system can."""
+    return _call_c_library("renameat2", _AT_FDCWD, os.fsencode(left), _AT_FDCWD, os.fsencode(right), _RENAME_EXCHANGE)
+
+
+def sync_file_system(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if not _call_c_library("syncfs", descriptor):
+            os.sync()
     finally:
         os.close(descriptor)
 

@@ -44,12 +44,18 @@ def find_latest(root: Path) -> Path | None:
         # A job may be at work here, so the mark is looked for both before and after.
         was_marked = os.path.lexists(mark_path(root, directory.name))
         try:
-            committed.append((manifest.read(directory), directory))
-        except manifest.TooNew as error:
-            raise FileSystemError(f"cannot resume: {error}") from None
+            content = manifest.read(directory)
+        except manifest.TooNew:
+            raise
         except (OSError, ValueError) as error:
-            if not was_marked and not os.path.lexists(mark_path(root, directory.name)) and directory.is_dir():
+            is_marked = was_marked or os.path.lexists(mark_path(root, directory.name))
+            # One that merely cannot be read now may be a commit, mark or no mark.
+            if (isinstance(error, OSError) or not is_marked) and (directory.is_dir() or directory.is_symlink()):
                 damaged.append(f"{directory}: {error}")
+            continue
+        is_copy = content.step != int(directory.name.split("-")[1])  # A save began by copying another checkpoint.
+        if not (was_marked and is_copy):
+            committed.append((content, directory))
 
     latest = None
     committed.sort(key=lambda entry: (entry[0].sequence, entry[0].step, entry[1].name), reverse=True)

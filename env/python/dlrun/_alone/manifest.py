@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from .._errors import FileSystemError
 from .._values import CHECKPOINT_FOLDER, is_checkpoint_name
 from .files import write_new
 
@@ -18,7 +19,7 @@ _VERSION = 1
 _T = TypeVar("_T")
 
 
-class TooNew(Exception):
+class TooNew(FileSystemError):
     """A later release wrote the manifest."""
 
 
@@ -39,6 +40,8 @@ def list_checkpoints(root: Path) -> list[Path]:
     try:
         return [folder / name for name in sorted(os.listdir(folder)) if is_checkpoint_name(name)]
     except FileNotFoundError:
+        if folder.is_symlink():  # To a file system that is not mounted, perhaps. That is no fresh start.
+            raise
         return []
 
 
@@ -56,11 +59,11 @@ def _read_file(record: Any) -> File:
     )
     if b"\0" in raw or any(part in (b"", b".", b"..") for part in raw.split(b"/")):
         raise ValueError(f"its manifest has a path that is not inside it, {os.fsdecode(raw)!r}")
-    return File(os.fsdecode(raw), size, _field(record, "blake2b", str) if "blake2b" in record else "")
+    return File(os.fsdecode(raw), size, _field(record, "blake2b", str).lower() if "blake2b" in record else "")
 
 
 def read(directory: Path) -> Manifest:
-    """Raises TooNew, or an OSError or ValueError that says what is wrong."""
+    """Raises TooNew, OSError if the manifest cannot be read, or ValueError if it is missing or wrong."""
     try:
         record = json.loads((directory / NAME).read_bytes())
     except FileNotFoundError:
@@ -69,7 +72,7 @@ def read(directory: Path) -> Manifest:
         raise ValueError("its manifest is not JSON") from None
     version = _field(record, "version", int)
     if version > _VERSION:
-        raise TooNew(f"{directory} has format version {version}; use the later release of dlrun that wrote it")
+        raise TooNew(f"a later release of dlrun wrote {directory}, in format version {version}; upgrade dlrun")
     if version != _VERSION:
         raise ValueError('its manifest has no valid "version"')
     files = [_read_file(entry) for entry in _field(record, "files", list)]

@@ -8,26 +8,29 @@ import os
 import threading
 from pathlib import Path
 
-from .._errors import FailedError, RankGoneError, WaitTimeoutError, describe, file_work
+from .._errors import FailedError, RankGoneError, WaitTimeoutError, describe, file_work, say
 from .._values import OWN_FOLDER, Payload
-from .files import make_folders, sync, write_new
+from .files import make_folders, sync, sync_file_system, write_new
 
 
-def _digest(text: str) -> str:
-    return hashlib.blake2b(text.encode(errors="surrogateescape"), digest_size=32).hexdigest()
+def _digest(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=32).hexdigest()
 
 
 class _Memo:
     def __init__(self, root: Path, name: str, host: str, key: str) -> None:
-        self._path = root / OWN_FOLDER / "once" / _digest(f"{name}\0{host}")
-        self._key = _digest(key)
+        self._path = root / OWN_FOLDER / "once" / _digest(name.encode() + b"\0" + os.fsencode(host))
+        self._key = _digest(key.encode())
 
     def recall(self) -> Payload | None:
         try:
             line, _, data = self._path.read_bytes().partition(b"\n")
             header = json.loads(line)
-            is_valid = (header["version"], header["key"], header["size"]) == (1, self._key, len(data))
-            return Payload(header["format"], data) if is_valid else None
+            if (header["version"], header["key"], header["size"]) != (1, self._key, len(data)):
+                return None
+            if "blake2b" in header and header["blake2b"] != _digest(data):
+                return None
+            return Payload(header["format"], data)
         except (OSError, ValueError, KeyError, TypeError):
             return None
 
@@ -38,7 +41,9 @@ class _Memo:
 
     def remember(self, result: Payload) -> None:
         header = {"version": 1, "key": self._key, "format": result.format, "size": len(result.data)}
+        header["blake2b"] = _digest(result.data)
         make_folders(self._path.parent)
+        sync_file_system(self._path.parent)  # The work must be durable before the memo that vouches for it.
         self.forget()
         write_new(self._path, json.dumps(header, separators=(",", ":")).encode() + b"\n" + result.data)
 
@@ -67,15 +72,14 @@ class _Once:
         return self
 
     def commit_result(self, result: Payload) -> None:
+        self._result = result
         try:
             if self._memo is not None:
-                with file_work(f'remember the result of once("{self._name}")'):
-                    self._memo.remember(result)
-        except BaseException as error:
-            self.abort(describe(error))
-            raise
-        self._result = result
-        self._ended.set()
+                self._memo.remember(result)
+        except OSError as error:
+            say(f'once "{self._name}" will run again after a restart: {error}')
+        finally:
+            self._ended.set()
 
     def abort(self, reason: str) -> None:
         self._failure = reason

@@ -2,79 +2,107 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
+import stat
 from pathlib import Path
 
-from .._errors import UsageError, file_work
-from .._values import OWN_FOLDER, why_reserved
-from .files import discard, make_folders, remove_tree, sync, sync_tree
+from .._errors import FileSystemError, file_work
+from .._values import CHECKPOINT_FOLDER, OWN_FOLDER, is_checkpoint_name, why_reserved
+from .files import discard, exchange, make_folders, remove_tree, sync, sync_tree, write_new
 
-_AT_FDCWD = -100
-_RENAME_EXCHANGE = 2
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _is_reserved(root: Path, target: Path) -> bool:
+    """dlrun's own folders may themselves be links to other places in `root`."""
+    own, checkpoints = _real(root / OWN_FOLDER), _real(root / CHECKPOINT_FOLDER)
+    if why_reserved(target.relative_to(root).parts) or own in target.parents:
+        return True
+    if target in (own, *own.parents, checkpoints, *checkpoints.parents):
+        return True
+    return checkpoints in target.parents and is_checkpoint_name(target.relative_to(checkpoints).parts[0])
 
 
 def _locate(root: Path, name: Path) -> Path:
     """Follows the links on the way to `name`, but not one in its last place."""
-    real_root = Path(os.path.realpath(root))
-    target = Path(os.path.realpath(root / name.parent)) / name.name
-    if real_root not in target.parents:
-        raise UsageError(f'"{name}" leads out of the output directory {root} by way of a link')
-    if reason := why_reserved(target.relative_to(real_root).parts):
-        raise UsageError(f'"{name}" leads by way of a link to {target}, which {reason}')
-    return target
+    real_root, target = _real(root), _real(root / name.parent) / name.name
+    is_inside = real_root in target.parents
+    if is_inside and not _is_reserved(real_root, target):
+        return target
+    place = "kept by dlrun" if is_inside else "outside the output directory"
+    raise FileSystemError(f'the name "{name}" leads by way of a link to {target}, which is {place}')
 
 
-def _exchange(left: Path, right: Path) -> bool:
-    """Swaps two names in one step, where the C library and the file system can."""
+def _new_staging_name(root: Path) -> Path:
+    folder = root / OWN_FOLDER / "staging"
+    make_folders(folder)
+    return folder / os.urandom(8).hex()
+
+
+def _replace_in_two_steps(name: Path, staged: Path, target: Path) -> None:
+    """For file systems such as NFS. If it is cut short, the next job finds the note and puts the old one back."""
+    aside = staged.parent.with_suffix(".replaced")
+    aside.mkdir()
     try:
-        import ctypes
+        write_new(aside / "name", os.fsencode(name))
+        sync(aside.parent)
+        os.rename(target, aside / "old")
+        os.rename(staged, target)
+    finally:
+        if not os.path.lexists(target):
+            os.rename(aside / "old", target)
+        sync(target.parent)
+        remove_tree(aside / "name")  # First, so that a half-removed directory is never put back.
+        sync(aside)
+        discard(aside)
 
-        rename = ctypes.CDLL(None).renameat2
-    except (ImportError, AttributeError):
-        return False
-    status: int = rename(_AT_FDCWD, os.fsencode(left), _AT_FDCWD, os.fsencode(right), _RENAME_EXCHANGE)
-    return status == 0
 
-
-def _replace(staged: Path, target: Path) -> None:
-    """What was at `target` may end up in the staging folder."""
+def _put_folder(name: Path, staged: Path, target: Path) -> None:
+    """What was at `target` may end up at `staged`."""
+    mode = stat.S_IMODE(staged.stat().st_mode)
+    is_read_only = not mode & stat.S_IWUSR  # Such a folder cannot move to another parent.
+    if is_read_only:
+        staged.chmod(mode | stat.S_IWUSR)
     try:
-        os.replace(staged, target)
+        os.rename(staged, target)
     except OSError as error:
-        # One of the two is a directory.
-        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.EISDIR, errno.ENOTDIR):
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
             raise
-        if _exchange(staged, target):
-            return
-        aside = staged.with_name("old" if staged.name != "old" else "older")
-        os.rename(target, aside)
-        try:
-            os.rename(staged, target)
-        except BaseException:
-            os.rename(aside, target)
-            raise
+        if not exchange(staged, target):
+            _replace_in_two_steps(name, staged, target)
+    if is_read_only:
+        target.chmod(mode)
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
 
 
 class Staged:
     def __init__(self, root: Path, name: Path) -> None:
         self._root = root
         self._name = name
-        self.path = root / OWN_FOLDER / "staging" / os.urandom(8).hex() / name.name
         with file_work(f'publish "{name}"'):
             _locate(root, name)
-            make_folders(self.path.parent.parent)
+            self.path = _new_staging_name(root) / name.name
             self.path.parent.mkdir()
 
     def commit_publication(self) -> None:
         try:
             with file_work(f'publish "{self._name}"'):
                 if not os.path.lexists(self.path):
-                    raise UsageError(f'cannot publish "{self._name}": nothing was written to {self.path}')
+                    raise FileSystemError(f'cannot publish "{self._name}": nothing was written to {self.path}')
                 sync_tree(self.path)
                 target = _locate(self._root, self._name)
                 make_folders(target.parent)
-                _replace(self.path, target)
+                if _is_folder(self.path):
+                    _put_folder(self._name, self.path, target)
+                else:
+                    os.replace(self.path, target)
                 sync(target.parent)
         finally:
             discard(self.path.parent)
@@ -85,7 +113,12 @@ class Staged:
 
 def remove(root: Path, name: Path) -> None:
     with file_work(f'remove "{name}"'):
-        target = _locate(root, name)
-        remove_tree(target)
+        doomed = target = _locate(root, name)
+        if _is_folder(target):
+            # Where it can, it leaves in one step, so that a kill leaves no part of it under its name.
+            with contextlib.suppress(OSError):
+                doomed = target.rename(_new_staging_name(root))
+                sync(target.parent)
+        remove_tree(doomed)
         if target.parent.is_dir():
             sync(target.parent)
