@@ -1,0 +1,31 @@
+add_library(dlrun_client STATIC
+  agent_backend.cpp connection.cpp failure.cpp handle.cpp identity.cpp job.cpp places.cpp process.cpp
+  solo_backend.cpp solo_checkpoints.cpp solo_once.cpp)
+target_include_directories(dlrun_client PUBLIC ${PROJECT_SOURCE_DIR}/env include)
+target_link_libraries(dlrun_client PUBLIC dlrun_output dlrun_os)
+
+add_library(libdlrun SHARED c_actions.cpp c_boundary.cpp c_queries.cpp)
+add_library(dlrun::dlrun ALIAS libdlrun)
+target_include_directories(libdlrun PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(libdlrun PRIVATE dlrun_client)
+# It brings its own C++ runtime, hidden, since the program's may be older. It stays loaded once it is: it holds the job.
+set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/libdlrun.map)
+target_link_options(libdlrun PRIVATE -static-libstdc++ -static-libgcc LINKER:--version-script=${symbols}
+  LINKER:-z,defs LINKER:-z,nodelete)
+set_target_properties(libdlrun PROPERTIES
+  OUTPUT_NAME dlrun EXPORT_NAME dlrun SOVERSION 1 VERSION 1.${PROJECT_VERSION} LINK_DEPENDS ${symbols})
+
+# Both package files find the prefix from their own place, so it can be moved.
+include(CMakePackageConfigHelpers)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/dlrun)
+write_basic_package_version_file(dlrunConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+file(RELATIVE_PATH include_from_lib ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(dlrun.pc.in dlrun.pc @ONLY)
+
+install(TARGETS libdlrun EXPORT dlrun)
+install(DIRECTORY include/ TYPE INCLUDE)
+install(EXPORT dlrun NAMESPACE dlrun:: FILE dlrunConfig.cmake DESTINATION ${package_folder})
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/dlrunConfigVersion.cmake DESTINATION ${package_folder})
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/dlrun.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+install(FILES ${PROJECT_SOURCE_DIR}/man/dlrun.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3)

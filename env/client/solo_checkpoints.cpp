@@ -1,0 +1,90 @@
+#include "client/solo_checkpoints.hpp"
+
+#include <algorithm>
+#include <ctime>
+
+#include "client/process.hpp"
+#include "output/checkpoints.hpp"
+#include "output/digest.hpp"
+#include "output/names.hpp"
+#include "output/offline.hpp"
+
+namespace dlrun::client {
+
+class SoloCheckpoints::Save final : public Work {
+ public:
+  Save(SoloCheckpoints& owner, std::int64_t step, std::int64_t sequence)
+      : owner_(owner), summary_{.step = step, .sequence = sequence, .job = owner.identity_.job_id} {}
+  ~Save() override { owner_.leave(); }
+
+  Outcome<> create() {
+    name_ = checkpoint_name(summary_.step, random_token());
+    path = checkpoint_path(root(), name_);
+    return as_io_outcome(create_checkpoint(root(), name_));
+  }
+
+  Outcome<> commit(const Commit& commit) override {
+    const auto sealed = seal(commit.metrics);
+    if (!sealed) erase();
+    // The manifest is the commit; a mark that stays beside it does no harm.
+    if (sealed) static_cast<void>(unmark_checkpoint(root(), name_));
+    return as_io_outcome(sealed);
+  }
+
+  void abort(const std::string&, int) override { erase(); }
+
+ private:
+  const std::string& root() const { return *owner_.identity_.output_dir; }
+
+  Result<> seal(const std::vector<Metric>& metrics) {
+    auto files = sync_checkpoint(root(), name_);
+    if (!files) return files.error();
+    if (auto held = owner_.claim_->confirm(); !held) return held;
+    summary_.time = std::time(nullptr);
+    summary_.metrics = metrics;
+    return write_manifest(root(), name_, {summary_, std::move(*files)});
+  }
+
+  // What cannot be erased keeps its mark, and the next job clears it away.
+  void erase() { static_cast<void>(erase_checkpoint(root(), name_)); }
+
+  SoloCheckpoints& owner_;
+  Summary summary_;
+  std::string name_;
+};
+
+Outcome<std::unique_ptr<Work>> SoloCheckpoints::begin(std::int64_t step) {
+  const auto sequence = enter();
+  if (!sequence) return sequence.error();
+  auto save = std::make_unique<Save>(*this, step, *sequence);
+  if (const auto created = save->create(); !created) return created.error();
+  return std::unique_ptr<Work>(std::move(save));
+}
+
+Outcome<std::int64_t> SoloCheckpoints::enter() {
+  const std::lock_guard lock(mutex_);
+  if (open_ == 0) {
+    const std::string& root = *identity_.output_dir;
+    auto claim = Claim::take(root, {.job = identity_.job_id, .host = identity_.host}, warn);
+    if (!claim) return as_failure(DLRUN_ERROR_IO, claim.error());
+    // Others may have saved while the claim was free.
+    const auto found = survey_checkpoints(root);
+    if (!found) return as_failure(DLRUN_ERROR_IO, found.error());
+    for (const auto& checkpoint : *found) {
+      if (checkpoint.too_new) {
+        return as_failure(DLRUN_ERROR_IO, too_new_error(checkpoint_path(root, checkpoint.name), checkpoint.problem));
+      }
+      if (checkpoint.summary) last_sequence_ = std::max(last_sequence_, checkpoint.summary->sequence);
+    }
+    claim_ = std::move(*claim);
+  }
+  ++open_;
+  return ++last_sequence_;
+}
+
+void SoloCheckpoints::leave() {
+  const std::lock_guard lock(mutex_);
+  if (--open_ == 0) claim_.reset();
+}
+
+}  // namespace dlrun::client
