@@ -1,3 +1,5 @@
 add_subdirectory(unit)
 add_subdirectory(bench)
 add_subdirectory(sim)
+add_subdirectory(client)
+add_subdirectory(crash)

@@ -1,11 +1,13 @@
 """`cmake --install` gives a prefix that works by itself."""
 
 import re
+import shlex
 import shutil
 
 import pytest
 
-from support import BUILD
+from support import BUILD, EXAMPLES
+from support.clients import example_weights
 
 
 @pytest.fixture
@@ -38,3 +40,50 @@ def test_the_man_page_is_installed_and_renders(machine, prefix):
     text = re.sub(".\b", "", page)  # Bold is a letter, a backspace and the letter again.
     assert text.startswith("DLRUN(1)")
     assert "--hostfile" in text
+
+
+@pytest.mark.parametrize("page", ["man1/dlrun-out.1", "man3/dlrun.3"])
+def test_the_clients_man_pages_are_installed(machine, prefix, page):
+    assert machine.run("mandoc", "-T", "lint", "-W", "warning", prefix / "share/man" / page).stdout == ""
+
+
+def test_the_library_exports_what_its_header_declares_and_its_manual_describes(machine, prefix):
+    declared = set(re.findall(r"^DLRUN_API .*?(dlrun_\w+)\(", (prefix / "include/dlrun/dlrun.h").read_text(), re.M))
+    [library] = prefix.glob("lib*/**/libdlrun.so.1")
+    symbols = machine.run("nm", "--dynamic", "--defined-only", library).stdout
+    assert set(re.findall(r"^\w+ [^A] ([^@\s]+)", symbols, re.M)) == declared
+    assert set(re.findall(r"^\.Fn (dlrun_\w+)", (prefix / "share/man/man3/dlrun.3").read_text(), re.M)) == declared
+
+
+def test_the_clients_need_only_the_c_library(machine, prefix):
+    for binary in [prefix / "bin/dlrun-out", *prefix.glob("lib*/**/libdlrun.so.1")]:
+        needed = re.findall(r"\(NEEDED\).*\[([a-z]+)", machine.run("readelf", "--dynamic", binary).stdout)
+        assert {"libc"} <= set(needed) <= {"libc", "libm", "libpthread", "libdl", "ld"}
+
+
+def assert_example_works(machine, prefix, program):
+    done = machine.run(prefix / "bin/dlrun", "-n2", "--output-dir=run", program, 3)
+    assert done.lines[:2] == example_weights(2, 3)
+    assert str(prefix) in machine.run("ldd", program).stdout
+
+
+def test_a_c_program_builds_with_pkg_config(machine, prefix):
+    [package] = prefix.glob("lib*/**/dlrun.pc")
+    flags = machine.run("pkg-config", "--cflags", "--libs", "dlrun", env={"PKG_CONFIG_PATH": package.parent}).stdout
+    strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+    machine.run("cc", *strict, EXAMPLES / "checkpoint.c", *shlex.split(flags), "-o", "example")
+    assert_example_works(machine, prefix, "./example")
+
+
+def test_a_c_program_builds_with_cmake(machine, prefix):
+    machine.write(
+        "CMakeLists.txt",
+        f"""cmake_minimum_required(VERSION 3.16)
+        project(example C)
+        find_package(dlrun 0.1 REQUIRED)
+        add_executable(example "{EXAMPLES}/checkpoint.c")
+        target_link_libraries(example PRIVATE dlrun::dlrun)""",
+    )
+    machine.run(shutil.which("cmake"), "-GNinja", "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefix}")
+    machine.run(shutil.which("cmake"), "--build", "build")
+    assert_example_works(machine, prefix, "build/example")
