@@ -26,3 +26,4 @@ dlrun_unit_test(engine LIBRARIES dlrun_variables dlrun_wire SOURCES
   plan/network_test.cpp plan/placement_test.cpp plan/tree_test.cpp
   variables/variables_test.cpp
   wire/channel_test.cpp wire/codec_test.cpp)
+add_subdirectory(output)
