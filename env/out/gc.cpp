@@ -5,9 +5,9 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "inspect.hpp"
-#include "inspection.hpp"
 #include "os/paths.hpp"
+#include "out/inspect.hpp"
+#include "out/inspection.hpp"
 #include "output/checkpoints.hpp"
 #include "output/claim.hpp"
 #include "output/digest.hpp"

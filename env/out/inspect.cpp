@@ -1,4 +1,4 @@
-#include "inspect.hpp"
+#include "out/inspect.hpp"
 
 #include <unistd.h>
 
@@ -8,8 +8,8 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "inspection.hpp"
 #include "os/paths.hpp"
+#include "out/inspection.hpp"
 #include "output/files.hpp"
 #include "output/formats.hpp"
 #include "output/names.hpp"

@@ -1,4 +1,4 @@
-#include "inspection.hpp"
+#include "out/inspection.hpp"
 
 #include <unistd.h>
 
