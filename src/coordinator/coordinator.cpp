@@ -107,13 +107,13 @@ void Coordinator::on_calls(int agent, const Calls& calls) {
   }
 }
 
-// A child of the rank may keep its connections open, so they are given up here.
+// A child of the rank may keep a runner's connection open, so the exit itself ends its once.
 void Coordinator::on_rank_exit(int rank) {
   desk_.exited_ranks.insert(rank);
   gatherings_.on_rank_exit();
   saves_.on_rank_exit(rank);
   for (const auto& caller : std::exchange(callers_of_rank_[rank], {})) {
-    if (onces_.holds(caller) || saves_.holds(caller)) hang_up(caller);
+    if (onces_.holds(caller)) onces_.hang_up(caller);
   }
 }
 

@@ -29,12 +29,7 @@ void Publications::commit(const Caller& caller) {
   desk_.keep(finish(caller, {Action::kInstall, publication.name, publication.staged}));
 }
 
-// The name is free at once, since nothing more can happen to it.
-void Publications::abort(const Caller& caller) {
-  const Publication publication = open_.at(caller);
-  close(caller);
-  desk_.keep(finish(caller, {Action::kDiscard, publication.name, publication.staged}));
-}
+void Publications::abort(const Caller& caller) { desk_.keep(discard(caller)); }
 
 void Publications::hang_up(const Caller& caller) {
   const auto found = open_.find(caller);
@@ -79,6 +74,16 @@ Task<> Publications::finish(Caller caller, OnPublication work) {
   } else {
     desk_.reply({caller});
   }
+  co_return Done();
+}
+
+// The name is free at once, since nothing more can happen to it.
+Task<> Publications::discard(Caller caller) {
+  const Publication publication = open_.at(caller);
+  close(caller);
+  const OnPublication work{Action::kDiscard, publication.name, publication.staged};
+  co_await desk_.round(caller.agent, work);
+  if (!publication.hung_up) desk_.reply({caller});
   co_return Done();
 }
 

@@ -33,6 +33,7 @@ class Publications {
   std::pair<int, std::string> lease_key(const Caller& caller, const std::string& name) const;
   Task<> stage(Caller caller);
   Task<> finish(Caller caller, OnPublication work);
+  Task<> discard(Caller caller);
   void close(const Caller& caller);
 
   Desk& desk_;

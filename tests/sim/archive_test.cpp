@@ -1,0 +1,155 @@
+// Drives the real Coordinator over disks that exist only in memory. Chores are done in random order, and the job is cut
+// off after a random number of them; the next run must then find what was acknowledged, and no damage.
+
+#include <doctest/doctest.h>
+
+#include <random>
+
+#include "base/format.hpp"
+#include "base/overloaded.hpp"
+#include "coordinator/coordinator.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr int kNodes = 3;
+using Disk = std::map<std::string, Found>;
+using Action = OnCheckpoints::Action;
+
+class Run {
+ public:
+  // One disk is shared; otherwise each node has its own.
+  Run(std::vector<Disk>& disks, std::mt19937& random) : disks_(disks), random_(random) {
+    job_.id = std::to_string(random());
+    job_.output = {.directory = "/out", .per_node = disks.size() > 1, .retention = {.last = 1}};
+    for (int node = 0; node < kNodes; ++node) plan_.nodes.push_back({node, format("n{}", node), node, node, 1});
+    plan_.world_size = kNodes;
+    coordinator.open();
+  }
+
+  void call(int rank, Fields fields, int attempt = 0) {
+    replies.erase(rank);
+    coordinator.on_calls(rank, {attempt, {{1, rank, std::move(fields)}}});
+  }
+
+  // False if the budget ran out first.
+  bool work_until(const std::function<bool()>& is_done, int& budget) {
+    for (collect(); !is_done(); collect()) {
+      if (budget-- <= 0) return false;
+      REQUIRE_FALSE(chores_.empty());
+      std::swap(chores_[random_() % chores_.size()], chores_.back());
+      const Envelope envelope = std::move(chores_.back());
+      chores_.pop_back();
+      coordinator.desk().on_chore_done(envelope.agent, perform(envelope.agent, std::get<Chore>(envelope.message)));
+    }
+    return true;
+  }
+
+  bool all_call(const Fields& fields, int& budget) {
+    for (int rank = 0; rank < kNodes; ++rank) call(rank, fields);
+    if (!work_until([&] { return replies.size() == kNodes; }, budget)) return false;
+    for (const auto& [rank, reply] : replies) REQUIRE(reply[0] == "ok");
+    return true;
+  }
+
+  void collect() {
+    for (auto& envelope : coordinator.desk().take_envelopes()) {
+      if (const auto* reply = std::get_if<Reply>(&envelope.message)) {
+        replies[envelope.agent] = reply->fields;
+      } else {
+        chores_.push_back(std::move(envelope));
+      }
+    }
+    for (const auto& notice : coordinator.desk().take_notices()) CHECK_MESSAGE(!notice.is_warning, notice.text);
+  }
+
+ private:
+  static void apply(Action action, const std::string& name, Disk& disk) {
+    if (action == Action::kCreate) disk[name] = {.name = name};
+    if (action == Action::kErase) disk.erase(name);
+    if (!disk.contains(name)) return;
+    if (action == Action::kCreate || action == Action::kMark) disk[name].marked = true;
+    if (action == Action::kUnmark) disk[name].marked = false;
+    if (action == Action::kWithdraw) disk[name].summary.reset();
+  }
+
+  ChoreDone perform(int agent, const Chore& chore) {
+    Disk& disk = disks_[agent % disks_.size()];
+    ChoreDone done{.round = chore.round, .owner = agent};
+    std::visit(Overloaded{
+                   [&](const TakeClaim&) {
+                     for (const auto& [name, found] : disk) done.found.push_back(found);
+                   },
+                   [&](const OnCheckpoints& work) {
+                     for (const auto& name : work.names) apply(work.action, name, disk);
+                     if (work.action == Action::kSync) done.files = {{"shard", 1}};
+                   },
+                   [&](const WriteManifest& work) { disk.at(work.checkpoint).summary = work.manifest.summary; },
+                   [](const auto&) {},
+               },
+               chore.work);
+    return done;
+  }
+
+  std::vector<Disk>& disks_;
+  std::mt19937& random_;
+  JobSpec job_;
+  Plan plan_;
+  std::vector<Envelope> chores_;
+
+ public:
+  Coordinator coordinator{job_, plan_, 0};
+  std::map<int, Fields> replies;
+};
+
+// Returns the step that it resumes from, or -1.
+std::int64_t check_resume(const Run& run, const std::vector<Disk>& disks) {
+  const auto& opened = *run.coordinator.opened();
+  REQUIRE_MESSAGE(static_cast<bool>(opened), (opened ? "" : opened.error().message));
+  const std::string path = run.coordinator.resume_from();
+  if (path.empty()) return -1;
+  const std::string name = path.substr(path.rfind('/') + 1);
+  for (const auto& disk : disks) REQUIRE(disk.at(name).summary);
+  return disks[0].at(name).summary->step;
+}
+
+}  // namespace
+
+TEST_CASE("a crash between any two chores loses no acknowledged commit and leaves nothing that looks damaged") {
+  for (unsigned seed = 0; seed < 400; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random(seed);
+    std::vector<Disk> disks(seed % 2 == 0 ? 1 : kNodes);
+    std::int64_t acknowledged = -1;
+    for (int restart = 0; restart < 10; ++restart) {
+      int budget = static_cast<int>(random() % 80);
+      Run run(disks, random);
+      if (!run.work_until([&] { return run.coordinator.opened().has_value(); }, budget)) continue;
+      std::int64_t step = check_resume(run, disks);
+      REQUIRE(step >= acknowledged);
+      while (run.all_call({"checkpoint", std::to_string(++step), ""}, budget) &&
+             run.all_call({"commit", "", "0"}, budget)) {
+        acknowledged = step;
+      }
+    }
+  }
+}
+
+TEST_CASE("a vote from another attempt counts for nothing") {
+  std::mt19937 random(1);
+  std::vector<Disk> disks(1);
+  Run run(disks, random);
+  int budget = 1000;
+  REQUIRE(run.work_until([&] { return run.coordinator.opened().has_value(); }, budget));
+  REQUIRE(run.all_call({"checkpoint", "5", ""}, budget));
+  run.call(0, {"commit", "1000", "0"});
+  run.call(1, {"commit", "", "0"});
+  run.call(2, {"commit", "", "0"}, 7);
+  run.coordinator.desk().set_time(kSecond);
+  run.coordinator.desk().ring_alarms();
+  run.collect();
+  CHECK(run.replies.at(1).at(2) == "step 5 was not committed: timed out after 1s waiting for rank 2");
+  CHECK_FALSE(disks[0].begin()->second.summary);
+}
+
+}  // namespace dlrun
