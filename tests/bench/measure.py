@@ -23,6 +23,11 @@ def elapsed_ms(place, contender, lines=0):
     return float(seconds) * 1000
 
 
+def printed_number(place, contender):
+    """For workers that time themselves."""
+    return float(place.run(*contender.argv, env=contender.env, timeout=600).stdout)
+
+
 def failure_to_exit_ms(place, contender):
     command = place.start(*contender.within, *contender.argv, env=contender.env)
     workers = _wait_for_workers(place, command)

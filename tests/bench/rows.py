@@ -76,6 +76,20 @@ def labelled_lines_ms(place, contender):
     return measure.elapsed_ms(place, contender, lines=4 * LINES_PER_RANK)
 
 
+def opening_ms(place, contender):
+    count = int(contender.argv[contender.argv.index("--output-dir") + 1].removeprefix("with-"))
+    if not (place.directory / f"with-{count}").exists():
+        place.run("dlrun", "--output-dir", f"with-{count}", COORDINATION, "fill", count, timeout=600)
+    return measure.elapsed_ms(place, contender)
+
+
+def opening(count, name):
+    return dlrun("--output-dir", f"with-{count}", TRUE, name=name)
+
+
+COORDINATION = BUILD / "tests" / "coordination"
+BARRIERS = Path(__file__).with_name("barriers.py")
+WITH_TORCH = {"PATH": f"{TORCH_PREFIX}/bin:{SEARCH_PATH}"}
 TRUE, IDLE, FAILING = "/bin/true", measure.IDLE_WORKER, measure.FAILING_WORKER
 ALL_REDUCE = Path(__file__).with_name("all_reduce.py")
 NODES = [f"n{number}" for number in range(1, HOSTS + 1)]
@@ -131,7 +145,7 @@ ROWS = [
         "8 PyTorch ranks, start to exit, one all-reduce",
         measure.elapsed_ms,
         [
-            dlrun("--nproc-per-node=8", ALL_REDUCE, env={"PATH": f"{TORCH_PREFIX}/bin:{SEARCH_PATH}"}),
+            dlrun("--nproc-per-node=8", ALL_REDUCE, env=WITH_TORCH),
             torchrun(ALL_REDUCE),
         ],
         repetitions=3,
@@ -174,5 +188,36 @@ ROWS = [
         unit="MB",
         repetitions=3,
         target=Target(10),
+    ),
+    Row(
+        "barrier",
+        "A barrier among 8 local ranks",
+        measure.printed_number,
+        [
+            dlrun("--nproc-per-node=8", COORDINATION, "barrier"),
+            dlrun("--nproc-per-node=8", BARRIERS, "dlrun", name="dlrun from Python", env=WITH_TORCH),
+            dlrun("--nproc-per-node=8", BARRIERS, "gloo", name="Gloo", env=WITH_TORCH),
+        ],
+        unit="us",
+        target=Target(200),
+    ),
+    Row(
+        "commit",
+        "Saving 8 x 128 MB shards durably",
+        measure.printed_number,
+        [
+            dlrun("--nproc-per-node=8", "--output-dir=shards", COORDINATION, "commit"),
+            dlrun("--nproc-per-node=8", "--output-dir=shards", COORDINATION, "fsync", name="write and fsync"),
+        ],
+        repetitions=21,
+        target=Target(1.05, times="write and fsync"),
+    ),
+    Row(
+        "open",
+        "A job in a directory with 10,000 checkpoints",
+        opening_ms,
+        [opening(10_000, "dlrun"), opening(1000, "1,000 checkpoints")],
+        repetitions=9,
+        target=Target(11, times="1,000 checkpoints"),
     ),
 ]
