@@ -14,7 +14,7 @@ set(symbols ${CMAKE_CURRENT_SOURCE_DIR}/libdlrun.map)
 target_link_options(libdlrun PRIVATE -static-libstdc++ -static-libgcc LINKER:--version-script=${symbols}
   LINKER:-z,defs LINKER:-z,nodelete)
 set_target_properties(libdlrun PROPERTIES
-  OUTPUT_NAME dlrun EXPORT_NAME dlrun SOVERSION 1 VERSION 1.${PROJECT_VERSION} LINK_DEPENDS ${symbols})
+  OUTPUT_NAME dlrun EXPORT_NAME dlrun SOVERSION 1 LINK_DEPENDS ${symbols})
 
 # Both package files find the prefix from their own place, so it can be moved.
 include(CMakePackageConfigHelpers)

@@ -61,7 +61,8 @@ constexpr std::array<DirectoryCommand, 4> kDirectoryCommands{{
     {"latest", "DIR", "Print the path of the newest sound checkpoint", run_latest},
     {"ls", "DIR [--json]", "List the checkpoints", run_ls},
     {"verify", "DIR", "Check every checkpoint against its manifest", run_verify},
-    {"gc", "DIR [--keep-last N] [--keep-best N:METRIC:min|max] [--dry-run]", "Remove what interrupted jobs left behind, and old checkpoints if told to", run_gc},
+    {"gc", "DIR [--keep-last N] [--keep-best N:METRIC:min|max] [--dry-run]",
+     "Remove what interrupted jobs left behind, and old checkpoints if told to", run_gc},
 }};
 
 std::string usage_of(const auto& command) { return std::string(trim(format("{} {}", command.name, command.usage))); }
