@@ -54,7 +54,8 @@ def find_latest(root: Path) -> Path | None:
                 damaged.append(f"{directory}: {error}")
             continue
         is_copy = content.step != int(directory.name.split("-")[1])  # A save began by copying another checkpoint.
-        if not (was_marked and is_copy):
+        may_lack_parts = content.parts > 1  # On other nodes, until the mark goes.
+        if not (was_marked and (is_copy or may_lack_parts)):
             committed.append((content, directory))
 
     latest = None

@@ -33,6 +33,7 @@ class Manifest(NamedTuple):
     sequence: int
     step: int
     files: list[File]
+    parts: int  # Above 1, other nodes have the rest of it in directories of their own.
 
 
 def list_checkpoints(root: Path) -> list[Path]:
@@ -76,7 +77,8 @@ def read(directory: Path) -> Manifest:
     if version != _VERSION:
         raise ValueError('its manifest has no valid "version"')
     files = [_read_file(entry) for entry in _field(record, "files", list)]
-    return Manifest(_field(record, "sequence", int), _field(record, "step", int), files)
+    parts = _field(record["part"], "count", int) if "part" in record else 1
+    return Manifest(_field(record, "sequence", int), _field(record, "step", int), files, parts)
 
 
 def _file_record(path: bytes, size: int) -> dict[str, object]:
