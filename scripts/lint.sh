@@ -20,8 +20,9 @@ run_clang_tidy() {
 }
 
 run_mypy() {
-  install_torch && "$cache/tools/bin/mypy" --cache-dir "$cache/mypy" --python-executable "$cache/torch/bin/python" \
-    --python-version "$("$cache/torch/bin/python" -c 'import sys; print(*sys.version_info[:2], sep=".")')" "$@"
+  local interpreter=$cache/lightning/bin/python
+  install_lightning && "$cache/tools/bin/mypy" --cache-dir "$cache/mypy" --python-executable "$interpreter" \
+    --python-version "$("$interpreter" -c 'import sys; print(*sys.version_info[:2], sep=".")')" "$@"
 }
 
 # shellcheck disable=SC2034 # check reads the arrays by name.

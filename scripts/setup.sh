@@ -4,7 +4,7 @@
 build_packages=(g++ cmake ninja-build ccache libuv1-dev libsodium-dev libfmt-dev nlohmann-json3-dev)
 unit_test_packages=(doctest-dev libslurm-dev)
 test_packages=(iproute2 procps hostname mount openssh-client openssh-server munge slurmctld slurmd slurm-client
-  slurm-wlm-basic-plugins tcsh zsh nftables mandoc)
+  slurm-wlm-basic-plugins tcsh zsh nftables mandoc pkgconf libfuse3-dev)
 lint_packages=(git clang-format clang-tidy shellcheck mandoc)
 bench_packages=(openmpi-bin mpich)
 
@@ -96,4 +96,21 @@ install_torch() {
       "install micromamba, or set PIP_EXTRA_INDEX_URL to the CPU index named in PyTorch's installation guide"
     make_environment torch create_with_pip "${torch_from_pip[@]}"
   fi
+}
+
+# Only tests and lint need Lightning, so it has an environment of its own. Neither way stores PyTorch a second time:
+# micromamba links the same files, and pip sees the other environment's packages.
+install_lightning() {
+  if command -v micromamba >/dev/null; then
+    make_environment lightning create_with_micromamba "${torch_from_conda[@]}" lightning
+  else
+    install_torch && make_environment lightning create_over_torch lightning
+  fi
+}
+
+create_over_torch() {
+  local packages='import sysconfig; print(sysconfig.get_path("purelib"))'
+  "$cache/torch/bin/python" -m venv "$1" &&
+    "$cache/torch/bin/python" -c "$packages" >"$("$1/bin/python" -c "$packages")/torch.pth" &&
+    "$1/bin/python" -m pip install --disable-pip-version-check "${@:2}"
 }
