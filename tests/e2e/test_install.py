@@ -31,6 +31,12 @@ def test_the_installed_dlrun_runs_a_job_with_its_own_agents(machine, prefix):
     assert done.lines == [f"{rank} {prefix}/bin/dlrun" for rank in range(4)]
 
 
+def test_workers_import_the_installed_python_package(machine, prefix):
+    source = "import dlrun; dlrun.current().barrier('all'); print(dlrun.__file__)"
+    done = machine.run(prefix / "bin/dlrun", "-n2", "python", "-c", source)
+    assert done.lines == [f"{prefix}/share/dlrun/python/dlrun/__init__.py"] * 2
+
+
 def test_every_program_of_the_build_is_installed(prefix):
     assert {path.name for path in (prefix / "bin").iterdir()} == {path.name for path in (BUILD / "bin").iterdir()}
 

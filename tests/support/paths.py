@@ -13,6 +13,7 @@ _CACHE = Path(
     os.environ.get("DLRUN_CACHE_DIR", Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "dlrun"))
 )
 TORCH_PREFIX = (_CACHE / "torch").resolve()
+LIGHTNING_PREFIX = (_CACHE / "lightning").resolve()
 
 # PATH in every test, here and on a cluster's hosts: `dlrun` is the build's, `python` is the one that runs the tests.
 SEARCH_PATH = f"{DLRUN.parent}:{Path(sys.executable).parent.resolve()}:/usr/local/bin:/usr/bin:/bin"
