@@ -171,13 +171,16 @@ Task<> Archive::prune() {
 
 // The ranks wait until the checkpoints are no longer offered, but not until their files have gone.
 Task<> Archive::remove(std::vector<std::string> names) {
-  const auto answers = co_await on_keepers(Action::kWithdraw, names);
-  if (const auto error = desk_.first_error(answers)) {
-    warn_once("a checkpoint could not be removed: " + error->message);
-  } else {
-    desk_.keep(tidy(Action::kErase, names));
-  }
+  const bool withdrawn = co_await withdraw(names);
+  if (withdrawn) desk_.keep(tidy(Action::kErase, names));
   co_return Done();
+}
+
+Task<bool> Archive::withdraw(std::vector<std::string> names) {
+  const auto answers = co_await on_keepers(Action::kWithdraw, std::move(names));
+  const auto error = desk_.first_error(answers);
+  if (error) warn_once("a checkpoint could not be removed: " + error->message);
+  co_return !error;
 }
 
 // For steps that the next run makes up for if they fail.

@@ -47,6 +47,7 @@ class Archive {
   Task<Result<>> seal(Committed checkpoint);
   Task<> prune();
   Task<> remove(std::vector<std::string> names);
+  Task<bool> withdraw(std::vector<std::string> names);
   Task<> tidy(Action action, std::vector<std::string> names);
   Task<Desk::Answers> on_keepers(Action action, std::vector<std::string> names);
   Task<Result<>> await_on_followers(std::string folder, Listings listings);

@@ -24,6 +24,9 @@ std::string list_damage(const std::vector<Damaged>& damaged) {
 Task<Result<>> Archive::open() {
   auto inventory = co_await claim();
   if (!inventory) co_return inventory.error();
+  // First, since debris may be what fills the disk.
+  const bool withdrawn = co_await withdraw(inventory->debris);
+  if (withdrawn) co_await tidy(Action::kErase, inventory->debris);
   const auto shared = co_await prove_sharing();
   if (!shared) co_return shared;
 
@@ -55,7 +58,6 @@ Task<Result<>> Archive::open() {
   }
   if (!resumed_.empty()) desk_.say("resuming from " + printable(checkpoint_path(root, resumed_)));
   co_await tidy(Action::kUnmark, inventory->needlessly_marked);
-  co_await remove(inventory->debris);
   co_return Done();
 }
 
