@@ -1,5 +1,7 @@
 """Jobs that span a cluster's hosts over ssh."""
 
+from pathlib import Path
+
 ALL_NODES = ["-H", "n[1-4]"]
 
 # With four nodes, n1 is then the parent of n2, and n3 of n4.
@@ -31,3 +33,8 @@ def delay_login(cluster, host):
     """Options under which the login to `host` waits until the file "log-in" exists."""
     script = f'#!/bin/sh\nwhile [ "$1" = {host} ] && [ ! -e log-in ]; do sleep 0.02; done\nexec ssh "$@"\n'
     return ["--ssh", cluster.write("slow-ssh", script)]
+
+
+def private_tmp(cluster, host):
+    """The path at which a test reaches the host's own /tmp."""
+    return Path(f"/proc/{cluster.holder_pid(host)}/root/tmp")
