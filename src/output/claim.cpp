@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -25,6 +26,11 @@ std::string describe_owner(const std::string& content) {
   return record ? format("job {} on {}", printable(record->owner.job), printable(record->owner.host)) : "another job";
 }
 
+std::int64_t device_of(const std::string& folder) {
+  struct stat status {};
+  return stat(folder.c_str(), &status) == 0 ? static_cast<std::int64_t>(status.st_dev) : 0;
+}
+
 enum class Verdict { kAlive, kDead, kLookAgain };
 
 // Judges the owner of the highest of `claims`.
@@ -34,7 +40,9 @@ Verdict judge(const std::string& root, const ClaimFiles& claims, const Owner& as
   const auto& [number, content] = *claims.rbegin();
   const auto record = decode_claim(content);
   const bool same_job = record && record->owner.job == asker.job;
-  const bool same_kernel = record && !record->boot.empty() && record->boot == boot_id();
+  // Containers on one machine may each have a mount of their own, with locks of its own.
+  const bool same_locks = record && !record->boot.empty() && record->boot == boot_id() &&
+                          (record->device == 0 || record->device == device_of(folder));
 
   Patience leaving(same_job && record->owner.agent != asker.agent ? 0 : terms.leaving);
   Patience lease(terms.lease);
@@ -50,7 +58,7 @@ Verdict judge(const std::string& root, const ClaimFiles& claims, const Owner& as
     }
     if (lock == Lock::kHeld) {
       if (!leaving.wait()) return Verdict::kAlive;
-    } else if (last_look || (lock == Lock::kFree && same_kernel)) {
+    } else if (last_look || (lock == Lock::kFree && same_locks)) {
       return Verdict::kDead;
     } else if (record || !silence.wait()) {
       if (!std::exchange(told, true)) {
@@ -112,6 +120,7 @@ struct Claim::State {
       if (errno != EWOULDBLOCK || !patience.wait()) break;
     }
     record.boot = locked == 0 ? boot_id() : "";
+    record.device = device_of(folder);
     int failure = write_beat();
 
     // Numbers start again after a release, so a lower file may be a new claim too.

@@ -147,6 +147,7 @@ std::optional<ClaimRecord> decode_claim(std::string_view text) {
   read(object, "agent", claim.owner.agent);
   read(object, "token", claim.token);
   read(object, "beat", claim.beat);
+  read(object, "device", claim.device);
   if (is_version_one(object)) read(object, "boot", claim.boot);  // Another version may lock in another way.
   return claim;
 }

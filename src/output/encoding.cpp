@@ -90,9 +90,9 @@ std::string encode_manifest(const Manifest& manifest) {
 }
 
 std::string encode_claim(const ClaimRecord& claim) {
-  return pad_line(format(R"({{"version":1,"job":{},"host":{},"agent":{},"boot":{},"token":{},"beat":{}}})",
+  return pad_line(format(R"({{"version":1,"job":{},"host":{},"agent":{},"boot":{},"device":{},"token":{},"beat":{}}})",
                          json_string(claim.owner.job), json_string(claim.owner.host), claim.owner.agent,
-                         json_string(claim.boot), json_string(claim.token), claim.beat));
+                         json_string(claim.boot), claim.device, json_string(claim.token), claim.beat));
 }
 
 std::string encode_slurm_run(const SlurmRun& run) {

@@ -17,6 +17,7 @@ struct ClaimRecord {
   std::string boot;   // Empty if the owner has no file lock, so that a free lock proves nothing.
   std::string token;  // Tells apart claims that had the same number.
   std::int64_t beat = 0;
+  std::int64_t device = 0;  // Of the owner's mount, since a lock may not reach another mount. 0 if it is not known.
 };
 
 struct MemoHeader {

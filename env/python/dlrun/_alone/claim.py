@@ -69,6 +69,8 @@ def _is_alive(root: Path, path: Path, content: bytes) -> bool | None:
     """None if the claim has passed to someone else meanwhile."""
     record = _parse(content)
     is_same_kernel = bool(record.get("boot")) and record["boot"] == _boot_id() and record.get("version") == 1
+    # Containers on one machine may each have a mount of their own, with locks of its own.
+    is_same_mount = record.get("device", 0) in (0, path.parent.stat().st_dev)
     start, has_said = time.monotonic(), False
     while True:
         waited = time.monotonic() - start
@@ -81,7 +83,7 @@ def _is_alive(root: Path, path: Path, content: bytes) -> bool | None:
         if is_locked:
             if waited > _PATIENCE:
                 return True
-        elif waited > _LEASE or (is_locked is False and is_same_kernel):
+        elif waited > _LEASE or (is_locked is False and is_same_kernel and is_same_mount):
             return False
         elif not has_said and (record or waited > _PATIENCE):
             say(
@@ -155,6 +157,7 @@ class Claim:
             with contextlib.suppress(OSError):
                 fcntl.flock(self._file, fcntl.LOCK_EX)
                 self._record["boot"] = _boot_id()
+            self._record["device"] = self._folder.stat().st_dev
             self._write(1)
             claims = _read_claims(self._folder)
         except BaseException:
