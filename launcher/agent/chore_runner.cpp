@@ -39,7 +39,7 @@ struct Hand {
   Result<> operator()(TakeClaim& /*work*/) {
     if (auto taken = store(Claim::take(root, self, say), claim); !taken) return taken;
     done.owner = claim->owner().agent;
-    if (!claim->is_held()) return Done{};
+    if (auto writable = check_writable(root); !writable || !claim->is_held()) return writable;
     clear_staging(root);
     if (auto noted = output.slurm_run ? note_slurm_run(root, *output.slurm_run) : Done{}; !noted) return noted;
     return store(survey_checkpoints(root), done.found);
@@ -85,20 +85,27 @@ struct Hand {
     for (auto& file : work.files) {
       struct stat status {};
       const bool exists = lstat(resolve_path(root, file.path).c_str(), &status) == 0;
+      if (!S_ISREG(status.st_mode) || status.st_size != file.size) file.size = kAnySize;
       if (exists && (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))) done.files.push_back(std::move(file));
     }
     return Done{};
   }
 
   Result<> operator()(AwaitFiles& work) {
-    done.files = await_visibility(work.folder.empty() ? root : resolve_path(root, work.folder), work.files, work.limit);
+    const std::string base = work.folder.empty() ? root : resolve_path(root, work.folder);
+    refresh_names(base, work.changed);
+    done.files = await_visibility(base, work.files, work.limit);
     return Done{};
   }
 
   Result<> operator()(OnPublication& work) {
     using Action = OnPublication::Action;
     if (work.action == Action::kStage) return store(stage_publication(root, work.name), done.staged);
-    if (work.action == Action::kInstall) return install_publication(root, work.name, work.staged);
+    if (work.action == Action::kInstall) {
+      auto installed = install_publication(root, work.name, work.staged);
+      if (installed) done.files = sample_tree(root, work.name);
+      return installed;
+    }
     if (work.action == Action::kRemove) return remove_published(root, work.name);
     discard_publication(work.staged);
     return Done{};

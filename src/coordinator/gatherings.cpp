@@ -30,12 +30,16 @@ void Gatherings::arrive(const Caller& caller, Arrival arrival) {
 
   Fields payload = std::move(gathering.payload);
   if (sightings_.is_settled()) return desk_.reply(dissolve(key), std::move(payload));
-  desk_.keep(release_when_seen(dissolve(key), std::move(payload)));
+  desk_.keep(release_when_seen(key, std::move(payload)));
 }
 
 void Gatherings::hang_up(const Caller& caller) {
   const auto entry = key_of_.extract(caller);
   if (!entry) return;
+  if (const auto held = held_.extract(caller)) {
+    held.mapped()->erase(caller);
+    return;
+  }
   Gathering& gathering = gatherings_.at(entry.mapped());
   gathering.ranks.erase(caller.rank);
   gathering.waiters.erase(caller);
@@ -62,6 +66,11 @@ Refusal Gatherings::cannot_end(const Key& key) const {
 // Ranks that came and timed out earlier are not named as missing.
 void Gatherings::time_out(const Caller& caller, Milliseconds timeout) {
   const Key key = key_of_.at(caller);
+  if (held_.contains(caller)) {
+    desk_.refuse({caller}, {"timeout", format("{} timed out after {}: waiting for the file system on {}", describe(key),
+                                              describe_duration(timeout), desk_.busy_hosts())});
+    return hang_up(caller);
+  }
   Gathering& gathering = gatherings_.at(key);
   gathering.timed_out.insert(caller.rank);
   const auto missing = desk_.ranks_where(
@@ -79,8 +88,12 @@ std::vector<Caller> Gatherings::dissolve(const Key& key) {
   return callers;
 }
 
-Task<> Gatherings::release_when_seen(std::vector<Caller> callers, Fields payload) {
+Task<> Gatherings::release_when_seen(Key key, Fields payload) {
+  const auto waiters = std::make_shared<Waiters>(std::move(gatherings_.extract(key).mapped().waiters));
+  for (const auto& [caller, alarm] : *waiters) held_.emplace(caller, waiters);
   const auto seen = co_await sightings_.settle(std::nullopt);
+  const auto callers = take_callers(*waiters);
+  for (const auto& caller : callers) hang_up(caller);
   if (seen) {
     desk_.reply(callers, std::move(payload));
   } else {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -41,12 +42,13 @@ class Gatherings {
   Refusal cannot_end(const Key& key) const;
   void time_out(const Caller& caller, Milliseconds timeout);
   std::vector<Caller> dissolve(const Key& key);
-  Task<> release_when_seen(std::vector<Caller> callers, Fields payload);
+  Task<> release_when_seen(Key key, Fields payload);
 
   Desk& desk_;
   Sightings& sightings_;
   std::map<Key, Gathering> gatherings_;
   std::map<Caller, Key> key_of_;
+  std::map<Caller, std::shared_ptr<Waiters>> held_;  // All have arrived, and wait for a node to see a publication.
 };
 
 }  // namespace dlrun

@@ -49,7 +49,8 @@ Task<> Publications::stage(Caller caller) {
   const auto answers = co_await desk_.round(caller.agent, work);
   if (const auto error = desk_.first_error(answers)) {
     close(caller);
-    desk_.refuse({caller}, io_refusal(*error));
+    desk_.refuse({caller},
+                 io_refusal({format("cannot publish {}: {}", quote(work.name), error->message), error->hint}));
     co_return Done();
   }
   publication.staged = answers.at(caller.agent).staged;
@@ -65,13 +66,11 @@ Task<> Publications::stage(Caller caller) {
 Task<> Publications::finish(Caller caller, OnPublication work) {
   const auto answers = co_await desk_.round(caller.agent, work);
   const auto error = desk_.first_error(answers);
-  if (work.action == Action::kInstall) {
-    close(caller);
-    if (!error) sightings_.on_published(caller.agent, work.name);
-  }
+  if (work.action == Action::kInstall) close(caller);
   if (error) {
     desk_.refuse({caller}, io_refusal(*error));
   } else {
+    sightings_.on_changed(caller.agent, work.name, answers.at(caller.agent).files);
     desk_.reply({caller});
   }
   co_return Done();

@@ -78,7 +78,7 @@ void Saves::on_rank_exit(int rank) {
 Task<> Saves::create(Shared save) {
   const auto created = co_await archive_.create(save->checkpoint.name);
   save->stage = Stage::kWriting;
-  if (!created) fail(save, io_refusal(created.error()));
+  if (!created) fail(save, not_committed("io", save->step(), io_refusal(created.error()).message));
   if (save->failure) {
     wind_up(save);
   } else {

@@ -17,8 +17,8 @@ std::optional<Error> first_unseen(const Desk& desk, const Desk::Answers& answers
   return desk.first_error(answers);
 }
 
-void Sightings::on_published(int agent, const std::string& name) {
-  if (is_shared()) unsettled_[{desk_.keeper_of.at(agent), name}] = {agent, ++serial_};
+void Sightings::on_changed(int agent, const std::string& name, Files files) {
+  if (is_shared()) unsettled_[{desk_.keeper_of.at(agent), name}] = {agent, ++serial_, std::move(files)};
 }
 
 // A script may delete a file that is being waited for. So each wait is short, and the sources are asked again.
@@ -30,7 +30,13 @@ Task<Result<>> Sightings::settle(std::optional<int> source) {
   const auto look_at = [&](int agent) -> Look& {
     return std::get<Look>(looks.try_emplace(agent, Look()).first->second);
   };
-  for (const auto& [key, publication] : unsettled_) look_at(publication.agent).files.push_back({key.second});
+  std::map<int, std::vector<std::string>> changed;  // By source.
+  for (const auto& [key, publication] : unsettled_) {
+    Look& look = look_at(publication.agent);
+    look.files.insert(look.files.end(), publication.files.begin(), publication.files.end());
+    if (publication.files.empty()) changed[publication.agent].push_back(key.second);
+    for (const auto& file : publication.files) changed[publication.agent].push_back(file.path);
+  }
   if (source) look_at(*source).top_level = true;
 
   while (true) {
@@ -41,8 +47,9 @@ Task<Result<>> Sightings::settle(std::optional<int> source) {
       for (const auto& [other, done] : present) {
         if (other == agent || desk_.keeper_of.at(other) != keeper) continue;
         wait.files.insert(wait.files.end(), done.files.begin(), done.files.end());
+        wait.changed.insert(wait.changed.end(), changed[other].begin(), changed[other].end());
       }
-      if (!wait.files.empty()) waits.emplace(agent, std::move(wait));
+      if (!wait.files.empty() || !wait.changed.empty()) waits.emplace(agent, std::move(wait));
     }
     const auto answers = co_await desk_.round(std::move(waits));
     const auto problem = first_unseen(desk_, answers);

@@ -19,7 +19,8 @@ class Sightings {
  public:
   explicit Sightings(Desk& desk) : desk_(desk) {}
 
-  void on_published(int agent, const std::string& name);
+  // `files` are what the others should find; none if the name was removed.
+  void on_changed(int agent, const std::string& name, Files files);
   bool is_settled() const { return unsettled_.empty(); }
 
   // Ends when every node sees the publications so far, and all that `source` sees at the top of the directory.
@@ -29,6 +30,7 @@ class Sightings {
   struct Publication {
     int agent = 0;
     std::int64_t serial = 0;
+    Files files;
   };
 
   bool is_shared() const;

@@ -40,7 +40,7 @@ struct WriteManifest {
   Manifest manifest;
 };
 
-// Answers with those of `files` that exist.
+// Answers with those of `files` that exist. One that no longer has its size gets kAnySize.
 struct Look {
   Files files;
   bool top_level = false;  // Add the names at the top of the directory.
@@ -51,9 +51,10 @@ struct AwaitFiles {
   std::string folder;  // Relative to the output directory; may be empty.
   Files files;
   Milliseconds limit = 0;
+  std::vector<std::string> changed;  // Names that may look right and yet be old. Their folders are refreshed first.
 };
 
-// One of the functions of output/publication.hpp. kStage answers with `staged`.
+// One of the functions of output/publication.hpp. kStage answers with `staged`, and kInstall with `files`.
 struct OnPublication {
   enum class Action : std::uint8_t { kStage, kInstall, kDiscard, kRemove };
   Action action = Action::kStage;

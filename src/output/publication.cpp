@@ -133,6 +133,7 @@ Error explain_refusal(const std::string& target, int failure) {
     error.message += "; the file system cannot rename a file to there";
     error.hint = "publish needs rename, within one file system; save it in a checkpoint, which needs none";
   }
+  if (failure == EPERM) error.hint += ", and that the file system allows rename, which publish needs";
   if (failure == EISDIR) error.hint = "a file does not replace a directory: remove that first";
   return error;
 }

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <set>
 
 #include "base/format.hpp"
@@ -63,6 +64,38 @@ Files await_visibility(const std::string& base, Files files, Milliseconds limit)
   return files;
 }
 
+void refresh_names(const std::string& base, const std::vector<std::string>& names) {
+  std::set<std::string> folders;
+  for (const auto& name : names) folders.insert(parent_of(resolve_path(base, name)));
+  for (const auto& folder : folders) refresh_folder(folder);
+}
+
+Files sample_tree(const std::string& base, const std::string& name) {
+  constexpr std::size_t kMostEntries = 64;
+  Files files = {{name}};
+  for (std::size_t next = 0; next < files.size(); ++next) {
+    const std::string path = resolve_path(base, files[next].path);
+    struct stat status {};
+    if (lstat(path.c_str(), &status) != 0) continue;
+    if (S_ISREG(status.st_mode)) files[next].size = status.st_size;
+    if (!S_ISDIR(status.st_mode) || files.size() == kMostEntries) continue;
+    for (const auto& entry : list_directory(path)) {
+      if (files.size() < kMostEntries) files.push_back({files[next].path + '/' + entry});
+    }
+  }
+  return files;
+}
+
+Result<> check_writable(const std::string& root) {
+  if (const int failure = check_directory(root, W_OK | X_OK)) {
+    return file_error("write in the output directory", root, failure);
+  }
+  const std::string checkpoints = resolve_path(root, kCheckpointFolder);
+  const int failure = check_directory(checkpoints, W_OK | X_OK);
+  if (failure == EACCES || failure == EPERM || failure == EROFS) return file_error("write in", checkpoints, failure);
+  return Done{};
+}
+
 Result<> prove_shared(const std::string& root, const Owner& owner) {
   return prove_shared(root, owner, is_on_local_file_system(root) ? kLocalWait : kNetworkWait);
 }
@@ -83,10 +116,10 @@ Result<> prove_shared(const std::string& root, const Owner& owner, Milliseconds 
     refresh_folder(folder);
   }
 
+  if (auto writable = check_writable(root); !writable) return writable;
   // One byte, as an empty file would fit on a full disk.
   const std::string probe = resolve_path(folder, std::string(kProbePrefix) + random_name());
-  int failure = check_directory(root, W_OK | X_OK);
-  if (failure == 0) failure = write_file(probe, O_CREAT | O_EXCL, "\n", Durable::kNo);
+  int failure = write_file(probe, O_CREAT | O_EXCL, "\n", Durable::kNo);
   if (failure == 0) failure = remove_file(probe);
   if (failure != 0) return file_error("write in the output directory", root, failure);
   return Done{};

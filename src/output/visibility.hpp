@@ -14,6 +14,15 @@ namespace dlrun {
 // meanwhile. Returns those still unseen after `limit`; it looks at least once.
 Files await_visibility(const std::string& base, Files files, Milliseconds limit);
 
+// Makes this machine forget what it has cached of the folders that hold `names`.
+void refresh_names(const std::string& base, const std::vector<std::string>& names);
+
+// What another machine must find to be seeing `name` as it is here: that, and the first entries below it.
+Files sample_tree(const std::string& base, const std::string& name);
+
+// Checks the permissions of `root` and of its checkpoints, so that a job does not learn of them at its first save.
+Result<> check_writable(const std::string& root);
+
 // Checks that this node shares `root` with the claim's owner and can write there. It creates nothing where the
 // directory is not shared, and leaves nothing. It waits some seconds on a local file system, and outwaits NFS
 // elsewhere. An error says what is wrong without naming the node, so that the same fault on many nodes reads the same.
