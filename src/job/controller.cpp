@@ -239,7 +239,10 @@ std::string Controller::what_delays_stop() const {
   for (std::size_t rank = 0; rank < running_.size(); ++rank) {
     if (running_[rank]) ranks.push_back(std::to_string(rank));
   }
-  if (ranks.empty()) return {};
+  if (ranks.empty()) {
+    const std::string hosts = coordinator_->desk().busy_hosts();
+    return hosts.empty() ? "" : format("stopping: waiting for the file system on {}; Ctrl-C gives up", hosts);
+  }
   return format("stopping: waiting up to {} (--grace) for rank{} {}", describe_duration(settings_.timeouts.grace),
                 ranks.size() == 1 ? "" : "s", join_briefly(ranks));
 }
