@@ -19,6 +19,16 @@ namespace {
 // How long a user who has asked for the end waits for a stuck node or a stalled reader, beyond the grace period.
 constexpr Milliseconds kPatience = 5 * kSecond;
 constexpr Milliseconds kShortPatience = kSecond;
+constexpr Milliseconds kTimeToTidy = 5 * kSecond;
+
+// A local agent whose guard was killed becomes the launcher's child, and has yet to remove its scratch.
+void await_orphaned_agents() {
+  const auto is_other = [own = process_name(getpid())](pid_t pid) { return process_name(pid) != own; };
+  for (const pid_t pid : list_children()) {
+    if (!is_other(pid)) kill(pid, SIGCONT);
+  }
+  await_children(kTimeToTidy, is_other);
+}
 
 class Launcher {
  public:
@@ -59,6 +69,7 @@ class Launcher {
   int stop_signal_ = 0;
   bool output_lost_ = false;
   bool reported_ = false;
+  bool impatient_ = false;
   std::optional<Outcome> outcome_;
 };
 
@@ -204,7 +215,9 @@ void Launcher::conclude(const Outcome& outcome) {
 }
 
 void Launcher::report() {
+  if (outcome_->lost_agent) await_orphaned_agents();
   kill_descendants(kShortPatience);
+  if (impatient_) patience_.start(kShortPatience);  // A stuck process may have used up the time meant for the report.
   std::optional<Error> failure = outcome_->failure;
   if (failure && outcome_->lost_agent) failure->message += fleet_.last_words(*outcome_->lost_agent);
   console_.finish(failure);
@@ -214,6 +227,7 @@ void Launcher::report() {
 
 void Launcher::lose_patience() {
   if (reported_) return stop_event_loop();
+  impatient_ = true;
   perform(controller_.on_branches_done());
   patience_.start(kShortPatience);
 }
