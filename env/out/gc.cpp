@@ -106,7 +106,8 @@ int collect(const std::string& root, const Retention& retention, const Claim* cl
       tell(format("leaving {} alone: {}", quote(checkpoint_path(root, checkpoint.name)),
                   summarise_damage(checkpoint.problems)));
     }
-    if (claim != nullptr && checkpoint.marked && checkpoint.summary) {
+    // Only a job, which sees every node's directory, can tell whether a marked part was committed.
+    if (claim != nullptr && checkpoint.marked && checkpoint.summary && checkpoint.summary->part.count == 1) {
       if (const auto unmarked = unmark_checkpoint(root, checkpoint.name); !unmarked) return report(unmarked.error());
     }
   }

@@ -27,8 +27,13 @@ std::string flaw_of(const Copies& copies, const std::vector<Survey>& surveys) {
 
 // Marks go only once every directory has its manifest, and come back before any manifest goes.
 bool is_debris(const Copies& copies) {
+  const bool lacks_a_copy = std::find(copies.begin(), copies.end(), nullptr) != copies.end();
+  const auto is_unfinished = [&](const Found* copy) {
+    // dlrun-out gc on another node may have removed the part that had no manifest.
+    return copy != nullptr && (!copy->summary || (lacks_a_copy && copy->summary->part.count == std::ssize(copies)));
+  };
   return std::all_of(copies.begin(), copies.end(), [](const Found* copy) { return copy == nullptr || copy->marked; }) &&
-         std::any_of(copies.begin(), copies.end(), [](const Found* copy) { return copy != nullptr && !copy->summary; });
+         std::any_of(copies.begin(), copies.end(), is_unfinished);
 }
 
 }  // namespace

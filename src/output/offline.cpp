@@ -26,6 +26,8 @@ std::optional<Result<Latest>> try_latest(const std::string& root) {
   for (const auto& found : *survey) {
     const std::string folder = checkpoint_path(root, found.name);
     if (found.too_new) return too_new_error(folder, found.problem);
+    // Until its mark goes, other nodes may lack their parts.
+    if (found.summary && found.marked && found.summary->part.count > 1) continue;
     if (found.summary) committed.push_back({found.name, *found.summary});
     if (!found.summary && !found.marked) latest.skipped.push_back(describe_skip(folder, found.problem));
   }
