@@ -32,3 +32,11 @@ if(SLURM_INCLUDE_DIR AND SLURM_LIBRARY)
 else()
   message(STATUS "dlrun: libslurm: not found; dlrun-slurm-info is left out, and dlrun works without it")
 endif()
+
+# Only the header: the library is loaded on a node that has GPUs, if it is there.
+find_path(HWLOC_INCLUDE_DIR hwloc.h)
+if(HWLOC_INCLUDE_DIR)
+  message(STATUS "dlrun: hwloc: ${HWLOC_INCLUDE_DIR}")
+else()
+  message(STATUS "dlrun: hwloc: not found; ranks will not be bound to cores")
+endif()

@@ -3,6 +3,7 @@
 
 #include <exception>
 
+#include "agent/machine_probe.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "cli/flags.hpp"
@@ -46,6 +47,15 @@ void fill_closed_streams() {
   }
 }
 
+int show(const Request& request, const Launch& launch) {
+  const auto preview = make_preview(launch);
+  if (!preview) return fail(preview.error());
+  for (const auto& note : preview->notes) {
+    if (request.style.verbosity != Verbosity::kQuiet) write_all(STDERR_FILENO, as_own_lines(note));
+  }
+  return print(request.json ? preview_as_json(launch, *preview) : preview_as_table(launch, *preview));
+}
+
 int launch_or_show(const Request& request) {
   const Environment environment = current_environment();
   std::vector<Note> notes;
@@ -59,14 +69,14 @@ int launch_or_show(const Request& request) {
     notes.push_back(
         {Verbosity::kNormal, format("srun started {} copies of dlrun; the first runs the job", task->count)});
 
-  const auto plan = foresee_plan(*launch);
-  if (!plan) return fail(plan.error());
+  // On this machine alone, the agent's verdict comes as soon, and with the GPUs known.
+  const bool dry_run = request.action == Request::Action::kDryRun;
+  if (const auto fits = dry_run || launch->settings.one_machine ? Done{} : check_counts(*launch); !fits)
+    return fail(fits.error());
   for (const auto& note : notes) {
     if (note.verbosity <= request.style.verbosity) write_all(STDERR_FILENO, as_own_lines(note.text));
   }
-  if (request.action == Request::Action::kDryRun) {
-    return print(request.json ? plan_as_json(*launch, *plan) : plan_as_table(*launch, *plan));
-  }
+  if (dry_run) return show(request, *launch);
   const auto carriers = plan_carriers(launch->settings.hosts, launch->ways, request.shape, launch->transport,
                                       name_of(request.program.name), environment);
   return carriers ? run_front(*launch, *carriers) : fail(carriers.error());
@@ -79,6 +89,7 @@ int run(const std::vector<std::string>& words) {
     block_signals();
     return run_node({.link_on_stdio = words[0].ends_with("=stdio")});
   }
+  if (words.size() == 1 && words[0].starts_with(kProbeFlag)) return run_probe(words[0]);
   const auto request = parse_command_line(words);
   if (!request) return fail(request.error());
   if (request->action == Request::Action::kHelp) return print(help_text());

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # Part of ./dev, which sets $root and $cache and reads the lists.
 # What the project needs on a machine, and how it gets there.
 
-build_packages=(g++ cmake ninja-build ccache libuv1-dev libsodium-dev libfmt-dev nlohmann-json3-dev)
+build_packages=(g++ cmake ninja-build ccache libuv1-dev libsodium-dev libfmt-dev nlohmann-json3-dev libhwloc-dev)
 unit_test_packages=(doctest-dev libslurm-dev)
 test_packages=(iproute2 procps hostname mount openssh-client openssh-server munge slurmctld slurmd slurm-client
   slurm-wlm-basic-plugins tcsh zsh nftables mandoc pkgconf libfuse3-dev)

@@ -1,8 +1,6 @@
 #include "variables/ranks.hpp"
 
 #include "base/format.hpp"
-#include "base/text.hpp"
-#include "devices/gpus.hpp"
 
 namespace dlrun {
 namespace {
@@ -14,11 +12,7 @@ void add_own_variables(const Seat& seat, Environment& variables) {
   variables["DLRUN_WRITER_RANK"] = std::to_string(seat.job.output.writer_rank);
   variables["DLRUN_IS_WRITER"] = seat.rank() == seat.job.output.writer_rank ? "1" : "0";
   variables["DLRUN_IS_NODE_LEADER"] = seat.local_rank == 0 ? "1" : "0";
-  const auto device = seat.node.device_of(seat.local_rank);
-  if (!device || !seat.node.gpus) return;
-  variables["DLRUN_DEVICE"] = std::to_string(*device);
-  variables["DLRUN_GPU"] = seat.node.gpus->ids[*device];
-  if (seat.node.gpus->narrowed) variables[kGpuMaskVariable] = join(seat.node.gpus->ids, ",");
+  add_device_variables(seat, variables);
 }
 
 void add_output_variables(const Seat& seat, Environment& variables) {
@@ -42,11 +36,7 @@ Environment defaults(const Seat& seat) {
     // NCCL reads a plain name as a prefix.
     variables["NCCL_SOCKET_IFNAME"] = (node.interface_is_prefix ? "=" : "") + node.interface;
   }
-  // NCCL refuses two ranks on one GPU unless it takes them for two hosts.
-  const bool real_gpus = node.gpus && !node.gpus->narrowed && !node.gpus->ids.empty();
-  if (seat.job.simulated && real_gpus && seat.world.size > std::ssize(node.gpus->ids)) {
-    variables["NCCL_HOSTID"] = format("{}-rank{}", seat.job.id, seat.rank());
-  }
+  add_device_defaults(seat, variables);
   return variables;
 }
 
@@ -69,7 +59,8 @@ bool is_reserved_variable(std::string_view name) {
   const JobSpec job{.output = {.directory = "/", .per_node = true}};
   const World world{.size = 1, .hosts = {"host"}, .workers = {1}, .resume_from = "/"};
   const NodePlan node{.host = "host", .workers = 1, .gpus = NodeGpus{.ids = {"0"}}};
-  const Seat seat{job, world, node, 0, "socket", "/"};
+  const Hardware hardware;
+  const Seat seat{job, world, node, hardware, 0, "socket", "/"};
   Environment reserved;
   add_own_variables(seat, reserved);
   add_output_variables(seat, reserved);

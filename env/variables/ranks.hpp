@@ -9,21 +9,33 @@
 
 namespace dlrun {
 
+struct Hardware {
+  Machine machine;
+  NodeBinding binding;
+};
+
 // One worker, and all that its variables are derived from.
 struct Seat {
   const JobSpec& job;
   const World& world;
   const NodePlan& node;
+  const Hardware& hardware;  // Empty in a dry run, for a node that would have to be asked.
   int local_rank;
   std::string socket;  // These two are empty in a dry run.
   std::string scratch;
 
   int rank() const { return node.first_rank + local_rank; }
+  RankBinding binding() const {
+    return hardware.binding.ranks.empty() ? RankBinding() : hardware.binding.ranks[local_rank];
+  }
 };
 
 // What dlrun adds to `base`, the node's environment, for one worker. What is not known yet, as in a dry run, is left
 // out.
 Environment rank_variables(const Seat& seat, const Environment& base);
+
+// `base` with those variables, and without the masks that they replace.
+Environment worker_environment(const Seat& seat, Environment base);
 
 // Whether dlrun must set this variable itself, so that -x and --env-file may not.
 bool is_reserved_variable(std::string_view name);
@@ -34,6 +46,8 @@ std::string log_path(const JobSpec& job, int rank, std::string_view suffix);
 std::string rank_directory(const JobSpec& job, int rank);
 
 // The tables behind rank_variables, one for each reader.
+void add_device_variables(const Seat& seat, Environment& variables);
+void add_device_defaults(const Seat& seat, Environment& variables);
 void add_torchrun_variables(const Seat& seat, Environment& variables);
 void add_slurm_variables(const Seat& seat, Environment& variables);
 

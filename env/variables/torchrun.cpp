@@ -6,7 +6,7 @@ void add_torchrun_variables(const Seat& seat, Environment& variables) {
   const World& world = seat.world;
   variables["RANK"] = variables["ROLE_RANK"] = std::to_string(seat.rank());
   variables["WORLD_SIZE"] = variables["ROLE_WORLD_SIZE"] = std::to_string(world.size);
-  variables["LOCAL_RANK"] = std::to_string(seat.local_rank);
+  variables["LOCAL_RANK"] = std::to_string(seat.job.binding.virtual_local_rank ? 0 : seat.local_rank);
   variables["LOCAL_WORLD_SIZE"] = std::to_string(seat.node.workers);
   variables["GROUP_RANK"] = variables["NODE_RANK"] = std::to_string(seat.node.node_rank);
   variables["GROUP_WORLD_SIZE"] = std::to_string(world.hosts.size());

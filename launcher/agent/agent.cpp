@@ -18,7 +18,7 @@ Agent::Place::Place(Agent& agent, const std::shared_ptr<Link>& link, const Adopt
                {.on_message = [this](Envelope envelope) { uplink.send(std::move(envelope)); },
                 .on_branch_done = [&agent] { agent.finish_when_done(); },
                 .has_room = [this] { return uplink.has_room(); }}),
-      node(index, {adoption.members.at(0).name, agent.contact_}, adoption.timeouts.grace, agent.scratch_,
+      node(index, {adoption.members.at(0).name, agent.contact_}, adoption.timeouts, agent.scratch_,
            {.report = [&agent](Message message) { agent.report(std::move(message)); },
             .has_room = [this] { return uplink.has_room(); },
             .on_progress = [&agent] { agent.finish_when_done(); }}) {

@@ -20,15 +20,16 @@ constexpr Milliseconds kLeastTimeToTidy = 10 * kSecond;
 
 }  // namespace
 
-Node::Node(int agent, Member self, Milliseconds grace, ScratchSpace& scratch, Handlers handlers)
+Node::Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scratch, Handlers handlers)
     : agent_(agent),
       self_(std::move(self)),
-      grace_(grace),
+      timeouts_(timeouts),
       scratch_(scratch),
       handlers_(std::move(handlers)),
       master_port_(agent == 0 ? reserve_port() : BoundSocket()),
-      workers_(grace, {.on_exit = [this](int rank, int status, auto failure) { on_exit(rank, status, failure); },
-                       .on_gone = [this](const auto& stuck) { on_processes_gone(stuck); }}),
+      workers_(timeouts.grace,
+               {.on_exit = [this](int rank, int status, auto failure) { on_exit(rank, status, failure); },
+                .on_gone = [this](const auto& stuck) { on_processes_gone(stuck); }}),
       output_({.on_output = [this](Output output) { handlers_.report(std::move(output)); },
                .has_room = handlers_.has_room,
                .on_log_failure =
@@ -77,16 +78,34 @@ void Node::prepare() {
   chores_.emplace(job_, Owner{job_.id, self_.name, agent_},
                   ChoreRunner::Handlers{handlers_.report, [this] { tidy_when_idle(); }});
   run_in_background([this] {
-    return [this, preparation = prepare_node(job_, self_.name), interfaces = list_interfaces()] {
-      if (!preparation) return handlers_.report(Refused{preparation.error()});
-      command_ = preparation->command;
-      handlers_.report(Ready{preparation->gpus, interfaces, self_.contact, master_port_.port});
+    auto command = prepare_node(job_, self_.name);
+    const bool probe = command && needs_probe(command->environment, job_.binding);
+    return [this, command, probe, interfaces = list_interfaces()] {
+      if (!command) return handlers_.report(Refused{command.error()});
+      on_prepared(*command, {{}, interfaces, self_.contact, master_port_.port}, probe);
     };
   });
 }
 
+void Node::on_prepared(Command command, Ready ready, bool probe) {
+  command_ = std::move(command);
+  if (!probe) return handlers_.report(std::move(ready));
+  probe_.emplace(command_.environment, job_.binding, self_.name, timeouts_.start,
+                 [this, report = std::move(ready)](Result<Machine> machine) mutable {
+                   if (!machine) return handlers_.report(Refused{machine.error()});
+                   hardware_.machine = std::move(*machine);
+                   for (auto& note : std::exchange(hardware_.machine.notes, {}))
+                     handlers_.report(Remark{std::move(note)});
+                   report.gpus = hardware_.machine.gpu_ids();
+                   handlers_.report(std::move(report));
+                 });
+}
+
 void Node::start(const NodePlan& plan) {
   clients_.emplace(Clients::Admission{job_.id, world_.attempt, plan.first_rank, plan.workers}, handlers_.report);
+  hardware_.binding = bind_node(hardware_.machine, plan, job_.binding);
+  for (const auto& note : hardware_.binding.notes) handlers_.report(Remark{note});
+  for (const auto& detail : hardware_.binding.details) handlers_.report(Remark{detail, true});
   making_files_ = true;
   run_in_background([this, plan] {
     auto logs =
@@ -114,10 +133,12 @@ void Node::start_workers(const NodePlan& plan, std::vector<Logs>& logs) {
 
 void Node::start_worker(const NodePlan& plan, int local_rank, Logs logs, const Descriptor& null) {
   const Seat seat{
-      job_, world_, plan, local_rank, clients_->address(), scratch_.folder_of(plan.first_rank + local_rank)};
+      job_, world_, plan, hardware_, local_rank, clients_->address(), scratch_.folder_of(plan.first_rank + local_rank)};
   Command command = command_;
   for (auto& argument : expand_arguments(seat)) command.arguments.push_back(std::move(argument));
-  for (auto& [name, value] : rank_variables(seat, command_.environment)) command.environment[name] = std::move(value);
+  command.environment = worker_environment(seat, std::move(command.environment));
+  if (const RankBinding binding = seat.binding(); !binding.cpus.empty())
+    command.affinity = {binding.cpus, binding.numa_node};
 
   const bool shown = !job_.streams.shown_ranks || includes(*job_.streams.shown_ranks, seat.rank());
   const Descriptor out = output_.open(seat.rank(), Stream::kOut, shown, std::move(logs.out));
@@ -145,7 +166,7 @@ void Node::on_processes_gone(const std::vector<std::string>& stuck) {
                                     join_briefly(stuck), self_.name)});
   }
   stage_ = Stage::kProcessesGone;
-  tidy_limit_.start(std::max(grace_, kLeastTimeToTidy));
+  tidy_limit_.start(std::max(timeouts_.grace, kLeastTimeToTidy));
   output_.drain();
   tidy_when_idle();
 }

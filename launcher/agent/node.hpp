@@ -6,12 +6,14 @@
 
 #include "agent/chore_runner.hpp"
 #include "agent/clients.hpp"
+#include "agent/machine_probe.hpp"
 #include "agent/preparation.hpp"
 #include "agent/rank_files.hpp"
 #include "agent/rank_input.hpp"
 #include "agent/worker_output.hpp"
 #include "agent/workers.hpp"
 #include "os/sockets.hpp"
+#include "variables/ranks.hpp"
 
 namespace dlrun {
 
@@ -24,7 +26,7 @@ class Node {
     std::function<void()> on_progress;  // is_finished() may have changed.
   };
 
-  Node(int agent, Member self, Milliseconds grace, ScratchSpace& scratch, Handlers handlers);
+  Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scratch, Handlers handlers);
 
   void obey(Message order);
   void note_signalled();
@@ -41,6 +43,7 @@ class Node {
   enum class Stage { kLive, kStopping, kProcessesGone, kTidying, kTidied };
 
   void prepare();
+  void on_prepared(Command command, Ready ready, bool probe);
   void start(const NodePlan& plan);
   void start_workers(const NodePlan& plan, std::vector<Logs>& logs);
   void start_worker(const NodePlan& plan, int local_rank, Logs logs, const Descriptor& null);
@@ -51,13 +54,15 @@ class Node {
 
   int agent_;
   Member self_;
-  Milliseconds grace_;
+  Timeouts timeouts_;
   ScratchSpace& scratch_;
   Handlers handlers_;
   BoundSocket master_port_;
   JobSpec job_;
   World world_;
   Command command_;
+  std::optional<MachineProbe> probe_;
+  Hardware hardware_;
   Workers workers_;
   WorkerOutput output_;
   std::optional<RankInput> input_;

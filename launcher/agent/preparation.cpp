@@ -6,7 +6,6 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "devices/gpus.hpp"
 #include "os/paths.hpp"
 #include "variables/forwarding.hpp"
 
@@ -111,7 +110,7 @@ Environment own_node_environment(const JobSpec& job) {
                           [](const std::string& path) { return check_directory(path, W_OK) == 0; });
 }
 
-Result<Preparation> prepare_node(const JobSpec& job, const std::string& host) {
+Result<Command> prepare_node(const JobSpec& job, const std::string& host) {
   if (const int problem = check_directory(job.directory, X_OK)) {
     return Error{
         format("cannot enter the working directory {} on {}: {}", quote(job.directory), host, error_text(problem)),
@@ -121,8 +120,7 @@ Result<Preparation> prepare_node(const JobSpec& job, const std::string& host) {
   if (auto resolved = resolve_program(job.program, host, command); !resolved) return resolved.error();
   if (auto made = make_log_directory(job.streams.log_directory, host); !made) return made.error();
   offer_python_package(command.environment);
-  auto gpus = granted_gpus(command.environment);
-  return Preparation{std::move(command), std::move(gpus)};
+  return command;
 }
 
 Error explain_spawn_failure(const Command& command, SpawnFailure failure) {

@@ -9,13 +9,9 @@
 
 namespace dlrun {
 
-struct Preparation {
-  Command command;  // For every worker, before its arguments and its rank's variables are added.
-  std::vector<std::string> gpus;
-};
-
 // Checks all that can be checked before any worker of the job starts. It touches file systems, so it may block.
-Result<Preparation> prepare_node(const JobSpec& job, const std::string& host);
+// The command is that of every worker, before its arguments and its rank's variables are added.
+Result<Command> prepare_node(const JobSpec& job, const std::string& host);
 
 // This process's variables, as the job's workers would get them here.
 Environment own_node_environment(const JobSpec& job);

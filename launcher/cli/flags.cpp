@@ -84,6 +84,18 @@ std::string set_keep_best(Request& request, Value value) {
   return request.output.retention.best ? "" : "N:METRIC:min or N:METRIC:max, as in 3:loss:min";
 }
 
+std::string set_gpu_bind(Request& request, Value value) {
+  request.binding.one_gpu = value == "one";
+  request.sees_all_gpus = value == "all";
+  return value == "one" || value == "all" ? "" : "all or one";
+}
+
+std::string set_cpu_bind(Request& request, Value value) {
+  if (value == "gpu") return set(request.binding.cpus, CpuBind::kGpu);
+  if (value == "numa") return set(request.binding.cpus, CpuBind::kNuma);
+  return value == "none" ? set(request.binding.cpus, CpuBind::kNone) : "gpu, numa or none";
+}
+
 std::string set_module(Request& request, Value value) {
   request.program.is_module = true;
   return set_text(request.program.name, value);
@@ -118,6 +130,10 @@ constexpr auto kFlags = std::to_array<Flag>({
    [](Request& to, Value value) { return add(to.slurm_arguments, value); }},
   {"", "--remote-dlrun", "PATH", "where dlrun is on the nodes", set_remote_dlrun},
   {"", "--iface", "NAME|CIDR", "the network to use (default: found by trying)", set_interfaces},
+  {"", "--gpu-bind", "all|one", "the GPUs that a worker sees (default: all)", set_gpu_bind},
+  {"", "--virtual-local-rank", "", "each sees one GPU, and has LOCAL_RANK=0",
+   [](Request& to, Value) { return set(to.binding.virtual_local_rank, true); }},
+  {"", "--cpu-bind", "gpu|numa|none", "its cores (default: a share near its GPU)", set_cpu_bind},
   {"-x", "", "NAME[=VALUE]", "set a variable for the workers",
    [](Request& to, Value value) { return add(to.exports, value); }},
   {"", "--env-file", "FILE", "read such variables from a file",

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
+#include "agent/machine_probe.hpp"
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
-#include "devices/gpus.hpp"
 #include "os/paths.hpp"
 #include "slurm/allocation.hpp"
 #include "slurm/job_info.hpp"
@@ -69,9 +69,11 @@ Result<std::optional<HostSet>> slurm_step_or_job(const Request& request, const E
 bool wants_allocation(const Request& request, const Environment& environment) {
   if (request.via) return request.via == Via::kSrun;
   if (!request.slurm_arguments.empty()) return true;
-  const bool exceeds_this_machine = request.shape.implied_nodes().value_or(1) > 1 ||
-                                    (request.shape.gpus_per_node && granted_gpus(environment).empty());
-  return exceeds_this_machine && slurm_is_configured(environment);
+  const bool several_nodes = request.shape.implied_nodes().value_or(1) > 1;
+  if ((!several_nodes && !request.shape.gpus_per_node) || !slurm_is_configured(environment)) return false;
+  if (several_nodes) return true;
+  const auto machine = probe_machine(environment, BindOptions(), false, own_host_name(), request.timeouts.start);
+  return !machine || machine->gpus.empty();
 }
 
 Result<HostChoice> find_offer(const Request& request, const Environment& environment) {

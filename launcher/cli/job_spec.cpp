@@ -86,7 +86,8 @@ Result<JobSpec> make_job_spec(const Request& request, const Environment& environ
               .forwarded = forwardable(environment),
               .overrides = std::move(*overrides),
               .streams = request.streams,
-              .simulated = request.simulate};
+              .simulated = request.simulate,
+              .binding = request.binding};
   std::string& logs = job.streams.log_directory;
   if (!logs.empty()) logs = resolve_path(job.directory, logs);
   auto output = resolve_output_options(request, job, environment);

@@ -114,6 +114,10 @@ Result<> check_combinations(const Request& request) {
   if (request.json && request.action == Request::Action::kLaunch) {
     return Error{"--json has nothing to print", "add --dry-run"};
   }
+  if (request.binding.virtual_local_rank && request.sees_all_gpus) {
+    return Error{"--virtual-local-rank with --gpu-bind all would put every rank on the first GPU",
+                 "leave --gpu-bind out"};
+  }
   if (request.hostfile && !request.hosts.empty()) {
     return Error{"--hostfile and -H both name the hosts", "use one; --include picks hosts from a hostfile"};
   }
@@ -142,6 +146,7 @@ Result<Request> parse_command_line(const std::vector<std::string>& words) {
     return request;
   }
   if (auto valid = check_combinations(*request); !valid) return valid.error();
+  request->binding.one_gpu |= request->binding.virtual_local_rank;
   request->shape.pretend_gpus = request->simulate;
   auto& named = request->shape.named_ranks;
   named.push_back({"--writer", request->output.writer_rank});

@@ -20,20 +20,24 @@ Json describe_rank(const Seat& seat, Via way, const Environment& base) {
   for (const char* name : {"MASTER_ADDR", "MASTER_PORT"}) {
     if (!variables.contains(name)) variables[name] = nullptr;
   }
+  const RankBinding binding = seat.binding();
   return {{"rank", seat.rank()},
           {"local_rank", seat.local_rank},
           {"node_rank", seat.node.node_rank},
           {"host", seat.node.host.empty() ? Json() : Json(seat.node.host)},
           {"via", name_of(way)},
           {"gpu", or_null(seat.node.gpu_of(seat.local_rank))},
-          {"cpus", nullptr},
+          {"cpus", binding.cpus.empty() ? Json() : Json(binding.cpus)},
+          {"numa_node", binding.numa_node < 0 ? Json() : Json(binding.numa_node)},
+          {"nic", binding.nic.empty() ? Json() : Json(binding.nic)},
           {"env", std::move(variables)}};
 }
 
 }  // namespace
 
 // One rank a line, so that a large job needs no large document in memory and grep is of some use.
-std::string plan_as_json(const Launch& launch, const Plan& plan) {
+std::string preview_as_json(const Launch& launch, const Preview& preview) {
+  const Plan& plan = preview.plan;
   const JobSpec& job = launch.settings.job;
   Environment base = job.forwarded;
   base.insert(job.overrides.begin(), job.overrides.end());
@@ -49,9 +53,10 @@ std::string plan_as_json(const Launch& launch, const Plan& plan) {
   text.pop_back();
   text += ",\"ranks\":[";
   for (const auto& node : plan.nodes) {
+    const Hardware hardware = preview.hardware[node.node_rank].value_or(Hardware());
     for (int local_rank = 0; local_rank < node.workers; ++local_rank) {
       text += text.back() == '[' ? "\n" : ",\n";
-      text += dump(describe_rank({job, world, node, local_rank}, launch.ways[node.agent], base));
+      text += dump(describe_rank({job, world, node, hardware, local_rank}, launch.ways[node.agent], base));
     }
   }
   return text + "\n]}\n";

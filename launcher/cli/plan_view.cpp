@@ -3,14 +3,17 @@
 #include <algorithm>
 #include <array>
 
+#include "agent/machine_probe.hpp"
+#include "agent/preparation.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "devices/gpus.hpp"
+#include "devices/masks.hpp"
+#include "os/paths.hpp"
 
 namespace dlrun {
 namespace {
 
-using Row = std::array<std::string, 6>;
+using Row = std::array<std::string, 9>;
 
 std::string align(const std::vector<Row>& rows) {
   std::array<std::size_t, std::tuple_size_v<Row>> widths{};
@@ -29,28 +32,73 @@ std::string align(const std::vector<Row>& rows) {
   return text;
 }
 
-}  // namespace
-
-Result<Plan> foresee_plan(const Launch& launch) {
-  const auto& settings = launch.settings;
-  const bool one_mask = settings.job.overrides.contains(kGpuMaskVariable);
-  const auto gpus = granted_gpus(one_mask ? settings.job.overrides : current_environment());
-  std::vector<Grant> grants;
-  grants.reserve(launch.ways.size());
-  for (const Via way : launch.ways) grants.push_back(way == Via::kLocal || one_mask ? Grant(gpus) : std::nullopt);
-  return make_plan(settings.hosts, settings.shape, grants);
+Row row_of(const Seat& seat, Via way, bool is_known) {
+  const NodePlan& node = seat.node;
+  const RankBinding binding = seat.binding();
+  const auto shown = [&](const std::string& text) { return !is_known ? "?" : text.empty() ? "-" : printable(text); };
+  return {std::to_string(seat.rank()),
+          std::to_string(seat.local_rank),
+          std::to_string(node.node_rank),
+          node.host.empty() ? "?" : node.host,
+          name_of(way),
+          node.gpus ? printable(node.gpu_of(seat.local_rank).value_or("-")) : "?",
+          shown(binding.numa_node < 0 ? "" : std::to_string(binding.numa_node)),
+          shown(describe_ranges(binding.cpus)),
+          shown(binding.nic)};
 }
 
-std::string plan_as_table(const Launch& launch, const Plan& plan) {
-  std::vector<Row> rows{{"RANK", "LOCAL", "NODE", "HOST", "VIA", "GPU"}};
+}  // namespace
+
+Result<> check_counts(const Launch& launch) {
+  const auto& settings = launch.settings;
+  const auto plan = make_plan(settings.hosts, settings.shape, std::vector<Grant>(settings.hosts.size()));
+  if (!plan) return plan.error();
+  return Done{};
+}
+
+Result<Preview> make_preview(const Launch& launch) {
+  const auto& settings = launch.settings;
+  const Environment environment = own_node_environment(settings.job);
+  const auto is_known = [&](Via way) { return way == Via::kLocal || lookup(environment, "HWLOC_XMLFILE"); };
+  Result<Machine> machine = Machine();
+  if (std::any_of(launch.ways.begin(), launch.ways.end(), is_known)) {
+    machine = probe_machine(environment, settings.job.binding, true, own_host_name(), settings.timeouts.start);
+  }
+  if (!machine) return machine.error();
+
+  const auto mask = settings.job.overrides.find(kCudaMask);
+  const Grant elsewhere = mask == settings.job.overrides.end() ? Grant() : parse_gpu_mask(mask->second);
+  std::vector<Grant> grants;
+  grants.reserve(launch.ways.size());
+  for (const Via way : launch.ways) grants.push_back(is_known(way) ? machine->gpu_ids() : elsewhere);
+  auto plan = make_plan(settings.hosts, settings.shape, grants);
+  if (!plan) return plan.error();
+
+  Preview preview{std::move(*plan)};
+  for (const auto& node : preview.plan.nodes) {
+    auto& hardware = preview.hardware.emplace_back();
+    if (!is_known(launch.ways[node.agent])) continue;
+    hardware = {*machine, bind_node(*machine, node, settings.job.binding)};
+    for (const auto& note : hardware->binding.notes) {
+      if (std::find(preview.notes.begin(), preview.notes.end(), note) == preview.notes.end())
+        preview.notes.push_back(note);
+    }
+  }
+  return preview;
+}
+
+std::string preview_as_table(const Launch& launch, const Preview& preview) {
+  const Plan& plan = preview.plan;
+  const World world;
+  std::vector<Row> rows{{"RANK", "LOCAL", "NODE", "HOST", "VIA", "GPU", "NUMA", "CPUS", "NIC"}};
   bool unknowns = false;
   for (const auto& node : plan.nodes) {
-    unknowns |= !node.gpus;
+    const auto& known = preview.hardware[node.node_rank];
+    const Hardware hardware = known.value_or(Hardware());
+    unknowns |= !known;
     for (int local_rank = 0; local_rank < node.workers; ++local_rank) {
-      rows.push_back({std::to_string(node.first_rank + local_rank), std::to_string(local_rank),
-                      std::to_string(node.node_rank), node.host.empty() ? "?" : node.host,
-                      name_of(launch.ways[node.agent]),
-                      node.gpus ? printable(node.gpu_of(local_rank).value_or("-")) : "?"});
+      rows.push_back(
+          row_of({launch.settings.job, world, node, hardware, local_rank}, launch.ways[node.agent], known.has_value()));
     }
   }
   std::string text = format("{} on {} (source: {})\n{}", count_of(plan.world_size, "worker"),

@@ -1,18 +1,31 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "base/result.hpp"
 #include "root/launch.hpp"
+#include "variables/ranks.hpp"
 
 namespace dlrun {
 
-// The plan as far as it can be known without starting anything. It fails for counts that can never fit.
-Result<Plan> foresee_plan(const Launch& launch);
+// Refuses counts that can never fit, as far as that can be told before any node is asked.
+Result<> check_counts(const Launch& launch);
 
-std::string plan_as_table(const Launch& launch, const Plan& plan);
+// The plan as far as it can be known without starting the job.
+struct Preview {
+  Plan plan;
+  std::vector<std::optional<Hardware>> hardware;  // By node rank; absent for a node that would have to be asked.
+  std::vector<std::string> notes;
+};
+
+// The nodes on this machine are known. With HWLOC_XMLFILE, every node is taken to be the machine that it describes.
+Result<Preview> make_preview(const Launch& launch);
+
+std::string preview_as_table(const Launch& launch, const Preview& preview);
 
 // Shows only the variables that dlrun sets, since the user's may hold secrets.
-std::string plan_as_json(const Launch& launch, const Plan& plan);
+std::string preview_as_json(const Launch& launch, const Preview& preview);
 
 }  // namespace dlrun

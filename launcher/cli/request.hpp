@@ -37,6 +37,8 @@ struct Request {
   StreamOptions streams;
   OutputOptions output;  // Its directory is still a pattern.
   std::optional<std::string> writer_host;
+  BindOptions binding;
+  bool sees_all_gpus = false;  // Said outright.
   Console::Style style;
   Timeouts timeouts;
   Program program;

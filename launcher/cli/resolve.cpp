@@ -1,5 +1,7 @@
 #include "cli/resolve.hpp"
 
+#include <algorithm>
+
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
@@ -62,6 +64,11 @@ Result<Launch> resolve_launch(const Request& request, const Environment& environ
   launch.ways = choose_ways(launch.settings.hosts, choice->via);
   launch.settings.one_machine = is_one_machine(launch.ways);
   launch.settings.under_slurm = choice->via == Via::kSrun;
+  // Nodes that share this machine would all be bound to the same cores.
+  auto& cpu_bind = launch.settings.job.binding.cpus;
+  const bool pretends = request.simulate || std::count(launch.ways.begin(), launch.ways.end(), Via::kLocal) > 1;
+  const bool described = request.action == Request::Action::kDryRun && lookup(environment, "HWLOC_XMLFILE");
+  if (!cpu_bind && pretends && !described) cpu_bind = CpuBind::kNone;
   return launch;
 }
 

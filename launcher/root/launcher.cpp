@@ -4,6 +4,7 @@
 
 #include <array>
 #include <csignal>
+#include <set>
 
 #include "agent/branches.hpp"
 #include "base/format.hpp"
@@ -65,6 +66,7 @@ class Launcher {
 
   std::vector<Member> members_;
   std::vector<int> announced_in_branch_;  // By the branch's head.
+  std::set<std::string> remarks_;
   int input_agent_ = 0;
   int stop_signal_ = 0;
   bool output_lost_ = false;
@@ -154,6 +156,10 @@ void Launcher::on_message(const Envelope& envelope) {
   } else if (std::holds_alternative<InputWanted>(envelope.message)) {
     input_agent_ = envelope.agent;
     input_.want({.read = true});
+  } else if (const auto* remark = std::get_if<Remark>(&envelope.message)) {
+    if (!remarks_.insert(remark->text).second) return;
+    console_.say(remark->is_detail ? Verbosity::kVerbose : Verbosity::kNormal,
+                 format("on {}: {}", controller_.hosts().at(envelope.agent).name, remark->text));
   } else if (const auto* warning = std::get_if<Warning>(&envelope.message)) {
     console_.say(Verbosity::kQuiet, warning->text);
   } else {

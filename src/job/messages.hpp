@@ -145,6 +145,12 @@ struct Interrupted {
   int signal = 0;
 };
 
+// Something that many nodes may say alike. The launcher shows it once.
+struct Remark {
+  std::string text;
+  bool is_detail = false;  // For -v.
+};
+
 struct Warning {
   std::string text;
 };
@@ -165,9 +171,9 @@ struct Output {
   std::string bytes;  // Empty when the stream has ended in the middle of a line.
 };
 
-using Message =
-    std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input, Ready, Refused,
-                 Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore, ChoreDone, Calls, Reply>;
+using Message = std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input,
+                             Ready, Refused, Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore,
+                             ChoreDone, Calls, Reply, Remark>;
 
 inline constexpr int kEveryAgent = -1;
 

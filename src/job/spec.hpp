@@ -8,6 +8,7 @@
 #include "base/time.hpp"
 #include "output/records.hpp"
 #include "output/retention.hpp"
+#include "plan/binding.hpp"
 #include "plan/rank_set.hpp"
 
 namespace dlrun {
@@ -50,6 +51,7 @@ struct JobSpec {
   StreamOptions streams;
   bool simulated = false;
   OutputOptions output;
+  BindOptions binding;
 };
 
 }  // namespace dlrun

@@ -76,6 +76,7 @@ void reset_signals() {
   close_from(kFailureDescriptor + 1, limit);
   setrlimit(RLIMIT_NOFILE, &limit);
   reset_signals();
+  command.affinity.apply();
   if (!command.directory.empty() && chdir(command.directory.c_str()) != 0) fail(SpawnFailure::Step::kEnterDirectory);
   execve(command.path.c_str(), arguments, variables);
   fail(SpawnFailure::Step::kExecute);

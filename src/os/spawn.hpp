@@ -10,6 +10,7 @@
 #include "base/environment.hpp"
 #include "base/result.hpp"
 #include "base/time.hpp"
+#include "os/affinity.hpp"
 #include "os/descriptor.hpp"
 
 namespace dlrun {
@@ -20,6 +21,7 @@ struct Command {
   Environment environment;
   std::string directory;        // Empty to stay in the current one.
   int orphan_signal = SIGKILL;  // What it gets when its parent dies.
+  Affinity affinity;
 };
 
 // What becomes the child's descriptors 0, 1 and 2. Each is above 2.

@@ -130,11 +130,14 @@ Result<> check_room(const Host& host, const std::string& label, const Capacity& 
                    : "lower -g, check the node's grant (--gres, CUDA_VISIBLE_DEVICES), or share with --nproc-per-node"};
 }
 
-// Pretend nodes take turns on this machine's real GPUs. Where it has none, each node makes up its own.
-void pretend(NodePlan& node, const Shape& shape) {
+// Pretend nodes take turns on this machine's real GPUs, each seeing its own first. Where it has none, each node makes
+// up its own.
+void pretend(NodePlan& node, const Shape& shape, std::int64_t world_size) {
   if (!node.gpus) return;
-  if (!node.gpus->ids.empty()) {
-    node.gpus->first_device = node.first_rank % static_cast<int>(node.gpus->ids.size());
+  if (auto& ids = node.gpus->ids; !ids.empty()) {
+    node.gpus->rehearsal = world_size > std::ssize(ids);
+    node.gpus->narrowed |= node.workers < world_size;
+    std::rotate(ids.begin(), ids.begin() + node.first_rank % std::ssize(ids), ids.end());
   } else if (shape.gpus_per_node) {
     for (int id = 0; id < *shape.gpus_per_node; ++id) node.gpus->ids.push_back(std::to_string(id));
     node.gpus->narrowed = true;
@@ -199,7 +202,7 @@ Result<Plan> make_plan(const std::vector<Host>& hosts, const Shape& shape, const
                           .first_rank = plan.world_size,
                           .workers = workers,
                           .gpus = std::move(capacities[index].gpus)});
-    if (shape.pretend_gpus) pretend(plan.nodes.back(), shape);
+    if (shape.pretend_gpus) pretend(plan.nodes.back(), shape, sum(*counts));
     plan.world_size += workers;
   }
   for (const auto& [flag, rank] : shape.named_ranks) {

@@ -10,8 +10,8 @@ namespace dlrun {
 // The GPUs that a node's workers see. Ids are opaque: indices, UUIDs or MIG names, as they were granted.
 struct NodeGpus {
   std::vector<std::string> ids;
-  int first_device = 0;   // The position in `ids` of local rank 0's GPU.
-  bool narrowed = false;  // `ids` is not what the node's own environment shows, so dlrun sets the mask.
+  bool narrowed = false;   // `ids` is not what the node's own environment shows, so dlrun sets the mask.
+  bool rehearsal = false;  // Pretend nodes, with more ranks than this machine has GPUs.
 };
 
 struct NodePlan {
@@ -27,7 +27,7 @@ struct NodePlan {
   // The position in gpus->ids of a worker's GPU; absent on a node without GPUs.
   std::optional<int> device_of(int local_rank) const {
     if (!gpus || gpus->ids.empty()) return std::nullopt;
-    return (gpus->first_device + local_rank) % static_cast<int>(gpus->ids.size());
+    return local_rank % static_cast<int>(gpus->ids.size());
   }
 
   std::optional<std::string> gpu_of(int local_rank) const {

@@ -9,6 +9,7 @@ namespace dlrun {
 namespace {
 
 using Json = nlohmann::json;
+using Discovery = std::variant<Machine, Error>;
 
 constexpr std::size_t kNumberSize = 4;
 constexpr std::size_t kHeadSize = 1 + kNumberSize;
@@ -153,6 +154,22 @@ std::optional<Envelope> decode(std::string_view frame) {
     return std::nullopt;
   }
   return envelope;
+}
+
+std::string encode_discovery(const Result<Machine>& discovery) {
+  std::string bytes;
+  Json::to_cbor(pack(discovery ? Discovery(*discovery) : Discovery(discovery.error())), bytes);
+  return bytes;
+}
+
+std::optional<Result<Machine>> decode_discovery(std::string_view bytes) {
+  Discovery discovery;
+  try {
+    unpack(Json::from_cbor(bytes), discovery);
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
+  return std::visit([](auto& held) { return Result<Machine>(std::move(held)); }, discovery);
 }
 
 }  // namespace dlrun

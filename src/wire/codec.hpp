@@ -19,4 +19,8 @@ struct Encoded {
 Encoded encode(const Envelope& envelope);
 std::optional<Envelope> decode(std::string_view frame);
 
+// What the probe process tells its parent.
+std::string encode_discovery(const Result<Machine>& discovery);
+std::optional<Result<Machine>> decode_discovery(std::string_view bytes);
+
 }  // namespace dlrun

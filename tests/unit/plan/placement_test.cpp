@@ -86,8 +86,10 @@ TEST_CASE("a plan is provisional only where unknown GPUs could change it") {
 TEST_CASE("pretend nodes take turns on the real GPUs") {
   const auto plan = make_plan(kBare, {.gpus_per_node = 2, .pretend_gpus = true}, {gpus(3), gpus(3)});
   REQUIRE(plan);
-  CHECK(plan->nodes[1].device_of(0) == 2);
-  CHECK(plan->nodes[1].device_of(1) == 0);
+  CHECK(plan->nodes[1].gpu_of(0) == "GPU-2");
+  CHECK(plan->nodes[1].gpu_of(1) == "GPU-0");
+  CHECK(plan->nodes[1].device_of(1) == 1);
+  CHECK(plan->nodes[1].gpus->rehearsal);
 }
 
 }  // namespace dlrun

@@ -23,18 +23,18 @@ TEST_CASE("Slurm's task variables describe the worker, and only inside a job") {
   const JobSpec job;
   const World world{.size = 7, .hosts = {"a", "b", "c", "d"}, .workers = {2, 2, 2, 1}};
   const NodePlan node{.host = "b", .node_rank = 1, .first_rank = 2, .workers = 2};
-  const auto variables = rank_variables({job, world, node, 1}, {{"SLURM_JOB_ID", "9"}});
+  const auto variables = rank_variables({job, world, node, {}, 1}, {{"SLURM_JOB_ID", "9"}});
   CHECK(variables.at("SLURM_PROCID") == "3");
   CHECK(variables.at("SLURM_TASKS_PER_NODE") == "2(x3),1");
-  CHECK_FALSE(rank_variables({job, world, node, 1}, {}).contains("SLURM_PROCID"));
+  CHECK_FALSE(rank_variables({job, world, node, {}, 1}, {}).contains("SLURM_PROCID"));
 }
 
 TEST_CASE("NCCL is given an exact name where a prefix would match two interfaces") {
   const JobSpec job;
   const World world;
   const NodePlan node{.interface = "eth1", .interface_is_prefix = true};
-  CHECK(rank_variables({job, world, node, 0}, {}).at("NCCL_SOCKET_IFNAME") == "=eth1");
-  CHECK_FALSE(rank_variables({job, world, node, 0}, {{"NCCL_SOCKET_IFNAME", "ib"}}).contains("NCCL_SOCKET_IFNAME"));
+  CHECK(rank_variables({job, world, node, {}, 0}, {}).at("NCCL_SOCKET_IFNAME") == "=eth1");
+  CHECK_FALSE(rank_variables({job, world, node, {}, 0}, {{"NCCL_SOCKET_IFNAME", "ib"}}).contains("NCCL_SOCKET_IFNAME"));
 }
 
 TEST_CASE("the user may set the master's address and a mask, but no rank") {

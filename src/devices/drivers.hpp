@@ -1,0 +1,26 @@
+#pragma once
+
+// Asking the drivers. A wedged one blocks these for ever, so only the probe process calls them. Each lists the GPUs
+// that this process may open, and is absent when its source is not there. `root` is prefixed to /proc, /sys and /dev.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "devices/device.hpp"
+
+namespace dlrun {
+
+using Devices = std::optional<std::vector<Device>>;
+
+// By PCI address. NVML knows MIG instances and WSL; /proc needs no library.
+Devices ask_nvml(std::vector<std::string>& notes);
+Devices read_nvidia_proc(const std::string& root);
+
+// The PCI addresses in CUDA's own order, whatever the mask. It initialises CUDA, which can take seconds.
+std::optional<std::vector<std::string>> ask_cuda_order();
+
+// In ROCm's order.
+Devices read_kfd(const std::string& root);
+
+}  // namespace dlrun

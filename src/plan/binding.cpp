@@ -1,0 +1,128 @@
+#include "plan/binding.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "plan/core_shares.hpp"
+
+namespace dlrun {
+namespace {
+
+using Places = std::vector<Locality>;  // Of each rank's GPU.
+
+Places places_of(const Machine& machine, const NodePlan& node) {
+  Places places(node.workers);
+  for (int rank = 0; rank < node.workers; ++rank) {
+    const auto id = node.gpu_of(rank);
+    const auto gpu =
+        std::find_if(machine.gpus.begin(), machine.gpus.end(), [&](const Gpu& one) { return one.id == id; });
+    if (gpu != machine.gpus.end()) places[rank] = gpu->locality;
+  }
+  return places;
+}
+
+// Ranks without a GPU of known place take the NUMA nodes in blocks.
+void spread_over_numa_nodes(const Machine& machine, Places& places) {
+  std::map<int, std::vector<int>> cpus_of_node;
+  for (const auto& core : machine.cores) {
+    auto& cpus = cpus_of_node[core.numa_node];
+    cpus.insert(cpus.end(), core.cpus.begin(), core.cpus.end());
+  }
+  for (std::size_t rank = 0; rank < places.size(); ++rank) {
+    if (!places[rank].cpus.empty()) continue;
+    auto& [numa_node, cpus] =
+        *std::next(cpus_of_node.begin(), static_cast<int>(rank * cpus_of_node.size() / places.size()));
+    std::sort(cpus.begin(), cpus.end());
+    places[rank] = {cpus, numa_node};
+  }
+}
+
+// The GPU's own node if the rank runs there; else the one that has most of its cores, if one has.
+int choose_memory_node(const Machine& machine, const CoreList& cores, int gpu_node) {
+  std::map<int, std::size_t> counts;
+  for (const int core : cores) ++counts[machine.cores[core].numa_node];
+  if (counts.contains(gpu_node)) return gpu_node;
+  const auto majority =
+      std::find_if(counts.begin(), counts.end(), [&](const auto& entry) { return 2 * entry.second > cores.size(); });
+  return majority == counts.end() ? -1 : majority->first;
+}
+
+void bind_cpus(const Machine& machine, Places places, CpuBind mode, std::vector<std::string>& notes,
+               std::vector<RankBinding>& ranks) {
+  if (machine.cores.empty()) {
+    notes.emplace_back("the ranks are not bound to cores, as hwloc is missing or cannot read the machine");
+    return;
+  }
+  if (mode == CpuBind::kGpu && machine.cores.size() < places.size()) {
+    notes.push_back(format("{} share {}, so they are not bound; ask for at least one core for each",
+                           count_of(std::ssize(places), "rank"), count_of(std::ssize(machine.cores), "core")));
+    return;
+  }
+  if (mode == CpuBind::kNuma) spread_over_numa_nodes(machine, places);
+  const CoreShares shares = mode == CpuBind::kGpu ? divide_cores(machine, places) : pool_cores(machine, places);
+  if (shares.some_are_far) {
+    notes.emplace_back("too few of the granted cores are near the GPUs, so some ranks also run on distant ones");
+  }
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    auto& cpus = ranks[rank].cpus;
+    for (const int core : shares.of_rank[rank])
+      cpus.insert(cpus.end(), machine.cores[core].cpus.begin(), machine.cores[core].cpus.end());
+    std::sort(cpus.begin(), cpus.end());
+    ranks[rank].numa_node = choose_memory_node(machine, shares.of_rank[rank], places[rank].numa_node);
+  }
+}
+
+// Of equally close NICs, the one that has the fewest ranks so far.
+void choose_nics(const Machine& machine, const Places& places, std::vector<RankBinding>& ranks) {
+  std::map<std::string, int> users;
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    const auto& path = places[rank].ancestors;
+    if (path.empty() || machine.nics.empty()) continue;
+    const auto merit = [&](const Nic& nic) {
+      const auto& other = nic.locality.ancestors;
+      return std::pair(std::mismatch(path.begin(), path.end(), other.begin(), other.end()).first - path.begin(),
+                       -users[nic.name]);
+    };
+    ranks[rank].nic =
+        std::max_element(machine.nics.begin(), machine.nics.end(), [&](const Nic& left, const Nic& right) {
+          return merit(left) < merit(right);
+        })->name;
+    ++users[ranks[rank].nic];
+  }
+}
+
+}  // namespace
+
+NodeBinding bind_node(const Machine& machine, const NodePlan& node, const BindOptions& options) {
+  NodeBinding binding{std::vector<RankBinding>(node.workers), options.one_gpu, machine.notes};
+  const auto ids = node.gpus ? node.gpus->ids : std::vector<std::string>();
+  const bool has_mig = std::any_of(ids.begin(), ids.end(), [](const auto& id) { return id.starts_with("MIG-"); });
+  if (has_mig && ids.size() > 1 && !std::exchange(binding.one_gpu, true)) {
+    binding.notes.emplace_back(
+        "a process can use one MIG instance only, so each rank sees just its own; "
+        "scripts that call set_device(LOCAL_RANK) need --virtual-local-rank");
+  }
+
+  const Places places = places_of(machine, node);
+  choose_nics(machine, places, binding.ranks);
+  for (int rank = 0; rank < node.workers; ++rank) binding.ranks[rank].numa_node = places[rank].numa_node;
+  const CpuBind mode = options.cpus.value_or(ids.empty() ? CpuBind::kNone : CpuBind::kGpu);
+  const bool matters = options.cpus || (!machine.gpus.empty() && !machine.gpus[0].bus.empty());
+  if (mode != CpuBind::kNone)
+    bind_cpus(machine, places, mode, matters ? binding.notes : binding.details, binding.ranks);
+  return binding;
+}
+
+std::string describe_ranges(const std::vector<int>& numbers) {
+  std::vector<std::string> ranges;
+  for (std::size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
+    ranges.push_back(last == first ? std::to_string(numbers[first]) : format("{}-{}", numbers[first], numbers[last]));
+  }
+  return join(ranges, ",");
+}
+
+}  // namespace dlrun
