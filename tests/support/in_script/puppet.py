@@ -19,7 +19,7 @@ def shard(step, rank):
 
 def begin(step, **options):
     """Writes this rank's shard and leaves the vote to commit()."""
-    global handle  # noqa: PLW0603 - It outlives an order.
+    global handle
     handle = job.begin_checkpoint(step, **options)
     (handle.directory / f"shard{job.rank}").write_text(shard(step, job.rank))
 
