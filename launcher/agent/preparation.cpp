@@ -95,12 +95,10 @@ Result<> make_log_directory(const std::string& path, const std::string& host) {
                "give --log-dir a directory that you can write to on every node"};
 }
 
-// So that `import dlrun` needs no installation.
+// So that `import dlrun` needs no installation. A user's own value arrives unchanged, like any other variable.
 void offer_python_package(Environment& environment) {
   const std::string folder = parent_of(parent_of(own_executable())) + "/share/dlrun/python";
-  if (check_directory(folder, X_OK) != 0) return;
-  std::string& path = environment["PYTHONPATH"];
-  path += (path.empty() ? "" : ":") + folder;
+  if (!lookup(environment, "PYTHONPATH") && check_directory(folder, X_OK) == 0) environment["PYTHONPATH"] = folder;
 }
 
 }  // namespace

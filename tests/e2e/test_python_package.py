@@ -97,3 +97,8 @@ def test_it_needs_only_the_standard_library_and_the_syntax_of_python_3_8():
 def test_it_has_the_version_of_dlrun(dlrun, machine):
     version = machine.run("python", "-c", "import dlrun; print(dlrun.__version__)", env=ALONE).stdout.strip()
     assert version in dlrun.run("--version").stdout.split()
+
+
+def test_the_users_own_python_path_arrives_unchanged(dlrun):
+    assert dlrun.run("printenv", "PYTHONPATH").stdout == f"{PACKAGE_PATH}\n"
+    assert dlrun.run("printenv", "PYTHONPATH", env={"PYTHONPATH": "/mine"}).stdout == "/mine\n"
