@@ -110,7 +110,13 @@ NodeBinding bind_node(const Machine& machine, const NodePlan& node, const BindOp
   choose_nics(machine, places, binding.ranks);
   for (int rank = 0; rank < node.workers; ++rank) binding.ranks[rank].numa_node = places[rank].numa_node;
   const CpuBind mode = options.cpus.value_or(ids.empty() ? CpuBind::kNone : CpuBind::kGpu);
-  const bool matters = options.cpus || (!machine.gpus.empty() && !machine.gpus[0].bus.empty());
+  const bool has_real_gpus = !machine.gpus.empty() && !machine.gpus[0].bus.empty();
+  const bool matters = options.cpus || has_real_gpus;
+  if (!ids.empty() && node.workers > std::ssize(ids) && !node.gpus->rehearsal) {
+    (has_real_gpus ? binding.notes : binding.details)
+        .push_back(format("{} share {}, which NCCL refuses; --simulate can rehearse such a job",
+                          count_of(node.workers, "rank"), count_of(std::ssize(ids), "GPU")));
+  }
   if (mode != CpuBind::kNone)
     bind_cpus(machine, places, mode, matters ? binding.notes : binding.details, binding.ranks);
   return binding;
