@@ -7,6 +7,7 @@
 #include "output/checkpoints.hpp"
 #include "output/digest.hpp"
 #include "output/names.hpp"
+#include "output/retention.hpp"
 #include "output/offline.hpp"
 
 namespace dlrun::client {
@@ -74,8 +75,8 @@ Outcome<std::int64_t> SoloCheckpoints::enter() {
       if (checkpoint.too_new) {
         return as_failure(DLRUN_ERROR_IO, too_new_error(checkpoint_path(root, checkpoint.name), checkpoint.problem));
       }
-      if (checkpoint.summary) last_sequence_ = std::max(last_sequence_, checkpoint.summary->sequence);
     }
+    last_sequence_ = std::max(last_sequence_, last_sequence_of(*found));
     claim_ = std::move(*claim);
   }
   ++open_;

@@ -48,8 +48,8 @@ Result<Inventory> take_inventory(const std::vector<Survey>& surveys) {
                      "upgrade dlrun; resuming from an older checkpoint would lose that work"};
       }
       by_name.try_emplace(found.name, surveys.size(), nullptr).first->second[index] = &found;
-      if (found.summary) inventory.last_sequence = std::max(inventory.last_sequence, found.summary->sequence);
     }
+    inventory.last_sequence = std::max(inventory.last_sequence, last_sequence_of(surveys[index].found));
   }
   for (const auto& [name, copies] : by_name) {
     if (is_debris(copies)) {

@@ -47,6 +47,17 @@ std::optional<KeepBest> parse_keep_best(std::string_view text) {
   return KeepBest{*count, std::string(text.substr(first + 1, last - first - 1)), direction == "max"};
 }
 
+std::int64_t last_sequence_of(const std::vector<Found>& checkpoints) {
+  constexpr std::int64_t kRoomForUnreadable = 1'000'000;
+  std::int64_t highest = 0;
+  std::int64_t room = 0;
+  for (const auto& found : checkpoints) {
+    if (found.summary) highest = std::max(highest, found.summary->sequence);
+    if (!found.summary && !found.marked) room += kRoomForUnreadable;
+  }
+  return highest + room;
+}
+
 bool is_older(const Committed& left, const Committed& right) {
   return std::tie(left.summary.sequence, left.summary.step, left.name) <
          std::tie(right.summary.sequence, right.summary.step, right.name);

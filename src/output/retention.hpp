@@ -29,6 +29,10 @@ struct Committed {
   Summary summary;
 };
 
+// A number that the next save's sequence must exceed. It leaves room for checkpoints whose manifests cannot be read
+// now, so that one which is repaired later does not pass for newer than the work done since.
+std::int64_t last_sequence_of(const std::vector<Found>& checkpoints);
+
 // By sequence, then step, then name.
 bool is_older(const Committed& left, const Committed& right);
 

@@ -163,3 +163,14 @@ def test_the_rank_that_aborts_is_blamed_though_others_fail_first(python_job, cal
     )
     assert job.wait(7).stderr.splitlines()[-1].startswith("dlrun: rank 2 on sim1")
     assert job.stderr.count("ZeroDivisionError") == 3
+
+
+def test_a_repaired_checkpoint_does_not_outrank_the_work_done_since(dlrun, out):
+    save(dlrun, 1, 2, 3)
+    texts = {folder(out, step) / MANIFEST: (folder(out, step) / MANIFEST).read_text() for step in (2, 3)}
+    for path in texts:
+        path.write_text("")
+    save(dlrun, 4)
+    for path, text in texts.items():
+        path.write_text(text)
+    assert save(dlrun).lines == ["resumed 4"] * 2

@@ -13,6 +13,9 @@ from . import manifest
 from .claim import Claim
 from .files import discard, make_folders, remove_tree, sync, sync_tree, write_new
 
+# So that a checkpoint which is repaired later does not pass for newer than the work done since.
+_ROOM_FOR_UNREADABLE = 1_000_000
+
 
 def mark_path(root: Path, name: str) -> Path:
     return root / OWN_FOLDER / "open" / name
@@ -50,6 +53,7 @@ class Saver:
                 claim.release()
 
     def _next_sequence(self) -> int:
+        room = 0
         for directory in manifest.list_checkpoints(self.root):
             if directory in self._counted:
                 continue
@@ -58,9 +62,11 @@ class Saver:
             except manifest.TooNew:
                 raise
             except (OSError, ValueError):
-                continue
+                if os.path.lexists(mark_path(self.root, directory.name)):
+                    continue
+                room += _ROOM_FOR_UNREADABLE
             self._counted.add(directory)
-        self._sequence += 1
+        self._sequence += room + 1
         return self._sequence
 
 
