@@ -62,4 +62,19 @@ Result<std::optional<Fields>> take_fields(std::string& buffer) {
   return fields;
 }
 
+std::optional<Fields> decode_fields(std::string_view bytes) {
+  const auto count = length_at(bytes, 0);
+  if (!count) return std::nullopt;
+  bytes.remove_prefix(kLengthSize);
+  Fields fields;
+  while (fields.size() < *count) {
+    const auto length = length_at(bytes, 0);
+    if (!length || *length > bytes.size() - kLengthSize) return std::nullopt;
+    fields.emplace_back(bytes.substr(kLengthSize, *length));
+    bytes.remove_prefix(kLengthSize + *length);
+  }
+  if (!bytes.empty()) return std::nullopt;
+  return fields;
+}
+
 }  // namespace dlrun

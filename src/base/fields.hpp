@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/result.hpp"
@@ -22,5 +23,8 @@ std::string encode_fields(const Fields& fields);
 // Removes one whole frame from the front of `buffer`. While the frame is incomplete it copies nothing and gives no
 // value. A frame past the limits is an error as soon as its lengths show it.
 Result<std::optional<Fields>> take_fields(std::string& buffer);
+
+// The inverse of encode_fields, with no limit on the count. Absent unless `bytes` is exactly one frame.
+std::optional<Fields> decode_fields(std::string_view bytes);
 
 }  // namespace dlrun

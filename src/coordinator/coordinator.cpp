@@ -123,10 +123,11 @@ Result<> Coordinator::dispatch(const Caller& caller, Arguments& arguments) {
   if (request == "abort") return abort(caller, arguments);
   if (holds(caller)) return Error{format("{} came where commit or abort was due", quote(request))};
 
-  if (request == "barrier" || request == "broadcast") {
-    Gatherings::Arrival arrival{arguments.text(), arguments.timeout()};
+  if (request == "barrier" || request == "broadcast" || request == "gather") {
+    Gatherings::Arrival arrival{request, arguments.text(), arguments.timeout()};
+    if (request != "barrier") arrival.root = arguments.number("the root", desk_.plan().world_size - 1);
+    if (request == "gather") arrival.payload = {arguments.text()};
     if (request == "broadcast") {
-      arrival.root = arguments.number("the root", desk_.plan().world_size - 1);
       Payload payload = arguments.payload();
       arrival.payload = {std::move(payload.format), std::move(payload.data)};
     }

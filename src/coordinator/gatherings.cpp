@@ -1,12 +1,14 @@
 #include "coordinator/gatherings.hpp"
 
+#include <algorithm>
+
 #include "base/format.hpp"
 #include "base/text.hpp"
 
 namespace dlrun {
 
 void Gatherings::arrive(const Caller& caller, Arrival arrival) {
-  const Key key{arrival.root.has_value(), std::move(arrival.name)};
+  const Key key{std::move(arrival.kind), std::move(arrival.name)};
   if (!desk_.exited_ranks.empty()) return desk_.refuse({caller}, cannot_end(key));
   Gathering& gathering = gatherings_.try_emplace(key, Gathering{arrival.root}).first->second;
   if (gathering.ranks.contains(caller.rank)) {
@@ -21,12 +23,18 @@ void Gatherings::arrive(const Caller& caller, Arrival arrival) {
     return desk_.refuse(dissolve(key), refusal);
   }
 
-  if (arrival.root == caller.rank) gathering.payload = std::move(arrival.payload);
+  const bool is_gather = key.first == "gather";
+  if (is_gather) {
+    gathering.parts[caller.rank] = std::move(arrival.payload.front());
+  } else if (arrival.root == caller.rank) {
+    gathering.payload = std::move(arrival.payload);
+  }
   gathering.ranks.insert(caller.rank);
   gathering.waiters.try_emplace(caller, desk_, arrival.timeout,
                                 [this, caller, timeout = arrival.timeout] { time_out(caller, timeout.value_or(0)); });
   key_of_.emplace(caller, key);
   if (std::ssize(gathering.ranks) < desk_.plan().world_size) return;
+  if (is_gather) return deliver_parts(key);
 
   Fields payload = std::move(gathering.payload);
   if (sightings_.is_settled()) return desk_.reply(dissolve(key), std::move(payload));
@@ -42,6 +50,7 @@ void Gatherings::hang_up(const Caller& caller) {
   }
   Gathering& gathering = gatherings_.at(entry.mapped());
   gathering.ranks.erase(caller.rank);
+  gathering.parts.erase(caller.rank);
   gathering.waiters.erase(caller);
   if (gathering.ranks.empty()) gatherings_.erase(entry.mapped());
 }
@@ -53,9 +62,7 @@ void Gatherings::on_rank_exit() {
   }
 }
 
-std::string Gatherings::describe(const Key& key) {
-  return format("{} {}", key.first ? "broadcast" : "barrier", quote(key.second));
-}
+std::string Gatherings::describe(const Key& key) { return format("{} {}", key.first, quote(key.second)); }
 
 Refusal Gatherings::cannot_end(const Key& key) const {
   const auto& exited = desk_.exited_ranks;
@@ -86,6 +93,24 @@ std::vector<Caller> Gatherings::dissolve(const Key& key) {
   auto callers = take_callers(gatherings_.extract(key).mapped().waiters);
   for (const auto& caller : callers) key_of_.erase(caller);
   return callers;
+}
+
+// Only the root gets the parts, so the cost grows with the ranks and not with their square.
+void Gatherings::deliver_parts(const Key& key) {
+  Gathering& gathering = gatherings_.at(key);
+  const int root = gathering.root.value_or(0);
+  Fields parts;
+  for (auto& [rank, part] : gathering.parts) parts.push_back(std::move(part));
+  std::string packed = encode_fields(parts);
+  auto callers = dissolve(key);
+  if (packed.size() > kMaxPayloadSize) {
+    return desk_.refuse(callers, {"usage", format("{}: the ranks' data together is over the limit of {} bytes",
+                                                  describe(key), kMaxPayloadSize)});
+  }
+  const auto receiver = std::ranges::find(callers, root, &Caller::rank);
+  desk_.reply({*receiver}, {std::move(packed)});
+  callers.erase(receiver);
+  desk_.reply(callers, {""});
 }
 
 Task<> Gatherings::release_when_seen(Key key, Fields payload) {

@@ -10,11 +10,12 @@
 
 namespace dlrun {
 
-// Barriers and broadcasts. One ends when every rank is in it at the same time, and its name is then free again. A rank
-// that times out or is interrupted just leaves, and may come back.
+// Barriers, broadcasts and gathers. One ends when every rank is in it at the same time, and its name is then free
+// again. A rank that times out or is interrupted just leaves, and may come back.
 class Gatherings {
  public:
   struct Arrival {
+    std::string kind;  // The request: "barrier", "broadcast" or "gather".
     std::string name;
     Desk::Timeout timeout;
     std::optional<int> root;  // Absent for a barrier.
@@ -28,7 +29,7 @@ class Gatherings {
   void on_rank_exit();
 
  private:
-  using Key = std::pair<bool, std::string>;  // Whether it is a broadcast, and its name.
+  using Key = std::pair<std::string, std::string>;  // Kind and name.
 
   struct Gathering {
     std::optional<int> root;
@@ -36,12 +37,14 @@ class Gatherings {
     std::set<int> ranks;
     std::set<int> timed_out;
     Waiters waiters;
+    std::map<int, std::string> parts;  // Of a gather, by rank.
   };
 
   static std::string describe(const Key& key);
   Refusal cannot_end(const Key& key) const;
   void time_out(const Caller& caller, Milliseconds timeout);
   std::vector<Caller> dissolve(const Key& key);
+  void deliver_parts(const Key& key);
   Task<> release_when_seen(Key key, Fields payload);
 
   Desk& desk_;

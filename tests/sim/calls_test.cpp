@@ -17,6 +17,8 @@ const std::vector<Fields> kRequests = {
     {"barrier", "b", "5"},
     {"broadcast", "a", "", "1", "bytes", "z"},
     {"broadcast", "a", "", "2", "bytes", "z"},
+    {"gather", "a", "", "1", "z"},
+    {"gather", "a", "5", "2", "z"},
     {"checkpoint", "1", ""},
     {"checkpoint", "2", "5"},
     {"commit", "", "0"},
