@@ -1,4 +1,5 @@
 add_subdirectory(variables)
 add_subdirectory(client)
+add_subdirectory(nccl)
 add_subdirectory(out)
 add_subdirectory(python)

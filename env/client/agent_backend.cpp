@@ -73,6 +73,14 @@ class AgentBackend final : public Backend {
     return std::move((*reply)[1]);
   }
 
+  Outcome<Fields> gather(const std::string& name, int root, std::string data, Timeout timeout) override {
+    const auto reply = call({"gather", name, as_field(timeout), std::to_string(root), std::move(data)}, 1);
+    if (!reply) return reply.error();
+    if (reply->front().empty()) return Fields();
+    if (auto parts = decode_fields(reply->front())) return std::move(*parts);
+    return Failure{DLRUN_ERROR_DISCONNECTED, "the reply of dlrun's agent to `gather` makes no sense"};
+  }
+
   Outcome<> remove(const std::string& name) override { return without_fields(call({"remove", name}, 0)); }
 
   Outcome<std::unique_ptr<Work>> publish(const std::string& name) override {

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/fields.hpp"
 #include "base/time.hpp"
 #include "client/failure.hpp"
 #include "client/identity.hpp"
@@ -56,6 +57,7 @@ class Backend {
   virtual Outcome<bool> stop_requested() = 0;
   virtual Outcome<> barrier(const std::string& name, Timeout timeout) = 0;
   virtual Outcome<std::string> broadcast(const std::string& name, int root, std::string_view data, Timeout timeout) = 0;
+  virtual Outcome<Fields> gather(const std::string& name, int root, std::string data, Timeout timeout) = 0;
   virtual Outcome<> remove(const std::string& name) = 0;
   virtual Outcome<std::unique_ptr<Work>> publish(const std::string& name) = 0;
   virtual Outcome<Turn> once(const OnceRequest& request) = 0;

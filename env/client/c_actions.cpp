@@ -16,15 +16,6 @@ struct dlrun_buffer {
 
 namespace {
 
-// A century is as good as none, and INT64_MAX must not overflow a deadline.
-constexpr Milliseconds kLongestTimeout = kHour * 24 * 365 * 100;
-
-Outcome<Timeout> read_timeout(std::int64_t milliseconds) {
-  if (milliseconds == DLRUN_NO_TIMEOUT || milliseconds > kLongestTimeout) return Timeout();
-  if (milliseconds >= 0) return Timeout(milliseconds);
-  return Failure{DLRUN_ERROR_USAGE, format("a timeout is 0 or more, or DLRUN_NO_TIMEOUT, not {}", milliseconds)};
-}
-
 std::string_view as_bytes(const void* data, std::size_t size) { return {static_cast<const char*>(data), size}; }
 
 template <typename Opaque>

@@ -9,6 +9,9 @@
 namespace dlrun::client {
 namespace {
 
+// A century is as good as none, and INT64_MAX must not overflow a deadline.
+constexpr Milliseconds kLongestTimeout = kHour * 24 * 365 * 100;
+
 // Of a fixed size: it must hold "out of memory", and last through a thread's destructors.
 thread_local std::array<char, 4096> last_message;
 thread_local int last_exit_status = 1;
@@ -35,6 +38,12 @@ Outcome<> check_given(const char* function, std::initializer_list<Needed> argume
     if (!is_given) return Failure{DLRUN_ERROR_USAGE, format("{}: `{}` is NULL", function, name)};
   }
   return Done{};
+}
+
+Outcome<Timeout> read_timeout(std::int64_t milliseconds) {
+  if (milliseconds == DLRUN_NO_TIMEOUT || milliseconds > kLongestTimeout) return Timeout();
+  if (milliseconds >= 0) return Timeout(milliseconds);
+  return Failure{DLRUN_ERROR_USAGE, format("a timeout is 0 or more, or DLRUN_NO_TIMEOUT, not {}", milliseconds)};
 }
 
 }  // namespace dlrun::client

@@ -37,6 +37,8 @@ inline Needed given(const char* name, const void* pointer) { return {name, point
 
 Outcome<> check_given(const char* function, std::initializer_list<Needed> arguments);
 
+Outcome<Timeout> read_timeout(std::int64_t milliseconds);
+
 // Runs `body` if the pointers that it needs are there. No exception gets out.
 template <typename Body>
 dlrun_status guarded(const char* function, std::initializer_list<Needed> arguments, const Body& body) noexcept {

@@ -117,6 +117,11 @@ Outcome<std::string> Job::broadcast(const std::string& name, int root, std::stri
   return backend_->broadcast(name, root, data, timeout);
 }
 
+Outcome<Fields> Job::gather(const std::string& name, std::string data, Timeout timeout) {
+  if (fork_depth() > 0) return forked("gather");
+  return backend_->gather(name, 0, std::move(data), timeout);
+}
+
 Outcome<Handle> Job::checkpoint(std::int64_t step, Timeout timeout) {
   if (fork_depth() > 0) return forked("checkpoint");
   if (step < 0) return misuse(format("a checkpoint's step is 0 or more, not {}", step));

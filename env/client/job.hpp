@@ -38,6 +38,8 @@ class Job {
 
   Outcome<> barrier(const std::string& name, Timeout timeout);
   Outcome<std::string> broadcast(const std::string& name, int root, std::string_view data, Timeout timeout);
+  // Rank 0 gets every rank's data, in order, and the others get nothing.
+  Outcome<Fields> gather(const std::string& name, std::string data, Timeout timeout);
   Outcome<Handle> checkpoint(std::int64_t step, Timeout timeout);
 
  private:

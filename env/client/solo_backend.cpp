@@ -36,6 +36,10 @@ class SoloBackend final : public Backend {
     return std::string(data);
   }
 
+  Outcome<Fields> gather(const std::string&, int, std::string data, Timeout) override {
+    return Fields{std::move(data)};
+  }
+
   Outcome<> remove(const std::string& name) override { return as_io_outcome(remove_published(root_, name)); }
 
   Outcome<std::unique_ptr<Work>> publish(const std::string& name) override {

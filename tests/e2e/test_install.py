@@ -54,11 +54,14 @@ def test_the_clients_man_pages_are_installed(machine, prefix, page):
 
 
 def test_the_library_exports_what_its_header_declares_and_its_manual_describes(machine, prefix):
-    declared = set(re.findall(r"^DLRUN_API .*?(dlrun_\w+)\(", (prefix / "include/dlrun/dlrun.h").read_text(), re.M))
+    headers = "".join(path.read_text() for path in prefix.glob("include/dlrun/*.h"))
+    declared = set(re.findall(r"^DLRUN_API .*?(dlrun_\w+)\(", headers, re.M))
+    inline = set(re.findall(r"^static inline dlrun_status (dlrun_\w+)\(", headers, re.M))
     [library] = prefix.glob("lib*/**/libdlrun.so.1")
     symbols = machine.run("nm", "--dynamic", "--defined-only", library).stdout
     assert set(re.findall(r"^\w+ [^A] ([^@\s]+)", symbols, re.M)) == declared
-    assert set(re.findall(r"^\.Fn (dlrun_\w+)", (prefix / "share/man/man3/dlrun.3").read_text(), re.M)) == declared
+    described = re.findall(r"^\.Fn (dlrun_\w+)", (prefix / "share/man/man3/dlrun.3").read_text(), re.M)
+    assert set(described) == declared | inline
 
 
 def test_the_clients_need_only_the_c_library(machine, prefix):

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "client/job.hpp"
+#include "nccl/library.hpp"
+
+namespace dlrun::nccl {
+
+struct Request {
+  std::string name;                        // Empty for none.
+  std::optional<client::Timeout> timeout;  // Absent for the default.
+  std::string config;                      // The bytes of an ncclConfig_t; empty for none.
+};
+
+// Makes a communicator over all ranks.
+//
+// In a round, every rank reports to rank 0, which broadcasts its verdict. The first round checks the ranks against each
+// other, and its verdict is the id or, in a large job, the count of roots. Their ids then take a second round. A rank
+// that has failed still takes part, so that all get the same error and none is left waiting in NCCL. No id is made
+// before the checks have passed, since each holds a thread and a port until it is used.
+client::Outcome<void*> bootstrap(client::Job& job, const Library& library, Request request);
+
+}  // namespace dlrun::nccl
