@@ -38,17 +38,18 @@ std::vector<Device> in_order_of(const std::vector<std::string>& buses, const std
 // CUDA counts "fastest first" unless it is told to go by address. Among equal GPUs, telling it so changes nothing that
 // a user could rely on. Among unequal ones it would, so then CUDA itself is asked.
 Machine grant_nvidia(const Environment& environment, std::vector<Device> devices) {
-  const auto order = lookup(environment, kDeviceOrder);
+  const bool has_order = environment.contains(kDeviceOrder);  // Even an empty one reaches the workers.
+  const bool by_bus = lookup(environment, kDeviceOrder) == "PCI_BUS_ID";
   const auto any = [&](auto test) { return std::any_of(devices.begin(), devices.end(), test); };
   const bool equal = !any([&](const Device& one) { return one.model != devices[0].model; });
   const bool by_index = !lookup(environment, kCudaMask).value_or("").starts_with("GPU-") &&
                         !any([](const Device& one) { return !one.mig_instances.empty(); });
-  const bool must_ask = by_index && devices.size() > 1 && order != "PCI_BUS_ID" && (order || !equal);
+  const bool must_ask = by_index && devices.size() > 1 && !by_bus && (has_order || !equal);
   const auto buses = must_ask ? ask_cuda_order() : std::nullopt;
   if (buses) devices = in_order_of(*buses, devices);
 
   Machine machine = grant_by_cuda_rules(environment, devices);
-  machine.needs_bus_order = by_index && devices.size() > 1 && !order && equal;
+  machine.needs_bus_order = by_index && devices.size() > 1 && !has_order && equal;
   if (must_ask && !buses) {
     for (auto& gpu : machine.gpus) gpu.bus.clear();
     machine.notes.push_back(format(
@@ -93,13 +94,13 @@ void add_layout(Machine& machine, const Topology& topology, bool within_affinity
 }  // namespace
 
 bool may_have_gpus(const Environment& environment) {
-  for (const char* name : {kCudaMask, kRocmMask, kHipMask}) {
-    const auto mask = environment.find(name);
-    if (mask != environment.end() && parse_gpu_mask(mask->second).empty()) return false;
-  }
-  for (const char* name : {kCudaMask, kRocmMask, kHipMask, "HWLOC_XMLFILE"}) {
-    if (lookup(environment, name)) return true;
-  }
+  const auto names_gpus = [&](const char* name) {
+    return !parse_gpu_mask(lookup(environment, name).value_or("")).empty();
+  };
+  // Only CUDA's mask can hide the GPUs of both makers, and on AMD's it gives way to HIP's.
+  if (names_gpus(kHipMask) || names_gpus(kCudaMask)) return true;
+  if (environment.contains(kCudaMask)) return false;
+  if (names_gpus(kRocmMask) || lookup(environment, "HWLOC_XMLFILE")) return true;
   // A container may be given the library alone. /dev/dxg is WSL's.
   const std::string libraries = lookup(environment, "LD_LIBRARY_PATH").value_or("");
   const auto folders = split(libraries, ':');
@@ -113,13 +114,14 @@ Result<Machine> discover_machine(DiscoveryOptions options) {
   const Environment environment = current_environment();
   const auto file = lookup(environment, "HWLOC_XMLFILE");
   std::optional<Topology> topology = file ? try_topology() : std::nullopt;
-  if (file && !topology && options.for_dry_run) {
-    return Error{format("hwloc cannot read HWLOC_XMLFILE, {}", quote(*file)),
-                 "check that hwloc 2 is installed, and that lstopo --input reads the file"};
+  std::vector<std::string> notes;
+  if (file && !topology) {
+    notes.push_back(format("hwloc cannot read HWLOC_XMLFILE, {}", quote(*file)));
+    if (options.for_dry_run)
+      return Error{notes[0], "check that hwloc 2 is installed, and that lstopo --input reads the file"};
   }
   const bool only_described = options.for_dry_run && topology && !topology->is_this_machine;
 
-  std::vector<std::string> notes;
   std::optional<Machine> machine = may_have_gpus(environment) ? std::nullopt : std::optional(Machine());
   if (!machine && !only_described) machine = ask_drivers(environment, notes);
   if (!machine && topology && !topology->gpus.empty()) machine = grant_described(environment, *topology);

@@ -88,8 +88,11 @@ Devices ask_nvml(std::vector<std::string>& notes) {
   for (unsigned index = 0; index < count; ++index) {
     Handle device = nullptr;
     status = nvml.call("nvmlDeviceGetHandleByIndex_v2", index, &device);
-    if (status != 0 && status != kNoPermission)
-      notes.push_back(format("GPU {} is left out: {}", index, error_of(nvml, status)));
+    if (status != 0 && status != kNoPermission) {
+      // With its host's name, the note is not taken for a repeat of another node's.
+      notes.push_back(
+          format("GPU {} is left out: {}; try nvidia-smi on {}", index, error_of(nvml, status), own_host_name()));
+    }
     if (status != 0) continue;
     const auto instances = mig_instances_of(nvml, device);
     if (instances && instances->empty()) continue;  // CUDA cannot use it.
