@@ -79,6 +79,9 @@ Result<Preview> make_preview(const Launch& launch) {
     auto& hardware = preview.hardware.emplace_back();
     if (!is_known(launch.ways[node.agent])) continue;
     hardware = {*machine, bind_node(*machine, node, settings.job.binding)};
+    if (const auto chosen = environment.find("DLRUN_NIC"); chosen != environment.end()) {
+      for (auto& rank : hardware->binding.ranks) rank.nic = chosen->second;
+    }
     for (const auto& note : hardware->binding.notes) {
       if (std::find(preview.notes.begin(), preview.notes.end(), note) == preview.notes.end())
         preview.notes.push_back(note);
