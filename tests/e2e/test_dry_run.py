@@ -24,14 +24,14 @@ def shape(document):
 
 
 def test_the_table(dlrun):
-    done = dlrun.run("--dry-run", "-H", "localhost,far", "-g2", "train", env=FOUR_GPUS)
+    done = dlrun.run("--dry-run", "-H", "localhost,far", "-g2", "--cpu-bind=none", "train", env=FOUR_GPUS)
     assert done.stdout.splitlines() == [
         "4 workers on 2 nodes (source: hosts)",
-        "RANK  LOCAL  NODE  HOST       VIA    GPU",
-        "0     0      0     localhost  local  4",
-        "1     1      0     localhost  local  5",
-        "2     0      1     far        ssh    ?",
-        "3     1      1     far        ssh    ?",
+        "RANK  LOCAL  NODE  HOST       VIA    GPU  NUMA  CPUS  NIC",
+        "0     0      0     localhost  local  4    -     -     -",
+        "1     1      0     localhost  local  5    -     -     -",
+        "2     0      1     far        ssh    ?    ?     ?     ?",
+        "3     1      1     far        ssh    ?    ?     ?     ?",
         "?: known only once the node is reached",
     ]
 

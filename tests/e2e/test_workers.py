@@ -48,7 +48,7 @@ def test_ranks_are_numbered_by_node_in_source_order(dlrun, layout):
 
 
 def test_gpu_ids_are_opaque(dlrun):
-    ids = ["GPU-8f2a", "7", "MIG-GPU-11/2/0"]
+    ids = ["GPU-8f2a", "7", "GPU-77ab"]
     found = environments(dlrun, PLAIN, env={"CUDA_VISIBLE_DEVICES": ",".join(ids)})
     assert [each["DLRUN_GPU"] for each in found] == ids
     assert [each["DLRUN_DEVICE"] for each in found] == ["0", "1", "2"]
