@@ -41,13 +41,14 @@ class Cluster(Machine):
 
     running = []  # noqa: RUF012 - All that are up.
 
-    def __init__(self, nodes, *, slurm=False, gpus=(), clean_hosts=False, show=()):
+    def __init__(self, nodes, *, slurm=False, gpus=(), real_cpus=False, clean_hosts=False, show=()):
         self.nodes = [f"n{number}" for number in range(1, nodes + 1)]
         self.hosts = ["head", *self.nodes]
         self.slurm = slurm
         self.changed = False  # Then it is not handed to another test.
         self._variables = {"LAB_NAME": f"{os.getpid()}-{next(_serial)}", "PATH": "/usr/bin:/bin"}
         options = ["--owner", os.getpid(), *["--slurm"] * slurm, *["--clean-hosts"] * clean_hosts]
+        options += ["--real-cpus"] * real_cpus
         if gpus:
             options += ["--gpus", ",".join(map(str, gpus))]
         for folder in [*_shown_folders(), *show]:
