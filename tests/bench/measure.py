@@ -1,5 +1,6 @@
 """The ways to take one sample. Each takes a place (a Machine or a Cluster) and a Contender."""
 
+import dataclasses
 import os
 import select
 import time
@@ -21,6 +22,12 @@ def elapsed_ms(place, contender, lines=0):
     seconds, seen = done.stdout.split()
     assert int(seen) == lines, f"{seen} lines of output, not {lines}: {done}"
     return float(seconds) * 1000
+
+
+def mean_elapsed_ms(place, contender, runs, lines):
+    """For a few milliseconds' work, which the start of the stopwatch's own processes would disturb."""
+    loop = ["sh", "-ec", 'for _ in $(seq "$0"); do "$@"; done', runs, *contender.argv]
+    return elapsed_ms(place, dataclasses.replace(contender, argv=loop), runs * lines) / runs
 
 
 def printed_number(place, contender):

@@ -7,6 +7,7 @@ from pathlib import Path
 from bench import measure
 from support import BUILD
 from support.paths import SEARCH_PATH, TORCH_PREFIX
+from support.topologies import describe, server
 
 HOSTS = 16
 LINES_PER_RANK = 640_000  # Of 100 bytes: 256 MB from 4 ranks.
@@ -81,6 +82,12 @@ def opening_ms(place, contender):
     if not (place.directory / f"with-{count}").exists():
         place.run("dlrun", "--output-dir", f"with-{count}", COORDINATION, "fill", count, timeout=600)
     return measure.elapsed_ms(place, contender)
+
+
+def planning_ms(place, contender):
+    if not (place.directory / "node.xml").exists():
+        describe(place, server(cores=56, gpus=16, nics=8))
+    return measure.mean_elapsed_ms(place, contender, runs=50, lines=2 + 16)
 
 
 def opening(count, name):
@@ -219,5 +226,16 @@ ROWS = [
         [opening(10_000, "dlrun"), opening(1000, "1,000 checkpoints")],
         repetitions=9,
         target=Target(11, times="1,000 checkpoints"),
+    ),
+    Row(
+        "plan",
+        "`--dry-run` for 16 GPUs, 2 x 56 cores and 8 NICs",
+        planning_ms,
+        [
+            dlrun("--dry-run", TRUE, env={"HWLOC_XMLFILE": "node.xml"}),
+            dlrun("--dry-run", "-n16", TRUE, name="no GPUs", env={"CUDA_VISIBLE_DEVICES": ""}),
+        ],
+        repetitions=9,
+        target=Target(10),
     ),
 ]
