@@ -29,6 +29,10 @@ Node::Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scrat
       master_port_(agent == 0 ? reserve_port() : BoundSocket()),
       workers_(timeouts.grace,
                {.on_exit = [this](int rank, int status, auto failure) { on_exit(rank, status, failure); },
+                .on_leftovers =
+                    [this](const auto& names) {
+                      handlers_.report(Remark{"stopping what the ranks left running: " + join_briefly(names)});
+                    },
                 .on_gone = [this](const auto& stuck) { on_processes_gone(stuck); }}),
       output_({.on_output = [this](Output output) { handlers_.report(std::move(output)); },
                .has_room = handlers_.has_room,

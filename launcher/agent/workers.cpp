@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "base/text.hpp"
 #include "os/descendants.hpp"
 
 namespace dlrun {
@@ -47,6 +48,7 @@ void Workers::signal(int number) {
 }
 
 void Workers::stop(int signal) {
+  orderly_ = signal == 0 && ranks_.empty();
   sequence_.request(signal, monotonic_now());
   reap();
 }
@@ -89,6 +91,12 @@ std::set<pid_t> Workers::all_groups() const {
 }
 
 void Workers::signal_all_to_stop() {
+  if (orderly_) {
+    std::set<std::string> names;
+    for (const pid_t pid : list_descendants()) names.insert(printable(process_name(pid)));
+    names.erase("");
+    if (!names.empty()) handlers_.on_leftovers({names.begin(), names.end()});
+  }
   for (const pid_t group : all_groups()) {
     if (signalled_groups_.insert(group).second) ask_to_stop(group, sequence_.signal());
   }

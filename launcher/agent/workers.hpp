@@ -16,6 +16,8 @@ class Workers {
  public:
   struct Handlers {
     std::function<void(int rank, int wait_status, std::optional<SpawnFailure>)> on_exit;
+    // Every rank has exited by itself, and processes with these names are about to be stopped.
+    std::function<void(std::vector<std::string> names)> on_leftovers;
     // After stop(), once no process remains but those named, which SIGKILL could not end.
     std::function<void(std::vector<std::string> stuck)> on_gone;
   };
@@ -53,6 +55,7 @@ class Workers {
   std::set<pid_t> signalled_groups_;
   std::set<pid_t> terminated_;
   bool suspended_ = false;
+  bool orderly_ = false;  // The stop came after every rank's own exit.
   bool gone_ = false;
 };
 

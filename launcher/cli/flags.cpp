@@ -6,6 +6,7 @@
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "os/paths.hpp"
 #include "transports/remote_command.hpp"
 
 namespace dlrun {
@@ -49,7 +50,15 @@ std::string set_via(Request& request, Value value) {
 
 std::string set_ssh(Request& request, Value value) {
   auto words = split_command(value);
-  return words ? set(request.ssh_command, std::move(*words)) : "a command with its quotes closed";
+  if (!words) return "a command with its quotes closed";
+  const auto home = lookup(current_environment(), "HOME");
+  for (auto& word : *words) {
+    const bool detaches = word == "-n" || word == "-f" || word == "-N";
+    if (detaches && name_of(words->front()) == "ssh")
+      return format("it without {}: dlrun talks to the node over ssh's stdin", word);
+    if (home && word.starts_with("~/")) word.replace(0, 1, *home);
+  }
+  return set(request.ssh_command, std::move(*words));
 }
 
 std::string set_remote_dlrun(Request& request, Value value) {

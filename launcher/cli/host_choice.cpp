@@ -90,7 +90,10 @@ Result<HostChoice> find_offer(const Request& request, const Environment& environ
     }
     if (wants_allocation(request, environment)) return make_up_hosts(request, true);
   }
-  return HostChoice{{"local", {{own_host_name(), "this machine"}}}};
+  // DeepSpeed's users write --include localhost:0,1.
+  const bool says_localhost =
+      join(request.includes, "").starts_with("localhost") || join(request.excludes, "").starts_with("localhost");
+  return HostChoice{{"local", {{says_localhost ? "localhost" : own_host_name(), "this machine"}}}};
 }
 
 // Frameworks take rank 0 for the writer, so the writer's host must come first.

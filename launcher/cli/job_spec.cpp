@@ -44,6 +44,10 @@ Result<Environment> read_overrides(const Request& request, const Environment& en
     if (!variables) return variables.error();
     for (const auto& [name, value] : *variables) {
       if (auto free = check_not_reserved(name, printable(path)); !free) return free.error();
+      if (value.find("$" + name) != std::string::npos || value.find("${" + name) != std::string::npos) {
+        notes.push_back({Verbosity::kNormal,
+                         format("{0}: ${1} is not expanded, so {1} loses its present value", printable(path), name)});
+      }
       overrides[name] = value;
     }
   }
@@ -62,6 +66,11 @@ Result<Environment> read_overrides(const Request& request, const Environment& en
     } else {
       overrides[name] = own->second;
     }
+  }
+  const auto port = overrides.find("MASTER_PORT");
+  if (port != overrides.end() && !parse_in_range(port->second, 1, USHRT_MAX)) {
+    return Error{format("MASTER_PORT cannot be {}", quote(port->second)),
+                 "leave it out, and dlrun reserves a free port"};
   }
   return overrides;
 }

@@ -46,6 +46,10 @@ const Flag* find_flag(std::string_view name) {
   return found == flags.end() ? nullptr : &*found;
 }
 
+bool looks_like_flag(std::string_view word) {
+  return word.starts_with("--") || (word.size() >= 2 && word[0] == '-' && find_flag(word.substr(0, 2)) != nullptr);
+}
+
 // No abbreviations: one that works today would turn ambiguous with the next flag.
 class Parser {
  public:
@@ -96,7 +100,9 @@ class Parser {
 
   Result<> apply(const Flag& flag, const std::string& typed, std::optional<std::string> value) {
     if (!value && !flag.value.empty()) {
-      if (next_ == words_.size()) return Error{format("{} needs a value: {}", typed, flag.value), kSeeHelp};
+      // An empty shell variable, as in `--log-dir $LOGS -n2`, would make the next flag the value.
+      const bool is_flag = next_ < words_.size() && flag.long_name != "--slurm-arg" && looks_like_flag(words_[next_]);
+      if (next_ == words_.size() || is_flag) return Error{format("{} needs a value: {}", typed, flag.value), kSeeHelp};
       value = words_[next_++];
     }
     const std::string expected = flag.apply(request_, value.value_or(""));

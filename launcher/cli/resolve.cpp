@@ -19,7 +19,8 @@ Result<int> read_fan_out(const Environment& environment) {
   return Error{format("DLRUN_FAN_OUT cannot be {}", quote(*text)), "give a whole number of at least 2, or unset it"};
 }
 
-void note_what_is_unusual(const Request& request, const HostChoice& choice, std::vector<Note>& notes) {
+void note_what_is_unusual(const Request& request, const HostChoice& choice, const Environment& environment,
+                          std::vector<Note>& notes) {
   const auto note_unused = [&](bool unused, std::string_view flag) {
     if (!unused) return;
     notes.push_back(
@@ -28,6 +29,10 @@ void note_what_is_unusual(const Request& request, const HostChoice& choice, std:
   note_unused(!request.slurm_arguments.empty() && choice.via != Via::kSrun, "--slurm-arg");
   note_unused(request.ssh_command && choice.via != Via::kSsh, "--ssh");
   note_unused(request.remote_dlrun && choice.via == Via::kLocal, "--remote-dlrun");
+  if (choice.via == Via::kSsh && environment.contains("SLURM_JOB_ID")) {
+    notes.push_back(
+        {Verbosity::kNormal, "the nodes are reached by ssh, so the Slurm job's grant of GPUs and CPUs may not apply"});
+  }
   if (request.simulate && request.action == Request::Action::kLaunch) {
     const auto gpus = request.shape.gpus_per_node;
     notes.push_back(
@@ -45,7 +50,7 @@ Result<Launch> resolve_launch(const Request& request, const Environment& environ
   if (!choice) return choice.error();
   const auto fan_out = read_fan_out(environment);
   if (!fan_out) return fan_out.error();
-  note_what_is_unusual(request, *choice, notes);
+  note_what_is_unusual(request, *choice, environment, notes);
 
   Launch launch{.source = choice->hosts.source,
                 .end_time = choice->hosts.end_time,

@@ -51,7 +51,8 @@ Error explain_srun_exit(const std::string& nodes, int wait_status, const std::st
   if (exited_with(wait_status, kExitNotFound)) return missing_dlrun(nodes, errors);
   if (mentions(errors, "Job has been cancelled")) return {"the job was cancelled while it waited in Slurm's queue"};
   return {format("srun {} before the job started{}", describe_wait_status(wait_status), errors),
-          "-v shows the srun command, and --slurm-arg adds to it, as in --slurm-arg=--partition=gpu"};
+          "-v shows the nodes, GPUs and CPUs that dlrun asked for, and --slurm-arg adds to that, as in "
+          "--slurm-arg=--partition=gpu"};
 }
 
 Error explain_host_exit(const Carrier& carrier, const Host& host, int wait_status, const std::string& errors) {

@@ -139,6 +139,14 @@ void Controller::open_output(const NetworkSearch::Choice& network, Milliseconds 
       node.interface_is_prefix |= other.name != node.interface && other.name.starts_with(node.interface);
     }
   }
+  std::map<std::string, std::string> host_at;
+  for (const auto& node : plan_.nodes) {
+    const auto [first, is_new] = host_at.try_emplace(network[node.node_rank].address, node.host);
+    if (is_new || settings_.one_machine) continue;
+    actions_.emplace_back(
+        Say{format("{} and {} are one machine, so their ranks may share GPUs", first->second, node.host)});
+    break;
+  }
   phase_ = Phase::kOpening;
   coordinator_.emplace(settings_.job, plan_, world_.attempt);
   coordinate(now, [](Coordinator& it) { it.open(); });
@@ -189,12 +197,11 @@ void Controller::on_exited(const Exited& exited, Milliseconds now) {
 
 void Controller::blame(const Exited& exited, Milliseconds now) {
   suspicion_.reset();
-  end(rank_failed(exited, plan_.node_of(exited.rank), running_count_), SIGTERM, now);
+  end(rank_failed(exited, plan_.node_of(exited.rank), exited.spawn_error ? 0 : running_count_), SIGTERM, now);
 }
 
 void Controller::on_lost(int agent, const Lost& lost, Milliseconds now) {
-  if (outcome_.failure)
-    actions_.emplace_back(Say{format("lost node {} while stopping: {}", label(agent), lost.reason)});
+  if (outcome_.failure) also_lost_.push_back(label(agent));
   end(node_lost(agent, label(agent), lost.reason), SIGTERM, now);
 }
 
@@ -215,6 +222,9 @@ void Controller::conclude() {
   phase_ = Phase::kConcluded;
   start_deadline_.reset();
   notice_time_.reset();
+  if (!also_lost_.empty() && !outcome_.failure->message.empty()) {
+    outcome_.failure->message += format("\ncontact with {} was lost while the job stopped", join_briefly(also_lost_));
+  }
   actions_.emplace_back(Conclude{outcome_});
 }
 
@@ -243,7 +253,11 @@ std::string Controller::what_delays_stop() const {
     const std::string hosts = coordinator_->desk().busy_hosts();
     return hosts.empty() ? "" : format("stopping: waiting for the file system on {}; Ctrl-C gives up", hosts);
   }
-  return format("stopping: waiting up to {} (--grace) for rank{} {}", describe_duration(settings_.timeouts.grace),
+  // The report comes last, and the grace period is too long to leave the user guessing.
+  const std::string report = outcome_.failure ? outcome_.failure->message : "";
+  const std::string cause = report.substr(0, report.find_first_of(";\n"));
+  return format("stopping{}: waiting up to {} (--grace) for rank{} {}, then SIGKILL",
+                cause.empty() ? "" : format(" ({})", cause), describe_duration(settings_.timeouts.grace),
                 ranks.size() == 1 ? "" : "s", join_briefly(ranks));
 }
 

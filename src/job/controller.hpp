@@ -112,6 +112,7 @@ class Controller {
   std::vector<bool> running_;
   int running_count_ = 0;
   Outcome outcome_;
+  std::vector<std::string> also_lost_;  // After the failure that is the cause.
   std::optional<Milliseconds> start_deadline_;
   std::optional<Milliseconds> notice_time_;  // When to say why the start or the stop is slow.
   Actions actions_;

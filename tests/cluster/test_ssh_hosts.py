@@ -111,3 +111,8 @@ def test_each_node_keeps_its_own_gpus(make_cluster):
         job = cluster.run("dlrun", "-H", hosts, "-g2", *GPUS, env=mask, status=125)
         assert complaint in the_error(job)
         assert job.stdout == ""
+
+
+def test_one_machine_under_two_names_is_pointed_out(ssh_cluster):
+    done = ssh_cluster.run("dlrun", "-H", f"n1,{ssh_cluster.address('n1')}", "true")
+    assert f"n1 and {ssh_cluster.address('n1')} are one machine" in done.stderr
