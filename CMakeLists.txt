@@ -7,6 +7,7 @@ option(DLRUN_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 
 add_subdirectory(src)
 add_subdirectory(env)

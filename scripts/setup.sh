@@ -4,13 +4,15 @@
 build_packages=(g++ cmake ninja-build ccache libuv1-dev libsodium-dev libfmt-dev nlohmann-json3-dev libhwloc-dev)
 unit_test_packages=(doctest-dev libslurm-dev)
 test_packages=(iproute2 procps hostname mount openssh-client openssh-server munge slurmctld slurmd slurm-client
-  slurm-wlm-basic-plugins tcsh zsh nftables mandoc pkgconf libfuse3-dev)
+  slurm-wlm-basic-plugins tcsh zsh nftables numactl mandoc pkgconf libfuse3-dev)
 lint_packages=(git clang-format clang-tidy shellcheck mandoc)
 bench_packages=(openmpi-bin mpich)
 
 python_tools=(pytest==9.2.0 ruff==0.17.8 mypy==2.5.0)
 torch_from_conda=(python=3.12 pytorch-cpu numpy)
 torch_from_pip=(torch numpy)
+cuda_from_pip=(nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88 nvidia-cuda-runtime==13.0.96
+  nvidia-cuda-cccl==13.0.85 nvidia-nccl-cu13==2.28.9)
 
 # Asks for the password at most once.
 can_be_root() {
@@ -113,4 +115,25 @@ create_over_torch() {
   "$cache/torch/bin/python" -m venv "$1" &&
     "$cache/torch/bin/python" -c "$packages" >"$("$1/bin/python" -c "$packages")/torch.pth" &&
     "$1/bin/python" -m pip install --disable-pip-version-check "${@:2}"
+}
+
+# Sets $cuda to a folder with bin/nvcc, for which NCCL is at hand too. With CI=true it installs one if there is none.
+find_cuda() {
+  local nvcc
+  nvcc=$(command -v nvcc) && nvcc=$(realpath "$nvcc")
+  for cuda in "${CUDA_HOME:-}" "${nvcc%/bin/nvcc}" /usr/local/cuda; do
+    [[ -n $cuda && -x $cuda/bin/nvcc && (-f $cuda/include/nccl.h || -f /usr/include/nccl.h) ]] && return
+  done
+  cuda=$cache/cuda/toolkit
+  [[ ${CI:-} != true ]] || make_environment cuda create_toolkit "${cuda_from_pip[@]}"
+  [[ -f $cache/cuda/recipe ]] || cuda=
+}
+
+# NVIDIA's wheels hold a toolkit's files, less the links by which a linker and nvcc find them.
+create_toolkit() {
+  create_with_pip "$@" && (
+    cd "$1"/lib/python*/site-packages/nvidia/cu13 &&
+      ln -s "$PWD" "$1/toolkit" && ln -s lib lib64 && ln -s libcudart.so.13 lib/libcudart.so &&
+      ln -s ../../nccl/include/nccl.h include && ln -s ../../nccl/lib/libnccl.so.2 lib && ln -s libnccl.so.2 lib/libnccl.so
+  )
 }

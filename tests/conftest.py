@@ -7,8 +7,9 @@ import pytest
 
 from support.cluster import Cluster, why_no_cluster
 from support.command import Command, Machine
-from support.paths import DLRUN, SEARCH_PATH, TORCH_PREFIX
+from support.paths import DLRUN, LIGHTNING_PREFIX, SEARCH_PATH, TORCH_PREFIX
 from support.processes import adopt_orphans, descendants, reap_orphans, wait_until
+from support.scripts import Scripts
 
 SURVIVOR_TIMEOUT = 15
 _FAILED = pytest.StashKey[bool]()
@@ -28,6 +29,24 @@ def dlrun(tmp_path):
     return Machine(tmp_path, [DLRUN])
 
 
+@pytest.fixture
+def python_job(dlrun):
+    """Runs scripts that use the Python client on 2 pretend nodes with 2 ranks each."""
+    return Scripts(dlrun.directory, nodes=2, ranks_per_node=2)
+
+
+@pytest.fixture
+def python_alone(tmp_path):
+    """The same as a world of one, with the same output directory."""
+    return Scripts(tmp_path)
+
+
+@pytest.fixture(params=["job", "alone"])
+def python_world(request):
+    """Each of those two in turn."""
+    return request.getfixturevalue(f"python_{request.param}")
+
+
 @pytest.fixture(scope="session")
 def torch_python():
     """The path of a Python that has PyTorch."""
@@ -41,6 +60,14 @@ def torch_python():
 def torch_env(torch_python):
     """Variables under which `python` has PyTorch, as if its environment were activated."""
     return {"PATH": f"{torch_python.parent}:{SEARCH_PATH}"}
+
+
+@pytest.fixture(scope="session")
+def lightning_env():
+    """Variables under which `python` has PyTorch and Lightning."""
+    if not (LIGHTNING_PREFIX / "bin" / "python").exists():
+        pytest.skip("Lightning is not set up: run ./dev setup")
+    return {"PATH": f"{LIGHTNING_PREFIX / 'bin'}:{SEARCH_PATH}"}
 
 
 @pytest.fixture(scope="session")

@@ -6,8 +6,10 @@ import shutil
 
 import pytest
 
-from support import BUILD, EXAMPLES
+from support import BUILD, EXAMPLES, ROOT
 from support.clients import example_weights
+from support.layouts import SIMULATED
+from support.nccl import toolkit
 
 
 @pytest.fixture
@@ -96,3 +98,33 @@ def test_a_c_program_builds_with_cmake(machine, prefix):
     machine.run(shutil.which("cmake"), "-GNinja", "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefix}")
     machine.run(shutil.which("cmake"), "--build", "build")
     assert_example_works(machine, prefix, "build/example")
+
+
+def test_the_cuda_example_builds_and_says_when_it_has_no_gpu(machine, prefix):
+    nvcc, include, library = toolkit()
+    found = [f"-DCMAKE_CUDA_COMPILER={nvcc}", f"-DNCCL_INCLUDE_DIR={include}", f"-DNCCL_LIBRARY={library}"]
+    cmake = shutil.which("cmake")
+    machine.run(
+        cmake, "-GNinja", "-Bbuild", EXAMPLES / "allreduce", f"-DCMAKE_PREFIX_PATH={prefix}", *found, timeout=180
+    )
+    machine.run(cmake, "--build", "build", timeout=180)
+    hidden = ["env", "CUDA_VISIBLE_DEVICES="]
+    done = machine.run(prefix / "bin/dlrun", *SIMULATED.flags, *hidden, "build/allreduce", status=1)
+    assert re.search(r"^allreduce: rank 0 on sim0: cudaSetDevice\(0\) failed: .*; 3 other ranks", done.stderr, re.M)
+    assert "hint: the node needs a free GPU" in done.stderr
+
+
+def test_dlrun_needs_neither_cuda_nor_nccl(machine):
+    """A second build would take minutes, so this configures without them, and looks at what this build used."""
+    configured = machine.run(shutil.which("cmake"), "-GNinja", "-Bb", ROOT, "-DDLRUN_TEST_WITH_CUDA=OFF", timeout=180)
+    assert "CUDA with NCCL: not found" in configured.stdout
+    assert (machine.directory / "b/env/nccl/cmake_install.cmake").exists()
+
+    ninja = [shutil.which("ninja"), "-C", BUILD, "-t"]
+    commands = machine.run(*ninja, "commands", "dlrun", "libdlrun").stdout
+    objects = re.findall(r" -o (\S+\.o) ", commands)
+    assert any(name.endswith("nccl.dir/bootstrap.cpp.o") for name in objects)
+    headers = machine.run(*ninja, "deps", *objects).stdout
+    assert "dlrun/nccl_bootstrap.h" in headers
+    assert not re.findall(r"/(?:cuda|cuda_runtime\w*|nccl|nvml)\.h$", headers, re.M)
+    assert not re.findall(r"(?:/lib|-l)(?:cuda|nccl|nvidia)\S*", commands)

@@ -26,4 +26,5 @@ dlrun_unit_test(engine LIBRARIES dlrun_variables dlrun_wire SOURCES
   plan/binding_test.cpp plan/network_test.cpp plan/placement_test.cpp plan/tree_test.cpp
   variables/variables_test.cpp
   wire/channel_test.cpp wire/codec_test.cpp)
+dlrun_unit_test(nccl SOURCES nccl/reports_test.cpp LIBRARIES dlrun_nccl dlrun_coordinator)
 add_subdirectory(output)

@@ -84,7 +84,7 @@ static inline dlrun_status dlrun_nccl_comm_init_config(dlrun_job* job, const cha
 
 /* Every rank calls it. It selects the rank's GPU for the calling thread and gives a ready communicator, which the
  * caller destroys with ncclCommDestroy. */
-static inline dlrun_status dlrun_nccl_comm_init(dlrun_job* job, ncclComm_t* comm) {
+static inline dlrun_status dlrun_nccl_comm_init(dlrun_job* job, ncclComm_t* comm) { /* NOLINT(*-unused-function) */
   return dlrun_nccl_comm_init_config(job, NULL, DLRUN_NCCL_DEFAULT_TIMEOUT, NULL, comm);
 }
 
