@@ -1,12 +1,13 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # Part of ./dev, which sets $root and $cache and reads the lists.
 # What the project needs on a machine, and how it gets there.
 
-build_packages=(g++ cmake ninja-build ccache libuv1-dev libsodium-dev libfmt-dev nlohmann-json3-dev libhwloc-dev)
+build_packages=(g++ cmake ninja-build ccache libuv1-dev libsodium-dev libfmt-dev nlohmann-json3-dev libhwloc-dev
+  libpmix-dev)
 unit_test_packages=(doctest-dev libslurm-dev)
 test_packages=(iproute2 procps hostname mount openssh-client openssh-server munge slurmctld slurmd slurm-client
-  slurm-wlm-basic-plugins tcsh zsh nftables numactl mandoc pkgconf libfuse3-dev)
+  slurm-wlm-basic-plugins tcsh zsh nftables numactl mandoc pkgconf libfuse3-dev openmpi-bin libopenmpi-dev mpich
+  libmpich-dev)
 lint_packages=(git clang-format clang-tidy shellcheck mandoc)
-bench_packages=(openmpi-bin mpich)
 
 python_tools=(pytest==9.2.0 ruff==0.17.8 mypy==2.5.0)
 torch_from_conda=(python=3.12 pytorch-cpu numpy)

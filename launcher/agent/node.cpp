@@ -26,7 +26,6 @@ Node::Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scrat
       timeouts_(timeouts),
       scratch_(scratch),
       handlers_(std::move(handlers)),
-      master_port_(agent == 0 ? reserve_port() : BoundSocket()),
       workers_(timeouts.grace,
                {.on_exit = [this](int rank, int status, auto failure) { on_exit(rank, status, failure); },
                 .on_leftovers =
@@ -49,7 +48,7 @@ void Node::obey(Message order) {
   std::visit(Overloaded{
                  [&](Prepare& preparation) {
                    job_ = std::move(preparation.job);
-                   prepare();
+                   prepare(preparation.one_machine);
                  },
                  [&](World& world) { world_ = std::move(world); },
                  [&](Start& share) { start(share.node); },
@@ -64,6 +63,7 @@ void Node::obey(Message order) {
                  },
                  [&](Chore& chore) { chores_.value().run(std::move(chore)); },
                  [&](Reply& reply) { clients_.value().deliver(reply); },
+                 [&](Relay& relay) { deliver(std::move(relay)); },
                  [](auto&) {},
              },
              order);
@@ -78,7 +78,12 @@ void Node::give_up_claim() {
   if (chores_) chores_->close();
 }
 
-void Node::prepare() {
+void Node::prepare(bool one_machine) {
+  if (agent_ == 0) {
+    auto ports = hold_ports(job_, one_machine, self_.name);
+    if (!ports) return handlers_.report(Refused{ports.error()});
+    ports_ = std::move(*ports);
+  }
   chores_.emplace(job_, Owner{job_.id, self_.name, agent_},
                   ChoreRunner::Handlers{handlers_.report, [this] { tidy_when_idle(); }});
   run_in_background([this] {
@@ -86,7 +91,7 @@ void Node::prepare() {
     const bool probe = command && needs_probe(command->environment, job_.binding);
     return [this, command, probe, interfaces = list_interfaces()] {
       if (!command) return handlers_.report(Refused{command.error()});
-      on_prepared(*command, {{}, interfaces, self_.contact, master_port_.port}, probe);
+      on_prepared(*command, {{}, interfaces, self_.contact, ports_.numbers()}, probe);
     };
   });
 }
@@ -118,12 +123,32 @@ void Node::start(const NodePlan& plan) {
       making_files_ = false;
       if (stage_ != Stage::kLive) return tidy_when_idle();
       if (!*logs) return handlers_.report(Refused{logs->error()});
-      start_workers(plan, **logs);
+      serve(plan, std::move(**logs));
     };
   });
 }
 
-void Node::start_workers(const NodePlan& plan, std::vector<Logs>& logs) {
+void Node::serve(const NodePlan& plan, std::vector<Logs> logs) {
+  plan_ = plan;
+  venue_.emplace(Venue{job_, world_, plan_, hardware_, command_.environment, workers_, scratch_.path(),
+                       handlers_.report, [this] { start_workers_when_ready(); }});
+  services_ = start_services(*venue_, ports_);
+  logs_ = std::move(logs);
+  for (auto& relay : std::exchange(early_relays_, {})) deliver(std::move(relay));
+  start_workers_when_ready();
+}
+
+void Node::deliver(Relay relay) {
+  if (relay.attempt != world_.attempt) return;
+  if (!venue_) return early_relays_.push_back(std::move(relay));
+  for (const auto& service : services_) service->on_relay(relay);
+}
+
+void Node::start_workers_when_ready() {
+  const auto is_ready = [](const auto& service) { return service->is_ready(); };
+  if (logs_.empty() || stage_ != Stage::kLive || !std::all_of(services_.begin(), services_.end(), is_ready)) return;
+  const NodePlan& plan = plan_;
+  std::vector<Logs> logs = std::exchange(logs_, {});
   int local_rank = 0;
   try {
     const Descriptor null = open_null();
@@ -144,6 +169,7 @@ void Node::start_worker(const NodePlan& plan, int local_rank, Logs logs, const D
   if (const RankBinding binding = seat.binding(); !binding.cpus.empty())
     command.affinity = {binding.cpus, binding.numa_node};
 
+  for (const auto& service : services_) service->equip(local_rank, command);
   const bool shown = !job_.streams.shown_ranks || includes(*job_.streams.shown_ranks, seat.rank());
   const Descriptor out = output_.open(seat.rank(), Stream::kOut, shown, std::move(logs.out));
   const Descriptor err = output_.open(seat.rank(), Stream::kErr, shown, std::move(logs.err));
@@ -161,6 +187,7 @@ void Node::on_exit(int rank, int wait_status, std::optional<SpawnFailure> failur
   if (failure) exited.spawn_error = explain_spawn_failure(command_, *failure);
   if (wait_status != 0 && stage_ == Stage::kLive) exited.unseen_stderr = output_.unseen_stderr(rank);
   clients_->flush();
+  for (const auto& service : services_) service->on_exit(rank - plan_.first_rank);
   handlers_.report(std::move(exited));
 }
 

@@ -12,7 +12,7 @@
 #include "agent/rank_input.hpp"
 #include "agent/worker_output.hpp"
 #include "agent/workers.hpp"
-#include "os/sockets.hpp"
+#include "services/services.hpp"
 #include "variables/ranks.hpp"
 
 namespace dlrun {
@@ -42,10 +42,12 @@ class Node {
  private:
   enum class Stage { kLive, kStopping, kProcessesGone, kTidying, kTidied };
 
-  void prepare();
+  void prepare(bool one_machine);
   void on_prepared(Command command, Ready ready, bool probe);
   void start(const NodePlan& plan);
-  void start_workers(const NodePlan& plan, std::vector<Logs>& logs);
+  void serve(const NodePlan& plan, std::vector<Logs> logs);
+  void deliver(Relay relay);
+  void start_workers_when_ready();
   void start_worker(const NodePlan& plan, int local_rank, Logs logs, const Descriptor& null);
   void on_exit(int rank, int wait_status, std::optional<SpawnFailure> failure);
   void on_processes_gone(const std::vector<std::string>& stuck);
@@ -57,7 +59,7 @@ class Node {
   Timeouts timeouts_;
   ScratchSpace& scratch_;
   Handlers handlers_;
-  BoundSocket master_port_;
+  HeldPorts ports_;
   JobSpec job_;
   World world_;
   Command command_;
@@ -68,6 +70,11 @@ class Node {
   std::optional<RankInput> input_;
   std::optional<ChoreRunner> chores_;
   std::optional<Clients> clients_;
+  NodePlan plan_;
+  std::vector<Logs> logs_;  // Until the workers start.
+  std::optional<Venue> venue_;
+  std::vector<std::unique_ptr<Service>> services_;
+  std::vector<Relay> early_relays_;
   Stage stage_ = Stage::kLive;
   bool making_files_ = false;
   Timer tidy_limit_;

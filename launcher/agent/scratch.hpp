@@ -16,6 +16,7 @@ class ScratchSpace {
   // Makes it, with a folder for each rank, in the first of SLURM_TMPDIR, TMPDIR, /tmp, /var/tmp and /dev/shm that is
   // local and writable. It blocks, and so does remove().
   Result<> create(const Environment& environment, int first_rank, int workers);
+  std::string path() const { return path_; }
   std::string folder_of(int rank) const;
   void remove();
 

@@ -96,7 +96,10 @@ Result<JobSpec> make_job_spec(const Request& request, const Environment& environ
               .overrides = std::move(*overrides),
               .streams = request.streams,
               .simulated = request.simulate,
-              .binding = request.binding};
+              .binding = request.binding,
+              .frameworks = request.frameworks,
+              .torchrun = request.torchrun,
+              .recovery = request.recovery};
   std::string& logs = job.streams.log_directory;
   if (!logs.empty()) logs = resolve_path(job.directory, logs);
   auto output = resolve_output_options(request, job, environment);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "job/spec.hpp"
+#include "join/options.hpp"
 #include "plan/network.hpp"
 #include "plan/placement.hpp"
 #include "root/console.hpp"
@@ -42,6 +43,10 @@ struct Request {
   Console::Style style;
   Timeouts timeouts;
   Program program;
+  FrameworkOptions frameworks;
+  TorchrunOptions torchrun;
+  Recovery recovery;
+  JoinOptions join;
 
   bool names_hosts() const { return hostfile || !hosts.empty(); }
 };

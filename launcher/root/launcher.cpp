@@ -171,7 +171,7 @@ void Launcher::on_launch(const Controller::Launch& launched) {
   fleet_.on_launched();
   console_.say(Verbosity::kVerbose, format("job {}: {}; rank 0 is at {} port {}", launch_.settings.job.id,
                                            count_of(launched.world.size, "worker"), launched.world.master_address,
-                                           launched.world.master_port));
+                                           launched.world.ports.master));
   for (const auto& node : launched.plan.nodes) {
     console_.say(Verbosity::kVerbose, format("{}: ranks {}-{}, interface {}", node.host, node.first_rank,
                                              node.first_rank + node.workers - 1, node.interface));

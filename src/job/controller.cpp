@@ -18,7 +18,9 @@ constexpr Milliseconds kWaitForCulprit = 5 * kSecond;
 
 Controller::Controller(Settings settings) : settings_(std::move(settings)), agents_(settings_.hosts.size()) {}
 
-Controller::Actions Controller::begin() { return {Envelope{kEveryAgent, Prepare{settings_.job}}}; }
+Controller::Actions Controller::begin() {
+  return {Envelope{kEveryAgent, Prepare{settings_.job, settings_.one_machine}}};
+}
 
 void Controller::expect_agents(Milliseconds now) {
   if (start_deadline_ || phase_ != Phase::kPreparing) return;
@@ -34,22 +36,31 @@ void Controller::on_announced(int agent, const std::string& name) {
 Controller::Actions Controller::on_message(const Envelope& envelope, Milliseconds now) {
   const int agent = envelope.agent;
   if (phase_ == Phase::kConcluded || agent < 0 || agent >= std::ssize(agents_)) return {};
-  std::visit(Overloaded{
-                 [&](const Ready& ready) { on_ready(agent, ready, now); },
-                 [&](const Refused& refused) { end({refused.error}, SIGTERM, now); },
-                 [&](const Probed& probed) {
-                   if (phase_ == Phase::kProbing) follow(search_->on_probed(agent, probed), now);
-                 },
-                 [&](const Calls& calls) { coordinate(now, [&](Coordinator& it) { it.on_calls(agent, calls); }); },
-                 [&](const ChoreDone& done) {
-                   coordinate(now, [&](Coordinator& it) { it.desk().on_chore_done(agent, done); });
-                 },
-                 [&](const Exited& exited) { on_exited(exited, now); },
-                 [&](const Interrupted& stop) { end(stopped_by_signal(stop.signal, label(agent)), SIGTERM, now); },
-                 [&](const Lost& lost) { on_lost(agent, lost, now); },
-                 [](const auto&) {},
-             },
-             envelope.message);
+  std::visit(
+      Overloaded{
+          [&](const Ready& ready) { on_ready(agent, ready, now); },
+          [&](const Refused& refused) { end({refused.error}, SIGTERM, now); },
+          [&](const Probed& probed) {
+            if (phase_ == Phase::kProbing) follow(search_->on_probed(agent, probed), now);
+          },
+          [&](const Calls& calls) { coordinate(now, [&](Coordinator& it) { it.on_calls(agent, calls); }); },
+          [&](const ChoreDone& done) {
+            coordinate(now, [&](Coordinator& it) { it.desk().on_chore_done(agent, done); });
+          },
+          [&](const Exited& exited) { on_exited(exited, now); },
+          [&](const Aborted& aborted) {
+            if (phase_ != Phase::kRunning || aborted.rank < 0 || aborted.rank >= plan_.world_size) return;
+            end(rank_aborted(aborted, plan_.node_of(aborted.rank)), SIGTERM, now);
+          },
+          [&](const Relay& relay) {
+            if (relay.to < kEveryNode || relay.to >= std::ssize(plan_.nodes)) return;
+            actions_.emplace_back(Envelope{relay.to == kEveryNode ? kEveryAgent : plan_.nodes[relay.to].agent, relay});
+          },
+          [&](const Interrupted& stop) { end(stopped_by_signal(stop.signal, label(agent)), SIGTERM, now); },
+          [&](const Lost& lost) { on_lost(agent, lost, now); },
+          [](const auto&) {},
+      },
+      envelope.message);
   return take_actions();
 }
 
@@ -132,9 +143,10 @@ void Controller::follow(NetworkSearch::Step step, Milliseconds now) {
 void Controller::open_output(const NetworkSearch::Choice& network, Milliseconds now) {
   world_ = world_of(plan_);
   world_.master_address = network[0].address;
-  world_.master_port = agents_[0].ready->master_port;
+  world_.ports = agents_[0].ready->ports;
   for (auto& node : plan_.nodes) {
     node.interface = network[node.node_rank].name;
+    world_.addresses.push_back(network[node.node_rank].address);
     for (const auto& other : agents_[node.agent].ready->interfaces) {
       node.interface_is_prefix |= other.name != node.interface && other.name.starts_with(node.interface);
     }

@@ -60,6 +60,7 @@ struct Finished {};
 
 struct Prepare {
   JobSpec job;
+  bool one_machine = false;
 };
 
 // Try each of the target's addresses.
@@ -113,7 +114,7 @@ struct Ready {
   std::vector<std::string> gpus;
   std::vector<Interface> interfaces;  // Best first.
   Contact contact;
-  int master_port = 0;  // Reserved by the first node.
+  Ports ports;
 };
 
 // The node cannot run the job.
@@ -138,6 +139,13 @@ struct Exited {
   int signal = 0;
   std::optional<Error> spawn_error;
   std::string unseen_stderr;  // The end of it, when --show-ranks hides this rank.
+};
+
+// A rank has asked for the end of the job, as MPI_Abort does.
+struct Aborted {
+  int rank = 0;
+  int code = 0;
+  std::string message;
 };
 
 // Someone, usually the scheduler, told the agent to stop.
@@ -171,9 +179,23 @@ struct Output {
   std::string bytes;  // Empty when the stream has ended in the middle of a line.
 };
 
+// From one node's service to another's, by way of the launcher.
+
+enum class Topic : std::uint8_t { kStore, kPmi, kPmix, kHorovod, kTfConfig };
+
+inline constexpr int kEveryNode = -1;
+
+struct Relay {
+  int attempt = 0;
+  Topic topic = Topic::kStore;
+  int from = 0;  // Node ranks.
+  int to = kEveryNode;
+  Fields fields;
+};
+
 using Message = std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input,
                              Ready, Refused, Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore,
-                             ChoreDone, Calls, Reply, Remark>;
+                             ChoreDone, Calls, Reply, Remark, Aborted, Relay>;
 
 inline constexpr int kEveryAgent = -1;
 

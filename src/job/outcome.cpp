@@ -41,6 +41,13 @@ Outcome rank_failed(const Exited& exited, const NodePlan& node, int others_runni
   return {error};
 }
 
+Outcome rank_aborted(const Aborted& aborted, const NodePlan& node) {
+  const int status = aborted.code & 0xff;
+  return {Error{format("rank {} on {} aborted the job with code {}{}", aborted.rank, node.host, aborted.code,
+                       last_lines(aborted.message)),
+                "", status == 0 ? 1 : status}};
+}
+
 Outcome stopped_by_signal(int signal, const std::string& host) {
   // A reader that has seen enough, as in `| head`, is not worth a message.
   if (signal == SIGPIPE) return {Error{.status = kExitSignalBase + signal}};

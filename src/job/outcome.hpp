@@ -21,6 +21,8 @@ std::string describe_exit(const Exited& exited, const NodePlan& node);
 
 Outcome rank_failed(const Exited& exited, const NodePlan& node, int others_running);
 
+Outcome rank_aborted(const Aborted& aborted, const NodePlan& node);
+
 // `host` is where the signal arrived, or empty for the launcher itself.
 Outcome stopped_by_signal(int signal, const std::string& host);
 

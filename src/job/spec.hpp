@@ -41,6 +41,29 @@ struct OutputOptions {
   std::optional<SlurmRun> slurm_run;
 };
 
+// What the workers' libraries are offered.
+struct FrameworkOptions {
+  bool hosts_store = false;
+  std::optional<int> master_port;  // Absent for a free one.
+  bool horovod_gloo = false;
+  bool tf_config = false;
+  bool requeues_itself = false;  // --requeue=framework.
+};
+
+// What torchrun's flags say about the workers.
+struct TorchrunOptions {
+  std::optional<std::string> run_id;
+  std::string role = "default";
+  std::string signals_to_handle = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";
+};
+
+struct Recovery {
+  int max_restarts = 0;
+  int spares = 0;
+  std::optional<int> min_nodes;
+  bool requeue = false;
+};
+
 // What to run. It is the same for every node, and sent down the tree once.
 struct JobSpec {
   std::string id;
@@ -52,6 +75,9 @@ struct JobSpec {
   bool simulated = false;
   OutputOptions output;
   BindOptions binding;
+  FrameworkOptions frameworks;
+  TorchrunOptions torchrun;
+  Recovery recovery;
 };
 
 }  // namespace dlrun

@@ -74,6 +74,21 @@ BoundSocket listen_on_free_port(Reach reach) {
   return bound;
 }
 
+Result<Descriptor> listen_on_port(int port) {
+  int problem = 0;
+  for (const char* text : {"::", "0.0.0.0"}) {
+    const SocketAddress address = parse_address(text, port).value();
+    Descriptor socket = open_socket(address);
+    if (address.is_version6()) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);  // The last job's connections may linger.
+    if (socket && bind(socket.get(), &address.any, address.size()) == 0 && listen(socket.get(), SOMAXCONN) == 0)
+      return socket;
+    problem = errno;
+    if (problem == EADDRINUSE) break;
+  }
+  return Error{error_text(problem)};
+}
+
 BoundSocket reserve_port() {
   BoundSocket bound = bind_free_port({"::", "0.0.0.0"});
   set_option(bound.socket, SOL_SOCKET, SO_REUSEADDR, 1);  // Only now, so that the port is one that nobody else holds.

@@ -17,6 +17,9 @@ enum class Reach { kLoopback, kEverywhere };
 // Listens on a port of the kernel's choice.
 BoundSocket listen_on_free_port(Reach reach);
 
+// On every address. The error is the system's own words.
+Result<Descriptor> listen_on_port(int port);
+
 // Holds a free port without listening. While it is held the kernel gives it to nobody who asks for a free one, yet a
 // server that names it and sets SO_REUSEADDR, as PyTorch's does, can bind it.
 BoundSocket reserve_port();

@@ -48,6 +48,13 @@ struct Plan {
   }
 };
 
+// What the first node has reserved for an attempt; 0 until then.
+struct Ports {
+  int master = 0;
+  int jax = 0;
+  int horovod = 0;
+};
+
 // What every node is told of the others.
 struct World {
   int attempt = 0;
@@ -55,8 +62,9 @@ struct World {
   std::vector<std::string> hosts;  // By node rank.
   std::vector<int> workers;        // By node rank.
   std::string master_address;      // Numeric. Empty until the network has been chosen.
-  int master_port = 0;             // 0 until it has been reserved.
-  std::string resume_from;         // Empty if there is no checkpoint.
+  Ports ports;
+  std::vector<std::string> addresses;  // By node rank, on that network.
+  std::string resume_from;             // Empty if there is no checkpoint.
 };
 
 inline World world_of(const Plan& plan) {

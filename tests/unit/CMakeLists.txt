@@ -28,3 +28,6 @@ dlrun_unit_test(engine LIBRARIES dlrun_variables dlrun_wire SOURCES
   wire/channel_test.cpp wire/codec_test.cpp)
 dlrun_unit_test(nccl SOURCES nccl/reports_test.cpp LIBRARIES dlrun_nccl dlrun_coordinator)
 add_subdirectory(output)
+add_subdirectory(store)
+add_subdirectory(pmi)
+add_subdirectory(http)

@@ -1,0 +1,1 @@
+target_sources(dlrun_agent PRIVATE pmi.cpp pmix.cpp)

@@ -1,0 +1,1 @@
+target_sources(dlrun_agent PRIVATE store.cpp)
