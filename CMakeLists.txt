@@ -12,6 +12,7 @@ include(cmake/Cuda.cmake)
 add_subdirectory(src)
 add_subdirectory(env)
 add_subdirectory(launcher)
+include(cmake/PrecompiledHeader.cmake)
 
 if(DLRUN_BUILD_TESTS)
   enable_testing()
