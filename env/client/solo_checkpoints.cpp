@@ -7,8 +7,8 @@
 #include "output/checkpoints.hpp"
 #include "output/digest.hpp"
 #include "output/names.hpp"
-#include "output/retention.hpp"
 #include "output/offline.hpp"
+#include "output/retention.hpp"
 
 namespace dlrun::client {
 
