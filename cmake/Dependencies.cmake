@@ -40,3 +40,20 @@ if(HWLOC_INCLUDE_DIR)
 else()
   message(STATUS "dlrun: hwloc: not found; ranks will not be bound to cores")
 endif()
+
+# Debian keeps it in a folder of its own.
+set(pmix_prefixes /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/pmix2)
+find_path(PMIX_INCLUDE_DIR pmix_server.h PATHS ${pmix_prefixes} PATH_SUFFIXES include)
+find_library(PMIX_LIBRARY pmix PATHS ${pmix_prefixes} PATH_SUFFIXES lib)
+if(PMIX_INCLUDE_DIR AND PMIX_LIBRARY)
+  file(STRINGS ${PMIX_INCLUDE_DIR}/pmix.h pmix_is_recent REGEX "PMIx_Info_load")
+endif()
+if(pmix_is_recent)
+  message(STATUS "dlrun: libpmix: ${PMIX_LIBRARY}")
+  add_library(libpmix UNKNOWN IMPORTED)
+  set_target_properties(libpmix PROPERTIES
+    IMPORTED_LOCATION ${PMIX_LIBRARY}
+    INTERFACE_INCLUDE_DIRECTORIES ${PMIX_INCLUDE_DIR})
+else()
+  message(STATUS "dlrun: libpmix 4.2 or later: not found; dlrun-pmix is left out, and Open MPI programs will not start")
+endif()

@@ -1,1 +1,12 @@
-target_sources(dlrun_agent PRIVATE pmi.cpp pmix.cpp)
+target_sources(dlrun_agent PRIVATE pmi.cpp pmix.cpp ${PROJECT_SOURCE_DIR}/launcher/join/outer_exchange.cpp)
+target_link_libraries(dlrun_agent PRIVATE dlrun_pmi)
+
+if(TARGET libpmix)
+  add_executable(dlrun-pmix program/client.cpp program/main.cpp program/parent.cpp)
+  target_include_directories(dlrun-pmix PRIVATE ${PROJECT_SOURCE_DIR}/launcher)
+  target_link_libraries(dlrun-pmix PRIVATE dlrun_base dlrun_os libpmix)
+  target_link_options(dlrun-pmix PRIVATE -static-libstdc++ -static-libgcc)
+  set_target_properties(dlrun-pmix PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  add_dependencies(dlrun_agent dlrun-pmix)
+  install(TARGETS dlrun-pmix)
+endif()

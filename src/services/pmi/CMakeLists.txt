@@ -1,0 +1,2 @@
+add_library(dlrun_pmi STATIC line.cpp)
+target_link_libraries(dlrun_pmi PUBLIC dlrun_base)
