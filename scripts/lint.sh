@@ -10,10 +10,9 @@ check() {
   say "$1: ${#checked[@]} files, $((SECONDS - started)) s"
 }
 
-# Each file's findings are printed in one piece, without the count of those hidden in system headers.
 run_clang_tidy() {
-  local file files=()
-  configure_with_tests
+  local file files=() build=$build/lint # Its own, since clang cannot read GCC's precompiled headers.
+  configure_with_tests -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
   for file; do
     if [[ -z $cuda && ($file == tests/nccl/* || $file == */dlrun/nccl.h) ]]; then
       say "clang-tidy skips $file, which needs CUDA and NCCL"
@@ -21,12 +20,7 @@ run_clang_tidy() {
       files+=("$file")
     fi
   done
-  ((${#files[@]} > 0)) || return 0
-  set -- "${files[@]}"
-  # shellcheck disable=SC2016 # The inner shell expands these.
-  printf '%s\0' "$@" | xargs -0 -n 1 -P "$(nproc)" sh -c \
-    'findings=$(clang-tidy --quiet -p "$0" "$1" 2>&1) || { printf "%s\n" "$findings" | grep -v " generated\.$"; exit 1; }' \
-    "$build"
+  ((${#files[@]} == 0)) || "$cache/tools/bin/python" "$root/scripts/tidy.py" "$build" "${files[@]}"
 }
 
 run_mypy() {

@@ -3,13 +3,12 @@
 
 build_packages=(g++ cmake ninja-build ccache libuv1-dev libsodium-dev libfmt-dev nlohmann-json3-dev libhwloc-dev
   libpmix-dev)
-unit_test_packages=(doctest-dev libslurm-dev)
+unit_test_packages=(doctest-dev libslurm-dev libfuse3-dev libopenmpi-dev libmpich-dev) # To compile or lint tests.
 test_packages=(iproute2 procps hostname mount openssh-client openssh-server munge slurmctld slurmd slurm-client
-  slurm-wlm-basic-plugins tcsh zsh nftables numactl mandoc pkgconf libfuse3-dev openmpi-bin libopenmpi-dev mpich
-  libmpich-dev)
+  slurm-wlm-basic-plugins tcsh zsh nftables numactl mandoc pkgconf openmpi-bin mpich)
 lint_packages=(git clang-format clang-tidy shellcheck mandoc)
 
-python_tools=(pytest==9.2.0 ruff==0.17.8 mypy==2.5.0)
+python_tools=(pytest==9.2.0 pytest-xdist==3.9.0 ruff==0.17.8 mypy==2.5.0)
 torch_from_conda=(python=3.12 pytorch-cpu numpy)
 torch_from_pip=(torch numpy)
 cuda_from_pip=(nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88 nvidia-cuda-runtime==13.0.96

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from support.command import Command, Machine, encode_variables
 from support.paths import BUILD, EXAMPLES, LIGHTNING_PREFIX, ROOT, SEARCH_PATH, TORCH_PREFIX
-from support.processes import descendants
+from support.processes import descendant_pids, living
 
 LAB = ROOT / "tests" / "cluster" / "lab"
 _serial = itertools.count()
@@ -76,8 +76,13 @@ class Cluster(Machine):
     def processes(self, host=None, name=None):
         """The user's processes on one host or on all, parents first. `name` is what ps shows, such as "sleep"."""
         hosts = [host] if host else self.hosts
-        inside = [process for host in hosts for process in self._all_on(host)]
-        return [process for process in inside if process.uid == self._uid and name in (None, process.name)]
+        inside = {_pid_namespace(self._holders[host], "pid_for_children"): [] for host in hosts}
+        inside.pop(None, None)  # It has crashed.
+        # What a command brought into the host descends from the test, and not from the host's PID 1.
+        for pid in descendant_pids(1):
+            inside.get(_pid_namespace(pid), []).append(pid)
+        found = living(itertools.chain(*inside.values()))
+        return [process for process in found if process.uid == self._uid and name in (None, process.name)]
 
     def jobs(self):
         """The ids of the Slurm jobs that have not ended."""
@@ -129,11 +134,6 @@ class Cluster(Machine):
         self.changed = True
         for name in [".bashrc", ".cshrc", ".zshenv"]:
             self.write(self.home / name, text + "\n")
-
-    def _all_on(self, host):
-        """What a command brought into the host descends from the test, and not from the host's PID 1."""
-        namespace = _pid_namespace(self._holders[host], "pid_for_children")
-        return [process for process in descendants(1) if namespace and _pid_namespace(process.pid) == namespace]
 
     def _give_to_user(self, path):
         for entry in [path, *path.parents]:

@@ -14,11 +14,12 @@ TIMEOUT = 60  # Seconds. It only bounds a failure, so it is long enough for a bu
 def wait_until(condition, what="the condition", timeout=TIMEOUT):
     """Returns the first true value of condition(). `what` is text, or a function that gives it, for the failure."""
     __tracebackhide__ = True
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - started
+        if waited > timeout:
             raise AssertionError(f"waited {timeout} s for {what() if callable(what) else what}")
-        time.sleep(0.01)
+        time.sleep(min(0.002 + waited / 10, 0.02))
     return value
 
 
@@ -72,20 +73,37 @@ def is_alive(pid):
     return process is not None and process.state not in "ZX"
 
 
-def all_processes():
-    return [process for entry in os.listdir("/proc") if entry.isdigit() and (process := Process.find(entry))]
+def _parent_of(pid):
+    """Every test calls this for every process on the machine, hence the bare system calls."""
+    try:
+        descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        try:
+            return int(os.read(descriptor, 512).rpartition(b")")[2].split(maxsplit=2)[1])
+        finally:
+            os.close(descriptor)
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
+def descendant_pids(pid, skip=()):
+    """The pids below `pid`, parents first, without the trees of the pids in `skip`."""
+    children = {}
+    for other in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        if other not in skip:
+            children.setdefault(_parent_of(other), []).append(other)
+    found = children.pop(pid, [])
+    for other in found:
+        found.extend(children.pop(other, []))
+    return found
+
+
+def living(pids):
+    return [process for process in map(Process.find, pids) if process and process.state not in "ZX"]
 
 
 def descendants(pid, skip=()):
-    """The living processes below `pid`, parents first, without the trees of the pids in `skip`."""
-    children = {}
-    for process in all_processes():
-        if process.pid not in skip:
-            children.setdefault(process.parent, []).append(process)
-    found = children.pop(pid, [])
-    for process in found:
-        found.extend(children.pop(process.pid, []))
-    return [process for process in found if process.state not in "ZX"]
+    """The living processes among descendant_pids."""
+    return living(descendant_pids(pid, skip))
 
 
 def adopt_orphans():

@@ -2,8 +2,17 @@ find_package(doctest REQUIRED)
 
 add_library(dlrun_test_main OBJECT main.cpp)
 target_link_libraries(dlrun_test_main PUBLIC doctest::doctest)
+target_compile_options(dlrun_test_main PRIVATE -O0)
 target_include_directories(dlrun_test_main PUBLIC .)
 target_compile_definitions(dlrun_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_USE_STD_HEADERS)
+
+# An executable, since a precompiled header must be made with the flags of its users.
+add_executable(test_headers ${PROJECT_BINARY_DIR}/standard_headers.cpp)
+target_link_libraries(test_headers PRIVATE dlrun_test_main Threads::Threads)
+target_compile_options(test_headers PRIVATE -O0)
+set_target_properties(test_headers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_precompile_headers(test_headers PRIVATE <doctest/doctest.h> <random>
+  $<TARGET_PROPERTY:standard_headers,PRECOMPILE_HEADERS>)
 
 # dlrun_unit_test(NAME SOURCES file... LIBRARIES target...)
 function(dlrun_unit_test name)
@@ -11,6 +20,7 @@ function(dlrun_unit_test name)
   add_executable(${name}_test ${TEST_SOURCES})
   target_link_libraries(${name}_test PRIVATE dlrun_test_main ${TEST_LIBRARIES})
   target_compile_options(${name}_test PRIVATE -O0)
+  target_precompile_headers(${name}_test REUSE_FROM test_headers)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   add_test(NAME ${name} COMMAND ${name}_test)
 endfunction()
