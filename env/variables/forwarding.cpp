@@ -62,12 +62,34 @@ bool is_outer_identity(std::string_view name) {
                         "OMPI_APP_CTX_*",
                         "OMPI_MCA_ess*",
                         "OMPI_MCA_pmix",
+                        "OMPI_MCA_schizo",
+                        "OMPI_VERSION",
                         "OMPI_MCA_orte_hnp_uri",
                         "OMPI_MCA_orte_local_daemon_uri",
+                        "OMPI_MCA_orte_app_num",
+                        "OMPI_MCA_orte_bound_at_launch",
+                        "OMPI_MCA_orte_ess_*",
+                        "OMPI_MCA_orte_launch",
+                        "OMPI_MCA_orte_num_*",
+                        "OMPI_MCA_orte_precondition_transports",
+                        "OMPI_MCA_orte_top_session_dir",
+                        "OMPI_MCA_orte_jobfam_session_dir",
+                        "OMPI_MCA_initial_wdir",
+                        "OMPI_MCA_num_procs",
+                        "OMPI_ARGV",
+                        "OMPI_COMMAND",
+                        "OMPI_FILE_LOCATION",
+                        "OMPI_FIRST_RANKS",
+                        "OMPI_NUM_APP_CTX",
                         "MPI_LOCAL*",
                         "MV2_COMM_WORLD_*",
                         "JSM_NAMESPACE_*",
+                        "TORCHELASTIC_RUN_ID",
                         "TORCHELASTIC_TIMER_FILE",
+                        "HOROVOD_GLOO_RENDEZVOUS_*",
+                        "HOROVOD_GLOO_IFACE",
+                        "HOROVOD_ELASTIC",
+                        "TF_CONFIG",
                         "DLRUN_DEVICE",
                         "DLRUN_GPU",
                         "DLRUN_OUTPUT_*",
@@ -75,6 +97,9 @@ bool is_outer_identity(std::string_view name) {
                         "DLRUN_RESUME_FROM",
                         "DLRUN_CHECKPOINT_DIR"});
 }
+
+// What join mode authenticates with. A worker has no use for it, and logs of environments travel far.
+bool is_secret(std::string_view name) { return matches(name, {"DLRUN_SECRET", "DLRUN_SECRET_FILE"}); }
 
 }  // namespace
 
@@ -87,7 +112,8 @@ Environment forwardable(const Environment& user) {
   Environment forwarded = user;
   std::erase_if(forwarded, [](const auto& variable) {
     const std::string& name = variable.first;
-    return is_device_mask(name) || describes_login(name) || describes_slurm_task(name) || is_outer_identity(name);
+    return is_device_mask(name) || describes_login(name) || describes_slurm_task(name) || is_outer_identity(name) ||
+           is_secret(name);
   });
   return forwarded;
 }
@@ -101,6 +127,7 @@ Environment node_environment(Environment own, const JobSpec& job,
   }
   own["PWD"] = job.directory;
   for (const auto& [name, value] : job.overrides) own[name] = value;
+  std::erase_if(own, [](const auto& variable) { return is_secret(variable.first); });
   return own;
 }
 

@@ -37,6 +37,7 @@ Environment defaults(const Seat& seat) {
     variables["NCCL_SOCKET_IFNAME"] = (node.interface_is_prefix ? "=" : "") + node.interface;
   }
   add_device_defaults(seat, variables);
+  add_peer_defaults(seat, variables);
   return variables;
 }
 
@@ -48,8 +49,9 @@ Environment rank_variables(const Seat& seat, const Environment& base) {
   add_own_variables(seat, variables);
   add_output_variables(seat, variables);
   add_torchrun_variables(seat, variables);
+  add_peer_variables(seat, variables);
   if (base.contains("SLURM_JOB_ID")) add_slurm_variables(seat, variables);
-  for (const char* name : {"MASTER_ADDR", "MASTER_PORT"}) {
+  for (const char* name : {"MASTER_ADDR", "MASTER_PORT", "JAX_COORDINATOR_ADDRESS"}) {
     if (const auto chosen = lookup(seat.job.overrides, name)) variables[name] = *chosen;
   }
   return variables;
@@ -65,6 +67,7 @@ bool is_reserved_variable(std::string_view name) {
   add_own_variables(seat, reserved);
   add_output_variables(seat, reserved);
   add_torchrun_variables(seat, reserved);
+  add_peer_variables(seat, reserved);
   add_slurm_variables(seat, reserved);
   return reserved.contains(name);
 }

@@ -9,6 +9,9 @@
 
 namespace dlrun {
 
+// How OMPI_MCA_orte_hnp_uri begins when dlrun has set it. No real mpirun has job 0.
+inline constexpr std::string_view kOwnMpirunName = "0.0;";
+
 struct Hardware {
   Machine machine;
   NodeBinding binding;
@@ -25,6 +28,13 @@ struct Seat {
   std::string scratch;
 
   int rank() const { return node.first_rank + local_rank; }
+  // Frameworks check their names for it against each other, so --virtual-local-rank changes them together.
+  int shown_local_rank() const { return job.binding.virtual_local_rank ? 0 : local_rank; }
+  // The GPU's ordinal among those that the worker sees.
+  std::optional<int> device() const {
+    const auto position = node.device_of(local_rank);
+    return position && hardware.binding.one_gpu ? 0 : position;
+  }
   RankBinding binding() const {
     return hardware.binding.ranks.empty() ? RankBinding() : hardware.binding.ranks[local_rank];
   }
@@ -49,6 +59,8 @@ std::string rank_directory(const JobSpec& job, int rank);
 void add_device_variables(const Seat& seat, Environment& variables);
 void add_device_defaults(const Seat& seat, Environment& variables);
 void add_torchrun_variables(const Seat& seat, Environment& variables);
+void add_peer_variables(const Seat& seat, Environment& variables);
+void add_peer_defaults(const Seat& seat, Environment& variables);
 void add_slurm_variables(const Seat& seat, Environment& variables);
 
 }  // namespace dlrun

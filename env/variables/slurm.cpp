@@ -32,7 +32,7 @@ std::string ranks_of(const NodePlan& node) {
 void add_slurm_variables(const Seat& seat, Environment& variables) {
   const World& world = seat.world;
   variables["SLURM_PROCID"] = std::to_string(seat.rank());
-  variables["SLURM_LOCALID"] = std::to_string(seat.local_rank);
+  variables["SLURM_LOCALID"] = std::to_string(seat.shown_local_rank());
   variables["SLURM_GTIDS"] = ranks_of(seat.node);
   variables["SLURM_NODEID"] = std::to_string(seat.node.node_rank);
   variables["SLURM_NTASKS"] = variables["SLURM_NPROCS"] = variables["SLURM_STEP_NUM_TASKS"] =

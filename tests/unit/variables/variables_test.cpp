@@ -31,7 +31,7 @@ TEST_CASE("Slurm's task variables describe the worker, and only inside a job") {
 
 TEST_CASE("NCCL is given an exact name where a prefix would match two interfaces") {
   const JobSpec job;
-  const World world;
+  const World world{.size = 1, .hosts = {"a"}, .workers = {1}};
   const NodePlan node{.interface = "eth1", .interface_is_prefix = true};
   CHECK(rank_variables({job, world, node, {}, 0}, {}).at("NCCL_SOCKET_IFNAME") == "=eth1");
   CHECK_FALSE(rank_variables({job, world, node, {}, 0}, {{"NCCL_SOCKET_IFNAME", "ib"}}).contains("NCCL_SOCKET_IFNAME"));
