@@ -32,13 +32,11 @@ void add_device_defaults(const Seat& seat, Environment& variables) {
     variables["NCCL_HOSTID"] = format("{}-rank{}", seat.job.id, seat.rank());
 }
 
-Environment worker_environment(const Seat& seat, Environment base) {
+void remove_replaced_masks(const Seat& seat, Environment& base) {
   // They would be applied to what the new mask leaves.
   if (sets_mask(seat) && seat.hardware.machine.mask_variable == kRocmMask) {
     for (const char* name : kSecondRocmMasks) base.erase(name);
   }
-  for (auto& [name, value] : rank_variables(seat, base)) base[name] = std::move(value);
-  return base;
 }
 
 }  // namespace dlrun

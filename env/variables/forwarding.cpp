@@ -50,7 +50,11 @@ bool is_trace_of_srun(std::string_view name) {
                         "SLURM_TASK_PID", "SLURM_JOB_CPUS_PER_NODE_PACK_GROUP_*", "SRUN_DEBUG"});
 }
 
-// The identity that an outer launcher gave dlrun itself. A worker that read it would take a wrong rank.
+// What join mode authenticates with. A worker has no use for it, and logs of environments travel far.
+bool is_secret(std::string_view name) { return matches(name, {"DLRUN_SECRET", "DLRUN_SECRET_FILE"}); }
+
+}  // namespace
+
 bool is_outer_identity(std::string_view name) {
   if (name.starts_with("PMIX_MCA_")) return false;  // The user's tuning.
   return matches(name, {"PMI_*",
@@ -87,9 +91,11 @@ bool is_outer_identity(std::string_view name) {
                         "TORCHELASTIC_RUN_ID",
                         "TORCHELASTIC_TIMER_FILE",
                         "HOROVOD_GLOO_RENDEZVOUS_*",
-                        "HOROVOD_GLOO_IFACE",
+
                         "HOROVOD_ELASTIC",
                         "TF_CONFIG",
+                        "DLRUN_DEFAULTS",
+                        "DLRUN_SLURM_*",
                         "DLRUN_DEVICE",
                         "DLRUN_GPU",
                         "DLRUN_OUTPUT_*",
@@ -97,11 +103,6 @@ bool is_outer_identity(std::string_view name) {
                         "DLRUN_RESUME_FROM",
                         "DLRUN_CHECKPOINT_DIR"});
 }
-
-// What join mode authenticates with. A worker has no use for it, and logs of environments travel far.
-bool is_secret(std::string_view name) { return matches(name, {"DLRUN_SECRET", "DLRUN_SECRET_FILE"}); }
-
-}  // namespace
 
 bool is_device_mask(std::string_view name) {
   return matches(name, {"CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES",

@@ -12,6 +12,9 @@ namespace dlrun {
 // Whether a variable says which devices a process may use. Such a value means nothing on another node.
 bool is_device_mask(std::string_view name);
 
+// Whether a launcher sets it to tell one process who it is. A worker that inherited it would take a wrong rank.
+bool is_outer_identity(std::string_view name);
+
 // The user's variables that hold on every node.
 Environment forwardable(const Environment& user);
 

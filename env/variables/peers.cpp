@@ -8,15 +8,10 @@
 namespace dlrun {
 namespace {
 
-std::string endpoint(const std::string& address, int port) {
-  return address.find(':') == std::string::npos ? format("{}:{}", address, port) : format("[{}]:{}", address, port);
-}
-
 void add_open_mpi_variables(const Seat& seat, Environment& variables) {
   variables["OMPI_COMM_WORLD_RANK"] = std::to_string(seat.rank());
   variables["OMPI_COMM_WORLD_SIZE"] = std::to_string(seat.world.size);
   variables["OMPI_COMM_WORLD_LOCAL_RANK"] = std::to_string(seat.shown_local_rank());
-  variables["OMPI_COMM_WORLD_NODE_RANK"] = std::to_string(seat.local_rank);  // Open MPI's word for the same.
   variables["OMPI_COMM_WORLD_LOCAL_SIZE"] = std::to_string(seat.node.workers);
 }
 
@@ -49,15 +44,16 @@ void add_horovod_variables(const Seat& seat, Environment& variables) {
   variables["HOROVOD_CROSS_RANK"] = std::to_string(std::count_if(nodes, nodes + seat.node.node_rank, has_peer));
   variables["HOROVOD_CROSS_SIZE"] = std::to_string(std::count_if(nodes, world.workers.end(), has_peer));
 
-  // Not by default: a Horovod that was built without Gloo crashes on these.
-  if (!seat.job.frameworks.horovod_gloo) return;
-  variables["HOROVOD_CONTROLLER"] = variables["HOROVOD_CPU_OPERATIONS"] = "gloo";
-  if (world.master_address.empty() || world.ports.horovod == 0) return;
+  if (!seat.job.frameworks.horovod_gloo || world.master_address.empty() || world.ports.horovod == 0) return;
   variables["HOROVOD_GLOO_RENDEZVOUS_ADDR"] = world.master_address;
   variables["HOROVOD_GLOO_RENDEZVOUS_PORT"] = std::to_string(world.ports.horovod);
 }
 
 }  // namespace
+
+std::string endpoint(const std::string& address, int port) {
+  return address.find(':') == std::string::npos ? format("{}:{}", address, port) : format("[{}]:{}", address, port);
+}
 
 void add_peer_variables(const Seat& seat, Environment& variables) {
   add_open_mpi_variables(seat, variables);
@@ -68,7 +64,13 @@ void add_peer_variables(const Seat& seat, Environment& variables) {
 
 void add_peer_defaults(const Seat& seat, Environment& variables) {
   const NodePlan& node = seat.node;
-  if (seat.job.frameworks.horovod_gloo && !node.interface.empty()) variables["HOROVOD_GLOO_IFACE"] = node.interface;
+  // Only on request: a Horovod that was built without Gloo crashes on these.
+  if (seat.job.frameworks.horovod_gloo) {
+    variables["HOROVOD_CONTROLLER"] = variables["HOROVOD_CPU_OPERATIONS"] = "gloo";
+    if (!node.interface.empty()) variables["HOROVOD_GLOO_IFACE"] = node.interface;
+  }
+  // Without a GPU, Accelerate makes each worker a world of its own unless it is told that this is meant.
+  if (seat.job.simulated && seat.hardware.machine.gpus.empty()) variables["ACCELERATE_USE_CPU"] = "true";
   // JAX would take the local rank for the GPU's ordinal.
   if (const auto device = seat.device(); device && *device != seat.shown_local_rank())
     variables["JAX_LOCAL_DEVICE_IDS"] = std::to_string(*device);

@@ -1,9 +1,16 @@
 #include "variables/ranks.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "base/format.hpp"
+#include "variables/nesting.hpp"
 
 namespace dlrun {
 namespace {
+
+// -x may replace these.
+constexpr std::array kChoosable = {"MASTER_ADDR", "MASTER_PORT", "JAX_COORDINATOR_ADDRESS"};
 
 void add_own_variables(const Seat& seat, Environment& variables) {
   variables["DLRUN_JOB_ID"] = seat.job.id;
@@ -41,35 +48,71 @@ Environment defaults(const Seat& seat) {
   return variables;
 }
 
-}  // namespace
-
-Environment rank_variables(const Seat& seat, const Environment& base) {
-  Environment variables = defaults(seat);
-  std::erase_if(variables, [&](const auto& variable) { return base.contains(variable.first); });
+void add_identity_variables(const Seat& seat, Environment& variables) {
   add_own_variables(seat, variables);
   add_output_variables(seat, variables);
   add_torchrun_variables(seat, variables);
   add_peer_variables(seat, variables);
+}
+
+// These replace whatever was there.
+Environment identity(const Seat& seat, const Environment& base) {
+  Environment variables;
+  add_identity_variables(seat, variables);
   if (base.contains("SLURM_JOB_ID")) add_slurm_variables(seat, variables);
-  for (const char* name : {"MASTER_ADDR", "MASTER_PORT", "JAX_COORDINATOR_ADDRESS"}) {
+  for (const char* name : kChoosable) {
     if (const auto chosen = lookup(seat.job.overrides, name)) variables[name] = *chosen;
   }
   return variables;
 }
 
-bool is_reserved_variable(std::string_view name) {
-  const JobSpec job{.output = {.directory = "/", .per_node = true}};
-  const World world{.size = 1, .hosts = {"host"}, .workers = {1}, .resume_from = "/"};
+// From a worker that has all of them.
+std::vector<std::string> names_set_by(void (*table)(const Seat&, Environment&)) {
+  const JobSpec job{.output = {.directory = "/", .per_node = true}, .frameworks = {.horovod_gloo = true}};
+  const World world{
+      .size = 1, .hosts = {"host"}, .workers = {1}, .master_address = "::1", .ports = {1, 1, 1}, .resume_from = "/"};
   const NodePlan node{.host = "host", .workers = 1, .gpus = NodeGpus{.ids = {"0"}}};
   const Hardware hardware;
-  const Seat seat{job, world, node, hardware, 0, "socket", "/"};
-  Environment reserved;
-  add_own_variables(seat, reserved);
-  add_output_variables(seat, reserved);
-  add_torchrun_variables(seat, reserved);
-  add_peer_variables(seat, reserved);
-  add_slurm_variables(seat, reserved);
-  return reserved.contains(name);
+  Environment variables;
+  table({job, world, node, hardware, 0, "socket", "/"}, variables);
+  std::vector<std::string> names;
+  for (const auto& [name, value] : variables) names.push_back(name);
+  return names;
+}
+
+}  // namespace
+
+Environment rank_variables(const Seat& seat, const Environment& base) {
+  Environment variables = identity(seat, base);
+  for (auto& [name, value] : defaults(seat)) {
+    if (!base.contains(name)) variables[name] = std::move(value);
+  }
+  return variables;
+}
+
+Environment worker_environment(const Seat& seat, Environment base) {
+  remove_replaced_masks(seat, base);
+  // A list of GPUs is for a worker that has the node to itself.
+  if (seat.node.workers > 1 && !seat.job.overrides.contains("JAX_LOCAL_DEVICE_IDS")) base.erase("JAX_LOCAL_DEVICE_IDS");
+  for (const auto& [name, value] : defaults(seat)) set_default(base, name, value);
+  if (base.contains("SLURM_JOB_ID")) record_slurm(seat.job, base);
+  for (auto& [name, value] : identity(seat, base)) base[name] = std::move(value);
+  return base;
+}
+
+const std::vector<std::string>& identity_names() {
+  static const auto names = names_set_by(add_identity_variables);
+  return names;
+}
+
+const std::vector<std::string>& slurm_task_names() {
+  static const auto names = names_set_by(add_slurm_variables);
+  return names;
+}
+
+bool is_reserved_variable(std::string_view name) {
+  const auto is_among = [&](const auto& names) { return std::find(names.begin(), names.end(), name) != names.end(); };
+  return (is_among(identity_names()) && !is_among(kChoosable)) || is_among(slurm_task_names());
 }
 
 std::string rank_directory(const JobSpec& job, int rank) { return format("{}/ranks/{}", job.output.directory, rank); }

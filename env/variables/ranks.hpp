@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/environment.hpp"
 #include "job/spec.hpp"
@@ -44,8 +45,12 @@ struct Seat {
 // out.
 Environment rank_variables(const Seat& seat, const Environment& base);
 
-// `base` with those variables, and without the masks that they replace.
+// `base` with those variables, without those that they replace, and with the record of variables/nesting.hpp.
 Environment worker_environment(const Seat& seat, Environment base);
+
+// The variables that say who a worker is and where the others are; and those of Slurm's that dlrun rewrites.
+const std::vector<std::string>& identity_names();
+const std::vector<std::string>& slurm_task_names();
 
 // Whether dlrun must set this variable itself, so that -x and --env-file may not.
 bool is_reserved_variable(std::string_view name);
@@ -55,9 +60,13 @@ std::string log_path(const JobSpec& job, int rank, std::string_view suffix);
 
 std::string rank_directory(const JobSpec& job, int rank);
 
+// ADDRESS:PORT, with an IPv6 address in brackets.
+std::string endpoint(const std::string& address, int port);
+
 // The tables behind rank_variables, one for each reader.
 void add_device_variables(const Seat& seat, Environment& variables);
 void add_device_defaults(const Seat& seat, Environment& variables);
+void remove_replaced_masks(const Seat& seat, Environment& base);
 void add_torchrun_variables(const Seat& seat, Environment& variables);
 void add_peer_variables(const Seat& seat, Environment& variables);
 void add_peer_defaults(const Seat& seat, Environment& variables);

@@ -1,0 +1,49 @@
+#include "root/nested.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "variables/nesting.hpp"
+
+namespace dlrun {
+namespace {
+
+// No thread exists yet.
+// NOLINTBEGIN(concurrency-mt-unsafe)
+void change_own_environment(Environment (*change)(Environment)) {
+  if (getenv("DLRUN_JOB_ID") == nullptr) return;
+  const Environment before = current_environment();
+  const Environment after = change(before);
+  for (const auto& [name, value] : before) {
+    if (!after.contains(name)) unsetenv(name.c_str());
+  }
+  for (const auto& [name, value] : after) setenv(name.c_str(), value.c_str(), 1);
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+}  // namespace
+
+void forget_outer_worker() { change_own_environment(without_outer_worker); }
+
+Error run_with_original_environment(std::vector<std::string> command) {
+  if (!command.empty() && command.front() == "--") command.erase(command.begin());
+  if (command.empty() || command.front().starts_with('-')) {
+    return {format("{} takes a command, and no other option", kOriginalEnvironmentFlag),
+            format("in a worker, write: dlrun {} sbatch job.sh", kOriginalEnvironmentFlag)};
+  }
+  change_own_environment(original_environment);
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (auto& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  execvp(arguments.front(), arguments.data());
+  const int problem = errno;
+  return {format("cannot run {}: {}", quote(command.front()), error_text(problem)), "check its name and PATH",
+          problem == ENOENT ? kExitNotFound : kExitCannotRun};
+}
+
+}  // namespace dlrun

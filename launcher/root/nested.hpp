@@ -1,0 +1,21 @@
+#pragma once
+
+// dlrun as a worker's child.
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.hpp"
+
+namespace dlrun {
+
+inline constexpr std::string_view kOriginalEnvironmentFlag = "--original-env";
+
+// Takes an outer job's worker out of this process's variables. Call it before anything reads them.
+void forget_outer_worker();
+
+// Becomes `command`, or returns why it cannot.
+Error run_with_original_environment(std::vector<std::string> command);
+
+}  // namespace dlrun
