@@ -121,6 +121,7 @@ dlrun_status dlrun_broadcast(dlrun_job* job, const char* name, int root, const v
 dlrun_status dlrun_checkpoint_begin(dlrun_job* job, int64_t step, int64_t timeout_ms, dlrun_checkpoint** checkpoint) {
   return guarded(__func__, {given("job", job), cleared("checkpoint", checkpoint)}, [&] {
     const auto timeout = read_timeout(timeout_ms);
+    if (!timeout) unwrap(job).forfeit_checkpoint(step, {}, timeout.error().message);
     return timeout ? deliver(unwrap(job).checkpoint(step, *timeout), checkpoint) : timeout.error();
   });
 }

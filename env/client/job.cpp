@@ -128,4 +128,9 @@ Outcome<Handle> Job::checkpoint(std::int64_t step, Timeout timeout) {
   return as_handle(backend_->checkpoint(step, timeout));
 }
 
+void Job::forfeit_checkpoint(std::int64_t step, Timeout timeout, std::string_view reason) {
+  if (identity_.world_size == 1) return;
+  if (auto save = checkpoint(step, timeout)) save->abort(reason);
+}
+
 }  // namespace dlrun::client

@@ -42,6 +42,10 @@ class Job {
   Outcome<Fields> gather(const std::string& name, std::string data, Timeout timeout);
   Outcome<Handle> checkpoint(std::int64_t step, Timeout timeout);
 
+  // For a checkpoint call that is refused for its other arguments. The other ranks count the call, and would otherwise
+  // take this rank's next save of the step for this one.
+  void forfeit_checkpoint(std::int64_t step, Timeout timeout, std::string_view reason);
+
  private:
   explicit Job(Identity identity);
 

@@ -9,8 +9,25 @@
 #include "output/names.hpp"
 #include "output/offline.hpp"
 #include "output/retention.hpp"
+#include "output/verification.hpp"
 
 namespace dlrun::client {
+namespace {
+
+bool newest_has_files(const std::string& root) {
+  const auto survey = survey_checkpoints(root);
+  if (!survey) return false;
+  std::vector<Committed> committed;
+  for (const auto& found : *survey) {
+    if (found.summary) committed.push_back({found.name, *found.summary});
+  }
+  if (committed.empty()) return false;
+  int failure = 0;
+  const auto newest = read_manifest(checkpoint_path(root, std::ranges::max(committed, is_older).name), failure);
+  return newest.manifest && !newest.manifest->files.empty();
+}
+
+}  // namespace
 
 class SoloCheckpoints::Save final : public Work {
  public:
@@ -40,6 +57,7 @@ class SoloCheckpoints::Save final : public Work {
   Result<> seal(const std::vector<Metric>& metrics) {
     auto files = sync_checkpoint(root(), name_);
     if (!files) return files.error();
+    if (files->empty() && newest_has_files(root())) return empty_checkpoint_error();
     if (auto held = owner_.claim_->confirm(); !held) return held;
     summary_.time = std::time(nullptr);
     summary_.metrics = metrics;

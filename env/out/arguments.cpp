@@ -59,9 +59,11 @@ Result<> take_option(Words::const_iterator& word, Words::const_iterator end, con
     *flag = true;
     return Done{};
   }
-  if (equals != std::string::npos) return set_value(option, word->substr(equals + 1), arguments);
-  if (word + 1 == end || word[1] == "--") return Error{option + " needs a value"};
-  return set_value(option, *++word, arguments);
+  const bool attached = equals != std::string::npos;
+  if (!attached && (word + 1 == end || word[1] == "--")) return Error{option + " needs a value"};
+  const auto set = set_value(option, attached ? word->substr(equals + 1) : *++word, arguments);
+  if (!set && !arguments.bad_value) arguments.bad_value = set.error();
+  return Done{};
 }
 
 }  // namespace
@@ -80,6 +82,7 @@ Result<Arguments> parse_arguments(const Words& words, const Grammar& grammar) {
   Words& rest = grammar.command == Presence::kNever ? arguments.operands : arguments.command;
   if (has_rest) rest.insert(rest.end(), word + 1, words.end());
 
+  if (arguments.bad_value) return arguments;
   const std::size_t wanted = grammar.operand.empty() ? 0 : 1;
   if (arguments.operands.size() < wanted) return Error{format("{} is missing", grammar.operand)};
   if (arguments.operands.size() > wanted && !grammar.repeats) {

@@ -32,6 +32,7 @@ struct Arguments {
   std::optional<int> root;
   client::Timeout timeout;
   std::vector<Metric> metrics;
+  std::optional<Error> bad_value;  // The first. Reading goes on, since the other ranks may have to be told.
 };
 
 // Options may come before or after operands, with their value in the next word or after "=". Where there is never a

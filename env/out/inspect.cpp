@@ -100,9 +100,10 @@ int print_verdict(const std::string& folder, const Inspected& checkpoint) {
   }
   if (checkpoint.state == State::kIncomplete) return print(format("{}: incomplete, not checked\n", printable(folder)));
   const int parts = checkpoint.summary->part.count;
-  return print(format("{}: ok, {}, {}{}\n", printable(folder), count_of(checkpoint.files, "file"),
-                      checkpoint.hashed_files == checkpoint.files ? "sizes and checksums" : "sizes only",
-                      parts > 1 ? format(", one of {} parts", parts) : ""));
+  return print(
+      format("{}: ok, {}, {}{}\n", printable(folder), count_of(checkpoint.files, "file"),
+             checkpoint.files > 0 && checkpoint.hashed_files == checkpoint.files ? "sizes and checksums" : "sizes only",
+             parts > 1 ? format(", one of {} parts", parts) : ""));
 }
 
 }  // namespace

@@ -142,6 +142,12 @@ Result<int> checkpoint(Job& job, const Arguments& arguments) {
   return as_status(save->commit({}, arguments.timeout));
 }
 
+void forfeit_checkpoint(const Arguments& arguments) {
+  const auto step = arguments.operands.empty() ? std::nullopt : parse_natural(arguments.operands[0]);
+  const auto job = Job::current();
+  if (step && job) (*job)->forfeit_checkpoint(*step, arguments.timeout, arguments.bad_value->message);
+}
+
 Result<int> barrier(Job& job, const Arguments& arguments) {
   return as_status(job.barrier(arguments.operands[0], arguments.timeout));
 }

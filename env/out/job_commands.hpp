@@ -21,4 +21,7 @@ Result<int> heartbeat(client::Job& job, const Arguments& arguments);
 Result<int> stop_requested(client::Job& job, const Arguments& arguments);
 Result<int> rank_dir(client::Job& job, const Arguments& arguments);
 
+// Takes the place of checkpoint when the arguments have a bad value.
+void forfeit_checkpoint(const Arguments& arguments);
+
 }  // namespace dlrun::out

@@ -84,8 +84,10 @@ std::string help_text() {
 
 Result<int> run_in_job(const JobCommand& command, const Words& words) {
   const auto arguments = parse_arguments(words, command.grammar);
-  if (!arguments) {
-    return Error{format("{}: {}", command.name, arguments.error().message), "usage: dlrun-out " + usage_of(command)};
+  if (!arguments || arguments->bad_value) {
+    if (arguments && command.run == checkpoint) forfeit_checkpoint(*arguments);
+    const Error& error = arguments ? *arguments->bad_value : arguments.error();
+    return Error{format("{}: {}", command.name, error.message), "usage: dlrun-out " + usage_of(command)};
   }
   const auto job = client::Job::current();
   return job ? command.run(**job, *arguments) : as_error(job.error());

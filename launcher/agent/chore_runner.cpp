@@ -14,6 +14,8 @@
 #include "os/paths.hpp"
 #include "output/checkpoints.hpp"
 #include "output/location.hpp"
+#include "output/names.hpp"
+#include "output/open_files.hpp"
 #include "output/publication.hpp"
 #include "output/visibility.hpp"
 
@@ -49,7 +51,11 @@ struct Hand {
 
   Result<> operator()(OnCheckpoints& work) {
     using Action = OnCheckpoints::Action;
-    if (work.action == Action::kSync) return store(sync_checkpoint(root, work.names.at(0)), done.files);
+    if (work.action == Action::kSync) {
+      // In this order, a file that is not reported has its final size.
+      done.open_files = files_open_for_writing(checkpoint_path(root, work.names.at(0)));
+      return store(sync_checkpoint(root, work.names.at(0)), done.files);
+    }
     if (work.action == Action::kCheck) {
       Manifest manifest;
       auto checked = store(check_checkpoint(root, work.names.at(0)), manifest);
@@ -138,7 +144,8 @@ ChoreRunner::ChoreRunner(const JobSpec& job, Owner self, Handlers handlers)
     : job_(job), self_(std::move(self)), handlers_(std::move(handlers)) {}
 
 void ChoreRunner::run(Chore chore) {
-  if (closed_) return handlers_.report(ChoreDone{chore.round, Error{"the job is ending"}});
+  if (closed_)
+    return handlers_.report(ChoreDone{.round = chore.round, .error = Error{"the job is ending"}, .declined = true});
   const int changes = changes_files(chore.work) ? 1 : 0;
   changes_under_way_ += changes;
   const auto say = [this, post = loop_mailbox()](const std::string& text) {

@@ -61,21 +61,26 @@ Task<Result<>> Archive::commit(Committed checkpoint) {
   const std::vector<std::string> names{checkpoint.name};
   const auto sealed = co_await seal(checkpoint);
   if (!sealed) {
+    still_written_.erase(checkpoint.name);
     co_await remove(names);
     co_return Error{format("step {} was not committed: {}", checkpoint.summary.step, sealed.error().message),
                     sealed.error().hint};
   }
   committed_.push_back(checkpoint);
+  checked_.insert(checkpoint.name);
   co_await tidy(Action::kUnmark, names);
 
   Listings manifest;
   for (const auto& [keeper, part] : keepers_) manifest[keeper].push_back({std::string(kManifestName)});
   const auto seen = co_await await_on_followers(checkpoint_path(checkpoint.name), std::move(manifest));
+  if (seen) co_await prune();
+  // From now on it is an older checkpoint, to be checked before another goes in its favour.
+  checked_.erase(checkpoint.name);
+  still_written_.erase(checkpoint.name);
   if (!seen) {
     co_return Error{format("step {} is committed, but {}", checkpoint.summary.step, seen.error().message),
                     seen.error().hint};
   }
-  co_await prune();
   co_return Done();
 }
 
@@ -84,16 +89,18 @@ Task<Result<>> Archive::seal(Committed checkpoint) {
   if (listings && desk_.output().checksum) listings = co_await hash(checkpoint.name, std::move(*listings));
   if (!listings) co_return listings.error();
 
+  const bool empty = std::ranges::all_of(*listings, [](const auto& listing) { return listing.second.empty(); });
+  if (empty && has_files_) co_return empty_checkpoint_error();
+
   Desk::Assignments writes;
-  bool empty = true;
   for (const auto& [keeper, part] : keepers_) {
     checkpoint.summary.part = part;
-    empty = empty && (*listings)[keeper].empty();
     writes.emplace(keeper, WriteManifest{checkpoint.name, {checkpoint.summary, std::move((*listings)[keeper])}});
   }
   const auto answers = co_await desk_.round(std::move(writes));
   if (const auto error = desk_.first_error(answers)) co_return *error;
 
+  has_files_ = !empty || has_files_;
   if (empty) warn_once("a checkpoint was committed with no file in it; does the script save somewhere else?");
   const auto& best = desk_.output().retention.best;
   const auto& metrics = checkpoint.summary.metrics;
@@ -112,6 +119,12 @@ Task<Result<Archive::Listings>> Archive::sync(std::string name) {
 
   std::map<int, std::map<std::string, std::int64_t>> sizes;
   for (const auto& [agent, done] : answers) {
+    if (!done.open_files.empty() && still_written_.insert(name).second) {
+      desk_.warn(
+          format("checkpoint {} may be incomplete: a worker on {} has voted with {} still open for writing; "
+                 "close the files first. No older checkpoint goes in its favour now",
+                 name, desk_.node_of_agent(agent).host, quote(done.open_files.front())));
+    }
     auto& known = sizes[desk_.keeper_of.at(agent)];
     for (const auto& file : done.files) known[file.path] = std::max(known[file.path], file.size);
   }
@@ -155,39 +168,6 @@ Task<Result<Archive::Listings>> Archive::hash(std::string name, Listings listing
     for (auto& file : files) file.hash = computed[{keeper, file.path}];
   }
   co_return listings;
-}
-
-Task<> Archive::prune() {
-  const auto expired = choose_expired(committed_, desk_.output().retention, resumed_);
-  const std::set<std::string> doomed(expired.begin(), expired.end());
-  std::erase_if(committed_, [&](const Committed& checkpoint) { return doomed.contains(checkpoint.name); });
-  const auto answers = co_await on_keepers(Action::kMark, expired);
-  if (const auto error = desk_.first_error(answers)) {
-    warn_once("an old checkpoint stays until the next run: " + error->message);
-    co_return Done();
-  }
-  co_return co_await remove(expired);
-}
-
-// The ranks wait until the checkpoints are no longer offered, but not until their files have gone.
-Task<> Archive::remove(std::vector<std::string> names) {
-  const bool withdrawn = co_await withdraw(names);
-  if (withdrawn) desk_.keep(tidy(Action::kErase, names));
-  co_return Done();
-}
-
-Task<bool> Archive::withdraw(std::vector<std::string> names) {
-  const auto answers = co_await on_keepers(Action::kWithdraw, std::move(names));
-  const auto error = desk_.first_error(answers);
-  if (error) warn_once("a checkpoint could not be removed: " + error->message);
-  co_return !error;
-}
-
-// For steps that the next run makes up for if they fail.
-Task<> Archive::tidy(Action action, std::vector<std::string> names) {
-  const auto answers = co_await on_keepers(action, std::move(names));
-  if (const auto error = desk_.first_error(answers)) warn_once("cannot tidy the checkpoints: " + error->message);
-  co_return Done();
 }
 
 Task<Desk::Answers> Archive::on_keepers(Action action, std::vector<std::string> names) {

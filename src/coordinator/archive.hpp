@@ -45,10 +45,14 @@ class Archive {
   Task<Result<Listings>> sync(std::string name);
   Task<Result<Listings>> hash(std::string name, Listings listings);
   Task<Result<>> seal(Committed checkpoint);
+
   Task<> prune();
+  Task<bool> check_kept(std::string name);
   Task<> remove(std::vector<std::string> names);
   Task<bool> withdraw(std::vector<std::string> names);
   Task<> tidy(Action action, std::vector<std::string> names);
+  bool succeeded(Desk::Answers answers, std::string_view warning);
+
   Task<Desk::Answers> on_keepers(Action action, std::vector<std::string> names);
   Task<Result<>> await_on_followers(std::string folder, Listings listings);
   void warn_once(std::string text);
@@ -56,6 +60,9 @@ class Archive {
   Desk& desk_;
   std::map<int, Part> keepers_;
   std::vector<Committed> committed_;
+  std::set<std::string> checked_;        // Pruning need not look at their files.
+  std::set<std::string> still_written_;  // A file was open at the vote. They do not count until their commit has ended.
+  bool has_files_ = false;               // The resumed checkpoint, or one since, is not empty.
   std::string resumed_;
   std::int64_t last_sequence_ = 0;
   bool hashing_ = false;

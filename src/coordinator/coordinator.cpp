@@ -110,6 +110,7 @@ void Coordinator::on_calls(int agent, const Calls& calls) {
 // A child of the rank may keep a runner's connection open, so the exit itself ends its once.
 void Coordinator::on_rank_exit(int rank) {
   desk_.exited_ranks.insert(rank);
+  if (!desk_.first_to_exit) desk_.first_to_exit = rank;
   gatherings_.on_rank_exit();
   saves_.on_rank_exit(rank);
   for (const auto& caller : std::exchange(callers_of_rank_[rank], {})) {

@@ -129,6 +129,10 @@ std::optional<Error> Desk::first_error(const Answers& answers) const {
   return first;
 }
 
+bool Desk::any_declined(const Answers& answers) {
+  return std::ranges::any_of(answers, [](const auto& answer) { return answer.second.declined; });
+}
+
 std::string Desk::busy_hosts() const {
   std::set<std::string> hosts;
   for (const auto& [number, started] : rounds_) {

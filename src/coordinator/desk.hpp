@@ -71,6 +71,7 @@ class Desk {
   std::vector<int> ranks_where(const std::function<bool(int)>& test) const;
 
   std::set<int> exited_ranks;
+  std::optional<int> first_to_exit;  // The others may only have followed it.
 
   // The agent that holds the claim on each agent's output directory; empty without one.
   std::map<int, int> keeper_of;
@@ -86,6 +87,8 @@ class Desk {
 
   // The first error among the answers, with the names of all the nodes that gave it.
   std::optional<Error> first_error(const Answers& answers) const;
+
+  static bool any_declined(const Answers& answers);
 
   // The nodes that owe an answer.
   std::string busy_hosts() const;

@@ -66,8 +66,10 @@ std::string Gatherings::describe(const Key& key) { return format("{} {}", key.fi
 
 Refusal Gatherings::cannot_end(const Key& key) const {
   const auto& exited = desk_.exited_ranks;
-  return {"rank-gone", format("{} cannot end: {} {} exited", describe(key),
-                              describe_ranks({exited.begin(), exited.end()}), exited.size() == 1 ? "has" : "have")};
+  return {"rank-gone",
+          format("{} cannot end: {} {} exited", describe(key), describe_ranks({exited.begin(), exited.end()}),
+                 exited.size() == 1 ? "has" : "have"),
+          1, desk_.first_to_exit};
 }
 
 // Ranks that came and timed out earlier are not named as missing.

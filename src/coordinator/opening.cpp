@@ -39,6 +39,7 @@ Task<Result<>> Archive::open() {
     if (!damage) co_return damage.error();
     if (damage->empty()) {
       resumed_ = name;
+      checked_.insert(name);
     } else {
       damaged.push_back({name, *damage});
       committed_.pop_back();  // So retention neither counts it nor removes it.
@@ -116,6 +117,7 @@ Task<Result<std::string>> Archive::find_damage(std::string name) {
     for (const auto& file : done.files) {
       if (!file.hash.empty()) with_hashes[keeper].push_back(file);
     }
+    has_files_ = has_files_ || !done.files.empty();
     listed[keeper] = std::move(done.files);
   }
   const auto seen = co_await await_on_followers(checkpoint_path(name), std::move(listed));

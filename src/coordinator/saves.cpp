@@ -25,7 +25,8 @@ void Saves::begin(const Caller& caller, std::int64_t step, Desk::Timeout timeout
   const auto& exited = desk_.exited_ranks;
   if (found == open_.end() && !exited.empty()) {
     return desk_.refuse({caller},
-                        not_committed("rank-gone", step, describe_ranks({exited.begin(), exited.end()}) + " exited"));
+                        not_committed("rank-gone", step, describe_ranks({exited.begin(), exited.end()}) + " exited",
+                                      desk_.first_to_exit));
   }
   const bool is_new = found == open_.end();
   const Shared save = is_new ? open_.emplace_back(std::make_shared<Save>(Save{archive_.reserve(step)})) : *found;
@@ -71,7 +72,7 @@ void Saves::hang_up(const Caller& caller) {
 void Saves::on_rank_exit(int rank) {
   for (const auto& save : std::list(open_)) {
     if (save->voted.contains(rank)) continue;
-    fail(save, not_committed("rank-gone", save->step(), desk_.describe_rank(rank) + " exited without voting"));
+    fail(save, not_committed("rank-gone", save->step(), desk_.describe_rank(rank) + " exited without voting", rank));
   }
 }
 

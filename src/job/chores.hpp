@@ -22,7 +22,8 @@ struct ProveShared {
   Owner owner;
 };
 
-// One of the functions of output/checkpoints.hpp, on each name. kSync and kCheck answer with `files`.
+// One of the functions of output/checkpoints.hpp, on each name. kSync and kCheck answer with `files`, and kSync also
+// with `open_files`.
 struct OnCheckpoints {
   enum class Action : std::uint8_t { kCreate, kSync, kCheck, kMark, kUnmark, kWithdraw, kErase };
   Action action = Action::kCreate;
@@ -91,6 +92,8 @@ struct ChoreDone {
   int owner = 0;
   std::string staged;
   std::optional<Payload> memo;
+  std::vector<std::string> open_files;  // A worker still has them open for writing.
+  bool declined = false;                // With an error: the node has shut down, and did not try.
 };
 
 }  // namespace dlrun

@@ -23,16 +23,6 @@ struct Item {
   int failure = 0;
 };
 
-// NFS and FUSE keep a removed file under such a name for as long as it is open.
-bool is_placeholder(std::string_view name) {
-  const auto is_hex_after = [&](std::string_view prefix) {
-    constexpr std::size_t kLeastDigits = 16;
-    return name.starts_with(prefix) && name.size() >= prefix.size() + kLeastDigits &&
-           name.find_first_not_of("0123456789abcdef", prefix.size()) == std::string_view::npos;
-  };
-  return is_hex_after(".nfs") || is_hex_after(".fuse_hidden");
-}
-
 Result<std::vector<Item>> list_tree(const std::string& top) {
   std::vector<Item> items = {{.is_folder = true}};
   std::vector<std::string> names;
@@ -54,6 +44,15 @@ Result<std::vector<Item>> list_tree(const std::string& top) {
 }
 
 }  // namespace
+
+bool is_placeholder(std::string_view name) {
+  const auto is_hex_after = [&](std::string_view prefix) {
+    constexpr std::size_t kLeastDigits = 16;
+    return name.starts_with(prefix) && name.size() >= prefix.size() + kLeastDigits &&
+           name.find_first_not_of("0123456789abcdef", prefix.size()) == std::string_view::npos;
+  };
+  return is_hex_after(".nfs") || is_hex_after(".fuse_hidden");
+}
 
 int sync_file(const std::string& path, std::int64_t& size) {
   Descriptor file = open_file(path, O_RDONLY);

@@ -1,11 +1,15 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "base/result.hpp"
 #include "output/records.hpp"
 
 namespace dlrun {
+
+// NFS and FUSE keep a removed file under such a name for as long as it is open.
+bool is_placeholder(std::string_view name);
 
 // Flushes a file that someone else wrote, and gives its size. Returns 0 or an errno value.
 int sync_file(const std::string& path, std::int64_t& size);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
@@ -138,6 +139,18 @@ Error explain_refusal(const std::string& target, int failure) {
   return error;
 }
 
+// Some libraries write more files beside the one they are asked for, which is useless without them.
+Result<> refuse_sidecars(const std::string& name, const std::string& staged) {
+  std::vector<std::string> others;
+  if (const int failure = list_folder(parent_of(staged), others)) return file_error("list", parent_of(staged), failure);
+  std::erase_if(others, [&](const std::string& other) { return other == name_of(staged) || is_placeholder(other); });
+  if (others.empty()) return Done{};
+  std::ranges::sort(others);
+  for (auto& other : others) other = quote(other);
+  return Error{format("cannot publish {}: {} would be lost from beside it", quote(name), join_briefly(others)),
+               "publish a directory, and write all of the files into that"};
+}
+
 Result<> install(const std::string& root, const std::string& name, const std::string& staged) {
   struct stat status {};
   if (lstat(staged.c_str(), &status) != 0) {
@@ -145,6 +158,7 @@ Result<> install(const std::string& root, const std::string& name, const std::st
     return Error{format("cannot publish {}: nothing was written to {}", quote(name), quote(staged)),
                  "write to exactly that path; some libraries add a suffix to a name that lacks theirs"};
   }
+  if (auto alone = refuse_sidecars(name, staged); !alone) return alone;
   if (S_ISDIR(status.st_mode)) {
     if (const auto synced = sync_tree(staged); !synced) return synced.error();
   } else if (S_ISREG(status.st_mode)) {

@@ -58,6 +58,11 @@ std::int64_t last_sequence_of(const std::vector<Found>& checkpoints) {
   return highest + room;
 }
 
+Error empty_checkpoint_error() {
+  return {"no rank wrote a file in it, though earlier checkpoints have files",
+          "save into the directory that the checkpoint call gives"};
+}
+
 bool is_older(const Committed& left, const Committed& right) {
   return std::tie(left.summary.sequence, left.summary.step, left.name) <
          std::tie(right.summary.sequence, right.summary.step, right.name);
@@ -66,6 +71,8 @@ bool is_older(const Committed& left, const Committed& right) {
 std::vector<std::string> choose_expired(const std::vector<Committed>& checkpoints, const Retention& retention,
                                         std::string_view in_use) {
   if (!retention.last && !retention.best) return {};
+  const auto is_rated = [&](const Committed& one) { return value_of(one.summary, retention.best->metric).has_value(); };
+  if (retention.best && std::ranges::none_of(checkpoints, is_rated)) return {};
   std::vector<Candidate> candidates;
   candidates.reserve(checkpoints.size());
   for (const auto& checkpoint : checkpoints) candidates.push_back({&checkpoint, checkpoint.name == in_use});

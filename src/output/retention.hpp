@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/result.hpp"
 #include "output/records.hpp"
 
 namespace dlrun {
@@ -33,11 +34,15 @@ struct Committed {
 // now, so that one which is repaired later does not pass for newer than the work done since.
 std::int64_t last_sequence_of(const std::vector<Found>& checkpoints);
 
+// Refuses an empty checkpoint after one with files: it would be resumed from, and would push the good ones out.
+Error empty_checkpoint_error();
+
 // By sequence, then step, then name.
 bool is_older(const Committed& left, const Committed& right);
 
 // The names that no rule keeps. The newest and `in_use` always stay. NaN is never among the best, and of equal values
-// the newer is. With only the best rule, a checkpoint that lacks the metric stays, since the name may be mistyped.
+// the newer is. With only the best rule, a checkpoint that lacks the metric stays. While none has it, all stay, since
+// the name may be mistyped.
 std::vector<std::string> choose_expired(const std::vector<Committed>& checkpoints, const Retention& retention,
                                         std::string_view in_use);
 

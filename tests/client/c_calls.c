@@ -159,6 +159,17 @@ static void disagreement(void) {
   if (rank == 0) FAILS(dlrun_barrier(job, "never", FOREVER), RANK_GONE, "rank 1");
 }
 
+/* Rank 0's first call is refused, so the ranks' second calls belong together. */
+static void refused_checkpoint(void) {
+  dlrun_checkpoint* checkpoint;
+  if (rank == 0) FAILS(dlrun_checkpoint_begin(job, 1, -2, &checkpoint), USAGE, "not -2");
+  OK(dlrun_barrier(job, "refused", FOREVER));
+  if (rank != 0) FAILS(dlrun_checkpoint_begin(job, 1, FOREVER, &checkpoint), FAILED, "not -2");
+  OK(dlrun_checkpoint_begin(job, 1, FOREVER, &checkpoint));
+  put_shard(checkpoint);
+  OK(dlrun_checkpoint_commit(checkpoint, FOREVER));
+}
+
 const struct scenario call_scenarios[] = {{"describe", describe},
                                           {"files", files},
                                           {"collectives", collectives},
@@ -167,4 +178,5 @@ const struct scenario call_scenarios[] = {{"describe", describe},
                                           {"misuse", misuse},
                                           {"no-output", no_output},
                                           {"disagreement", disagreement},
+                                          {"refused-checkpoint", refused_checkpoint},
                                           {NULL, NULL}};

@@ -61,6 +61,43 @@ def test_a_damaged_checkpoint_is_neither_counted_nor_removed(dlrun, out):
     assert steps(out) == [1, 2, 3, 4]
 
 
+def test_nothing_goes_while_no_checkpoint_has_the_metric(dlrun, out):
+    save(dlrun, "1:1", "2:2", "3:3", flags=["--keep-best=1:mistyped:min", "--keep-last=1"])
+    assert steps(out) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("rule", "damaged", "kept"), [("--keep-best=1:loss:min", 1, [1, 2, 4, 5]), ("--keep-last=3", 3, [2, 3, 4, 5])]
+)
+def test_a_damaged_older_checkpoint_holds_no_place(dlrun, out, rule, damaged, kept):
+    save(dlrun, "1:1", "2:2", "3:3", "4:4")
+    (folder(out, damaged) / "shard0").write_text("")
+    done = save(dlrun, "5:9", flags=[rule])
+    assert done.stderr.count(f"{folder(out, damaged).name} is damaged") == 1
+    assert steps(out) == kept
+
+
+@pytest.mark.parametrize(("grows", "kept"), [(False, [2, 3]), (True, [1, 2, 3])])
+def test_a_checkpoint_with_an_open_file_pushes_none_out(python_job, out, grows, kept):
+    script = f"""
+        for step in range(4):
+            with job.checkpoint(step) as directory:
+                (directory / f"shard{{job.rank}}").write_text("x")
+                reader = open(directory / f"shard{{job.rank}}")
+                log = open(directory / "log", "w") if (step, job.rank) == (2, 3) else None
+            reader.close()
+            if log:
+                assert len(list(out.glob("checkpoints/*/dlrun-manifest.json"))) == 3
+                log.write("late" * {grows})
+                log.close()
+    """
+    done = python_job.check(script, "--keep-last=2")
+    assert done.stderr.count("open for writing") == 1
+    assert "on sim1 has voted with 'log' still open" in done.stderr
+    assert ("is damaged" in done.stderr) == grows
+    assert steps(out) == kept
+
+
 def test_pruning_follows_no_link(dlrun, out):
     save(dlrun, 1, 2, 3)
     data = dlrun.write("data/precious", "x")

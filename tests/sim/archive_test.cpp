@@ -19,9 +19,9 @@ using Action = OnCheckpoints::Action;
 class Run {
  public:
   // One disk is shared; otherwise each node has its own.
-  Run(std::vector<Disk>& disks, std::mt19937& random) : disks_(disks), random_(random) {
+  Run(std::vector<Disk>& disks, std::mt19937& random, int keep_last = 1) : disks_(disks), random_(random) {
     job_.id = std::to_string(random());
-    job_.output = {.directory = "/out", .per_node = disks.size() > 1, .retention = {.last = 1}};
+    job_.output = {.directory = "/out", .per_node = disks.size() > 1, .retention = {.last = keep_last}};
     for (int node = 0; node < kNodes; ++node) plan_.nodes.push_back({node, format("n{}", node), node, node, 1});
     plan_.world_size = kNodes;
     coordinator.open();
@@ -52,6 +52,10 @@ class Run {
     return true;
   }
 
+  void finish_chores(int& budget) {
+    REQUIRE(work_until([&] { return chores_.empty(); }, budget));
+  }
+
   void collect() {
     for (auto& envelope : coordinator.desk().take_envelopes()) {
       if (const auto* reply = std::get_if<Reply>(&envelope.message)) {
@@ -74,6 +78,10 @@ class Run {
   }
 
   ChoreDone perform(int agent, const Chore& chore) {
+    const auto* change = std::get_if<OnCheckpoints>(&chore.work);
+    if (change != nullptr && change->action == declined) {
+      return {.round = chore.round, .error = Error{"the job is ending"}, .declined = true};
+    }
     Disk& disk = disks_[agent % disks_.size()];
     ChoreDone done{.round = chore.round, .owner = agent};
     std::visit(Overloaded{
@@ -100,6 +108,7 @@ class Run {
  public:
   Coordinator coordinator{job_, plan_, 0};
   std::map<int, Fields> replies;
+  std::optional<Action> declined;
 };
 
 // Returns the step that it resumes from, or -1.
@@ -123,7 +132,7 @@ TEST_CASE("a crash between any two chores loses no acknowledged commit and leave
     std::int64_t acknowledged = -1;
     for (int restart = 0; restart < 10; ++restart) {
       int budget = static_cast<int>(random() % 80);
-      Run run(disks, random);
+      Run run(disks, random, 1 + static_cast<int>(seed / 2 % 2));
       if (!run.work_until([&] { return run.coordinator.opened().has_value(); }, budget)) continue;
       std::int64_t step = check_resume(run, disks);
       REQUIRE(step >= acknowledged);
@@ -131,6 +140,42 @@ TEST_CASE("a crash between any two chores loses no acknowledged commit and leave
              run.all_call({"commit", "", "0"}, budget)) {
         acknowledged = step;
       }
+    }
+  }
+}
+
+TEST_CASE("tidying that a node declines because the job is ending draws no warning and loses nothing") {
+  for (const Action action : {Action::kUnmark, Action::kCheck, Action::kMark, Action::kWithdraw, Action::kErase}) {
+    std::mt19937 random(1);
+    std::vector<Disk> disks(1);
+    Run run(disks, random, 2);
+    int budget = 1000;
+    run.finish_chores(budget);
+    run.declined = action;
+    for (const char* step : {"1", "2", "3"}) {
+      REQUIRE(run.all_call({"checkpoint", step, ""}, budget));
+      REQUIRE(run.all_call({"commit", "", "0"}, budget));
+    }
+    run.finish_chores(budget);
+    CHECK(disks[0].size() == (action == Action::kUnmark ? 2 : 3));
+  }
+}
+
+TEST_CASE("a call that is refused because ranks have gone is blamed on the first of them") {
+  for (const Fields& request : {Fields{"barrier", "a", ""}, Fields{"checkpoint", "1", ""}}) {
+    for (const bool calls_first : {true, false}) {
+      std::mt19937 random(1);
+      std::vector<Disk> disks(1);
+      Run run(disks, random);
+      int budget = 1000;
+      run.finish_chores(budget);
+      if (calls_first) run.call(0, request);
+      run.coordinator.on_rank_exit(2);
+      run.coordinator.on_rank_exit(1);
+      if (!calls_first) run.call(0, request);
+      run.finish_chores(budget);
+      CHECK(run.replies.at(0).at(1) == "rank-gone");
+      CHECK(run.coordinator.desk().culprit_for(0) == 2);
     }
   }
 }

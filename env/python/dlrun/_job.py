@@ -10,7 +10,7 @@ from typing import Any, Callable, Iterator, SupportsIndex
 
 from ._backend import Backend, Hold
 from ._checkpoint import Checkpoint
-from ._errors import UsageError, describe, file_work
+from ._errors import Error, UsageError, describe, file_work
 from ._process import refuse_child
 from ._values import (
     Metrics,
@@ -252,12 +252,24 @@ class Job:
     def begin_checkpoint(
         self, step: SupportsIndex, metrics: Metrics | None = None, *, timeout: float | None = None
     ) -> Checkpoint:
-        """Begins a checkpoint that is committed later, without waiting for another rank. Several may be open."""
+        """Begins a checkpoint that is committed later, without waiting for another rank. Several may be open.
+
+        It raises FailedError if another rank has aborted this checkpoint already.
+        """
         refuse_child("checkpoint")
         number = check_integer(step, "step", 1 << 63)
-        numbers, timeout = check_metrics(metrics), check_timeout(timeout)
-        directory, save = self._backend.checkpoint(number, timeout)
-        return Checkpoint(number, directory, save, numbers, timeout)
+        seconds = None
+        try:
+            seconds = check_timeout(timeout)
+            numbers = check_metrics(metrics)
+        except Exception as error:
+            # The others count this call. Without it, this rank's next save of the step would be taken for this one.
+            if self.world_size > 1:
+                with contextlib.suppress(Error):
+                    self._backend.checkpoint(number, seconds)[1].abort(describe(error))
+            raise
+        directory, save = self._backend.checkpoint(number, seconds)
+        return Checkpoint(number, directory, save, numbers, seconds)
 
     def __repr__(self) -> str:
         return f"<dlrun.Job {self.id}: rank {self.rank} of {self.world_size} on {self.host}>"

@@ -58,6 +58,7 @@ TEST_CASE("retention") {
   CHECK(choose_expired(all, {.last = 1, .best = KeepBest{1, "loss", true}}, "") == Names{"a", "b", "c", "d"});
   CHECK(choose_expired(all, {.best = KeepBest{9, "loss", true}}, "") == Names{"b"});
   CHECK(choose_expired(all, {.best = KeepBest{1, "mistyped"}}, "").empty());
+  CHECK(choose_expired(all, {.last = 1, .best = KeepBest{1, "mistyped"}}, "").empty());
 }
 
 }  // namespace

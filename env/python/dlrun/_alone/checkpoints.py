@@ -7,7 +7,7 @@ import os
 import threading
 from pathlib import Path
 
-from .._errors import file_work
+from .._errors import FileSystemError, file_work
 from .._values import CHECKPOINT_FOLDER, OWN_FOLDER
 from . import manifest
 from .claim import Claim
@@ -19,6 +19,14 @@ _ROOM_FOR_UNREADABLE = 1_000_000
 
 def mark_path(root: Path, name: str) -> Path:
     return root / OWN_FOLDER / "open" / name
+
+
+def _newest_has_files(root: Path) -> bool:
+    found = []
+    for directory in manifest.list_checkpoints(root):
+        with contextlib.suppress(OSError, ValueError):
+            found.append(manifest.read(directory))
+    return bool(found and max(found).files)
 
 
 class Saver:
@@ -94,6 +102,11 @@ class OpenSave:
                 if os.path.lexists(self.directory / manifest.NAME):
                     raise FileExistsError(f"it holds a {manifest.NAME} already; leave that out when you copy files")
                 sizes = sync_tree(self.directory)
+                if not sizes and _newest_has_files(self._saver.root):
+                    raise FileSystemError(
+                        f"step {self._step} was not committed: no rank wrote a file in it, though earlier checkpoints "
+                        "have files; save into the directory that the checkpoint call gives"
+                    )
                 self._claim.confirm()
                 manifest.write(self.directory, self._step, self._sequence, self._saver.job, metrics, sizes)
         except BaseException:

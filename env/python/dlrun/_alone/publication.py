@@ -5,12 +5,16 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import stat
 from pathlib import Path
 
 from .._errors import FileSystemError, file_work
 from .._values import CHECKPOINT_FOLDER, OWN_FOLDER, is_checkpoint_name, why_reserved
 from .files import discard, exchange, make_folders, remove_tree, sync, sync_tree, write_new
+
+# NFS and FUSE keep a removed file under such a name for as long as it is open.
+_PLACEHOLDER = re.compile(r"\.(nfs|fuse_hidden)[0-9a-f]{16,}")
 
 
 def _real(path: Path) -> Path:
@@ -96,6 +100,7 @@ class Staged:
             with file_work(f'publish "{self._name}"'):
                 if not os.path.lexists(self.path):
                     raise FileSystemError(f'cannot publish "{self._name}": nothing was written to {self.path}')
+                self._refuse_sidecars()
                 sync_tree(self.path)
                 target = _locate(self._root, self._name)
                 make_folders(target.parent)
@@ -106,6 +111,16 @@ class Staged:
                 sync(target.parent)
         finally:
             discard(self.path.parent)
+
+    def _refuse_sidecars(self) -> None:
+        """Some libraries write more files beside the one they are asked for, which is useless without them."""
+        names = sorted(os.listdir(self.path.parent))
+        others = [f'"{name}"' for name in names if name != self.path.name and not _PLACEHOLDER.fullmatch(name)]
+        if others:
+            raise FileSystemError(
+                f'cannot publish "{self._name}": {", ".join(others)} would be lost from beside it; '
+                "publish a directory, and write all of the files into that"
+            )
 
     def abort(self, reason: str) -> None:
         discard(self.path.parent)

@@ -1,0 +1,40 @@
+#include "output/open_files.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cstdlib>
+#include <set>
+
+#include "base/format.hpp"
+#include "os/descendants.hpp"
+#include "os/paths.hpp"
+
+namespace dlrun {
+
+// It only reads the links in /proc and follows none, as one may lead to some other, stalled file system.
+std::vector<std::string> files_open_for_writing(const std::string& folder) {
+  std::array<char, PATH_MAX> buffer{};
+  if (realpath(folder.c_str(), buffer.data()) == nullptr) return {};
+  const std::string prefix = resolve_path(buffer.data(), "");
+
+  std::set<std::string> found;
+  for (const pid_t pid : list_descendants()) {
+    const std::string descriptors = format("/proc/{}/fd", pid);
+    for (const auto& number : list_directory(descriptors)) {
+      const std::string link = resolve_path(descriptors, number);
+      const ssize_t size = readlink(link.c_str(), buffer.data(), buffer.size());
+      const std::string_view target(buffer.data(), size > 0 ? size : 0);
+      if (!target.starts_with(prefix) || target.ends_with(" (deleted)")) continue;
+      struct stat status {};  // The link's own mode tells how the file was opened.
+      if (lstat(link.c_str(), &status) == 0 && (status.st_mode & S_IWUSR) != 0) {
+        found.emplace(target.substr(prefix.size()));
+      }
+    }
+  }
+  return {found.begin(), found.end()};
+}
+
+}  // namespace dlrun

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace dlrun {
+
+// The files under `folder` that a descendant of this process has open for writing: relative, sorted, each once.
+// A mapping whose descriptor was closed is not seen.
+std::vector<std::string> files_open_for_writing(const std::string& folder);
+
+}  // namespace dlrun
