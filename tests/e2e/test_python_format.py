@@ -117,7 +117,7 @@ def test_the_sample_of_format_1_opens(python_alone):
     path, _ = resume_from(python_alone)
     assert "/checkpoints/step-" in path
     assert path == python_alone.run("dlrun-out", "latest", python_alone.out).stdout.strip()
-    python_alone.check("job.begin_checkpoint(0).commit()")
+    python_alone.check("with job.checkpoint(0) as directory: (directory / 'file').touch()")
     assert "step-00000000-" in python_alone.run("dlrun-out", "latest", "out").stdout
 
 
