@@ -1,9 +1,51 @@
 #include "variables/placeholders.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <map>
 
 namespace dlrun {
+namespace {
+
+// The length of "NAME" or "{NAME}" at the start of `text`, or 0.
+std::size_t length_of_macro(std::string_view text, std::string_view name) {
+  const bool braced = text.starts_with('{');
+  if (braced) text.remove_prefix(1);
+  if (!text.starts_with(name)) return 0;
+  const char next = text.size() > name.size() ? text[name.size()] : ' ';
+  if (braced) return next == '}' ? name.size() + 2 : 0;
+  return next == '_' || std::isalnum(static_cast<unsigned char>(next)) != 0 ? 0 : name.size();
+}
+
+std::vector<std::string> arguments_as_under_torchrun(const Seat& seat) {
+  const Program& program = seat.job.program;
+  const std::string local_rank = std::to_string(seat.local_rank);
+  std::vector<std::string> arguments;
+  if (!program.local_rank_flag.empty()) arguments.push_back(program.local_rank_flag + "=" + local_rank);
+  for (const auto& argument : program.arguments)
+    arguments.push_back(program.fills_local_rank ? fill_template(argument, {{"local_rank", local_rank}}) : argument);
+  return arguments;
+}
+
+}  // namespace
+
+std::string fill_template(std::string_view text, std::initializer_list<TemplateValue> values) {
+  std::string filled;
+  for (auto dollar = text.find('$'); dollar != std::string_view::npos; dollar = text.find('$')) {
+    filled += text.substr(0, dollar);
+    const bool doubled = text.substr(dollar).starts_with("$$");
+    text.remove_prefix(dollar + (doubled ? 2 : 1));
+    const auto* value = std::find_if(values.begin(), values.end(),
+                                     [&](const TemplateValue& known) { return length_of_macro(text, known.name) > 0; });
+    if (value == values.end() || doubled) {
+      filled += doubled && value == values.end() ? "$$" : "$";
+    } else {
+      filled += value->text;
+      text.remove_prefix(length_of_macro(text, value->name));
+    }
+  }
+  return filled += text;
+}
 
 bool uses_placeholder(const Program& program, std::string_view placeholder) {
   return program.expand && std::any_of(program.arguments.begin(), program.arguments.end(), [&](const auto& argument) {
@@ -13,7 +55,7 @@ bool uses_placeholder(const Program& program, std::string_view placeholder) {
 
 // One pass, so that braces in a path are not expanded in turn.
 std::vector<std::string> expand_arguments(const Seat& seat) {
-  std::vector<std::string> arguments = seat.job.program.arguments;
+  std::vector<std::string> arguments = arguments_as_under_torchrun(seat);
   if (!seat.job.program.expand) return arguments;
   const std::map<std::string_view, std::string> values = {{"{output_dir}", seat.job.output.directory},
                                                           {"{rank_dir}", rank_directory(seat.job, seat.rank())},

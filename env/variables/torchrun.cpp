@@ -1,5 +1,6 @@
 #include "base/text.hpp"
 #include "variables/ranks.hpp"
+#include "variables/torchrun_logs.hpp"
 
 namespace dlrun {
 namespace {
@@ -32,8 +33,7 @@ void add_torchrun_variables(const Seat& seat, Environment& variables) {
   variables["TORCHELASTIC_MAX_RESTARTS"] = std::to_string(seat.job.recovery.max_restarts);
   variables["TORCHELASTIC_SIGNALS_TO_HANDLE"] = seat.job.torchrun.signals_to_handle;
   variables["TORCHELASTIC_USE_AGENT_STORE"] = finds_hosted_store(seat) ? "True" : "False";
-  variables["TORCHELASTIC_ERROR_FILE"] =
-      seat.job.streams.log_directory.empty() ? "" : log_path(seat.job, seat.rank(), "error.json");
+  variables["TORCHELASTIC_ERROR_FILE"] = error_file_path(seat);
 }
 
 }  // namespace dlrun

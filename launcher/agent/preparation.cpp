@@ -40,12 +40,21 @@ class ProgramFinder {
                  kExitNotFound};
   }
 
-  Result<std::string> find_python() const {
+  // torchrun hands the name to Python, which looks in the directory only, and also runs a folder with a __main__.py.
+  Result<std::string> find_script(const Program& program) const {
+    std::string path = resolve_path(command_.directory, program.name);
+    const bool is_here = check_file(path, R_OK) == 0 || check_file(path + "/__main__.py", R_OK) == 0;
+    if (program.runner != Runner::kByName && is_here) return path;
+    return find(program.name, R_OK);
+  }
+
+  Result<std::string> find_python(const std::string& preferred) const {
     if (const auto chosen = lookup(command_.environment, "PYTHON_EXEC")) {
       auto path = find(*chosen, X_OK);
       if (path) return path;
       return Error{"PYTHON_EXEC: " + path.error().message, "correct or unset PYTHON_EXEC", path.error().status};
     }
+    if (!preferred.empty()) return find(preferred, X_OK);
     for (const char* name : {"python", "python3"}) {
       if (auto found = find_on_path(name)) return std::move(*found);
     }
@@ -66,13 +75,22 @@ class ProgramFinder {
   const std::string& host_;
 };
 
+bool needs_python(const Program& program, const ProgramFinder& finder) {
+  if (program.is_module || program.runner == Runner::kPython) return true;
+  if (program.runner == Runner::kDirect) return false;
+  if (program.name.ends_with(".py")) return true;
+  return program.runner == Runner::kPythonIfNeeded && !finder.find(program.name, X_OK) && finder.find_script(program);
+}
+
 Result<> resolve_program(const Program& program, const std::string& host, Command& command) {
   const ProgramFinder finder(command, host);
-  const bool is_script = !program.is_module && program.name.ends_with(".py");
-  const auto path = program.is_module ? program.name : finder.find(program.name, is_script ? R_OK : X_OK);
+  const bool under_python = needs_python(program, finder);
+  const auto path = program.is_module ? program.name
+                    : under_python    ? finder.find_script(program)
+                                      : finder.find(program.name, X_OK);
   if (!path) return path.error();
-  if (program.is_module || is_script) {
-    const auto python = finder.find_python();
+  if (under_python) {
+    const auto python = finder.find_python(program.python);
     if (!python) return python.error();
     command.path = *python;
     command.arguments = {*python, "-u"};

@@ -87,6 +87,8 @@ std::string make_job_id(const Environment& environment) {
 Result<JobSpec> make_job_spec(const Request& request, const Environment& environment, std::vector<Note>& notes) {
   auto directory = working_directory(environment);
   if (!directory) return directory.error();
+  if (request.directory) directory = resolve_path(*directory, *request.directory);
+  notes.insert(notes.end(), request.notes.begin(), request.notes.end());
   auto overrides = read_overrides(request, environment, notes);
   if (!overrides) return overrides.error();
   JobSpec job{.id = make_job_id(environment),
@@ -100,8 +102,12 @@ Result<JobSpec> make_job_spec(const Request& request, const Environment& environ
               .frameworks = request.frameworks,
               .torchrun = request.torchrun,
               .recovery = request.recovery};
-  std::string& logs = job.streams.log_directory;
-  if (!logs.empty()) logs = resolve_path(job.directory, logs);
+  if (const auto port = lookup(job.overrides, "MASTER_PORT"))
+    job.frameworks.master_port = parse_in_range(*port, 1, USHRT_MAX);
+  if (request.directory) job.forwarded["PWD"] = job.directory;
+  for (std::string* logs : {&job.streams.log_directory, &job.torchrun.logs.directory}) {
+    if (!logs->empty()) *logs = resolve_path(job.directory, *logs);
+  }
   auto output = resolve_output_options(request, job, environment);
   if (!output) return output.error();
   job.output = std::move(*output);

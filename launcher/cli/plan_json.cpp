@@ -20,6 +20,8 @@ Json describe_rank(const Seat& seat, Via way, const Environment& base) {
   for (const char* name : {"MASTER_ADDR", "MASTER_PORT"}) {
     if (!variables.contains(name)) variables[name] = nullptr;
   }
+  const bool in_scratch = seat.job.streams.log_directory.empty() && seat.job.torchrun.logs.directory.empty();
+  if (in_scratch) variables["TORCHELASTIC_ERROR_FILE"] = nullptr;
   const RankBinding binding = seat.binding();
   return {{"rank", seat.rank()},
           {"local_rank", seat.local_rank},

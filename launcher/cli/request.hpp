@@ -13,7 +13,13 @@
 
 namespace dlrun {
 
-// What the command line says, before any file or variable has been read.
+// Something to tell the user before the job starts.
+struct Note {
+  Verbosity verbosity;
+  std::string text;
+};
+
+// What the command line and the PET_ variables say, before any file has been read.
 struct Request {
   enum class Action { kLaunch, kDryRun, kHelp, kVersion };
 
@@ -47,14 +53,11 @@ struct Request {
   TorchrunOptions torchrun;
   Recovery recovery;
   JoinOptions join;
+  std::optional<std::string> report_path;
+  std::optional<std::string> directory;  // The workers', if not the present one.
+  std::vector<Note> notes;
 
   bool names_hosts() const { return hostfile || !hosts.empty(); }
-};
-
-// Something to tell the user before the job starts.
-struct Note {
-  Verbosity verbosity;
-  std::string text;
 };
 
 }  // namespace dlrun

@@ -9,6 +9,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "variables/torchrun_logs.hpp"
 
 namespace dlrun {
 namespace {
@@ -55,6 +56,19 @@ Console::Console(Style style, Handlers handlers)
     : style_(style), handlers_(std::move(handlers)), ticker_([this] { tick(); }) {
   destinations_.push_back(std::make_unique<Destination>(*this, Stream::kOut));
   if (!streams_meet()) destinations_.push_back(std::make_unique<Destination>(*this, Stream::kErr));
+}
+
+void Console::label_ranks(const JobSpec& job, const Plan& plan) {
+  if (!style_.tag && !chooses_any(job.torchrun.logs.tee)) return;
+  const auto labeller = [style = style_, options = job.torchrun, plan](int rank, Stream stream) {
+    std::string label = style.label ? format("[{}] ", rank) : "";
+    if (style.tag) label += format("[1,{}]<{}>:", rank, stream == Stream::kOut ? "stdout" : "stderr");
+    if (rank >= plan.world_size) return label;  // Late output of an attempt that had more ranks.
+    const NodePlan& node = plan.node_of(rank);
+    const int local_rank = rank - node.first_rank;
+    return chooses(options.logs.tee, local_rank, stream) ? label + line_prefix(options, node, local_rank) : label;
+  };
+  for (const auto& destination : destinations_) destination->mixer.set_labeller(labeller);
 }
 
 void Console::write(const Output& output) { write(output.rank, output.stream, output.bytes); }

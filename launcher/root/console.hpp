@@ -25,6 +25,7 @@ class Console {
     bool label = false;
     bool timestamp = false;
     Verbosity verbosity = Verbosity::kNormal;
+    bool tag = false;  // mpirun's label.
   };
 
   struct Handlers {
@@ -33,6 +34,9 @@ class Console {
   };
 
   Console(Style style, Handlers handlers);
+
+  // Call before each attempt's output: torchrun's prefixes name local ranks and hosts.
+  void label_ranks(const JobSpec& job, const Plan& plan);
 
   void write(const Output& output);
 

@@ -25,6 +25,10 @@ bool has_return(std::string_view text) { return text.find('\r') != std::string_v
 
 }  // namespace
 
+LineMixer::LineMixer(bool label) {
+  if (label) labeller_ = [](int rank, Stream) { return format("[{}] ", rank); };
+}
+
 void LineMixer::add(int rank, Stream stream, std::string_view bytes) {
   const Source source{rank, stream};
   const bool ended = bytes.empty();
@@ -124,10 +128,10 @@ void LineMixer::end_open_line(const Waiting& next) {
 void LineMixer::emit(Source source, std::string_view text) {
   if (ended_early_.erase(source) > 0 && text.starts_with('\n')) text.remove_prefix(1);
   if (text.empty()) return;
-  if (source.first == kOwnRank || (!label_ && stamp_.empty())) {
+  if (source.first == kOwnRank || (!labeller_ && stamp_.empty())) {
     merged_ += text;
   } else {
-    emit_with_prefix(label_ ? format("{}[{}] ", stamp_, source.first) : stamp_, text);
+    emit_with_prefix(labeller_ ? stamp_ + labeller_(source.first, source.second) : stamp_, text);
   }
   last_byte_ = text.back();
 }

@@ -10,6 +10,7 @@
 // is holding its end back.
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -26,7 +27,13 @@ class LineMixer {
   static constexpr Milliseconds kTick = 10;
   static constexpr int kOwnRank = -1;  // dlrun's own lines, which get no prefix.
 
-  explicit LineMixer(bool label) : label_(label) {}
+  using Labeller = std::function<std::string(int rank, Stream)>;
+
+  // With `label`, lines begin with "[RANK] ".
+  explicit LineMixer(bool label);
+
+  // Labels of another kind, from now on.
+  void set_labeller(Labeller labeller) { labeller_ = std::move(labeller); }
 
   // Text to put before each line from now on.
   void set_stamp(std::string stamp) { stamp_ = std::move(stamp); }
@@ -70,7 +77,7 @@ class LineMixer {
   void emit(Source source, std::string_view text);
   void emit_with_prefix(const std::string& prefix, std::string_view text);
 
-  bool label_;
+  Labeller labeller_;
   std::string stamp_;
   std::int64_t now_ = 0;
   std::int64_t last_arrival_ = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,6 +18,15 @@ struct Timeouts {
   Milliseconds grace = 30 * kSecond;
   Milliseconds start = 120 * kSecond;
   Milliseconds node = 30 * kSecond;
+  Milliseconds hang = 0;                      // 0 for no limit.
+  Milliseconds stall_warning = 60 * kSecond;  // 0 for no warning.
+};
+
+enum class Runner : std::uint8_t {
+  kByName,          // Python for NAME.py.
+  kPythonIfNeeded,  // Also for a file or folder that cannot be executed.
+  kPython,
+  kDirect,
 };
 
 struct Program {
@@ -24,6 +34,10 @@ struct Program {
   bool is_module = false;
   std::vector<std::string> arguments;
   bool expand = false;
+  Runner runner = Runner::kByName;
+  std::string python;             // The interpreter without PYTHON_EXEC; empty to search PATH.
+  std::string local_rank_flag;    // Comes before the arguments, with "=N"; empty for none.
+  bool fills_local_rank = false;  // torchrun's ${local_rank}.
 };
 
 struct StreamOptions {
@@ -50,11 +64,28 @@ struct FrameworkOptions {
   bool requeues_itself = false;  // --requeue=framework.
 };
 
+// The value of --redirects or --tee: 1 for stdout, plus 2 for stderr.
+struct StreamChoice {
+  int of_all = 0;
+  std::vector<int> by_local_rank;
+};
+
+struct TorchrunLogs {
+  std::string directory;  // Absolute, or /dev/null; empty without --log-dir.
+  StreamChoice redirects;
+  StreamChoice tee;
+  std::optional<RankSet> shown_local_ranks;  // Absent for all.
+  std::vector<std::string> out_filters;
+  std::vector<std::string> err_filters;
+  std::string prefix_template;  // Empty for torchrun's default.
+};
+
 // What torchrun's flags say about the workers.
 struct TorchrunOptions {
   std::optional<std::string> run_id;
   std::string role = "default";
   std::string signals_to_handle = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";
+  TorchrunLogs logs;
 };
 
 struct Recovery {

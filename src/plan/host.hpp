@@ -27,6 +27,9 @@ struct Host {
 
   // What the Slurm job has on the node besides GPUs, as --gres takes it. Absent unless dlrun-slurm-info has answered.
   std::optional<std::string> other_gres;
+
+  std::optional<int> workers;  // An exact count, over all else: the node has joined with a command line of its own.
+  std::optional<int> cpus;     // Those that dlrun may use there, once the node has said.
 };
 
 // What every source of hosts gives. No name occurs twice.

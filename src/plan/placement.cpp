@@ -16,6 +16,7 @@ struct Capacity {
   std::optional<int> gpu_count;
   int natural = 1;                 // Its workers when no count is given.
   int limit = kMaxWorkersPerNode;  // The most that -n may put there.
+  bool provisional = false;
 };
 
 bool contains(const std::vector<int>& sorted, int value) {
@@ -45,7 +46,14 @@ Result<> check_filter(const Host& host, const std::string& label, int gpu_count)
   return Done{};
 }
 
-Result<Capacity> measure(const Host& host, const std::string& label, const Grant& grant) {
+// Absent where the node's slots and GPUs decide, or where it has yet to tell its CPUs.
+std::optional<int> exact_count(const Host& host, const Shape& shape, std::optional<int> gpu_count) {
+  if (host.workers) return host.workers;
+  if (!shape.counted) return shape.per_node();
+  return shape.counted != Counted::kCpus && gpu_count > 0 ? gpu_count : host.cpus;
+}
+
+Result<Capacity> measure(const Host& host, const std::string& label, const Shape& shape, const Grant& grant) {
   Capacity capacity;
   capacity.gpu_count = grant ? static_cast<int>(grant->size()) : host.gpu_count;
   if (grant) capacity.gpus = NodeGpus{.narrowed = is_filtered(host) && !grant->empty()};
@@ -62,15 +70,23 @@ Result<Capacity> measure(const Host& host, const std::string& label, const Grant
       if (grant) capacity.gpus->ids.push_back((*grant)[position]);
     }
     capacity.gpu_count = static_cast<int>(kept.size());
-    capacity.natural = std::min(*capacity.gpu_count, slots.value_or(kMaxWorkersPerNode));
+    capacity.natural =
+        std::min(*capacity.gpu_count / shape.gpus_per_worker.value_or(1), slots.value_or(kMaxWorkersPerNode));
   } else {
     capacity.natural = slots.value_or(usable(host.tasks.value_or(1)));
   }
-  if (capacity.natural == 0 && is_filtered(host)) {
+  if (capacity.natural == 0 && is_filtered(host) && capacity.gpu_count.value_or(0) == 0) {
     return Error{format("--include and --exclude leave no device on {}", label), "exclude the whole host instead"};
   }
-  capacity.limit = host.max_slots.value_or(slots.value_or(kMaxWorkersPerNode));
+  capacity.limit = host.max_slots.value_or(slots && !shape.oversubscribe ? *slots : kMaxWorkersPerNode);
   capacity.natural = std::clamp(capacity.natural, 1, std::max(capacity.limit, 1));
+  if (shape.counted == Counted::kGpus && capacity.gpu_count == 0 && !host.workers) {
+    return Error{format("--nproc-per-node gpu finds no GPU on {}", label),
+                 "check its grant (--gres, CUDA_VISIBLE_DEVICES), or give a number"};
+  }
+  if (const auto exact = exact_count(host, shape, capacity.gpu_count)) capacity.natural = capacity.limit = *exact;
+  const bool needs_cpus = shape.counted == Counted::kCpus || (shape.counted && capacity.gpu_count == 0);
+  capacity.provisional = !host.workers && !shape.per_node() && (needs_cpus ? !host.cpus : !capacity.gpu_count);
   return capacity;
 }
 
@@ -103,12 +119,13 @@ Result<std::vector<int>> count_workers(const std::vector<Capacity>& capacities, 
   std::vector<int> natural;
   std::vector<int> limits;
   for (const auto& capacity : capacities) {
-    natural.push_back(shape.per_node().value_or(capacity.natural));
-    limits.push_back(shape.per_node().value_or(capacity.limit));
+    natural.push_back(capacity.natural);
+    limits.push_back(capacity.limit);
   }
   if (!shape.workers) return natural;
   const int workers = *shape.workers;
-  if (workers <= sum(natural)) return shape.nodes ? spread_evenly(natural, workers) : fill_in_order(natural, workers);
+  if (workers <= sum(natural))
+    return shape.nodes || shape.spread ? spread_evenly(natural, workers) : fill_in_order(natural, workers);
   if (workers <= sum(limits)) return spread_evenly(limits, workers);
   return Error{format("-n {} asks for more workers than the {} on {}", workers, count_of(sum(limits), "slot"),
                       count_of(std::ssize(limits), "node")),
@@ -117,10 +134,18 @@ Result<std::vector<int>> count_workers(const std::vector<Capacity>& capacities, 
 
 Result<> check_room(const Host& host, const std::string& label, const Capacity& capacity, const Shape& shape,
                     int workers) {
+  if (host.workers) return Done{};
   if (host.max_slots && workers > *host.max_slots) {
     return Error{format("{}: {} has max_slots={}, but would get {}", printable(host.origin), label, *host.max_slots,
                         count_of(workers, "worker")),
                  "ask for fewer workers per node, or raise max_slots"};
+  }
+  const int needed = workers * shape.gpus_per_worker.value_or(0);
+  if (!shape.pretend_gpus && capacity.gpu_count.value_or(needed) < needed) {
+    return Error{
+        format("{} has {} for this job, but --gpus-per-task {} needs {} for {}", label,
+               count_of(*capacity.gpu_count, "GPU"), *shape.gpus_per_worker, needed, count_of(workers, "worker")),
+        "ask for fewer, or check the node's grant (--gres, CUDA_VISIBLE_DEVICES)"};
   }
   if (!shape.gpus_per_node || shape.pretend_gpus || capacity.gpu_count.value_or(workers) >= workers) return Done{};
   return Error{format("{} has {} for this job, but -g asks for {}", label,
@@ -138,10 +163,21 @@ void pretend(NodePlan& node, const Shape& shape, std::int64_t world_size) {
     node.gpus->rehearsal = world_size > std::ssize(ids);
     node.gpus->narrowed |= node.workers < world_size;
     std::rotate(ids.begin(), ids.begin() + node.first_rank % std::ssize(ids), ids.end());
-  } else if (shape.gpus_per_node) {
-    for (int id = 0; id < *shape.gpus_per_node; ++id) node.gpus->ids.push_back(std::to_string(id));
+  } else if (const int count = shape.gpus_per_node.value_or(node.workers * shape.gpus_per_worker.value_or(0))) {
+    for (int id = 0; id < count; ++id) node.gpus->ids.push_back(std::to_string(id));
     node.gpus->narrowed = true;
   }
+}
+
+// Each worker gets a block of neighbours. The blocks are interleaved, so that a worker's first GPU stays at the
+// position of its local rank.
+void deal_blocks(NodePlan& node, int size) {
+  if (!node.gpus || std::ssize(node.gpus->ids) < std::int64_t{node.workers} * size) return;
+  std::vector<std::string> dealt;
+  for (int offset = 0; offset < size; ++offset) {
+    for (int worker = 0; worker < node.workers; ++worker) dealt.push_back(node.gpus->ids[worker * size + offset]);
+  }
+  node.gpus->ids = std::move(dealt);
 }
 
 }  // namespace
@@ -176,7 +212,7 @@ Result<Plan> make_plan(const std::vector<Host>& hosts, const Shape& shape, const
   const int host_count = static_cast<int>(hosts.size());
   std::vector<Capacity> capacities;
   for (int index = 0; index < host_count; ++index) {
-    auto capacity = measure(hosts[index], host_label(hosts[index], index), grants[index]);
+    auto capacity = measure(hosts[index], host_label(hosts[index], index), shape, grants[index]);
     if (!capacity) return capacity.error();
     capacities.push_back(std::move(*capacity));
   }
@@ -191,7 +227,7 @@ Result<Plan> make_plan(const std::vector<Host>& hosts, const Shape& shape, const
   for (int index = 0; index < host_count; ++index) {
     const Host& host = hosts[index];
     const int workers = (*counts)[index];
-    plan.provisional |= !shape.per_node() && !capacities[index].gpu_count;
+    plan.provisional |= capacities[index].provisional;
     if (workers == 0) continue;
     if (auto fits = check_room(host, host_label(host, index), capacities[index], shape, workers); !fits) {
       return fits.error();
@@ -203,6 +239,7 @@ Result<Plan> make_plan(const std::vector<Host>& hosts, const Shape& shape, const
                           .workers = workers,
                           .gpus = std::move(capacities[index].gpus)});
     if (shape.pretend_gpus) pretend(plan.nodes.back(), shape, sum(*counts));
+    if (shape.gpus_per_worker > 1) deal_blocks(plan.nodes.back(), *shape.gpus_per_worker);
     plan.world_size += workers;
   }
   for (const auto& [flag, rank] : shape.named_ranks) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,9 @@ struct NamedRank {
   int rank = 0;
 };
 
+// What --nproc-per-node counts on each node when it is given a word.
+enum class Counted : std::uint8_t { kGpus, kCpus, kGpusElseCpus };
+
 // The counts that the user asked for.
 struct Shape {
   std::optional<int> nodes;
@@ -24,6 +28,10 @@ struct Shape {
   std::optional<int> workers;
   bool pretend_gpus = false;
   std::vector<NamedRank> named_ranks;
+  std::optional<Counted> counted;
+  std::optional<int> gpus_per_worker;
+  bool spread = false;         // `workers` go evenly over the nodes, rather than filling them in order.
+  bool oversubscribe = false;  // `workers` may outnumber the slots.
 
   std::optional<int> per_node() const { return gpus_per_node ? gpus_per_node : workers_per_node; }
 

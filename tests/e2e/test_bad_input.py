@@ -21,7 +21,7 @@ def refusal(dlrun, *argv, env=NO_GPUS):
     ("flags", "words"),
     [
         ("--lable", "did you mean --label?"),
-        ("-hostfile hosts", "did you mean --hostfile?"),
+        ("-simulate", "did you mean --simulate?"),
         ("--label=yes", "--label takes no value"),
         ("-N0", "-N cannot be '0'"),
         ("-g -1", "-g cannot be '-1'"),

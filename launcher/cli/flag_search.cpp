@@ -1,0 +1,133 @@
+#include "cli/flag_search.hpp"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "cli/setters.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr std::string_view kSharedWithTorchrun = "--nproc-per-node --max-restarts --log-dir --virtual-local-rank";
+constexpr std::string_view kOnlyForTorchrunsSake = "--local-rank-arg --python";
+
+struct Table {
+  Dialect dialect;
+  std::string_view program;
+  std::span<const Flag> flags;
+  std::span<const RefusedFlag> refusals;
+
+  bool has(std::string_view names, const std::string& name) const {
+    return is_one_of(name, names) || (dialect == Dialect::kMpirun && is_one_of("-" + name, names));
+  }
+};
+
+auto tables() {
+  return std::to_array<Table>({{Dialect::kOwn, "dlrun", own_flags(), {}},
+                               {Dialect::kTorchrun, "torchrun", torchrun_flags(), torchrun_refusals()}});
+}
+
+std::string with_hyphens(std::string_view typed) {
+  std::string name(typed == "-np" ? "--np" : typed);
+  std::replace(name.begin(), name.end(), '_', '-');
+  return name;
+}
+
+std::size_t edit_distance(std::string_view left, std::string_view right) {
+  std::vector<std::size_t> row(right.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : left) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t column = 1; column < row.size(); ++column) {
+      const std::size_t replaced = diagonal + (letter == right[column - 1] ? 0 : 1);
+      diagonal = std::exchange(row[column], std::min({replaced, row[column] + 1, row[column - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::optional<KnownFlag> find_flag(std::string_view typed) {
+  const std::string name = with_hyphens(typed);
+  for (const auto& table : tables()) {
+    for (const auto& flag : table.flags) {
+      if (table.has(flag.names, name)) return KnownFlag{&flag, table.dialect};
+    }
+  }
+  return std::nullopt;
+}
+
+Result<KnownFlag> find_flag_or_prefix(std::string_view typed) {
+  if (const auto known = find_flag(typed)) return *known;
+  const std::string prefix = with_hyphens(typed);
+  const Flag* found = nullptr;
+  std::set<std::string> names;
+  for (const auto& [flag, dialect] : flags_of_torchrun()) {
+    if (!flag->last_name().starts_with(prefix)) continue;
+    found = flag;
+    names.emplace(flag->last_name());
+  }
+  if (found == nullptr) return unknown_option(typed);
+  // To torchrun, --node is --node-rank; someone who types it here more likely means --nodes.
+  for (const auto& flag : own_flags()) {
+    if (flag.last_name().starts_with(prefix)) names.emplace(flag.last_name());
+  }
+  if (names.size() == 1) return KnownFlag{found, Dialect::kTorchrun};
+  return Error{format("the option {} is ambiguous", quote(typed)),
+               format("write one of {}", join_briefly({names.begin(), names.end()}))};
+}
+
+std::optional<Error> find_refusal(std::string_view typed) {
+  if (find_flag(typed)) return std::nullopt;
+  const std::string name = with_hyphens(typed);
+  for (const auto& table : tables()) {
+    for (const auto& [names, alternative] : table.refusals) {
+      if (!table.has(names, name)) continue;
+      return Error{format("{}'s {} does not apply to dlrun", table.program, typed), std::string(alternative)};
+    }
+  }
+  return std::nullopt;
+}
+
+Error unknown_option(std::string_view typed) {
+  constexpr std::size_t kFarthest = 2;
+  const std::string name = with_hyphens(typed);
+  std::string hint = "dlrun --help lists the options; those for the program go after its name";
+  std::size_t best = kFarthest + 1;
+  for (const auto& table : tables()) {
+    for (const auto& flag : table.flags) {
+      const std::string_view known = flag.last_name();
+      if (!known.starts_with("--") || name.size() <= 4) continue;
+      const std::size_t distance = known.starts_with(name) ? kFarthest : edit_distance(name, known);
+      if (distance >= best) continue;
+      best = distance;
+      hint = format("did you mean {}?", known);
+    }
+  }
+  return {format("unknown option {}", quote(typed)), hint};
+}
+
+std::vector<KnownFlag> flags_of_torchrun() {
+  std::vector<KnownFlag> flags;
+  for (const auto& flag : own_flags()) {
+    if (is_one_of(flag.last_name(), kSharedWithTorchrun)) flags.push_back({&flag, Dialect::kOwn});
+  }
+  for (const auto& flag : torchrun_flags()) {
+    if (!is_one_of(flag.last_name(), kOnlyForTorchrunsSake)) flags.push_back({&flag, Dialect::kTorchrun});
+  }
+  return flags;
+}
+
+Result<> apply_flag(KnownFlag known, std::string_view typed, const std::string& value, Draft& draft) {
+  draft.dialects.insert(known.dialect);
+  draft.given.emplace(known.flag->last_name());
+  const std::string expected = known.flag->apply(draft, value);
+  if (expected.empty()) return Done{};
+  return Error{format("{} cannot be {}", typed, quote(value)), format("give {}", expected)};
+}
+
+}  // namespace dlrun
