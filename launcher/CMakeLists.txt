@@ -5,6 +5,7 @@ add_subdirectory(services)
 add_subdirectory(transports)
 add_subdirectory(root)
 add_subdirectory(cli)
+add_subdirectory(join)
 
 add_executable(dlrun main.cpp)
 target_link_libraries(dlrun PRIVATE dlrun_cli dlrun_slurm)

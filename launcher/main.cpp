@@ -10,10 +10,11 @@
 #include "cli/parse.hpp"
 #include "cli/plan_view.hpp"
 #include "cli/resolve.hpp"
+#include "join/entry.hpp"
 #include "os/paths.hpp"
 #include "os/signals.hpp"
-#include "root/front.hpp"
-#include "slurm/allocation.hpp"
+#include "root/launcher.hpp"
+#include "root/nested.hpp"
 #include "wire/version.hpp"
 
 namespace dlrun {
@@ -59,27 +60,38 @@ int show(const Request& request, const Launch& launch) {
 int launch_or_show(const Request& request) {
   const Environment environment = current_environment();
   std::vector<Note> notes;
-  const auto launch = resolve_launch(request, environment, notes);
+  undo_default_binding(environment);
+  const auto outer = find_outer_launcher(environment);
+  auto launch = resolve_launch(request, outer, environment, notes);
+  const bool dry_run = request.action == Request::Action::kDryRun;
   if (!launch) return fail(launch.error());
 
-  // srun has started dlrun several times over, and one job is wanted.
-  const auto task = launch->transport.via == Via::kLocal ? std::nullopt : own_step_task(environment);
-  if (task && task->index > 0) return 0;
-  if (task)
-    notes.push_back(
-        {Verbosity::kNormal, format("srun started {} copies of dlrun; the first runs the job", task->count)});
+  // The outer launcher has started dlrun several times over, and one job is wanted, unless each is told to stay put.
+  if (outer && launch->transport.via != Via::kLocal && outer->task.index > 0) {
+    if (!launch->meeting || dry_run) return 0;
+    notes.clear();
+  }
+  if (outer && !launch->meeting && launch->transport.via != Via::kLocal) {
+    notes.push_back({Verbosity::kNormal,
+                     format("{} started {} copies of dlrun; the first runs the job", outer->name, outer->task.count)});
+  }
 
   // On this machine alone, the agent's verdict comes as soon, and with the GPUs known.
-  const bool dry_run = request.action == Request::Action::kDryRun;
-  if (const auto fits = dry_run || launch->settings.one_machine ? Done{} : check_counts(*launch); !fits)
+  if (const auto fits = dry_run || launch->meeting || launch->settings.one_machine ? Done{} : check_counts(*launch);
+      !fits)
     return fail(fits.error());
   for (const auto& note : notes) {
     if (note.verbosity <= request.style.verbosity) write_all(STDERR_FILENO, as_own_lines(note.text));
   }
   if (dry_run) return show(request, *launch);
+  if (launch->meeting) {
+    const auto status = run_joined(std::move(*launch));
+    return status ? *status : fail(status.error());
+  }
   const auto carriers = plan_carriers(launch->settings.hosts, launch->ways, request.shape, launch->transport,
                                       name_of(request.program.name), environment);
-  return carriers ? run_front(*launch, *carriers) : fail(carriers.error());
+  if (!carriers) return fail(carriers.error());
+  return run_front(*launch, [&](FromFront front) { run_launcher(*launch, *carriers, std::move(front)); });
 }
 
 int run(const std::vector<std::string>& words) {
@@ -90,6 +102,9 @@ int run(const std::vector<std::string>& words) {
     return run_node({.link_on_stdio = words[0].ends_with("=stdio")});
   }
   if (words.size() == 1 && words[0].starts_with(kProbeFlag)) return run_probe(words[0]);
+  if (!words.empty() && words[0] == kOriginalEnvironmentFlag)
+    return fail(run_with_original_environment({words.begin() + 1, words.end()}));
+  forget_outer_worker();
   const auto request = parse_command_line(words);
   if (!request) return fail(request.error());
   if (request->action == Request::Action::kHelp) return print(help_text());

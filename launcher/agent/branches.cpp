@@ -39,12 +39,17 @@ void Branches::attach(int head, std::vector<Member> members, std::shared_ptr<Lin
     child.link->keep_alive(timeouts_.node);
   };
   const auto on_broken = [this, &child](const std::string& reason) {
-    lose(child, child.dial ? reason : explain_broken_stdio(reason));
+    lose(child, child.dial || child.is_guest ? reason : explain_broken_stdio(reason));
   };
   child.link->set_handlers({.on_open = greet,
                             .on_message = [this, &child](Envelope envelope) { receive(child, std::move(envelope)); },
                             .on_broken = on_broken});
   if (child.link->is_open()) greet();
+}
+
+void Branches::attach_guest(int agent, std::string name, std::shared_ptr<Link> link) {
+  children_[index_of(agent)].is_guest = true;
+  attach(agent, {{std::move(name)}}, std::move(link));
 }
 
 void Branches::dial(int head, std::vector<Member> members, const Secret& secret) {
@@ -86,6 +91,7 @@ std::size_t Branches::index_of(int agent) const {
 }
 
 void Branches::receive(Child& child, Envelope envelope) {
+  if (!child.branch.holds(envelope.agent)) return;
   if (std::holds_alternative<Finished>(envelope.message)) {
     retire(child);
     return handlers_.on_branch_done();
@@ -105,6 +111,7 @@ void Branches::grant_credit(Child& child) const {
 }
 
 void Branches::lose(Child& child, const std::string& reason) {
+  if (child.link) child.link->close();
   retire(child);
   handlers_.on_message({child.branch.head, Lost{reason}});
   handlers_.on_branch_done();
@@ -113,7 +120,7 @@ void Branches::lose(Child& child, const std::string& reason) {
 void Branches::retire(Child& child) {
   if (std::exchange(child.done, true)) return;
   ++done_count_;
-  if (child.link) child.link->close();
+  if (child.link) child.is_guest ? child.link->set_handlers({}) : child.link->close();
   child.link.reset();
   child.dial.reset();
   child.unsent.clear();

@@ -29,6 +29,8 @@ class Branches {
 
   // `members` are the branch's, from `head` on. The link is that of the agent's own stdin and stdout.
   void attach(int head, std::vector<Member> members, std::shared_ptr<Link> link);
+  // For a node that joined. Its link outlives the branch, unless the node is lost.
+  void attach_guest(int agent, std::string name, std::shared_ptr<Link> link);
   void dial(int head, std::vector<Member> members, const Secret& secret);
 
   // Messages for a branch that is not linked yet are kept for it.
@@ -47,6 +49,7 @@ class Branches {
     std::unique_ptr<Dial> dial;
     std::shared_ptr<Link> link;
     std::int64_t owed_credit = 0;
+    bool is_guest = false;
     bool done = false;
   };
 

@@ -91,7 +91,8 @@ void Node::prepare(bool one_machine) {
     const bool probe = command && needs_probe(command->environment, job_.binding);
     return [this, command, probe, interfaces = list_interfaces()] {
       if (!command) return handlers_.report(Refused{command.error()});
-      on_prepared(*command, {{}, interfaces, self_.contact, ports_.numbers()}, probe);
+      on_prepared(*command, {{}, interfaces, self_.contact, ports_.numbers(), static_cast<int>(own_cpus().size())},
+                  probe);
     };
   });
 }
@@ -187,7 +188,7 @@ void Node::on_exit(int rank, int wait_status, std::optional<SpawnFailure> failur
   if (failure) exited.spawn_error = explain_spawn_failure(command_, *failure);
   if (wait_status != 0 && stage_ == Stage::kLive) exited.unseen_stderr = output_.unseen_stderr(rank);
   clients_->flush();
-  for (const auto& service : services_) service->on_exit(rank - plan_.first_rank);
+  for (const auto& service : services_) service->on_exit(rank - plan_.first_rank, wait_status);
   handlers_.report(std::move(exited));
 }
 

@@ -10,6 +10,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/descriptor.hpp"
+#include "os/paths.hpp"
 #include "os/tree_removal.hpp"
 #include "output/visibility.hpp"
 #include "wire/secret.hpp"
@@ -50,6 +51,7 @@ std::string ScratchSpace::folder_of(int rank) const { return format("{}/rank{}",
 void ScratchSpace::remove() {
   if (path_[0] == '\0') return;
   remove_tree(path_);
+  remove_tree(format("/dev/shm/{}-shm", name_of(path_)));  // Where MPI keeps its segments.
   path_[0] = '\0';
 }
 

@@ -1,12 +1,14 @@
 #include "cli/resolve.hpp"
 
 #include <algorithm>
+#include <climits>
 
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "cli/host_choice.hpp"
 #include "cli/job_spec.hpp"
+#include "join/join_choice.hpp"
 #include "os/paths.hpp"
 
 namespace dlrun {
@@ -41,13 +43,32 @@ void note_what_is_unusual(const Request& request, const HostChoice& choice, cons
   }
 }
 
+// As under torchrun, the store is at the master's address and port. Where the nodes have joined, dlrun knows an address
+// that all of them reach, and the port is free only if no node can come later.
+void settle_master(const JoinOptions& options, const std::optional<Meeting>& meeting, JobSpec& job) {
+  std::optional<int>& port = job.frameworks.master_port;
+  if (!options.is_dynamic && !options.standalone) {
+    const auto address = options.endpoint_host ? options.endpoint_host : options.master_address;
+    if (address && !meeting) job.overrides.emplace("MASTER_ADDR", *address);
+    if (options.endpoint_port.value_or(0) != 0) port = options.endpoint_port;
+    if (meeting && meeting->self.node_rank && meeting->ports.size() == 1) port = meeting->ports[0];
+  }
+  if (meeting && meeting->stays_open && port == meeting->ports.at(0)) port.reset();
+  if (const auto chosen = lookup(job.overrides, "MASTER_PORT")) port = parse_in_range(*chosen, 1, USHRT_MAX);
+}
+
 }  // namespace
 
-Result<Launch> resolve_launch(const Request& request, const Environment& environment, std::vector<Note>& notes) {
+Result<Launch> resolve_launch(const Request& request, const std::optional<OuterLauncher>& outer,
+                              const Environment& environment, std::vector<Note>& notes) {
   auto job = make_job_spec(request, environment, notes);
   if (!job) return job.error();
-  auto choice = choose_hosts(request, environment, notes);
+  auto meeting = choose_meeting(request, *job, outer, environment, notes);
+  if (!meeting) return meeting.error();
+  auto choice =
+      *meeting ? HostChoice{expected_hosts(**meeting, outer), Via::kJoin} : choose_hosts(request, environment, notes);
   if (!choice) return choice.error();
+  settle_master(request.join, *meeting, *job);
   const auto fan_out = read_fan_out(environment);
   if (!fan_out) return fan_out.error();
   note_what_is_unusual(request, *choice, environment, notes);
@@ -64,11 +85,12 @@ Result<Launch> resolve_launch(const Request& request, const Environment& environ
                               .slurm_arguments = request.slurm_arguments,
                               .remote_dlrun = request.remote_dlrun,
                               .fan_out = *fan_out},
-                .style = request.style};
+                .style = request.style,
+                .meeting = std::move(*meeting)};
   if (request.ssh_command) launch.transport.ssh_command = *request.ssh_command;
   launch.ways = choose_ways(launch.settings.hosts, choice->via);
   launch.settings.one_machine = is_one_machine(launch.ways);
-  launch.settings.under_slurm = choice->via == Via::kSrun;
+  launch.settings.under_slurm = choice->via == Via::kSrun || (launch.meeting && outer && outer->name == "srun");
   // Nodes that share this machine would all be bound to the same cores.
   auto& cpu_bind = launch.settings.job.binding.cpus;
   const bool pretends = request.simulate || std::count(launch.ways.begin(), launch.ways.end(), Via::kLocal) > 1;

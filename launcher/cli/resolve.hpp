@@ -4,11 +4,13 @@
 
 #include "base/result.hpp"
 #include "cli/request.hpp"
+#include "join/outer.hpp"
 #include "root/launch.hpp"
 
 namespace dlrun {
 
 // Reads the files and variables that a request refers to, and decides the launch. Starts nothing.
-Result<Launch> resolve_launch(const Request& request, const Environment& environment, std::vector<Note>& notes);
+Result<Launch> resolve_launch(const Request& request, const std::optional<OuterLauncher>& outer,
+                              const Environment& environment, std::vector<Note>& notes);
 
 }  // namespace dlrun

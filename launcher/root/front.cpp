@@ -11,7 +11,6 @@
 #include "os/background.hpp"
 #include "os/descendants.hpp"
 #include "os/guard.hpp"
-#include "root/launcher.hpp"
 
 namespace dlrun {
 namespace {
@@ -44,13 +43,14 @@ bool is_waived(ReceivedSignal signal) {
 
 }  // namespace
 
-int run_front(const Launch& launch, const std::vector<Carrier>& carriers) {
+int run_front(const Launch& launch, std::function<void(FromFront)> launcher) {
   block_signals();
   Pipe input = launch.settings.job.streams.input_rank ? make_pipe() : Pipe();
   Guard guard([&](Descriptor lifeline) {
     input.write_end.close();
-    run_launcher(launch, carriers, std::move(lifeline), std::move(input.read_end));
+    launcher({std::move(lifeline), std::move(input.read_end)});
   });
+  launcher = nullptr;  // It may hold a listening socket.
   input.read_end.close();
   if (input.write_end) {
     run_detached([pipe = std::make_shared<Descriptor>(std::move(input.write_end))] { relay_stdin(std::move(*pipe)); });

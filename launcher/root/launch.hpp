@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "job/controller.hpp"
+#include "join/meeting.hpp"
 #include "root/console.hpp"
 #include "transports/carrier.hpp"
 
@@ -19,6 +20,7 @@ struct Launch {
   TransportOptions transport;
   std::vector<Via> ways;  // How each host is reached.
   Console::Style style;
+  std::optional<Meeting> meeting;  // If the nodes join. The hosts are then known only once they have met.
 };
 
 }  // namespace dlrun

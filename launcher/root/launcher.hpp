@@ -1,13 +1,38 @@
 #pragma once
 
-#include "os/descriptor.hpp"
-#include "root/launch.hpp"
+#include <set>
+
+#include "job/controller.hpp"
+#include "root/station.hpp"
 
 namespace dlrun {
 
-// The root of the tree. It starts the agents, feeds events to the Controller and carries out its actions, and exits
-// with the job's status. `input` delivers the user's stdin; it is empty if no rank reads it.
-[[noreturn]] void run_launcher(const Launch& launch, const std::vector<Carrier>& carriers, Descriptor lifeline,
-                               Descriptor input);
+// The root of the tree. It feeds events to the Controller and carries out its actions.
+class Launcher : public Station {
+ public:
+  explicit Launcher(Setup setup);
+
+ protected:
+  void begin() override;
+  void on_report(Envelope envelope) override;
+  void perform(Controller::Actions actions);
+
+  Controller controller_;
+
+ private:
+  void on_announced(int agent, const std::string& name) override;
+  void on_failure(Error error) override;
+  void on_branches_done() override;
+  void on_stop_signal(int signal) override;
+  void on_impatience() override { on_branches_done(); }
+  bool is_stopping() const override { return controller_.is_stopping(); }
+  void on_launch(const Controller::Launch& launched);
+
+  Timer controller_timer_;
+  std::set<std::string> remarks_;
+};
+
+// For a job whose agents dlrun starts itself.
+[[noreturn]] void run_launcher(const Launch& launch, std::vector<Carrier> carriers, FromFront front);
 
 }  // namespace dlrun

@@ -46,7 +46,7 @@ class Service {
   virtual void on_relay(const Relay& /*relay*/) {}
 
   // Comes before the launcher hears of the exit.
-  virtual void on_exit(int /*local_rank*/) {}
+  virtual void on_exit(int /*local_rank*/, int /*wait_status*/) {}
 };
 
 }  // namespace dlrun

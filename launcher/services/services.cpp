@@ -6,7 +6,7 @@ namespace dlrun {
 
 Result<HeldPorts> hold_ports(const JobSpec& job, bool one_machine, const std::string& host) {
   const FrameworkOptions& options = job.frameworks;
-  const Reach reach = one_machine ? Reach::kLoopback : Reach::kEverywhere;
+  const Reach reach = one_machine && !job.overrides.contains("MASTER_ADDR") ? Reach::kLoopback : Reach::kEverywhere;
   HeldPorts ports{.jax = reserve_port()};
   if (options.horovod_gloo) ports.horovod = listen_on_free_port(reach);
   if (!options.master_port) {

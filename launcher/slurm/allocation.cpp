@@ -185,7 +185,7 @@ Result<std::optional<HostSet>> slurm_hosts(const Environment& environment, Slurm
 }
 
 std::optional<StepTask> own_step_task(const Environment& environment) {
-  if (!has_step_variables(environment) || lookup(environment, "DLRUN_JOB_ID")) return std::nullopt;
+  if (!has_step_variables(environment) || !lookup(environment, "SLURM_TASK_PID")) return std::nullopt;
   const auto count = parse_in_range(lookup(environment, "SLURM_STEP_NUM_TASKS").value_or(""), 2, kMaxRanks);
   if (!count) return std::nullopt;
   const auto index = parse_in_range(lookup(environment, "SLURM_PROCID").value_or(""), 0, *count - 1);

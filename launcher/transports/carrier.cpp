@@ -1,6 +1,7 @@
 #include "transports/carrier.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "os/interfaces.hpp"
@@ -41,7 +42,7 @@ Result<std::vector<Carrier>> plan_steps(const std::vector<Host>& hosts, const Sh
 
 }  // namespace
 
-std::string name_of(Via via) { return via == Via::kLocal ? "local" : via == Via::kSsh ? "ssh" : "srun"; }
+std::string name_of(Via via) { return std::array{"local", "ssh", "srun", "join"}.at(static_cast<std::size_t>(via)); }
 
 std::vector<Via> choose_ways(const std::vector<Host>& hosts, Via via) {
   std::vector<Via> ways(hosts.size(), via);

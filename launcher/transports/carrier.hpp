@@ -12,7 +12,7 @@
 
 namespace dlrun {
 
-enum class Via { kLocal, kSsh, kSrun };
+enum class Via { kLocal, kSsh, kSrun, kJoin };
 
 std::string name_of(Via via);
 

@@ -29,8 +29,8 @@ StartedCarrier start_carrier(const Carrier& carrier) {
   auto [ours, theirs] = make_socket_pair();
   Pipe errors = make_pipe();
   const Streams streams{theirs.get(), theirs.get(), errors.write_end.get()};
-  return {carrier.via == Via::kLocal ? fork_node(carrier.mode, streams) : spawn(carrier.command, streams),
-          std::move(ours), std::move(errors.read_end)};
+  return {carrier.mode.forked ? fork_node(carrier.mode, streams) : spawn(carrier.command, streams), std::move(ours),
+          std::move(errors.read_end)};
 }
 
 CarrierProcess::CarrierProcess(StartedCarrier started, Handlers handlers) : child_(std::move(started.child)) {

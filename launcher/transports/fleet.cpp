@@ -22,7 +22,7 @@ constexpr Milliseconds kTimeAfterSignal = kSecond;
 std::vector<StartedCarrier> Fleet::fork_local_carriers(const std::vector<Carrier>& carriers) {
   std::vector<StartedCarrier> forked(carriers.size());
   for (std::size_t index = 0; index < carriers.size(); ++index) {
-    if (carriers[index].via == Via::kLocal) forked[index] = start_carrier(carriers[index]);
+    if (carriers[index].mode.forked) forked[index] = start_carrier(carriers[index]);
   }
   return forked;
 }
@@ -33,7 +33,7 @@ Fleet::Fleet(const std::vector<Carrier>& carriers, std::vector<StartedCarrier> f
       bootstrap_(bootstrap),
       handlers_(std::move(handlers)),
       slots_(carriers.size()),
-      slot_of_agent_(hosts.size()),
+      slot_of_agent_(hosts.size(), SIZE_MAX),
       announced_(hosts.size()),
       escalation_([this] { escalate(); }) {
   for (std::size_t index = 0; index < carriers.size(); ++index) {
@@ -65,7 +65,9 @@ std::shared_ptr<Link> Fleet::link_to(int agent, const Contact& contact) {
 
 void Fleet::on_launched() {
   launched_ = true;
-  for (auto& slot : slots_) slot.process->forget_errors();
+  for (auto& slot : slots_) {
+    if (slot.process) slot.process->forget_errors();
+  }
 }
 
 void Fleet::reap() {
@@ -96,6 +98,7 @@ void Fleet::dismiss(bool node_lost, std::function<void()> on_gone) {
 }
 
 std::string Fleet::last_words(int agent) const {
+  if (agent >= std::ssize(slot_of_agent_) || slot_of_agent_[agent] == SIZE_MAX) return {};  // It joined.
   const Slot& slot = slots_[slot_of_agent_[agent]];
   return slot.process ? slot.process->recent_errors() : "";
 }

@@ -113,6 +113,7 @@ Controller::Actions Controller::on_time(Milliseconds now) {
 void Controller::on_ready(int agent, const Ready& ready, Milliseconds now) {
   if (phase_ != Phase::kPreparing || agents_[agent].ready) return;
   agents_[agent] = {true, ready};
+  settings_.hosts[agent].cpus = ready.cpus;
   if (++ready_count_ < agents_.size()) return;
 
   std::vector<Grant> grants;
@@ -154,7 +155,7 @@ void Controller::open_output(const NetworkSearch::Choice& network, Milliseconds 
   std::map<std::string, std::string> host_at;
   for (const auto& node : plan_.nodes) {
     const auto [first, is_new] = host_at.try_emplace(network[node.node_rank].address, node.host);
-    if (is_new || settings_.one_machine) continue;
+    if (is_new || settings_.one_machine || first->second == node.host) continue;
     actions_.emplace_back(
         Say{format("{} and {} are one machine, so their ranks may share GPUs", first->second, node.host)});
     break;

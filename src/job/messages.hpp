@@ -18,6 +18,7 @@
 #include "base/fields.hpp"
 #include "base/result.hpp"
 #include "job/chores.hpp"
+#include "job/enrolment.hpp"
 #include "job/spec.hpp"
 #include "plan/network.hpp"
 #include "plan/plan.hpp"
@@ -115,6 +116,7 @@ struct Ready {
   std::vector<Interface> interfaces;  // Best first.
   Contact contact;
   Ports ports;
+  int cpus = 0;
 };
 
 // The node cannot run the job.
@@ -181,7 +183,7 @@ struct Output {
 
 // From one node's service to another's, by way of the launcher.
 
-enum class Topic : std::uint8_t { kStore, kPmi, kPmix, kHorovod, kTfConfig };
+enum class Topic : std::uint8_t { kStore, kMpi, kHorovod, kTfConfig };
 
 inline constexpr int kEveryNode = -1;
 
@@ -193,9 +195,20 @@ struct Relay {
   Fields fields;
 };
 
-using Message = std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input,
-                             Ready, Refused, Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore,
-                             ChoreDone, Calls, Reply, Remark, Aborted, Relay>;
+using AnyMessage = std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input,
+                                Ready, Refused, Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore,
+                                ChoreDone, Calls, Reply, Remark, Aborted, Relay, Enrol, Welcome, Verdict>;
+
+// Its members are compiled once. Inline, they would triple the time that each file with messages takes.
+struct Message : AnyMessage {
+  using AnyMessage::AnyMessage;
+  Message();
+  Message(const Message& other);
+  Message(Message&& other) noexcept;
+  Message& operator=(const Message& other);
+  Message& operator=(Message&& other) noexcept;
+  ~Message();
+};
 
 inline constexpr int kEveryAgent = -1;
 

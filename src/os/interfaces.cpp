@@ -102,6 +102,8 @@ std::vector<Interface> list_interfaces() {
   return ranked;
 }
 
+std::vector<std::string> resolve_host(const std::string& name) { return resolve(name, 0); }
+
 OwnNames::OwnNames() : interfaces_(list_unranked()) {
   const std::string own = to_lower(own_host_name());
   short_name_ = own.substr(0, own.find('.'));

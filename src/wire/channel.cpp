@@ -87,7 +87,7 @@ Result<> Channel::shake_hands() {
     const auto proof = take(sizeof(Secret));
     if (!proof) return Done{};
     if (sodium_memcmp(proof->data(), derive("proof", peer_role()).data(), proof->size()) != 0) {
-      return Error{"it belongs to another job"};
+      return Error{kOtherSecret};
     }
     if (role_ == Role::kCaller) outgoing_ += as_text(derive("proof", role_));
     send_key_ = derive("key", role_);

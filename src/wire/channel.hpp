@@ -25,6 +25,7 @@ class Channel {
 
   static constexpr std::size_t kMaxFrameSize = std::size_t{64} << 20;
   static constexpr const char* kDamaged = "its data arrived damaged";
+  static constexpr const char* kOtherSecret = "it belongs to another job";
   static constexpr const char* kForeign = "something other than dlrun answered";
 
   Channel(Role role, const Secret& secret, std::uint64_t callee_id);

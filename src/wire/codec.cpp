@@ -148,7 +148,7 @@ Encoded encode(const Envelope& envelope) {
 }
 
 std::optional<Envelope> decode(std::string_view frame) {
-  constexpr std::size_t kKinds = std::variant_size_v<Message>;
+  constexpr std::size_t kKinds = std::variant_size_v<AnyMessage>;
   if (frame.size() < kHeadSize || read_integer(frame.substr(0, 1)) >= kKinds) return std::nullopt;
   Envelope envelope{read_number(frame.substr(1))};
   select(envelope.message, read_integer(frame.substr(0, 1)), std::make_index_sequence<kKinds>());

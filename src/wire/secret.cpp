@@ -13,6 +13,13 @@ Secret make_secret() {
   return secret;
 }
 
+Secret derive_secret(std::string_view text) {
+  Secret secret;
+  crypto_generichash(secret.data(), secret.size(), reinterpret_cast<const unsigned char*>(text.data()), text.size(),
+                     nullptr, 0);
+  return secret;
+}
+
 std::uint64_t random_id() {
   std::uint64_t id = 0;
   randombytes_buf(&id, sizeof id);

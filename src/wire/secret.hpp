@@ -15,6 +15,9 @@ using Secret = std::array<unsigned char, 32>;
 
 Secret make_secret();
 
+// A hash of the text.
+Secret derive_secret(std::string_view text);
+
 // 63 random bits.
 std::uint64_t random_id();
 

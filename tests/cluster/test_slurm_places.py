@@ -43,12 +43,6 @@ def test_interactive_shell(slurm_cluster):
     shell.wait()
 
 
-def test_copies_started_by_srun_run_one_job(slurm_cluster):
-    done = slurm_cluster.run("srun", *JOB.split(), "--ntasks-per-node=2", "dlrun", *WHOAMI)
-    assert done.lines == FOUR_RANKS
-    assert done.stderr == "dlrun: srun started 4 copies of dlrun; the first runs the job\n"
-
-
 def test_two_jobs_at_once_in_one_allocation(slurm_cluster):
     # No rank ends before all eight run.
     slurm_cluster.write(

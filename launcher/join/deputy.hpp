@@ -1,0 +1,38 @@
+#pragma once
+
+#include "join/approach.hpp"
+#include "root/station.hpp"
+
+namespace dlrun {
+
+// A guest's station. It stands between the launcher and the node's agent, keeps the ranks' streams on this node, and
+// sees to it that the agent runs this dlrun's own command line, never one from the network.
+class Deputy : public Station {
+ public:
+  Deputy(Setup setup, const Meeting& meeting, Approach::Reception reception);
+
+ private:
+  void begin() override;
+  void on_report(Envelope envelope) override;
+  void on_failure(Error error) override;
+  void on_branches_done() override;
+  void on_stop_signal(int signal) override;
+  void on_impatience() override;
+  bool is_stopping() const override { return stop_signal_ != 0 || stopping_; }
+
+  void on_order(Envelope envelope);
+  JobSpec own_job_within(const JobSpec& launchers) const;
+  void tell(Message message);
+  void end(std::optional<Error> failure);
+
+  const Meeting& meeting_;
+  Approach::Reception reception_;
+  std::optional<int> agent_;
+  int stop_signal_ = 0;
+  bool stopping_ = false;
+};
+
+// Leaves out the interfaces that a node's own --iface or --local-addr does not admit.
+void narrow_interfaces(Envelope& report, const InterfaceFilter& filter);
+
+}  // namespace dlrun

@@ -1,0 +1,137 @@
+#include "join/entry.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <csignal>
+
+#include "agent/machine_probe.hpp"
+#include "base/fields.hpp"
+#include "base/limits.hpp"
+#include "base/text.hpp"
+#include "join/arrival.hpp"
+#include "join/deputy.hpp"
+#include "join/hosting.hpp"
+#include "join/outer_exchange.hpp"
+#include "os/interfaces.hpp"
+#include "os/paths.hpp"
+#include "root/front.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr std::size_t kMostOfferedAddresses = 16;
+
+Secret as_secret(const std::string& bytes) {
+  Secret secret{};
+  std::copy_n(bytes.begin(), std::min(bytes.size(), secret.size()), secret.begin());
+  return secret;
+}
+
+Result<Share> measure_share(const Launch& launch, const Environment& environment) {
+  const auto machine =
+      probe_machine(environment, BindOptions(), false, own_host_name(), launch.settings.timeouts.start);
+  if (!machine) return machine.error();
+  Share share{own_cpus(), machine->mask_variable, machine->gpu_ids()};
+  for (const auto& gpu : machine->gpus) share.buses.push_back(gpu.bus);
+  return share;
+}
+
+// The first task's offer is the secret, its port and its addresses. Returns that task's listener.
+Result<Descriptor> exchange_place(Meeting& meeting, const Environment& environment) {
+  BoundSocket listener;
+  const auto make_offer = [&] {
+    listener = listen_on_free_port(Reach::kEverywhere);
+    const Secret secret = make_secret();
+    Fields offer{{secret.begin(), secret.end()}, std::to_string(listener.port)};
+    for (const auto& interface : list_interfaces()) {
+      if (offer.size() < kMostOfferedAddresses) offer.push_back(interface.address);
+    }
+    return encode_fields(offer);
+  };
+  const auto exchange = exchange_with_outer(environment, make_offer, meeting.timeout);
+  if (!exchange) return exchange.error();
+  const Fields offer = decode_fields(exchange->offer).value_or(Fields());
+  const auto port = offer.size() > 2 ? parse_in_range(offer[1], 1, USHRT_MAX) : std::nullopt;
+  if (!port)
+    return Error{"the first task's address did not arrive whole", "install one release of dlrun on every node"};
+  meeting.secret = as_secret(offer[0]);
+  meeting.ports = {*port};
+  meeting.place.assign(offer.begin() + 2, offer.end());
+  return std::move(listener.socket);
+}
+
+// The event loop runs already, so the agent is a new program and not a fork.
+Carrier own_carrier(int agent, const std::optional<Share>& pooled, Launch& launch) {
+  Carrier carrier{.agents = {agent}, .command = {own_executable(), {"dlrun", "--agent=stdio"}, current_environment()}};
+  carrier.command.orphan_signal = SIGTERM;
+  if (!pooled) return carrier;
+  carrier.command.affinity = {pooled->cpus, -1};
+  const Share& own = launch.meeting->self.share;
+  if (pooled->gpus != own.gpus) carrier.command.environment[own.mask_variable] = join(pooled->gpus, ",");
+  // The outer launcher gave each task cores of its own, and so each worker should have.
+  auto& cpu_bind = launch.settings.job.binding.cpus;
+  if (!cpu_bind && pooled->cpus != own.cpus) cpu_bind = CpuBind::kGpu;
+  return carrier;
+}
+
+[[noreturn]] void run_host(Launch& launch, Arrival& arrival, FromFront front) {
+  const Meeting& meeting = *launch.meeting;
+  auto& settings = launch.settings;
+  const auto& berths = arrival.berths();
+  const int count = static_cast<int>(berths.size());
+  Station::Setup setup{launch, {}, {}, {0, count}, make_secret(), std::move(front)};
+  settings.hosts.clear();
+  for (const auto& berth : berths) {
+    if (berth.member == meeting.self.id)
+      setup.carriers.push_back(own_carrier(static_cast<int>(settings.hosts.size()), berth.pooled, launch));
+    settings.hosts.push_back(berth.host);
+  }
+  setup.forked.resize(setup.carriers.size());
+  settings.one_machine = count == 1 && !meeting.stays_open;
+  launch.transport.fan_out = INT_MAX;
+  const InterfaceFilter own_interfaces =
+      settings.one_machine ? InterfaceFilter() : std::exchange(settings.interfaces, {});
+  HostingLauncher(std::move(setup), meeting, *arrival.lobby(), berths, own_interfaces).run();
+}
+
+[[noreturn]] void run_guest(Launch& launch, Approach::Reception reception, FromFront front) {
+  const Welcome& welcome = *reception.welcome;
+  Station::Setup setup{launch, {}, {}, {}, as_secret(welcome.secret), std::move(front)};
+  if (const auto agent = welcome.agent; agent && *agent >= 0 && *agent < kMaxHosts) {
+    launch.settings.hosts.assign(*agent + 1, Host());
+    launch.settings.hosts.back().name = launch.meeting->self.host;
+    setup.carriers = {own_carrier(*agent, welcome.pooled, launch)};
+    setup.forked.resize(1);
+    setup.agents = {*agent, *agent + 1};
+  }
+  Deputy(std::move(setup), *launch.meeting, std::move(reception)).run();
+}
+
+}  // namespace
+
+Result<int> run_joined(Launch launch) {
+  Meeting& meeting = *launch.meeting;
+  const Environment environment = current_environment();
+  if (meeting.self.task && meeting.self.task->local_count > 1) {
+    auto share = measure_share(launch, environment);
+    if (!share) return share.error();
+    meeting.self.share = std::move(*share);
+  }
+  auto listener = meeting.by_exchange ? exchange_place(meeting, environment) : Descriptor();
+  if (!listener) return listener.error();
+
+  return run_front(launch, [&launch, socket = std::make_shared<Descriptor>(std::move(*listener))](FromFront front) {
+    raise_descriptor_limit();
+    Arrival arrival(launch, *launch.meeting, std::move(*socket), front.lifeline);
+    if (const auto met = arrival.wait(); !met) {
+      if (!met.error().message.empty()) write_all(STDERR_FILENO, as_own_lines(met.error()));
+      _exit(met.error().status);
+    }
+    if (arrival.lobby() != nullptr) run_host(launch, arrival, std::move(front));
+    run_guest(launch, arrival.take_reception(), std::move(front));
+  });
+}
+
+}  // namespace dlrun

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "join/lobby.hpp"
+#include "root/launcher.hpp"
+
+namespace dlrun {
+
+// The launcher of a job whose nodes have joined. It starts only its own node's agent; the others come with their links.
+class HostingLauncher : public Launcher {
+ public:
+  HostingLauncher(Setup setup, const Meeting& meeting, Lobby& lobby, std::vector<Roster::Berth> berths,
+                  InterfaceFilter own_interfaces);
+
+ private:
+  void begin() override;
+  void on_report(Envelope envelope) override;
+  void on_reported(const Outcome& outcome) override;
+  void seat(int agent);
+
+  const Meeting& meeting_;
+  Lobby& lobby_;
+  std::vector<Roster::Berth> berths_;
+  InterfaceFilter own_interfaces_;
+};
+
+}  // namespace dlrun

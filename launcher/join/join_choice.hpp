@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cli/request.hpp"
+#include "join/meeting.hpp"
+#include "join/outer.hpp"
+
+namespace dlrun {
+
+// Absent if dlrun is to start the job's agents itself.
+Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobSpec& job,
+                                              const std::optional<OuterLauncher>& outer, const Environment& environment,
+                                              std::vector<Note>& notes);
+
+// The hosts as far as one node can tell, for --dry-run.
+HostSet expected_hosts(const Meeting& meeting, const std::optional<OuterLauncher>& outer);
+
+}  // namespace dlrun

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "join/roster.hpp"
+#include "wire/listener.hpp"
+
+namespace dlrun {
+
+// The host's side of a meeting: it takes the guests' calls, and keeps their links until the job has ended.
+class Lobby {
+ public:
+  struct Handlers {
+    std::function<void()> on_change;  // Of the roster.
+    std::function<void(Error)> on_conflict;
+    std::function<void(std::string)> on_stranger;
+  };
+
+  Lobby(Descriptor listener, const Meeting& meeting, Handlers handlers);
+  void set_handlers(Handlers handlers) { handlers_ = std::move(handlers); }
+
+  const Roster& roster() const { return roster_; }
+  int arrivals() const { return arrivals_; }
+
+  // Frees the port.
+  void close_door() { listener_.reset(); }
+
+  // The link's messages are the caller's from now on.
+  std::shared_ptr<Link> welcome(std::uint64_t member, const Welcome& welcome);
+  // Those that have not been welcomed only wait for the end. They may ask for it.
+  void seat_the_rest(const std::function<void(int signal)>& on_interrupted);
+  void forget(std::uint64_t member);
+
+  // Tells every guest, also those who come later.
+  void pronounce(const Verdict& verdict);
+
+ private:
+  struct Guest {
+    std::shared_ptr<Link> link;
+    bool welcomed = false;
+  };
+
+  void admit(const std::shared_ptr<Link>& link, const Enrol& enrol);
+
+  const Meeting& meeting_;
+  Handlers handlers_;
+  Roster roster_;
+  std::optional<Listener> listener_;
+  std::map<std::uint64_t, Guest> guests_;
+  int arrivals_ = 1;
+  std::optional<Verdict> verdict_;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "join/meeting.hpp"
+#include "plan/placement.hpp"
+
+namespace dlrun {
+
+// Who has come to a meeting, and the nodes that they make. No I/O happens here.
+class Roster {
+ public:
+  struct Berth {
+    std::uint64_t member = 0;  // The one that runs the node's agent.
+    Host host;
+    std::optional<Share> pooled;
+  };
+
+  // Begins with the host itself. `meeting` must outlive it.
+  explicit Roster(const Meeting& meeting);
+
+  // Fails if the newcomer contradicts a member.
+  Result<> add(const Enrol& newcomer);
+  void remove(std::uint64_t member);
+
+  bool is_full() const;
+  bool has_quorum() const;
+  // How many dlruns will come in all.
+  int expected_members() const;
+  // "1 of 3 nodes: n1; node ranks 1, 2 are missing".
+  std::string describe() const;
+
+  // The nodes whose tasks have all come, in the order of their ranks.
+  Result<std::vector<Berth>> arrange(const Shape& shape) const;
+
+ private:
+  using Group = std::vector<Enrol>;  // The tasks of one node, by their index.
+
+  std::vector<Group> whole_groups() const;
+
+  const Meeting& meeting_;
+  std::vector<Group> groups_;
+  int member_count_ = 0;
+};
+
+}  // namespace dlrun

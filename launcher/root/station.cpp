@@ -1,0 +1,162 @@
+#include "root/station.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "os/descendants.hpp"
+
+namespace dlrun {
+namespace {
+
+// How long a user who has asked for the end waits for a stuck node or a stalled reader, beyond the grace period.
+constexpr Milliseconds kPatience = 5 * kSecond;
+constexpr Milliseconds kShortPatience = kSecond;
+constexpr Milliseconds kTimeToTidy = 5 * kSecond;
+
+// A local agent whose guard was killed becomes the launcher's child, and has yet to remove its scratch.
+void await_orphaned_agents() {
+  const auto is_other = [own = process_name(getpid())](pid_t pid) { return process_name(pid) != own; };
+  for (const pid_t pid : list_children()) {
+    if (!is_other(pid)) kill(pid, SIGCONT);
+  }
+  await_children(kTimeToTidy, is_other);
+}
+
+}  // namespace
+
+Station::Station(Setup setup)
+    : launch_(setup.launch),
+      console_(launch_.style, {.on_progress = [this] { on_console_progress(); },
+                               .on_broken = [this](Stream stream, int error) { on_console_broken(stream, error); }}),
+      branches_(setup.agents.head, setup.agents.end, launch_.transport.fan_out, launch_.settings.timeouts,
+                {.on_message = [this](Envelope envelope) { on_message(std::move(envelope)); },
+                 .on_branch_done =
+                     [this] {
+                       if (branches_.all_done()) on_branches_done();
+                     },
+                 .has_room = [this] { return console_.has_room(); }}),
+      secret_(setup.secret),
+      carriers_(std::move(setup.carriers)),
+      fleet_(carriers_, std::move(setup.forked), launch_.settings.hosts,
+             {secret_, launch_.settings.timeouts.start + kPatience},
+             {.on_announced = [this](int agent, const Announcement& line) { link_when_known(agent, line); },
+              .on_failure = [this](Error error) { on_failure(std::move(error)); },
+              .on_notice = [this](const std::string& text) { console_.say(Verbosity::kNormal, text); },
+              .on_detail = [this](const std::string& text) { console_.say(Verbosity::kVerbose, text); }}),
+      // Only SIGTERM is heeded directly. `pkill -INT dlrun` reaches the guard too, and must not count twice.
+      ward_(std::move(setup.front.lifeline), {.on_forwarded_signal = [this](int signal) { on_user_signal(signal); },
+                                              .on_own_signal =
+                                                  [this](ReceivedSignal signal) {
+                                                    if (signal.number == SIGCHLD) fleet_.reap();
+                                                    if (signal.number == SIGTERM) on_user_signal(SIGTERM);
+                                                  },
+                                              .on_guard_gone = [this] { stop(SIGKILL, 0); }}),
+      input_(setup.front.input ? Watch(std::move(setup.front.input), [this] { send_input(); }) : Watch()),
+      patience_([this] { lose_patience(); }),
+      members_(launch_.settings.hosts.size()),
+      announced_in_branch_(members_.size()) {}
+
+// A thread may still be blocked on a stalled reader, hence _exit.
+void Station::run() {
+  begin();
+  fleet_.start();
+  run_event_loop();
+  if (!outcome_) _exit(kExitOwnFailure);
+  on_reported(*outcome_);
+  const int status = outcome_->exit_status();
+  if (status == 0 && !console_.is_flushed()) _exit(kExitSignalBase + stop_signal_);
+  _exit(status == 0 && output_lost_ ? kExitOwnFailure : status);
+}
+
+// A branch is linked once all its agents are known, since its head must be told how to call the others.
+void Station::link_when_known(int agent, const Announcement& announcement) {
+  const std::string& planned = launch_.settings.hosts[agent].name;
+  members_[agent] = {planned.empty() ? announcement.name : planned, announcement.contact};
+  on_announced(agent, members_[agent].name);
+
+  const auto [head, end] = branches_.branch_of(agent);
+  if (++announced_in_branch_[head] < end - head) return;
+  std::vector<Member> members(members_.begin() + head, members_.begin() + end);
+  if (auto link = fleet_.link_to(head, members_[head].contact)) {
+    branches_.attach(head, std::move(members), std::move(link));
+  } else {
+    branches_.dial(head, std::move(members), secret_);
+  }
+}
+
+void Station::on_message(Envelope envelope) {
+  if (const auto* output = std::get_if<Output>(&envelope.message)) {
+    console_.write(*output);
+  } else if (std::holds_alternative<InputWanted>(envelope.message)) {
+    input_agent_ = envelope.agent;
+    if (input_) input_.want({.read = true});
+  } else {
+    on_report(std::move(envelope));
+  }
+}
+
+void Station::on_user_signal(int signal) {
+  if (signal == SIGTSTP || signal == SIGCONT || signal == SIGUSR1 || signal == SIGUSR2) {
+    return branches_.send({kEveryAgent, Signal{signal == SIGTSTP ? SIGSTOP : signal}});
+  }
+  // Ctrl-C kills a job that is stopping already, for whatever reason.
+  if (signal == SIGINT && is_stopping()) return stop(SIGKILL, kShortPatience);
+  if (stop_signal_ == 0) stop(signal, outcome_ ? kShortPatience : launch_.settings.timeouts.grace + kPatience);
+}
+
+void Station::stop(int signal, Milliseconds patience) {
+  if (stop_signal_ == 0) stop_signal_ = signal;
+  patience_.start(patience);
+  on_stop_signal(signal);
+}
+
+void Station::on_console_broken(Stream stream, int error_number) {
+  output_lost_ = true;
+  if (error_number == EPIPE) return on_stop_signal(SIGPIPE);
+  // A full disk under the log is no reason to throw days of training away.
+  console_.say(Verbosity::kQuiet, format("cannot write to {}: {}; the job goes on without that output",
+                                         stream == Stream::kOut ? "stdout" : "stderr", error_text(error_number)));
+}
+
+void Station::on_console_progress() {
+  branches_.grant_credit();
+  if (reported_ && console_.is_flushed()) stop_event_loop();
+}
+
+void Station::send_input() {
+  static std::array<char, 65536> buffer;
+  const auto count = read_some(input_.descriptor(), buffer.data(), buffer.size());
+  if (!count) return;
+  input_.want({});
+  branches_.send({input_agent_, Input{std::string(buffer.data(), *count)}});
+}
+
+void Station::conclude(const Outcome& outcome) {
+  outcome_ = outcome;
+  branches_.close();
+  fleet_.dismiss(outcome.lost_agent.has_value(), [this] { report(); });
+}
+
+void Station::report() {
+  if (outcome_->lost_agent) await_orphaned_agents();
+  kill_descendants(kShortPatience);
+  if (impatient_) patience_.start(kShortPatience);  // A stuck process may have used up the time meant for the report.
+  std::optional<Error> failure = outcome_->failure;
+  if (failure && outcome_->lost_agent) failure->message += fleet_.last_words(*outcome_->lost_agent);
+  console_.finish(failure);
+  reported_ = true;
+  on_console_progress();
+}
+
+void Station::lose_patience() {
+  if (reported_) return stop_event_loop();
+  impatient_ = true;
+  on_impatience();
+  patience_.start(kShortPatience);
+}
+
+}  // namespace dlrun

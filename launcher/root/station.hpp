@@ -1,0 +1,83 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/branches.hpp"
+#include "job/outcome.hpp"
+#include "os/guard.hpp"
+#include "root/front.hpp"
+#include "transports/fleet.hpp"
+
+namespace dlrun {
+
+// The process behind a `dlrun` that someone typed or started. It brings agents to life, shows their ranks' output,
+// feeds them stdin, takes the user's signals, and reports the end. What the events mean is for the subclass to decide:
+// the Launcher decides itself, and a Deputy asks the launcher whose job it has joined.
+class Station {
+ public:
+  struct Setup {
+    const Launch& launch;
+    std::vector<Carrier> carriers;
+    std::vector<StartedCarrier> forked;
+    Branch agents;  // Those that it links.
+    Secret secret;
+    FromFront front;
+  };
+
+  explicit Station(Setup setup);
+  virtual ~Station() = default;
+
+  // Exits with the job's status.
+  [[noreturn]] void run();
+
+ protected:
+  virtual void begin() = 0;
+  virtual void on_announced(int /*agent*/, const std::string& /*name*/) {}
+  virtual void on_report(Envelope envelope) = 0;  // All but output and calls for input.
+  virtual void on_failure(Error error) = 0;
+  virtual void on_branches_done() = 0;
+  // SIGKILL stands for a second Ctrl-C.
+  virtual void on_stop_signal(int signal) = 0;
+  virtual void on_impatience() = 0;  // The stop has taken too long: conclude now.
+  virtual bool is_stopping() const = 0;
+  virtual void on_reported(const Outcome& /*outcome*/) {}
+
+  void on_launched() { fleet_.on_launched(); }
+  void conclude(const Outcome& outcome);
+  bool has_concluded() const { return outcome_.has_value(); }
+
+  const Launch& launch_;
+  Console console_;
+  Branches branches_;
+  const Secret secret_;
+
+ private:
+  void link_when_known(int agent, const Announcement& announcement);
+  void on_message(Envelope envelope);
+  void on_user_signal(int signal);
+  void stop(int signal, Milliseconds patience);
+  void on_console_broken(Stream stream, int error_number);
+  void on_console_progress();
+  void send_input();
+  void report();
+  void lose_patience();
+
+  const std::vector<Carrier> carriers_;
+  Fleet fleet_;
+  Ward ward_;
+  Watch input_;
+  Timer patience_;
+
+  std::vector<Member> members_;
+  std::vector<int> announced_in_branch_;  // By the branch's head.
+  int input_agent_ = 0;
+  int stop_signal_ = 0;
+  bool output_lost_ = false;
+  bool reported_ = false;
+  bool impatient_ = false;
+  std::optional<Outcome> outcome_;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,206 @@
+"""One dlrun on every node, started by anything, as on Kubernetes."""
+
+import json
+import signal
+
+import pytest
+
+from support.processes import wait_until
+
+SECRET = {"DLRUN_SECRET": "only the nodes of this job know it"}
+WHOAMI = ["sh", "-c", "echo $RANK/$WORLD_SIZE $GROUP_RANK $LOCAL_RANK $MASTER_ADDR:$MASTER_PORT"]
+IDLE = ["sh", "-c", "echo up; exec sleep 600"]
+C10D = ["--rdzv-backend=c10d", "--rdzv-endpoint=n2"]
+
+
+def static(rank, nodes=2):
+    return [f"--nnodes={nodes}", f"--node-rank={rank}", "--master-addr=n1"]
+
+
+def start(cluster, host, *argv, env=SECRET):
+    return cluster.start("dlrun", *argv, host=host, env=env)
+
+
+def await_listener(cluster, host, port=29500):
+    wait_until(lambda: cluster.run("ss", "-Hltn", f"sport = :{port}", host=host).stdout)
+
+
+def await_guest(cluster, host, port=29500):
+    wait_until(lambda: cluster.run("ss", "-Htn", "state", "established", f"dport = :{port}", host=host).stdout)
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 1, 0]])
+def test_nodes_meet_in_any_order_and_keep_their_own_output(ssh_cluster, order):
+    jobs = {}
+    for rank in order:
+        jobs[rank] = start(ssh_cluster, f"n{rank + 1}", *static(rank, 3), f"--nproc-per-node={1 + rank % 2}", *WHOAMI)
+        wait_until(lambda: len(jobs[rank].descendants()) or jobs[rank].status is not None)  # noqa: B023
+    master = f"{ssh_cluster.address('n1')}:29500"
+    assert [jobs[rank].wait().lines for rank in range(3)] == [
+        [f"0/4 0 0 {master}"],
+        [f"1/4 1 0 {master}", f"2/4 1 1 {master}"],
+        [f"3/4 2 0 {master}"],
+    ]
+    assert [job.stderr for job in jobs.values()] == [""] * 3
+
+
+def test_c10d_needs_no_node_ranks_and_two_may_share_the_endpoints_host(ssh_cluster):
+    jobs = [start(ssh_cluster, host, "--nnodes=3", *C10D, "printenv", "RANK") for host in ["n1", "n2", "n2"]]
+    assert sorted(job.wait().stdout for job in jobs) == ["0\n", "1\n", "2\n"]
+    assert jobs[0].stdout == "1\n"
+
+
+def test_kubernetes_variables_are_enough(ssh_cluster):
+    env = SECRET | {"PET_NNODES": 2, "PET_NPROC_PER_NODE": 2, "PET_MASTER_ADDR": "n1", "PET_MASTER_PORT": 23456}
+    jobs = [start(ssh_cluster, f"n{rank + 1}", *WHOAMI, env=env | {"PET_NODE_RANK": rank}) for rank in range(2)]
+    assert jobs[1].wait().lines[1] == f"3/4 1 1 {ssh_cluster.address('n1')}:23456"
+    jobs[0].wait()
+
+
+def test_sagemakers_variables_are_a_source(ssh_cluster):
+    env = SECRET | {"SM_HOSTS": '["n2","n1"]'}
+    jobs = [start(ssh_cluster, host, "printenv", "RANK", env=env | {"SM_CURRENT_HOST": host}) for host in ["n1", "n2"]]
+    assert [job.wait().stdout for job in jobs] == ["1\n", "0\n"]
+
+
+def test_each_node_runs_its_own_command_line_in_one_job_and_directory(ssh_cluster):
+    script = "echo $0 $WORD $DLRUN_JOB_ID $DLRUN_OUTPUT_DIR ${DLRUN_SECRET:-no secret}; dlrun-out barrier b"
+    jobs = [
+        start(ssh_cluster, f"n{rank + 1}", *static(rank), "--output-dir=%j", f"-xWORD={word}", "sh", "-c", script, word)
+        for rank, word in enumerate(["first", "second"])
+    ]
+    first, second = (job.wait().stdout.split(maxsplit=2) for job in jobs)
+    assert (first[:2], second[:2]) == (["first"] * 2, ["second"] * 2)
+    job_id = first[2].split()[0]
+    assert first[2] == second[2] == f"{job_id} {ssh_cluster.directory / job_id} no secret\n"
+
+
+def test_every_node_exits_with_the_failed_ranks_status_and_names_it(ssh_cluster):
+    script = "[ $RANK != 1 ] || exit 7; exec sleep 600"
+    jobs = [start(ssh_cluster, f"n{rank + 1}", *static(rank, 3), "sh", "-c", script) for rank in range(3)]
+    for job in jobs:
+        assert "rank 1 on n2 exited with status 7" in job.wait(7).stderr
+
+
+def test_a_program_that_one_node_lacks_fails_them_all(ssh_cluster):
+    jobs = [start(ssh_cluster, "n1", *static(0), "true"), start(ssh_cluster, "n2", *static(1), "nonesuch")]
+    for job in jobs:
+        assert "'nonesuch' was not found on n2" in job.wait(127).stderr
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        (static(0), static(0), "n1 and n2 both claim --node-rank 0"),
+        (static(0), static(1, 3), "disagree about --nnodes: 2 on n1, but 3 on n2"),
+        (static(0), [*static(1), "--output-dir=d"], "disagree about --output-dir: not given on n1, but 'd' on n2"),
+    ],
+    ids=["rank", "size", "directory"],
+)
+def test_contradictions_fail_both_nodes(ssh_cluster, first, second, message):
+    for job in [start(ssh_cluster, "n1", *first, *IDLE), start(ssh_cluster, "n2", *second, *IDLE)]:
+        assert message in job.wait(125).stderr
+        assert job.stdout == ""
+
+
+def test_two_guests_with_one_rank_fail_all_three(ssh_cluster):
+    jobs = [start(ssh_cluster, f"n{host}", *static(min(host - 1, 1), 3), *IDLE) for host in (1, 2, 3)]
+    for job in jobs:
+        assert job.wait(125).wait_for(r"(n2 and n3|n3 and n2) both claim --node-rank 1", stream="stderr")
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "message"),
+    [
+        ([], {"DLRUN_SECRET": "a guess that is long enough"}, "has another secret than n3"),
+        ([], {}, "has another secret than n3"),
+        (["--rdzv-id=other"], SECRET, "n3 belongs to run 'other'"),
+    ],
+    ids=["wrong_secret", "no_secret", "other_run"],
+)
+def test_another_jobs_node_is_turned_away_and_does_no_harm(ssh_cluster, flags, env, message):
+    host = start(ssh_cluster, "n1", *static(0), "true")
+    assert message in start(ssh_cluster, "n3", *static(1), *flags, "true", env=env).wait(125).stderr
+    start(ssh_cluster, "n2", *static(1), "true").wait()
+    host.wait()
+
+
+def test_a_secret_file_serves_and_without_any_secret_the_host_says_so_once(ssh_cluster):
+    ssh_cluster.write("secret", SECRET["DLRUN_SECRET"] + "\r\n")
+    jobs = [
+        start(ssh_cluster, "n1", *static(0), "--secret-file=secret", "true", env={}),
+        start(ssh_cluster, "n2", *static(1), "true"),
+    ]
+    assert [job.wait().stderr for job in jobs] == ["", ""]
+    jobs = [start(ssh_cluster, f"n{rank + 1}", *static(rank), "true", env={}) for rank in range(2)]
+    assert [job.wait().stderr.count("without a secret") for job in jobs] == [1, 0]
+
+
+def test_a_node_that_never_comes_is_named_on_all_that_did(ssh_cluster):
+    guest = start(ssh_cluster, "n3", *static(2, 3), "true")
+    host = start(ssh_cluster, "n1", *static(0, 3), "--start-timeout=2", "true")
+    for job in [host, guest]:
+        assert "2 of 3 nodes have come: n1, n3; missing: node rank 1" in job.wait(125).stderr
+
+
+def test_a_guest_that_is_restarted_before_the_job_begins_takes_its_place_again(ssh_cluster):
+    host = start(ssh_cluster, "n1", *static(0, 3), "true")
+    early = start(ssh_cluster, "n2", *static(1, 3), "true")
+    await_guest(ssh_cluster, "n2")
+    early.send_signal(signal.SIGTERM)
+    early.wait(None)
+    for job in [start(ssh_cluster, f"n{rank + 1}", *static(rank, 3), "true") for rank in (1, 2)]:
+        job.wait()
+    host.wait()
+
+
+def test_a_port_that_another_program_holds_is_named(ssh_cluster):
+    server = "import socket, sys; s = socket.create_server(('', 29500)); sys.stdin.read()"
+    other = ssh_cluster.start("python", "-ISc", server, host="n1")
+    await_listener(ssh_cluster, "n1")
+    assert "cannot listen on port 29500 of n1" in start(ssh_cluster, "n1", *static(0), "true").wait(125).stderr
+    other.close_stdin()
+    other.wait()
+
+
+@pytest.mark.parametrize("victim", [0, 1], ids=["host", "guest"])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["TERM", "KILL"])
+def test_a_signal_to_any_dlrun_ends_the_job_everywhere(ssh_cluster, victim, number):
+    jobs = [start(ssh_cluster, f"n{rank + 1}", *static(rank), *IDLE) for rank in range(2)]
+    for job in jobs:
+        job.wait_for("^up$")
+    jobs[victim].send_signal(number)
+    assert jobs[1 - victim].wait(None).status in ([143] if number == signal.SIGTERM else [125, 137])
+    jobs[victim].wait(None)
+    wait_until(lambda: not ssh_cluster.processes())
+
+
+def test_both_sides_of_a_partition_end(ssh_cluster):
+    jobs = [start(ssh_cluster, f"n{rank + 1}", *static(rank), "--node-timeout=1", *IDLE) for rank in range(2)]
+    for job in jobs:
+        job.wait_for("^up$")
+    ssh_cluster.cut("n2")
+    assert "lost node n2: it was silent for 1s" in jobs[0].wait(125).stderr
+    assert "n2 lost the job's launcher at n1" in jobs[1].wait(125).stderr
+
+
+def test_dry_run_meets_nobody(ssh_cluster):
+    done = start(ssh_cluster, "n2", *static(1), "--nproc-per-node=2", "--dry-run", "--json", "true").wait()
+    plan = json.loads(done.stdout)
+    assert (plan["source"], [rank["host"] for rank in plan["ranks"]]) == ("join", [None, None, "n2", "n2"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "message"),
+    [
+        (static(2), {}, "--node-rank 2 is not one of 2 nodes"),
+        (["--node-rank=1"], {}, "is --nnodes missing?"),
+        (static(1), {"DLRUN_SECRET": "short"}, "fewer than 16 characters"),
+        ([*static(1), "--secret-file=absent"], {}, "absent"),
+        ([*static(1), "-H", "a,b"], {}, "cannot go with hosts"),
+        (["--nnodes=2", "--rdzv-backend=c10d", "--rdzv-endpoint=localhost:0"], {}, "leaves to chance"),
+        ([], {"SM_HOSTS": '["a"]', "SM_CURRENT_HOST": "b"}, "SM_CURRENT_HOST 'b' is not in SM_HOSTS"),
+    ],
+)
+def test_bad_input(ssh_cluster, flags, env, message):
+    assert message in start(ssh_cluster, "n1", *flags, "true", env=env).wait(125).stderr

@@ -1,0 +1,123 @@
+"""dlrun as the tasks of srun, mpirun or mpiexec."""
+
+import os
+
+import pytest
+
+from support.slurm import Batch, salloc
+
+WHOAMI = ["sh", "-c", "echo $RANK/$WORLD_SIZE $DLRUN_HOST $LOCAL_RANK ${DLRUN_GPU:--} ${CUDA_VISIBLE_DEVICES:--}"]
+CPUS = ["sh", "-c", "grep Cpus_allowed_list /proc/self/status | cut -f2"]
+SRUN = ["srun", "-w", "n[1-2]"]
+FOUR_GPUS = ["0/4 n1 0 0 0,1", "1/4 n1 1 1 0,1", "2/4 n2 0 0 0,1", "3/4 n2 1 1 0,1"]
+FOUR_RANKS = ["0/4 n1 0 - -", "1/4 n1 1 - -", "2/4 n2 0 - -", "3/4 n2 1 - -"]
+SECRET = {"DLRUN_SECRET": "only the nodes of this job know it"}
+
+
+@pytest.mark.parametrize(
+    ("tasks", "flags"),
+    [
+        ("--mpi=pmix --ntasks-per-node=1 --gres=gpu:2", ""),
+        ("--mpi=pmix --ntasks-per-node=2 --gres=gpu:2", "-N2 -g2"),
+        ("--mpi=pmi2 --ntasks-per-node=2 --gpus-per-task=1", ""),
+        ("--mpi=none --ntasks-per-node=2 --gpus-per-task=1", "-g2"),
+        ("--mpi=none --ntasks-per-node=3 --gres=gpu:2", "--nnodes=2 --rdzv-backend=c10d --rdzv-endpoint=n1:29400"),
+    ],
+)
+def test_srun_gives_one_job_with_a_gpu_for_each_worker(slurm_cluster, tasks, flags):
+    env = SECRET if "none" in tasks else {}
+    done = slurm_cluster.run(*SRUN, *tasks.split(), "dlrun", *flags.split(), *WHOAMI, env=env)
+    assert (done.lines, done.stderr) == (FOUR_GPUS, "")
+
+
+def test_the_workers_run_in_sruns_own_step_and_the_lack_of_a_secret_is_said_once(slurm_cluster):
+    done = slurm_cluster.run(*SRUN, "--mpi=none", "--ntasks-per-node=2", "dlrun", "printenv", "SLURM_STEP_ID")
+    assert done.lines == ["0"] * 4
+    assert done.stderr.count("\n") == done.stderr.count("without a secret") == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "count"),
+    [("-n3", 3), ("--nproc-per-node=1", 2), ("-N1", 2), ("--nnodes=4 --nproc-per-node=1 --rdzv-endpoint=n1:2000", 4)],
+)
+def test_the_counts_are_dlruns_and_never_multiplied(slurm_cluster, flags, count):
+    done = slurm_cluster.run(*SRUN, "--mpi=pmi2", "--ntasks-per-node=2", "dlrun", *flags.split(), "printenv", "RANK")
+    assert done.lines == [str(rank) for rank in range(count)]
+
+
+def test_node_ranks_from_the_tasks_variables_order_the_nodes(slurm_cluster):
+    script = "exec dlrun --nnodes 2 --node-rank $((1 - SLURM_NODEID)) --master-addr n2 printenv RANK DLRUN_HOST"
+    done = slurm_cluster.run(*SRUN, "--mpi=none", "--label", "sh", "-c", script, env=SECRET)
+    assert done.lines == ["0: 1", "0: n1", "1: 0", "1: n2"]
+
+
+def test_a_node_rank_that_the_script_expanded_once_is_explained(slurm_cluster):
+    flags = ["--nnodes=2", "--node-rank=0", "--master-addr=n1"]
+    done = slurm_cluster.run(*SRUN, "--mpi=none", "dlrun", *flags, "true", env=SECRET, status=125)
+    assert done.stderr.count("n1 and n2 both claim --node-rank 0") == 1
+    assert "expanded once" in done.stderr
+
+
+def test_a_step_on_fewer_nodes_gives_way_to_the_allocation(slurm_cluster):
+    done = slurm_cluster.run(
+        *salloc("-w n[1-2] -n4"), "srun", "-N1", "-n2", "dlrun", "-N2", "-n2", "printenv", "DLRUN_HOST"
+    )
+    assert done.lines == ["n1", "n2"]
+    assert "srun started 2 copies of dlrun; the first runs the job" in done.stderr
+
+
+def test_a_job_submitted_from_a_step_is_not_that_steps_task(slurm_cluster):
+    submit = '[ $SLURM_PROCID != 0 ] || sbatch -W -w "n[1-2]" -n2 -o out --wrap "dlrun printenv RANK"'
+    slurm_cluster.run(*SRUN, "-n2", "--mem=1", "sh", "-c", submit)
+    assert sorted((slurm_cluster.directory / "out").read_text().split()) == ["0", "1"]
+
+
+def test_scancel_gives_each_rank_one_signal_and_its_time(slurm_cluster):
+    slurm_cluster.write(
+        "rank.py",
+        """import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+print("up")
+signal.sigwait([signal.SIGTERM])
+print("again" if signal.sigtimedwait([signal.SIGTERM], 1) else "saved", file=open("said", "a"))
+""",
+    )
+    job = Batch(slurm_cluster, "-w n[1-2] -n4", "srun", "--mpi=pmi2", "dlrun", "rank.py")
+    job.wait_for("^up$", count=4)
+    slurm_cluster.run("scancel", job.id)
+    job.wait(143)
+    assert (slurm_cluster.directory / "said").read_text() == "saved\n" * 4
+
+
+def mpirun(tasks):
+    return ["mpirun.openmpi", "-H", f"n1:{tasks},n2:{tasks}", "-np", 2 * tasks, "-x", "PATH"]
+
+
+def mpiexec(tasks):
+    return ["mpiexec.hydra", "-iface", "eth0", "-hosts", "n1,n2", "-ppn", tasks]
+
+
+@pytest.mark.parametrize("outer", [mpirun, mpiexec])
+@pytest.mark.parametrize(("tasks", "flags"), [(1, ["--nproc-per-node=2"]), (2, [])])
+def test_mpirun_gives_one_job(ssh_cluster, outer, tasks, flags):
+    done = ssh_cluster.run(*outer(tasks), "dlrun", *flags, *WHOAMI)
+    assert done.lines == FOUR_RANKS
+    assert "dlrun:" not in done.stderr
+
+
+def test_a_failure_under_mpirun_is_reported_once(ssh_cluster):
+    done = ssh_cluster.run(*mpirun(2), "dlrun", "sh", "-c", "[ $RANK != 3 ] || exit 7; exec sleep 600", status=7)
+    assert done.stderr.count("rank 3 on n2 exited with status 7") == 1
+
+
+def test_mpiruns_default_binding_does_not_confine_the_workers(ssh_cluster):
+    free = ssh_cluster.run(*CPUS).stdout
+    assert ssh_cluster.run("mpirun.openmpi", "-n", "1", *CPUS).stdout != free or os.cpu_count() == 1
+    assert ssh_cluster.run("mpirun.openmpi", "-n", "1", "dlrun", *CPUS).stdout == free
+
+
+def test_each_worker_gets_its_share_of_the_tasks_cpus(make_cluster):
+    cluster = make_cluster(1, slurm=True, real_cpus=True)
+    tasks = ["srun", "--mpi=pmi2", "-n2", "--cpu-bind=threads"]
+    assert cluster.run(*tasks, "dlrun", *CPUS).lines == cluster.run(*tasks, *CPUS).lines
+    assert len(set(cluster.run(*tasks, *CPUS).lines)) == 2
