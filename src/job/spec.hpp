@@ -57,7 +57,7 @@ struct OutputOptions {
 
 // What the workers' libraries are offered.
 struct FrameworkOptions {
-  bool hosts_store = false;
+  bool hosts_store = true;
   std::optional<int> master_port;  // Absent for a free one.
   bool horovod_gloo = false;
   bool tf_config = false;
