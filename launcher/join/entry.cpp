@@ -17,6 +17,7 @@
 #include "os/interfaces.hpp"
 #include "os/paths.hpp"
 #include "root/front.hpp"
+#include "variables/forwarding.hpp"
 
 namespace dlrun {
 namespace {
@@ -69,7 +70,14 @@ Carrier own_carrier(int agent, const std::optional<Share>& pooled, Launch& launc
   if (!pooled) return carrier;
   carrier.command.affinity = {pooled->cpus, -1};
   const Share& own = launch.meeting->self.share;
-  if (pooled->gpus != own.gpus) carrier.command.environment[own.mask_variable] = join(pooled->gpus, ",");
+  if (pooled->gpus != own.gpus) {
+    // Slurm gives the same mask under every maker's name.
+    Environment& environment = carrier.command.environment;
+    const std::string mask = environment[own.mask_variable];
+    for (auto& [name, value] : environment) {
+      if (is_device_mask(name) && value == mask) value = join(pooled->gpus, ",");
+    }
+  }
   // The outer launcher gave each task cores of its own, and so each worker should have.
   auto& cpu_bind = launch.settings.job.binding.cpus;
   if (!cpu_bind && pooled->cpus != own.cpus) cpu_bind = CpuBind::kGpu;

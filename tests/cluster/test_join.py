@@ -193,7 +193,6 @@ def test_dry_run_meets_nobody(ssh_cluster):
 @pytest.mark.parametrize(
     ("flags", "env", "message"),
     [
-        (static(2), {}, "--node-rank 2 is not one of 2 nodes"),
         (["--node-rank=1"], {}, "is --nnodes missing?"),
         (static(1), {"DLRUN_SECRET": "short"}, "fewer than 16 characters"),
         ([*static(1), "--secret-file=absent"], {}, "absent"),

@@ -21,7 +21,10 @@ SECRET = {"DLRUN_SECRET": "only the nodes of this job know it"}
         ("--mpi=pmix --ntasks-per-node=2 --gres=gpu:2", "-N2 -g2"),
         ("--mpi=pmi2 --ntasks-per-node=2 --gpus-per-task=1", ""),
         ("--mpi=none --ntasks-per-node=2 --gpus-per-task=1", "-g2"),
-        ("--mpi=none --ntasks-per-node=3 --gres=gpu:2", "--nnodes=2 --rdzv-backend=c10d --rdzv-endpoint=n1:29400"),
+        (
+            "--mpi=none --ntasks-per-node=3 --gres=gpu:2",
+            "--nnodes=2 --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=n1:29400",
+        ),
     ],
 )
 def test_srun_gives_one_job_with_a_gpu_for_each_worker(slurm_cluster, tasks, flags):
