@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import threading
@@ -56,7 +57,9 @@ class Command:
             outer, inner = pty.openpty()
             streams = dict.fromkeys(streams, inner)
         # Whoever started the tests may have ignored signals, as nohup and `&` do.
-        prefix = ["setsid", *["--ctty"] * terminal, "env", "--default-signal", *wrapper]
+        prefix = ["env", "--default-signal", *wrapper]
+        # A wrapper stays off the terminal: Ctrl-C would kill it, and its death would hang the terminal up.
+        prefix = [*prefix, shutil.which("setsid"), "--ctty"] if terminal else ["setsid", *prefix]
         self._child = subprocess.Popen([*prefix, *self.argv], cwd=cwd, env=env, bufsize=0, **streams)
         Command.started.append(self)
         if terminal:
