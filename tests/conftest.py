@@ -113,11 +113,15 @@ def make_cluster(_shared_clusters):
     return make
 
 
+def _used_clusters():
+    return [cluster for cluster in Cluster.running if cluster.changed or cluster.directory != cluster.home]
+
+
 def _leftovers():
-    """What runs now that a test started, on this machine and on the clusters' hosts."""
+    """What runs now that a test started, on this machine and on the hosts of the clusters that it used."""
     holders = {pid for cluster in Cluster.running for pid in cluster.holder_pids()}
     found = descendants(os.getpid(), skip=holders)
-    for cluster in Cluster.running:
+    for cluster in _used_clusters():
         # After a cut or a crash, sshd waits for its lost client for hours. A changed cluster goes down anyway.
         excused = ("sshd", "sshd-session") if cluster.changed else ()
         found += [process for process in cluster.processes() if process not in found and process.name not in excused]
@@ -135,7 +139,7 @@ def _kill_leftovers():
 def _nothing_survives(request):
     """Fails a test that leaves a process or a Slurm job behind, and clears up for the next."""
     yield
-    used = [cluster for cluster in Cluster.running if cluster.changed or cluster.directory != cluster.home]
+    used = _used_clusters()
     clean = False
     try:
         if not request.node.stash.get(_FAILED, True):
