@@ -61,7 +61,9 @@ Result<Done, Fault> Database::receive(ClientId id, std::string_view bytes) {
     if (!*request) break;
     if (auto room = check_room(client, **request); !room) return room;
     if (auto served = serve(client, std::move(**request)); !served) return served;
-    if (client.replies.size() > kAlwaysAffordable && budget_.is_exceeded()) return store_full(budget_.limits.memory);
+    if (client.replies.size_of_copies() > kAlwaysAffordable && budget_.is_exceeded()) {
+      return store_full(budget_.limits.memory);
+    }
   }
   if (client.reader.may_hold_old_delete()) {
     maybe_deleting_.insert(id);

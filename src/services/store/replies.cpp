@@ -36,6 +36,7 @@ void Replies::remove(std::size_t count) {
   sent_ += count;
   while (!pieces_.empty() && sent_ >= pieces_.front().value->bytes.size()) {
     sent_ -= pieces_.front().value->bytes.size();
+    if (!pieces_.front().is_shared) copied_ -= pieces_.front().value->bytes.size();
     pieces_.pop_front();
   }
 }
@@ -48,6 +49,7 @@ void Replies::copy(std::string_view bytes) {
   Value& last = *pieces_.back().value;
   last.bytes += bytes;
   last.charge.add(bytes.size());
+  copied_ += bytes.size();
   size_ += bytes.size();
 }
 

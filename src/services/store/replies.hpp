@@ -32,6 +32,7 @@ class Replies {
   void add_value(const std::shared_ptr<Value>& value);
 
   std::size_t size() const { return size_; }
+  std::size_t size_of_copies() const { return copied_; }
 
   // Fills `pieces` with the first bytes, `most` at the most, and returns how many pieces that took.
   std::size_t peek(std::span<std::string_view> pieces, std::size_t most) const;
@@ -49,6 +50,7 @@ class Replies {
   std::list<Piece> pieces_;  // An empty list holds no memory, unlike a deque.
   std::size_t sent_ = 0;     // Of the first piece.
   std::size_t size_ = 0;
+  std::size_t copied_ = 0;
 };
 
 }  // namespace dlrun::store
