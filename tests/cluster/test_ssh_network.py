@@ -143,7 +143,7 @@ def test_twenty_jobs_at_once(make_cluster):
     # With so few ports, a guess would collide.
     cluster.run_as_root("n1", "sh", "-c", "echo 40000 40127 >/proc/sys/net/ipv4/ip_local_port_range")
     cluster.write("meet.py", MEET)
-    jobs = [cluster.start("dlrun", "-H", "n1,n2", "meet.py", f"job{index}") for index in range(20)]
+    jobs = [cluster.start("dlrun", "-H", "n1,n2", "--store=rank0", "meet.py", f"job{index}") for index in range(20)]
     assert len({job.wait_for(r"^bound (\d+)\n")[0] for job in jobs}) == 20
     cluster.write("all-bound", "")
     for index, job in enumerate(jobs):

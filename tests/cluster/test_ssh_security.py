@@ -11,6 +11,7 @@ import pytest
 from support import wait_until
 from support.network import captured_packets, listening_ports, on_network_of
 from support.remote import ALL_NODES, DEEP_TREE, delay_login, the_error
+from support.store import IDLE, address_of
 
 UNTIL_INPUT_ENDS = ["sh", "-c", "echo ready; cat"]
 
@@ -82,12 +83,12 @@ def test_strangers_at_an_agents_port_do_no_harm(ssh_cluster):
     assert (job.lines, job.stderr) == (ssh_cluster.nodes, "")
 
 
-def test_a_running_job_has_no_port_open(ssh_cluster):
-    job = ssh_cluster.start("dlrun", *delay_login(ssh_cluster, "n4"), *ALL_NODES, *UNTIL_INPUT_ENDS, env=DEEP_TREE)
+def test_a_running_job_has_no_port_open_but_the_stores(ssh_cluster):
+    job = ssh_cluster.start("dlrun", *delay_login(ssh_cluster, "n4"), *ALL_NODES, *IDLE, env=DEEP_TREE)
     wait_until(lambda: listening_ports(ssh_cluster, "n1"), "a port during the start")
     ssh_cluster.write("log-in", "")
-    job.wait_for("^ready", count=4)
-    assert [listening_ports(ssh_cluster, host) for host in ssh_cluster.hosts] == [[]] * 5
+    job.wait_for("^store ", count=4)
+    assert [listening_ports(ssh_cluster, host) for host in ssh_cluster.hosts] == [[], [address_of(job)[1]], [], [], []]
     job.close_stdin()
     job.wait()
 

@@ -155,4 +155,4 @@ address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
 with socket.create_server(("", address[1])), socket.create_connection(address):
     print("connected")
 """
-    assert dlrun.run("-n1", "python", "-c", code).stdout == "connected\n"
+    assert dlrun.run("-n1", "--store=rank0", "python", "-c", code).stdout == "connected\n"
