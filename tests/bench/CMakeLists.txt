@@ -1,4 +1,5 @@
 add_executable(spawn_loop spawn_loop.cpp)
+add_executable(store_rush store_rush.cpp)
 add_executable(coordination coordination.cpp)
 target_link_libraries(coordination PRIVATE dlrun::dlrun)
-set_target_properties(spawn_loop coordination PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+set_target_properties(spawn_loop store_rush coordination PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
