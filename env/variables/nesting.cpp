@@ -46,8 +46,18 @@ void erase_defaults(Environment& variables) {
   }
 }
 
+void erase_slurm_commands(Environment& variables) {
+  const auto path = variables.find("PATH");
+  if (path == variables.end()) return;
+  std::vector<std::string> kept;
+  for (const std::string_view folder : split(path->second, ':')) {
+    if (!folder.ends_with(kSlurmCommandsFolder)) kept.emplace_back(folder);
+  }
+  path->second = join(kept, ":");
+}
+
 bool is_step_variable(std::string_view name) {
-  return name.starts_with("SLURM_STEP") || name.starts_with("SLURM_SRUN_COMM_");
+  return name.starts_with("SLURM_STEP") || name == "SLURM_LAUNCH_NODE_IPADDR" || name.starts_with("SLURM_SRUN_COMM_");
 }
 
 }  // namespace
@@ -70,6 +80,7 @@ void record_slurm(const JobSpec& job, Environment& variables) {
 }
 
 Environment original_environment(Environment worker) {
+  erase_slurm_commands(worker);
   if (!worker.contains("DLRUN_JOB_ID")) return worker;
   erase_defaults(worker);
   Environment original = take_record(worker, kSlurmOriginal);
@@ -84,6 +95,7 @@ Environment original_environment(Environment worker) {
 }
 
 Environment without_outer_worker(Environment inherited) {
+  erase_slurm_commands(inherited);
   const auto outer_job = lookup(inherited, "DLRUN_JOB_ID");
   if (!outer_job) return inherited;
 

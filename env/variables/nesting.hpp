@@ -4,11 +4,15 @@
 // what dlrun changed, from which the changes can be undone.
 
 #include <string>
+#include <string_view>
 
 #include "base/environment.hpp"
 #include "variables/ranks.hpp"
 
 namespace dlrun {
+
+// In the node's scratch folder, and first on a worker's PATH. It holds links to dlrun, named like Slurm's commands.
+inline constexpr std::string_view kSlurmCommandsFolder = "dlrun-slurm-commands";
 
 // Sets a worker's variable unless the user has, and records that. `value` holds no white space.
 void set_default(Environment& variables, const std::string& name, const std::string& value);

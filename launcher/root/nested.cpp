@@ -1,5 +1,6 @@
 #include "root/nested.hpp"
 
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -7,27 +8,36 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "os/paths.hpp"
 #include "variables/nesting.hpp"
 
 namespace dlrun {
 namespace {
 
 // No thread exists yet.
-// NOLINTBEGIN(concurrency-mt-unsafe)
 void change_own_environment(Environment (*change)(Environment)) {
-  if (getenv("DLRUN_JOB_ID") == nullptr) return;
   const Environment before = current_environment();
   const Environment after = change(before);
   for (const auto& [name, value] : before) {
     if (!after.contains(name)) unsetenv(name.c_str());
   }
-  for (const auto& [name, value] : after) setenv(name.c_str(), value.c_str(), 1);
+  for (const auto& [name, value] : after) {
+    if (lookup(before, name) != value) setenv(name.c_str(), value.c_str(), 1);
+  }
 }
-// NOLINTEND(concurrency-mt-unsafe)
 
 }  // namespace
 
-void forget_outer_worker() { change_own_environment(without_outer_worker); }
+void forget_outer_worker() {
+  if (getenv("DLRUN_JOB_ID") != nullptr) change_own_environment(without_outer_worker);
+}
+
+std::optional<std::string> slurm_command_of_link() {
+  // Unlike argv[0], this is the path that was executed.
+  const auto* path = reinterpret_cast<const char*>(getauxval(AT_EXECFN));  // NOLINT(performance-no-int-to-ptr)
+  if (path == nullptr || name_of(parent_of(path)) != kSlurmCommandsFolder) return std::nullopt;
+  return name_of(path);
+}
 
 Error run_with_original_environment(std::vector<std::string> command) {
   if (!command.empty() && command.front() == "--") command.erase(command.begin());
@@ -44,6 +54,11 @@ Error run_with_original_environment(std::vector<std::string> command) {
   const int problem = errno;
   return {format("cannot run {}: {}", quote(command.front()), error_text(problem)), "check its name and PATH",
           problem == ENOENT ? kExitNotFound : kExitCannotRun};
+}
+
+Error run_with_original_environment(const std::string& program, std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), program);
+  return run_with_original_environment(std::move(arguments));
 }
 
 }  // namespace dlrun

@@ -2,6 +2,7 @@
 
 // dlrun as a worker's child.
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,7 +16,11 @@ inline constexpr std::string_view kOriginalEnvironmentFlag = "--original-env";
 // Takes an outer job's worker out of this process's variables. Call it before anything reads them.
 void forget_outer_worker();
 
+// "srun", for example, where a worker has run dlrun through the link of that name on its PATH.
+std::optional<std::string> slurm_command_of_link();
+
 // Becomes `command`, or returns why it cannot.
 Error run_with_original_environment(std::vector<std::string> command);
+Error run_with_original_environment(const std::string& program, std::vector<std::string> arguments);
 
 }  // namespace dlrun

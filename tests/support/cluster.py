@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from support.command import Command, Machine, encode_variables
-from support.paths import BUILD, EXAMPLES, LIGHTNING_PREFIX, ROOT, SEARCH_PATH, TORCH_PREFIX
+from support.paths import BUILD, EXAMPLES, FRAMEWORK_PREFIXES, LIGHTNING_PREFIX, ROOT, SEARCH_PATH, TORCH_PREFIX
 from support.processes import descendant_pids, living
 
 LAB = ROOT / "tests" / "cluster" / "lab"
@@ -28,7 +28,7 @@ def why_no_cluster():
 def _shown_folders():
     torch_base = (TORCH_PREFIX / "bin" / "python").resolve().parents[1]  # Elsewhere, for a virtual environment.
     folders = [BUILD, EXAMPLES, ROOT / "tests", ROOT / "env", TORCH_PREFIX, torch_base, sys.prefix, sys.base_prefix]
-    folders.append(LIGHTNING_PREFIX)
+    folders += [LIGHTNING_PREFIX, *FRAMEWORK_PREFIXES.values()]
     return sorted({str(folder) for folder in folders if os.path.isdir(folder)} - {"/usr", "/"})
 
 

@@ -14,6 +14,9 @@ _CACHE = Path(
 )
 TORCH_PREFIX = (_CACHE / "torch").resolve()
 LIGHTNING_PREFIX = (_CACHE / "lightning").resolve()
+FRAMEWORK_PREFIXES = {
+    name: (_CACHE / name).resolve() for name in ["frameworks", "deepspeed", "tensorflow", "horovod", "horovod-gloo"]
+}
 
 # PATH in every test, here and on a cluster's hosts: `dlrun` is the build's, `python` is the one that runs the tests.
 SEARCH_PATH = f"{DLRUN.parent}:{Path(sys.executable).parent.resolve()}:/usr/local/bin:/usr/bin:/bin"

@@ -5,7 +5,7 @@ import re
 import shlex
 
 from support.paths import DLRUN
-from support.processes import wait_until
+from support.processes import TIMEOUT, wait_until
 
 # Each rank prints its variables as one line of JSON.
 _DUMP = "import json, os; print(json.dumps(dict(os.environ)))"
@@ -44,9 +44,9 @@ class Batch:
 
         wait_until(matched, lambda: f"{count} x {pattern!r} from {self}")
 
-    def wait(self, status=0):
+    def wait(self, status=0, timeout=TIMEOUT):
         __tracebackhide__ = True
-        found = int(wait_until(lambda: self._read("status"), lambda: f"the end of {self}"))
+        found = int(wait_until(lambda: self._read("status"), lambda: f"the end of {self}", timeout))
         assert found == status, f"expected status {status}, not {found}: {self}"
         return self
 

@@ -1,1 +1,2 @@
 target_sources(dlrun_agent PRIVATE horovod_rendezvous.cpp tf_config.cpp)
+target_link_libraries(dlrun_agent PUBLIC dlrun_http)
