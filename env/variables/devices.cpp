@@ -21,7 +21,10 @@ void add_device_variables(const Seat& seat, Environment& variables) {
   const bool one_gpu = seat.hardware.binding.one_gpu;
   variables["DLRUN_DEVICE"] = std::to_string(one_gpu ? 0 : *device);
   variables["DLRUN_GPU"] = ids[*device];
-  if (sets_mask(seat)) variables[seat.hardware.machine.mask_variable] = one_gpu ? ids[*device] : join(ids, ",");
+  if (!sets_mask(seat)) return;
+  const auto block = seat.binding().gpus;
+  variables[seat.hardware.machine.mask_variable] =
+      one_gpu && block.empty() ? ids[*device] : join(one_gpu ? block : ids, ",");
 }
 
 void add_device_defaults(const Seat& seat, Environment& variables) {

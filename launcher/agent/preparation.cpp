@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "os/paths.hpp"
 #include "variables/forwarding.hpp"
+#include "variables/torchrun_logs.hpp"
 
 namespace dlrun {
 namespace {
@@ -105,7 +106,7 @@ Result<> resolve_program(const Program& program, const std::string& host, Comman
 }
 
 Result<> make_log_directory(const std::string& path, const std::string& host) {
-  if (path.empty()) return Done{};
+  if (path.empty() || path == kNoLogs) return Done{};
   int problem = make_directories(path);
   if (problem == 0) problem = check_directory(path, W_OK | X_OK);
   if (problem == 0) return Done{};
@@ -134,7 +135,9 @@ Result<Command> prepare_node(const JobSpec& job, const std::string& host) {
   }
   Command command{.environment = own_node_environment(job), .directory = job.directory};
   if (auto resolved = resolve_program(job.program, host, command); !resolved) return resolved.error();
-  if (auto made = make_log_directory(job.streams.log_directory, host); !made) return made.error();
+  for (const auto& logs : {job.streams.log_directory, job.torchrun.logs.directory}) {
+    if (auto made = make_log_directory(logs, host); !made) return made.error();
+  }
   offer_python_package(command.environment);
   return command;
 }

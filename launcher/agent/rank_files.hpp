@@ -3,21 +3,20 @@
 #include <vector>
 
 #include "agent/scratch.hpp"
+#include "agent/stream_log.hpp"
 #include "job/spec.hpp"
-#include "os/descriptor.hpp"
 #include "plan/plan.hpp"
 
 namespace dlrun {
 
-// Empty without --log-dir.
 struct Logs {
-  Descriptor out;
-  Descriptor err;
+  StreamLog out;
+  StreamLog err;
 };
 
 // Makes what must exist before a node's workers start: scratch folders, logs, and the rank folders that their arguments
 // name. Returns each worker's logs. It blocks.
 Result<std::vector<Logs>> make_rank_files(const JobSpec& job, const NodePlan& plan, const Environment& environment,
-                                          ScratchSpace& scratch);
+                                          ScratchSpace& scratch, int attempt = 0);
 
 }  // namespace dlrun

@@ -7,6 +7,7 @@ namespace dlrun {
 namespace {
 
 constexpr std::size_t kMostLogBacklog = std::size_t{1} << 20;
+constexpr std::size_t kLongestFilteredLine = std::size_t{1} << 20;
 constexpr std::size_t kTailSize = 4096;
 
 }  // namespace
@@ -16,9 +17,9 @@ WorkerOutput::WorkerOutput(Handlers handlers)
       logs_({.on_progress = [this] { resume(); },
              .on_error = [this](int descriptor, int error_number) { on_log_error(descriptor, error_number); }}) {}
 
-Descriptor WorkerOutput::open(int rank, Stream stream, bool shown, Descriptor log) {
+Descriptor WorkerOutput::open(int rank, Stream stream, bool shown, StreamLog log) {
   Pipe pipe = make_pipe();
-  Source& source = sources_[{rank, stream}] = {rank, stream, shown, std::move(log)};
+  Source& source = sources_[{rank, stream}] = {rank, stream, shown && !log.hidden, std::move(log)};
   source.pipe = Watch(std::move(pipe.read_end), [this, &source] {
     if (!has_room_for(source)) return pause(source);
     read(source);
@@ -82,13 +83,35 @@ void WorkerOutput::read(Source& source) {
     if (!source.mid_line) return;
   }
   source.mid_line = !bytes.ends_with('\n');
-  if (source.log && !failed_logs_.contains(source.log.get())) logs_.write(source.log.get(), bytes);
+  if (source.log.file) write_log(source.log.file, bytes);
+  if (source.log.filtered) filter(source, bytes.empty() ? "\n" : std::string_view(bytes));
   if (source.shown) {
     handlers_.on_output({source.rank, source.stream, std::move(bytes)});
   } else if (source.stream == Stream::kErr) {
     source.tail += std::string_view(bytes).substr(bytes.size() - std::min(bytes.size(), kTailSize));
     source.tail.erase(0, source.tail.size() - std::min(source.tail.size(), kTailSize));
   }
+}
+
+// A carriage return ends a line too, so that the updates of a progress bar are judged one by one.
+void WorkerOutput::filter(Source& source, std::string_view bytes) {
+  const auto& [file, texts] = *source.log.filtered;
+  std::string& line = source.line;
+  const auto is_in_line = [&](const std::string& text) { return line.find(text) != std::string::npos; };
+  std::string kept;
+  while (!bytes.empty()) {
+    const std::size_t end = bytes.find_first_of("\r\n");
+    line += bytes.substr(0, end);
+    if (end == std::string_view::npos && line.size() < kLongestFilteredLine) break;
+    if (std::any_of(texts.begin(), texts.end(), is_in_line)) kept += source.log.prefix + line + '\n';
+    line.clear();
+    bytes.remove_prefix(std::min(end, bytes.size() - 1) + 1);
+  }
+  if (!kept.empty()) write_log(file, std::move(kept));
+}
+
+void WorkerOutput::write_log(const Descriptor& file, std::string bytes) {
+  if (!failed_logs_.contains(file.get())) logs_.write(file.get(), std::move(bytes));
 }
 
 // A log that has failed stays as it is, since one with a hole would mislead.

@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include "agent/stream_log.hpp"
 #include "job/messages.hpp"
 #include "os/background.hpp"
 #include "os/event_loop.hpp"
@@ -25,8 +26,8 @@ class WorkerOutput {
 
   explicit WorkerOutput(Handlers handlers);
 
-  // Returns the worker's end of a new pipe. `log` may be empty.
-  Descriptor open(int rank, Stream stream, bool shown, Descriptor log);
+  // Returns the worker's end of a new pipe.
+  Descriptor open(int rank, Stream stream, bool shown, StreamLog log);
 
   // Call when has_room may have turned true.
   void resume();
@@ -43,16 +44,19 @@ class WorkerOutput {
     int rank = 0;
     Stream stream = Stream::kOut;
     bool shown = false;
-    Descriptor log;
+    StreamLog log;
     Watch pipe;
     bool paused = false;
     bool mid_line = false;
     std::string tail;
+    std::string line;  // The unfinished one, for a filtered log.
   };
 
   bool has_room_for(const Source& source) const;
   void pause(Source& source);
   void read(Source& source);
+  void filter(Source& source, std::string_view bytes);
+  void write_log(const Descriptor& file, std::string bytes);
   void on_log_error(int descriptor, int error_number);
 
   Handlers handlers_;

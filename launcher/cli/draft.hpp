@@ -17,6 +17,7 @@ struct Draft : Request {
   std::set<Dialect> dialects;
   std::set<std::string, std::less<>> given;  // By the flags' last names.
   std::set<std::string, std::less<>> typed;  // As they were spelled.
+  std::string_view flag;                     // The last name of the one that is being applied.
 
   std::vector<std::string> ssh_options;  // To follow the ssh command, whichever it will be.
 

@@ -27,7 +27,10 @@ struct Table {
 
 auto tables() {
   return std::to_array<Table>({{Dialect::kOwn, "dlrun", own_flags(), {}},
-                               {Dialect::kTorchrun, "torchrun", torchrun_flags(), torchrun_refusals()}});
+                               {Dialect::kTorchrun, "torchrun", torchrun_flags(), torchrun_refusals()},
+                               {Dialect::kSrun, "srun", srun_flags(), srun_refusals()},
+                               {Dialect::kMpirun, "mpirun", mpirun_flags(), mpirun_refusals()},
+                               {Dialect::kMpirun, "horovodrun", {}, horovodrun_refusals()}});
 }
 
 std::string with_hyphens(std::string_view typed) {
@@ -122,9 +125,14 @@ std::vector<KnownFlag> flags_of_torchrun() {
   return flags;
 }
 
+std::string as_own(std::string_view name, Draft& draft, const std::string& value) {
+  return find_flag(name).value().flag->apply(draft, value);
+}
+
 Result<> apply_flag(KnownFlag known, std::string_view typed, const std::string& value, Draft& draft) {
   draft.dialects.insert(known.dialect);
-  draft.given.emplace(known.flag->last_name());
+  draft.flag = known.flag->last_name();
+  draft.given.emplace(draft.flag);
   const std::string expected = known.flag->apply(draft, value);
   if (expected.empty()) return Done{};
   return Error{format("{} cannot be {}", typed, quote(value)), format("give {}", expected)};

@@ -29,6 +29,9 @@ Error unknown_option(std::string_view typed);
 // All that torchrun itself has, with those that are also dlrun's own.
 std::vector<KnownFlag> flags_of_torchrun();
 
+// For a peer's flag that is another name for one of dlrun's own.
+std::string as_own(std::string_view name, Draft& draft, const std::string& value);
+
 Result<> apply_flag(KnownFlag known, std::string_view typed, const std::string& value, Draft& draft);
 
 }  // namespace dlrun

@@ -65,16 +65,18 @@ std::string set_keep_best(Draft& request, Value value) {
   return request.output.retention.best ? "" : "N:METRIC:min or N:METRIC:max, as in 3:loss:min";
 }
 
+// These two also take srun's words.
 std::string set_gpu_bind(Draft& request, Value value) {
-  request.binding.one_gpu = value == "one";
-  request.sees_all_gpus = value == "all";
-  return value == "one" || value == "all" ? "" : "all or one";
+  request.binding.one_gpu = is_one_of(value, "one closest single:1 per_task:1");
+  request.sees_all_gpus = is_one_of(value, "all none");
+  return request.binding.one_gpu || request.sees_all_gpus ? "" : "all or one";
 }
 
 std::string set_cpu_bind(Draft& request, Value value) {
-  if (value == "gpu") return set(request.binding.cpus, CpuBind::kGpu);
-  if (value == "numa") return set(request.binding.cpus, CpuBind::kNuma);
-  return value == "none" ? set(request.binding.cpus, CpuBind::kNone) : "gpu, numa or none";
+  if (is_one_of(value, "gpu cores threads")) return set(request.binding.cpus, CpuBind::kGpu);
+  if (is_one_of(value, "numa ldoms")) return set(request.binding.cpus, CpuBind::kNuma);
+  if (is_one_of(value, "socket sockets")) return set(request.binding.cpus, CpuBind::kSocket);
+  return is_one_of(value, "none no") ? set(request.binding.cpus, CpuBind::kNone) : "gpu, numa, socket or none";
 }
 
 std::string set_module(Draft& request, Value value) {

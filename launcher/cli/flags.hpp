@@ -31,6 +31,11 @@ struct RefusedFlag {
 std::span<const Flag> own_flags();
 std::span<const Flag> torchrun_flags();
 std::span<const RefusedFlag> torchrun_refusals();
+std::span<const Flag> srun_flags();
+std::span<const RefusedFlag> srun_refusals();
+std::span<const Flag> mpirun_flags();
+std::span<const RefusedFlag> mpirun_refusals();
+std::span<const RefusedFlag> horovodrun_refusals();
 
 std::string help_text();
 

@@ -3,7 +3,9 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "cli/flag_search.hpp"
-#include "cli/torchrun_dialect.hpp"
+#include "cli/peer_dialects.hpp"
+#include "cli/setters.hpp"
+#include "os/paths.hpp"
 
 namespace dlrun {
 namespace {
@@ -77,7 +79,7 @@ class Parser {
       // The shell does this only at the start of a word.
       if (const auto home = lookup(draft_.environment, "HOME")) value->replace(0, 1, *home);
     }
-    if (flag.takes_pair()) {
+    if (flag.takes_pair() && value.value_or("").find('=') == std::string::npos) {
       if (next_ == words_.size()) return missing;
       value = format("{}={}", value.value_or(""), words_[next_++]);
     }
@@ -126,6 +128,21 @@ Result<> check_combinations(const Request& request) {
   return Done{};
 }
 
+// Workers that are launchers multiply each other.
+void note_stacked_launcher(Draft& draft) {
+  const Program& program = draft.program;
+  const auto& words = program.arguments;
+  std::string name = name_of(program.name);
+  if (name.starts_with("python") && words.size() > 1 && words[0] == "-m") name = words[1];
+  const bool launches =
+      is_one_of(name, "torchrun mpirun mpiexec deepspeed horovodrun torch.distributed.run torch.distributed.launch") ||
+      (name == "accelerate" && !words.empty() && words[0] == "launch");
+  const Shape& shape = draft.shape;
+  if (!launches || shape.per_node() == 1 || shape.workers == shape.nodes.value_or(1)) return;
+  draft.note(
+      format("every worker runs {0}, which starts workers of its own; leave {0} out, or add --nproc-per-node 1", name));
+}
+
 void draw_conclusions(Request& request) {
   request.binding.one_gpu |= request.binding.virtual_local_rank;
   request.shape.pretend_gpus = request.simulate;
@@ -144,13 +161,14 @@ Result<Request> parse_command_line(const std::vector<std::string>& words) {
   Request& request = draft;
   if (auto parsed = Parser(words, draft).parse(); !parsed) return parsed.error();
   if (ends_at_once(request)) return std::move(request);
-  for (const auto step : {read_torchrun_variables, settle_torchrun}) {
+  for (const auto step : {read_torchrun_variables, settle_torchrun, settle_mpirun, settle_srun}) {
     if (auto settled = step(draft); !settled) return settled.error();
   }
   if (draft.given.contains("--original-env"))
     return Error{"--original-env must be the first word, and the only option",
                  "try: dlrun --original-env sbatch job.sh"};
   if (auto valid = check_combinations(request); !valid) return valid.error();
+  note_stacked_launcher(draft);
   draw_conclusions(request);
   return std::move(request);
 }

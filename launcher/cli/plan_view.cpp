@@ -8,6 +8,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "devices/masks.hpp"
+#include "os/affinity.hpp"
 #include "os/paths.hpp"
 
 namespace dlrun {
@@ -71,7 +72,11 @@ Result<Preview> make_preview(const Launch& launch) {
   std::vector<Grant> grants;
   grants.reserve(launch.ways.size());
   for (const Via way : launch.ways) grants.push_back(is_known(way) ? machine->gpu_ids() : elsewhere);
-  auto plan = make_plan(settings.hosts, settings.shape, grants);
+  std::vector<Host> hosts = settings.hosts;
+  for (std::size_t index = 0; index < hosts.size(); ++index) {
+    if (launch.ways[index] == Via::kLocal) hosts[index].cpus = static_cast<int>(own_cpus().size());
+  }
+  auto plan = make_plan(hosts, settings.shape, grants);
   if (!plan) return plan.error();
 
   Preview preview{std::move(*plan)};
@@ -111,7 +116,11 @@ std::string preview_as_table(const Launch& launch, const Preview& preview) {
                    output.per_node ? " on each node" : "", output.writer_rank);
   }
   if (unknowns) text += "?: known only once the node is reached\n";
-  if (plan.provisional) text += "A node that turns out to have GPUs gets one worker per GPU, up to its slots.\n";
+  if (plan.provisional) {
+    text += launch.settings.shape.counted
+                ? "Each node will count its own workers.\n"
+                : "A node that turns out to have GPUs gets one worker per GPU, up to its slots.\n";
+  }
   return text;
 }
 

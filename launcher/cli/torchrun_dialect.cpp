@@ -1,10 +1,9 @@
-#include "cli/torchrun_dialect.hpp"
-
 #include <algorithm>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "cli/flag_search.hpp"
+#include "cli/peer_dialects.hpp"
 #include "cli/setters.hpp"
 #include "variables/torchrun_logs.hpp"
 
@@ -89,6 +88,8 @@ void settle_logs(Draft& draft) {
   if (is_off || gives_any(draft, "--redirects --tee --python")) own_directory.clear();
   if (is_off) logs.redirects = logs.tee = {};
 
+  if (logs.directory.empty() && chooses_any(logs.redirects))
+    draft.note("without --log-dir, the redirected output goes to torchelastic_* in each node's TMPDIR or /tmp");
   const bool tees = chooses_any(logs.tee);
   for (const char* flag : {"--duplicate-stdout-filters", "--duplicate-stderr-filters", "--log-line-prefix-template"}) {
     if (!tees && draft.given.contains(flag)) draft.note(format("{} has no effect without --tee", flag));

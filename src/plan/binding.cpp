@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "base/format.hpp"
@@ -40,6 +41,20 @@ void spread_over_numa_nodes(const Machine& machine, Places& places) {
   }
 }
 
+void widen_to_sockets(const Machine& machine, Places& places) {
+  for (auto& place : places) {
+    std::set<int> packages;
+    for (const auto& core : machine.cores) {
+      if (std::binary_search(place.cpus.begin(), place.cpus.end(), core.cpus[0])) packages.insert(core.package);
+    }
+    for (const auto& core : machine.cores) {
+      if (packages.contains(core.package)) place.cpus.insert(place.cpus.end(), core.cpus.begin(), core.cpus.end());
+    }
+    std::sort(place.cpus.begin(), place.cpus.end());
+    place.cpus.erase(std::unique(place.cpus.begin(), place.cpus.end()), place.cpus.end());
+  }
+}
+
 // The GPU's own node if the rank runs there; else the one that has most of its cores, if one has.
 int choose_memory_node(const Machine& machine, const CoreList& cores, int gpu_node) {
   std::map<int, std::size_t> counts;
@@ -50,8 +65,8 @@ int choose_memory_node(const Machine& machine, const CoreList& cores, int gpu_no
   return majority == counts.end() ? -1 : majority->first;
 }
 
-void bind_cpus(const Machine& machine, Places places, CpuBind mode, std::vector<std::string>& notes,
-               std::vector<RankBinding>& ranks) {
+void bind_cpus(const Machine& machine, Places places, CpuBind mode, std::optional<int> wanted,
+               std::vector<std::string>& notes, std::vector<RankBinding>& ranks) {
   if (machine.cores.empty()) {
     notes.emplace_back("the ranks are not bound to cores, as hwloc is missing or cannot read the machine");
     return;
@@ -61,7 +76,8 @@ void bind_cpus(const Machine& machine, Places places, CpuBind mode, std::vector<
                            count_of(std::ssize(places), "rank"), count_of(std::ssize(machine.cores), "core")));
     return;
   }
-  if (mode == CpuBind::kNuma) spread_over_numa_nodes(machine, places);
+  if (mode != CpuBind::kGpu) spread_over_numa_nodes(machine, places);
+  if (mode == CpuBind::kSocket) widen_to_sockets(machine, places);
   const CoreShares shares = mode == CpuBind::kGpu ? divide_cores(machine, places) : pool_cores(machine, places);
   if (shares.some_are_far) {
     notes.emplace_back("too few of the granted cores are near the GPUs, so some ranks also run on distant ones");
@@ -70,8 +86,13 @@ void bind_cpus(const Machine& machine, Places places, CpuBind mode, std::vector<
     auto& cpus = ranks[rank].cpus;
     for (const int core : shares.of_rank[rank])
       cpus.insert(cpus.end(), machine.cores[core].cpus.begin(), machine.cores[core].cpus.end());
+    if (mode == CpuBind::kGpu && wanted && *wanted < std::ssize(cpus)) cpus.resize(*wanted);
     std::sort(cpus.begin(), cpus.end());
     ranks[rank].numa_node = choose_memory_node(machine, shares.of_rank[rank], places[rank].numa_node);
+  }
+  if (wanted && std::ssize(ranks[0].cpus) < *wanted) {
+    notes.push_back(format("--cpus-per-task asks for {}, but the node's grant leaves each rank {}", *wanted,
+                           count_of(std::ssize(ranks[0].cpus), "CPU")));
   }
 }
 
@@ -106,6 +127,12 @@ NodeBinding bind_node(const Machine& machine, const NodePlan& node, const BindOp
         "scripts that call set_device(LOCAL_RANK) need --virtual-local-rank");
   }
 
+  // make_plan has interleaved the ranks' blocks.
+  if (options.gpus_per_worker > 1 && std::ssize(ids) == std::int64_t{node.workers} * options.gpus_per_worker) {
+    for (std::size_t index = 0; index < ids.size(); ++index)
+      binding.ranks[index % node.workers].gpus.push_back(ids[index]);
+  }
+
   const Places places = places_of(machine, node);
   choose_nics(machine, places, binding.ranks);
   for (int rank = 0; rank < node.workers; ++rank) binding.ranks[rank].numa_node = places[rank].numa_node;
@@ -118,7 +145,7 @@ NodeBinding bind_node(const Machine& machine, const NodePlan& node, const BindOp
                           count_of(node.workers, "rank"), count_of(std::ssize(ids), "GPU")));
   }
   if (mode != CpuBind::kNone)
-    bind_cpus(machine, places, mode, matters ? binding.notes : binding.details, binding.ranks);
+    bind_cpus(machine, places, mode, options.cpus_per_worker, matters ? binding.notes : binding.details, binding.ranks);
   return binding;
 }
 

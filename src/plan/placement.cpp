@@ -178,6 +178,7 @@ void deal_blocks(NodePlan& node, int size) {
     for (int worker = 0; worker < node.workers; ++worker) dealt.push_back(node.gpus->ids[worker * size + offset]);
   }
   node.gpus->ids = std::move(dealt);
+  node.gpus->narrowed = true;
 }
 
 }  // namespace
