@@ -75,7 +75,7 @@ Result<Capacity> measure(const Host& host, const std::string& label, const Shape
   } else {
     capacity.natural = slots.value_or(usable(host.tasks.value_or(1)));
   }
-  if (capacity.natural == 0 && is_filtered(host) && capacity.gpu_count.value_or(0) == 0) {
+  if (capacity.natural == 0 && is_filtered(host) && !shape.gpus_per_worker) {
     return Error{format("--include and --exclude leave no device on {}", label), "exclude the whole host instead"};
   }
   capacity.limit = host.max_slots.value_or(slots && !shape.oversubscribe ? *slots : kMaxWorkersPerNode);

@@ -86,9 +86,7 @@ def test_a_redirected_rank_that_fails_is_still_heard(dlrun):
 
 def test_the_module_needs_the_program(machine):
     shutil.copytree(PACKAGE_PATH / "dlrun", machine.directory / "a/b/c/dlrun")
-    done = machine.run(
-        sys.executable, "-m", "dlrun", "w.py", env={"PATH": "/absent", "PYTHONPATH": "a/b/c"}, status=127
-    )
+    done = machine.run("env", "PATH=/absent", "PYTHONPATH=a/b/c", sys.executable, "-m", "dlrun", "w.py", status=127)
     assert "not on PATH" in done.stderr
 
 

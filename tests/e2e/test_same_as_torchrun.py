@@ -68,7 +68,9 @@ CASES = {
     "folder": Case("--standalone package x"),
     "no python": Case("--nproc-per-node 2 --no_python python w.py '${local_rank}'"),
     "signals": Case("--signals-to-handle SIGTERM,SIGUSR1 --shutdown-timeout 5 w.py"),
-    "virtual": Case("--nproc-per-node 2 --virtual-local-rank w.py '${local_rank}'", {"CUDA_VISIBLE_DEVICES": "4,5"}),
+    "virtual": Case(
+        "--standalone --nproc-per-node 2 --virtual-local-rank w.py '${local_rank}'", {"CUDA_VISIBLE_DEVICES": "4,5"}
+    ),
     "error file": Case("--standalone --nproc-per-node 2 --log-dir logs w.py", unlike=("rank",)),
     "no logs": Case("--log-dir /dev/null -r 3 w.py"),
     "redirects": Case("--nproc-per-node 3 --log_dir logs -r 0:1,1:2 -t 1:1,2:3 --role x w.py"),
