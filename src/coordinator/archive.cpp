@@ -36,6 +36,8 @@ bool have_same_sizes(const Files& left, const Files& right) {
 
 }  // namespace
 
+std::string Archive::newest() const { return committed_.empty() ? "" : std::ranges::max(committed_, is_older).name; }
+
 // The job's id is random, so a name is never that of a folder which a killed run may still be writing to.
 Committed Archive::reserve(std::int64_t step) {
   const std::int64_t sequence = ++last_sequence_;

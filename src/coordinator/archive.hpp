@@ -22,6 +22,7 @@ class Archive {
   // Claims the directory, proves it shared, clears debris, and chooses the checkpoint to resume from.
   Task<Result<>> open();
   const std::string& resumed() const { return resumed_; }
+  std::string newest() const;
   bool is_hashing() const { return hashing_; }
 
   // A name and a place in the order, for a save that begins now.

@@ -89,6 +89,19 @@ std::string Coordinator::resume_from() const {
   return archive_.resumed().empty() ? "" : checkpoint_path(desk_.output().directory, archive_.resumed());
 }
 
+std::string Coordinator::newest_checkpoint() const {
+  const std::string name = archive_.newest();
+  return name.empty() ? "" : checkpoint_path(desk_.output().directory, name);
+}
+
+std::vector<Wait> Coordinator::waits() const {
+  std::vector<Wait> waits;
+  gatherings_.list_waits(waits);
+  saves_.list_waits(waits);
+  onces_.list_waits(waits);
+  return waits;
+}
+
 void Coordinator::on_calls(int agent, const Calls& calls) {
   if (calls.attempt != desk_.attempt()) return;
   for (const auto& call : calls.calls) {

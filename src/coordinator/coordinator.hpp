@@ -28,8 +28,12 @@ class Coordinator {
   const std::optional<Result<>>& opened() const { return opened_; }
   bool is_hashing() const { return archive_.is_hashing(); }
 
-  // Empty if there is no checkpoint.
+  // Paths; empty if there is no checkpoint.
   std::string resume_from() const;
+  std::string newest_checkpoint() const;
+
+  // Those that wait for other ranks, not for a file system.
+  std::vector<Wait> waits() const;
 
   void on_calls(int agent, const Calls& calls);
   void on_rank_exit(int rank);

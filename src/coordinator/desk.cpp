@@ -4,6 +4,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "output/names.hpp"
 
 namespace dlrun {
 namespace {
@@ -18,6 +19,8 @@ struct Park : std::suspend_always {
 
 }  // namespace
 
+std::string claimant(const JobSpec& job, int attempt) { return attempt_name(job.id, attempt); }
+
 Refusal io_refusal(const Error& error) {
   return {"io", error.hint.empty() ? error.message : format("{}; {}", error.message, error.hint)};
 }
@@ -30,6 +33,12 @@ std::string describe_ranks(const std::vector<int>& ranks) {
     runs.push_back(last == first ? std::to_string(ranks[first]) : format("{}-{}", ranks[first], ranks[last]));
   }
   return format("rank{} {}", ranks.size() == 1 ? "" : "s", join_briefly(runs));
+}
+
+std::vector<int> ranks_of(const Waiters& waiters) {
+  std::set<int> ranks;
+  for (const auto& [caller, alarm] : waiters) ranks.insert(caller.rank);
+  return {ranks.begin(), ranks.end()};
 }
 
 std::vector<Caller> take_callers(Waiters& waiters) {

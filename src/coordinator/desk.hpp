@@ -30,6 +30,16 @@ struct Refusal {
   std::optional<int> culprit;  // The rank whose own trouble this is.
 };
 
+// Ranks that wait for others.
+struct Wait {
+  std::string what;  // Reads after "wait in": "barrier 'epoch'", "checkpoint 100".
+  std::vector<int> ranks;
+  std::vector<int> missing;
+};
+
+// The name under which an attempt claims the output directory.
+std::string claimant(const JobSpec& job, int attempt);
+
 Refusal io_refusal(const Error& error);
 
 // "rank 3", "ranks 1-4, 7". `ranks` are sorted.
@@ -131,6 +141,9 @@ class Desk {
 
 // Those who wait for one thing, each with a timeout of its own.
 using Waiters = std::map<Caller, Desk::Alarm>;
+
+// Sorted, each once.
+std::vector<int> ranks_of(const Waiters& waiters);
 
 // Empties `waiters`.
 std::vector<Caller> take_callers(Waiters& waiters);

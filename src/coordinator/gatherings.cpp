@@ -62,6 +62,14 @@ void Gatherings::on_rank_exit() {
   }
 }
 
+void Gatherings::list_waits(std::vector<Wait>& waits) const {
+  for (const auto& [key, gathering] : gatherings_) {
+    const auto& arrived = gathering.ranks;
+    waits.push_back({describe(key), ranks_of(gathering.waiters),
+                     desk_.ranks_where([&](int rank) { return !arrived.contains(rank); })});
+  }
+}
+
 std::string Gatherings::describe(const Key& key) { return format("{} {}", key.first, quote(key.second)); }
 
 Refusal Gatherings::cannot_end(const Key& key) const {

@@ -27,6 +27,7 @@ class Gatherings {
   void arrive(const Caller& caller, Arrival arrival);
   void hang_up(const Caller& caller);
   void on_rank_exit();
+  void list_waits(std::vector<Wait>& waits) const;
 
  private:
   using Key = std::pair<std::string, std::string>;  // Kind and name.

@@ -43,6 +43,13 @@ void Onces::hang_up(const Caller& caller) {
                     1, caller.rank});
 }
 
+void Onces::list_waits(std::vector<Wait>& waits) const {
+  for (const auto& [key, once] : onces_) {
+    if (!once.runner || !holds(*once.runner) || once.waiters.empty()) continue;
+    waits.push_back({"once " + quote(key.name), ranks_of(once.waiters), {once.runner->rank}});
+  }
+}
+
 Task<> Onces::choose_runner(Key key, int agent) {
   Once& once = onces_.at(key);
   if (!key.memo_key.empty()) {

@@ -29,6 +29,7 @@ class Onces {
   void commit(const Caller& caller, Payload result);
   void abort(const Caller& caller, const std::string& reason, int status);
   void hang_up(const Caller& caller);
+  void list_waits(std::vector<Wait>& waits) const;
 
  private:
   struct Once {

@@ -85,9 +85,10 @@ Task<Result<Inventory>> Archive::claim() {
 }
 
 Task<Result<>> Archive::prove_sharing() {
+  const std::string owner = claimant(desk_.job(), desk_.attempt());
   Desk::Assignments proofs;
   for (const auto& [agent, keeper] : desk_.keeper_of) {
-    if (agent != keeper) proofs.emplace(agent, ProveShared{{desk_.job().id, desk_.node_of_agent(keeper).host, keeper}});
+    if (agent != keeper) proofs.emplace(agent, ProveShared{{owner, desk_.node_of_agent(keeper).host, keeper}});
   }
   auto answers = co_await desk_.round(std::move(proofs));
   auto error = desk_.first_error(answers);

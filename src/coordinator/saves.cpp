@@ -76,6 +76,14 @@ void Saves::on_rank_exit(int rank) {
   }
 }
 
+void Saves::list_waits(std::vector<Wait>& waits) const {
+  for (const auto& save : open_) {
+    if (save->failure || save->stage != Stage::kWriting || save->waiters.empty()) continue;
+    waits.push_back({format("checkpoint {}", save->step()), ranks_of(save->waiters),
+                     desk_.ranks_where([&](int rank) { return !save->voted.contains(rank); })});
+  }
+}
+
 Task<> Saves::create(Shared save) {
   const auto created = co_await archive_.create(save->checkpoint.name);
   save->stage = Stage::kWriting;

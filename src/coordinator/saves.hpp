@@ -24,6 +24,7 @@ class Saves {
   void abort(const Caller& caller, const std::string& reason);
   void hang_up(const Caller& caller);
   void on_rank_exit(int rank);
+  void list_waits(std::vector<Wait>& waits) const;
 
  private:
   enum class Stage { kCreating, kWriting, kCommitting, kOver };

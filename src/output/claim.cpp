@@ -16,6 +16,7 @@
 #include "output/digest.hpp"
 #include "output/files.hpp"
 #include "output/formats.hpp"
+#include "output/names.hpp"
 #include "output/threads.hpp"
 
 namespace dlrun {
@@ -39,6 +40,8 @@ Verdict judge(const std::string& root, const ClaimFiles& claims, const Owner& as
   const std::string folder = claim_folder(root);
   const auto& [number, content] = *claims.rbegin();
   const auto record = decode_claim(content);
+  // The launcher has given that node up. If it lives on, it fails to confirm its claim.
+  if (record && is_earlier_attempt(record->owner.job, asker.job)) return Verdict::kDead;
   const bool same_job = record && record->owner.job == asker.job;
   // Containers on one machine may each have a mount of their own, with locks of its own.
   const bool same_locks = record && !record->boot.empty() && record->boot == boot_id() &&

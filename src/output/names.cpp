@@ -10,6 +10,7 @@
 namespace dlrun {
 namespace {
 
+constexpr std::string_view kAttemptWord = " attempt ";
 constexpr std::string_view kStepPrefix = "step-";
 constexpr std::size_t kLeastStepDigits = 8;
 constexpr std::size_t kTokenDigits = 8;
@@ -70,6 +71,21 @@ Result<std::string> normalise_name(std::string_view root, std::string_view name)
                   "write them with the checkpoint call, and remove them with --keep-last or dlrun-out gc");
   }
   return join(parts, "/");
+}
+
+std::string attempt_name(std::string_view job, int attempt) {
+  return attempt == 0 ? std::string(job) : format("{}{}{}", job, kAttemptWord, attempt);
+}
+
+bool is_earlier_attempt(std::string_view name, std::string_view than) {
+  const auto take_apart = [](std::string_view whole) {
+    const auto word = whole.rfind(kAttemptWord);
+    const auto attempt = word == whole.npos ? std::nullopt : parse_natural(whole.substr(word + kAttemptWord.size()));
+    return std::pair(attempt ? whole.substr(0, word) : whole, attempt.value_or(0));
+  };
+  const auto one = take_apart(name);
+  const auto other = take_apart(than);
+  return one.first == other.first && one.second < other.second;
 }
 
 }  // namespace dlrun

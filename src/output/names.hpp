@@ -23,4 +23,8 @@ std::string checkpoint_path(std::string_view root, std::string_view name);
 // and anything in a checkpoint. It looks at no file.
 Result<std::string> normalise_name(std::string_view root, std::string_view name);
 
+// How a claim names its job: "ID" at first, and "ID attempt 2" after restarts.
+std::string attempt_name(std::string_view job, int attempt);
+bool is_earlier_attempt(std::string_view name, std::string_view than);
+
 }  // namespace dlrun

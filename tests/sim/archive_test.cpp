@@ -180,6 +180,33 @@ TEST_CASE("a call that is refused because ranks have gone is blamed on the first
   }
 }
 
+TEST_CASE("the coordinator tells who waits for whom, and the newest checkpoint") {
+  std::mt19937 random(1);
+  std::vector<Disk> disks(1);
+  Run run(disks, random);
+  int budget = 1000;
+  const auto waits = [&] {
+    run.finish_chores(budget);
+    std::string text;
+    for (const auto& wait : run.coordinator.waits()) {
+      text += format("{}: {} for {};", wait.what, describe_ranks(wait.ranks), describe_ranks(wait.missing));
+    }
+    return text;
+  };
+  CHECK(waits() == "");
+  REQUIRE(run.all_call({"checkpoint", "5", ""}, budget));
+  run.call(1, {"commit", "", "0"});
+  CHECK(waits() == "checkpoint 5: rank 1 for ranks 0, 2;");
+  CHECK(run.coordinator.newest_checkpoint() == "");
+  for (const int rank : {0, 2}) run.call(rank, {"commit", "", "0"});
+  CHECK(waits() == "");
+  CHECK(run.coordinator.newest_checkpoint() == "/out/checkpoints/" + disks[0].begin()->first);
+
+  run.call(0, {"barrier", "epoch", ""});
+  for (const int rank : {2, 1}) run.call(rank, {"once", "fetch", "", "job", ""});
+  CHECK(waits() == "barrier 'epoch': rank 0 for ranks 1, 2;once 'fetch': rank 1 for rank 2;");
+}
+
 TEST_CASE("a vote from another attempt counts for nothing") {
   std::mt19937 random(1);
   std::vector<Disk> disks(1);

@@ -7,6 +7,7 @@
 
 #include "output/claim_files.hpp"
 #include "output/formats.hpp"
+#include "output/names.hpp"
 #include "output/threads.hpp"
 #include "output/visibility.hpp"
 #include "support.hpp"
@@ -44,6 +45,18 @@ TEST_CASE("a live owner is named, with locks or without") {
     first.reset();
     CHECK(root.claims().empty());
   }
+}
+
+TEST_CASE("a later attempt takes over from its own job at once, and from no other") {
+  Directory root;
+  const auto first = value_of(root.take(attempt_name("job", 0)));
+  CHECK(has(outcome(root.take(attempt_name("job2", 1))), "in use by job job on n1"));
+  const auto ninth = value_of(root.take(attempt_name("job", 9), kPatient, 1));
+  CHECK(has(outcome(first->confirm()), "job job attempt 9 on n1 has taken over"));
+  const auto tenth = value_of(root.take(attempt_name("job", 10)));
+  CHECK(has(outcome(root.take(attempt_name("job", 9), kPatient, 2)), "in use"));
+  CHECK((tenth->is_held() && tenth->confirm() && !ninth->confirm()));
+  CHECK(root.waits == 0);
 }
 
 TEST_CASE("an owner that could not lock is not judged by its lock") {
