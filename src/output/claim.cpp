@@ -32,16 +32,16 @@ std::int64_t device_of(const std::string& folder) {
   return stat(folder.c_str(), &status) == 0 ? static_cast<std::int64_t>(status.st_dev) : 0;
 }
 
-enum class Verdict { kAlive, kDead, kLookAgain };
+enum class Liveness { kAlive, kDead, kLookAgain };
 
 // Judges the owner of the highest of `claims`.
-Verdict judge(const std::string& root, const ClaimFiles& claims, const Owner& asker, const ClaimTerms& terms,
-              const std::function<void(const std::string&)>& on_wait) {
+Liveness judge(const std::string& root, const ClaimFiles& claims, const Owner& asker, const ClaimTerms& terms,
+               const std::function<void(const std::string&)>& on_wait) {
   const std::string folder = claim_folder(root);
   const auto& [number, content] = *claims.rbegin();
   const auto record = decode_claim(content);
   // The launcher has given that node up. If it lives on, it fails to confirm its claim.
-  if (record && is_earlier_attempt(record->owner.job, asker.job)) return Verdict::kDead;
+  if (record && is_earlier_attempt(record->owner.job, asker.job)) return Liveness::kDead;
   const bool same_job = record && record->owner.job == asker.job;
   // Containers on one machine may each have a mount of their own, with locks of its own.
   const bool same_locks = record && !record->boot.empty() && record->boot == boot_id() &&
@@ -54,15 +54,15 @@ Verdict judge(const std::string& root, const ClaimFiles& claims, const Owner& as
   for (bool last_look = false;;) {
     const Lock lock = test_lock(claim_path(folder, number));
     const auto now = read_claims(folder);
-    if (!now || now->empty() || now->rbegin()->first != number) return Verdict::kLookAgain;
+    if (!now || now->empty() || now->rbegin()->first != number) return Liveness::kLookAgain;
     if (const std::string& latest = now->rbegin()->second; latest != content) {
       const auto renewed = decode_claim(latest);
-      return record && renewed && renewed->token == record->token ? Verdict::kAlive : Verdict::kLookAgain;
+      return record && renewed && renewed->token == record->token ? Liveness::kAlive : Liveness::kLookAgain;
     }
     if (lock == Lock::kHeld) {
-      if (!leaving.wait()) return Verdict::kAlive;
+      if (!leaving.wait()) return Liveness::kAlive;
     } else if (last_look || (lock == Lock::kFree && same_locks)) {
-      return Verdict::kDead;
+      return Liveness::kDead;
     } else if (record || !silence.wait()) {
       if (!std::exchange(told, true)) {
         on_wait(format("{} was claimed by {}; waiting up to {} to see whether it still runs", quote(root),
@@ -180,9 +180,9 @@ Result<std::shared_ptr<Claim>> Claim::take(const std::string& root, const Owner&
   for (int round = 0; round < kMostRounds; ++round, contest.wait()) {
     const auto claims = read_claims(folder);
     if (!claims) return claims.error();
-    const Verdict verdict = claims->empty() ? Verdict::kDead : judge(root, *claims, owner, terms, on_wait);
-    if (verdict == Verdict::kLookAgain) continue;
-    if (verdict == Verdict::kAlive) {
+    const Liveness verdict = claims->empty() ? Liveness::kDead : judge(root, *claims, owner, terms, on_wait);
+    if (verdict == Liveness::kLookAgain) continue;
+    if (verdict == Liveness::kAlive) {
       const std::string& content = claims->rbegin()->second;
       const auto holder = decode_claim(content);
       if (!holder || holder->owner.job != owner.job || holder->owner.agent == owner.agent) {
