@@ -1,0 +1,51 @@
+# shellcheck shell=bash disable=SC2154 # Part of ./dev, which sets $root and $cache.
+# The Python environments of tests/frameworks, and the command that runs its whole matrix.
+
+frameworks_from_pip=(pytorch-ignite==0.5.5 accelerate==1.13.0 jax mpi4py==4.1.2) # Each JAX suits few Pythons.
+deepspeed_from_pip=(deepspeed==0.19.8)
+tensorflow_from_pip=(tensorflow-cpu==2.21.0)
+horovod_from_conda=(horovod=0.28.1 'pytorch-cpu=2.1' 'numpy<2' 'setuptools<70' pip wheel)
+horovod_from_source=(horovod==0.28.1)
+
+# create_over NAME PREFIX ARG...: a virtual environment that sees the packages of $cache/NAME, and those from pip.
+create_over() {
+  local folders='import sys; print("\n".join(path for path in sys.path if path.endswith("site-packages")))'
+  local own='import sysconfig; print(sysconfig.get_path("purelib"))'
+  "$cache/$1/bin/python" -m venv --without-pip "$2" &&
+    "$cache/$1/bin/python" -c "$folders" >"$("$2/bin/python" -c "$own")/base.pth" &&
+    "$2/bin/python" -m pip install --disable-pip-version-check "${@:3}"
+}
+
+create_over_lightning() { create_over lightning "$@"; }
+
+# conda-forge's Horovod has MPI only. Without optimisation, this build takes four minutes of one core.
+create_horovod_with_gloo() (
+  source=$(mktemp --directory) || exit
+  trap 'rm -rf "$source"' EXIT
+  "$cache/horovod/bin/python" -m pip download --no-deps --no-build-isolation --dest "$source" "$2" &&
+    tar --extract --strip-components=1 --directory "$source" --file "$source"/horovod-*.tar.gz || exit
+  # Its last release predates PyTorch's need for C++17.
+  # shellcheck disable=SC2016 # CMake expands it.
+  echo 'set_source_files_properties(${PYTORCH_SOURCES} PROPERTIES COMPILE_OPTIONS -std=c++17)' \
+    >>"$source/horovod/torch/CMakeLists.txt"
+  HOROVOD_WITH_GLOO=1 HOROVOD_WITH_PYTORCH=1 HOROVOD_WITHOUT_MPI=1 HOROVOD_WITHOUT_TENSORFLOW=1 \
+    HOROVOD_WITHOUT_MXNET=1 HOROVOD_DEBUG=1 MAKEFLAGS=-j$(nproc) \
+    create_over horovod "$1" --ignore-installed --no-deps --no-build-isolation "$source"
+)
+
+# The share that ./dev test runs.
+install_frameworks() { install_lightning && make_environment frameworks create_over_lightning "${frameworks_from_pip[@]}"; }
+
+install_horovod() {
+  command -v micromamba >/dev/null || return
+  make_environment horovod create_with_micromamba "${horovod_from_conda[@]}" &&
+    make_environment horovod-gloo create_horovod_with_gloo "${horovod_from_source[@]}"
+}
+
+test_frameworks() {
+  prepare_tests
+  make_environment deepspeed create_over_lightning "${deepspeed_from_pip[@]}" || say "going on without DeepSpeed"
+  make_environment tensorflow create_over_lightning "${tensorflow_from_pip[@]}" || say "going on without TensorFlow"
+  install_horovod || say "going on without Horovod, or without its Gloo build; it needs micromamba"
+  run_pytest "$root/tests/frameworks/whole_matrix.py" "$@"
+}
