@@ -1,6 +1,7 @@
 // srun's flags. Those about tasks shape dlrun's workers; those about the allocation go on to the srun that starts the
 // agents.
 
+#include <algorithm>
 #include <array>
 #include <climits>
 
@@ -11,7 +12,6 @@
 #include "cli/peer_dialects.hpp"
 #include "cli/setters.hpp"
 #include "slurm/allocation.hpp"
-#include "slurm/job_info.hpp"
 
 namespace dlrun {
 namespace {
@@ -127,7 +127,10 @@ void ask_for_all_tasks(Draft& draft) {
   const int workers = shape.per_node().value_or((shape.workers.value_or(1) + nodes - 1) / nodes);
   if (const auto cpus = draft.binding.cpus_per_worker)
     draft.slurm_arguments.push_back(format("--cpus-per-task={}", std::int64_t{workers} * *cpus));
-  if (shape.gpus_per_worker && !draft.given.contains("--gres") && !draft.given.contains("--gpus"))
+  const auto names_gpus = [](const std::string& word) {
+    return word.starts_with("--gres") || word.starts_with("--gpus");
+  };
+  if (shape.gpus_per_worker && std::none_of(draft.slurm_arguments.begin(), draft.slurm_arguments.end(), names_gpus))
     draft.slurm_arguments.push_back(format("--gpus-per-node={}", std::int64_t{workers} * *shape.gpus_per_worker));
 }
 
@@ -140,15 +143,26 @@ Result<> settle_srun(Draft& draft) {
   if (!draft.speaks(Dialect::kSrun)) return Done{};
   Shape& shape = draft.shape;
   shape.spread = true;
+  const bool allocates = would_allocate(draft);
+  const bool under_slurm = allocates || lookup(draft.environment, "SLURM_JOB_ID");
+  const bool counts_tasks = draft.given.contains("--ntasks") || draft.given.contains("--ntasks-per-node");
+  // Beside these, --gpus-per-node has srun's meaning: the node's GPUs, not its workers.
+  if (shape.gpus_per_node && (shape.gpus_per_worker || (counts_tasks && !draft.typed.contains("-g")))) {
+    const int gpus = *shape.gpus_per_node;
+    shape.gpus_per_node.reset();
+    if (!shape.workers && !shape.workers_per_node)
+      shape.workers_per_node = std::max(1, gpus / shape.gpus_per_worker.value_or(1));
+    if (under_slurm) draft.slurm_arguments.push_back(format("--gpus-per-node={}", gpus));
+  }
+  // Scripts size their data loaders by it, and Slurm's own value would be the agent's.
+  if (const auto cpus = draft.binding.cpus_per_worker; cpus && under_slurm)
+    draft.exports.insert(draft.exports.begin(), format("SLURM_CPUS_PER_TASK={}", *cpus));
   if (const auto each = shape.gpus_per_worker) {
-    // Beside it, --gpus-per-node can only have srun's meaning: the node's GPUs, not its workers.
-    if (const auto gpus = std::exchange(shape.gpus_per_node, std::nullopt); gpus && !shape.workers_per_node)
-      shape.workers_per_node = std::max(1, *gpus / *each);
     draft.binding.one_gpu |= !draft.sees_all_gpus;
     if (draft.binding.one_gpu) draft.binding.gpus_per_worker = *each;
   }
   if (draft.binding.cpus_per_worker && !draft.binding.cpus) draft.binding.cpus = CpuBind::kGpu;
-  if (would_allocate(draft)) ask_for_all_tasks(draft);
+  if (allocates) ask_for_all_tasks(draft);
   return Done{};
 }
 
