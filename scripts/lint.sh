@@ -20,7 +20,10 @@ run_clang_tidy() {
       files+=("$file")
     fi
   done
-  ((${#files[@]} == 0)) || "$cache/tools/bin/python" "$root/scripts/tidy.py" "$build" "${files[@]}"
+  ((${#files[@]} > 0)) || return 0
+  # The tests build their MPI programs with mpicc, so CMake does not know where mpi.h is.
+  C_INCLUDE_PATH=$(pkgconf --variable=includedir ompi-c) \
+    "$cache/tools/bin/python" "$root/scripts/tidy.py" "$build" "${files[@]}"
 }
 
 run_mypy() {

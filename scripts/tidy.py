@@ -85,7 +85,10 @@ def run_clang_tidy(*arguments: str | Path) -> str:
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
     if done.returncode == 0:
         return ""
-    return re.sub(r"(?m)^.* generated\.\n", "", done.stdout) or f"{shlex.join(command)}: status {done.returncode}\n"
+    return (
+        re.sub(r"(?m)^(.* generated|Error while processing .*)\.\n", "", done.stdout)
+        or f"{shlex.join(command)}: status {done.returncode}\n"
+    )
 
 
 def check(batch: list[Source], database: Path) -> str:
