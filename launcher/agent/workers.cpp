@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "base/text.hpp"
@@ -38,6 +39,10 @@ void Workers::start(int rank, const Command& command, Streams streams) {
   ranks_.emplace(child.pid, Rank{rank, std::move(child.failure)});
 }
 
+void Workers::start_helper(const Command& command, Streams streams, HelperExit on_exit) {
+  if (!gone_) helpers_.emplace(spawn(command, streams).pid, std::move(on_exit));
+}
+
 void Workers::signal(int number) {
   if (number == SIGSTOP || number == SIGCONT) suspended_ = number == SIGSTOP;
   if (number == SIGSTOP || number == SIGCONT || number == SIGKILL) {
@@ -48,18 +53,22 @@ void Workers::signal(int number) {
 }
 
 void Workers::stop(int signal) {
+  stopping_ = true;
   orderly_ = signal == 0 && ranks_.empty();
   sequence_.request(signal, monotonic_now());
   reap();
 }
 
+std::map<pid_t, int> Workers::ranks_by_process() const {
+  std::map<pid_t, int> ranks;
+  for (const auto& [pid, rank] : ranks_) ranks.emplace(pid, rank.rank);
+  return ranks;
+}
+
 void Workers::reap() {
-  const bool any_child = reap_children([this](pid_t pid, int status) {
-    if (const auto ended = ranks_.extract(pid)) {
-      handlers_.on_exit(ended.mapped().rank, status, read_spawn_failure(ended.mapped().spawn_failure));
-    }
-  });
+  const bool any_child = reap_children([this](pid_t pid, int status) { on_child_exit(pid, status); });
   if (gone_) return;
+  dismiss_idle_helpers();
 
   using Alive = StopSequence::Alive;
   const Alive alive = !ranks_.empty() ? Alive::kRanks : any_child ? Alive::kLeftovers : Alive::kNothing;
@@ -83,6 +92,22 @@ void Workers::reap() {
   }
 }
 
+void Workers::on_child_exit(pid_t pid, int status) {
+  if (const auto rank = ranks_.extract(pid)) {
+    handlers_.on_exit(rank.mapped().rank, status, read_spawn_failure(rank.mapped().spawn_failure));
+  } else if (const auto helper = helpers_.extract(pid); helper && (status == 0 || !stopping_)) {
+    helper.mapped()(status);
+  }
+}
+
+// What a rank left running may still need them, as a program does that saves its work after its wrapper has died.
+void Workers::dismiss_idle_helpers() const {
+  if (!stopping_ || !ranks_.empty() || helpers_.empty()) return;
+  const auto children = list_children();
+  if (!std::all_of(children.begin(), children.end(), [this](pid_t pid) { return helpers_.contains(pid); })) return;
+  for (const pid_t pid : children) kill(pid, SIGKILL);
+}
+
 std::set<pid_t> Workers::all_groups() const {
   std::set<pid_t> groups;
   for (const auto& [pid, rank] : ranks_) groups.insert(pid);
@@ -93,7 +118,9 @@ std::set<pid_t> Workers::all_groups() const {
 void Workers::signal_all_to_stop() {
   if (orderly_) {
     std::set<std::string> names;
-    for (const pid_t pid : list_descendants()) names.insert(printable(process_name(pid)));
+    for (const pid_t pid : list_descendants()) {
+      if (!helpers_.contains(pid)) names.insert(printable(process_name(pid)));
+    }
     names.erase("");
     if (!names.empty()) handlers_.on_leftovers({names.begin(), names.end()});
   }

@@ -22,9 +22,15 @@ class Workers {
     std::function<void(std::vector<std::string> stuck)> on_gone;
   };
 
+  using HelperExit = std::function<void(int wait_status)>;
+
   Workers(Milliseconds grace, Handlers handlers);
 
   void start(int rank, const Command& command, Streams streams);
+
+  // Starts a process that serves the ranks, and must ignore the signals that ask them to stop. After stop() it is
+  // killed as soon as only helpers are left, and `on_exit` hears of a clean exit only.
+  void start_helper(const Command& command, Streams streams, HelperExit on_exit);
 
   // SIGSTOP and SIGCONT reach every descendant, and SIGSTOP also ranks yet to start; other signals only the ranks.
   void signal(int number);
@@ -33,6 +39,9 @@ class Workers {
 
   // Someone else has told every process to stop, so stop() will not tell them again.
   void note_signalled() { signalled_groups_.merge(all_groups()); }
+
+  // The running ranks, each of which leads a session with its own process id.
+  std::map<pid_t, int> ranks_by_process() const;
 
   // Call on SIGCHLD.
   void reap();
@@ -43,6 +52,8 @@ class Workers {
     Descriptor spawn_failure;
   };
 
+  void on_child_exit(pid_t pid, int status);
+  void dismiss_idle_helpers() const;
   std::set<pid_t> all_groups() const;
   void signal_all_to_stop();
   void terminate_leftovers();
@@ -50,11 +61,13 @@ class Workers {
 
   Handlers handlers_;
   std::map<pid_t, Rank> ranks_;
+  std::map<pid_t, HelperExit> helpers_;
   StopSequence sequence_;
   Timer timer_;
   std::set<pid_t> signalled_groups_;
   std::set<pid_t> terminated_;
   bool suspended_ = false;
+  bool stopping_ = false;
   bool orderly_ = false;  // The stop came after every rank's own exit.
   bool gone_ = false;
 };

@@ -27,8 +27,7 @@ Result<HeldPorts> hold_ports(const JobSpec& job, bool one_machine, const std::st
 std::vector<std::unique_ptr<Service>> start_services(const Venue& venue, HeldPorts& ports) {
   std::vector<std::unique_ptr<Service>> services;
   if (venue.job.frameworks.hosts_store) services.push_back(start_store(venue, std::move(ports.master.socket)));
-  services.push_back(start_pmi(venue));
-  services.push_back(start_pmix(venue));
+  services.push_back(start_mpi(venue));
   services.push_back(start_horovod_rendezvous(venue, std::move(ports.horovod.socket)));
   services.push_back(start_tf_config(venue));
   std::erase(services, nullptr);

@@ -24,8 +24,7 @@ std::vector<std::unique_ptr<Service>> start_services(const Venue& venue, HeldPor
 
 // Each gives null where the job has no use for it.
 std::unique_ptr<Service> start_store(const Venue& venue, Descriptor listener);
-std::unique_ptr<Service> start_pmi(const Venue& venue);
-std::unique_ptr<Service> start_pmix(const Venue& venue);
+std::unique_ptr<Service> start_mpi(const Venue& venue);
 std::unique_ptr<Service> start_horovod_rendezvous(const Venue& venue, Descriptor listener);
 std::unique_ptr<Service> start_tf_config(const Venue& venue);
 

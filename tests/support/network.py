@@ -19,9 +19,10 @@ def filter_input(cluster, host, rule):
 
 
 def listening_ports(cluster, host):
-    """The TCP ports on which dlrun listens."""
+    """The TCP ports on which dlrun listens for other hosts."""
     table = cluster.run("ss", "--no-header", "--listening", "--tcp", "--numeric", "--processes", host=host).stdout
-    return [int(port) for port in re.findall(r':(\d+) .*"dlrun"', table)]
+    listeners = re.findall(r'(\S+):(\d+) .*"dlrun"', table)
+    return [int(port) for address, port in listeners if address != "127.0.0.1"]
 
 
 def on_network_of(cluster, host, function):

@@ -8,15 +8,16 @@
 #include <string_view>
 
 #include "services/mpi/program/client.hpp"
+#include "services/mpi/program/server.hpp"
 
 int main(int count, char** arguments) {
   const std::string_view role = count == 2 ? arguments[1] : "";
   if (role == "--version") return std::puts(PMIx_Get_version()) < 0 ? 1 : 0;
-  if (role != "client") {
+  if (role != "client" && role != "server") {
     std::fputs("dlrun-pmix: only dlrun runs this program; --version names its PMIx library\n", stderr);
     return dlrun::kExitOwnFailure;
   }
   dlrun::Parent parent;
-  dlrun::run_client(parent);
+  (role == "client" ? dlrun::run_client : dlrun::run_server)(parent);
   _exit(0);
 }

@@ -1,0 +1,77 @@
+#include "services/pmi/key_space.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+
+namespace dlrun {
+namespace {
+
+// Hydra's sizes, which count a closing null. Older clients have no room for more.
+constexpr std::size_t kKeySize = 64;
+constexpr std::size_t kValueSize = 1024;
+
+}  // namespace
+
+std::string process_mapping(const std::vector<int>& workers) {
+  std::string mapping = "(vector";
+  for (auto first = workers.begin(); first != workers.end();) {
+    const auto end = std::find_if(first, workers.end(), [&](int count) { return count != *first; });
+    mapping += format(",({},{},{})", first - workers.begin(), end - first, *first);
+    first = end;
+  }
+  return mapping + ")";
+}
+
+KeySpace::KeySpace(std::string name, const std::vector<int>& workers)
+    : name_(std::move(name)), world_size_(std::accumulate(workers.begin(), workers.end(), 0)) {
+  // Without it, the ranks compare their host names.
+  if (auto mapping = process_mapping(workers); mapping.size() < kValueSize)
+    values_["PMI_process_mapping"] = std::move(mapping);
+}
+
+std::optional<std::string> KeySpace::answer(const PmiLine& request) {
+  const std::string& command = request.command();
+  if (command == "put") return put(request["key"], request["value"]);
+  if (command == "get") return get(request["key"]);
+  if (command == "init") {
+    return format("cmd=response_to_init pmi_version=1 pmi_subversion=1 rc={}\n",
+                  request["pmi_version"] == "1" ? 0 : -1);
+  }
+  if (command == "get_maxes")
+    return format("cmd=maxes kvsname_max=256 keylen_max={} vallen_max={} rc=0\n", kKeySize, kValueSize);
+  if (command == "get_appnum") return "cmd=appnum appnum=0 rc=0\n";
+  if (command == "get_my_kvsname") return format("cmd=my_kvsname kvsname={} rc=0\n", name_);
+  if (command == "get_universe_size") return format("cmd=universe_size size={} rc=0\n", world_size_);
+  if (command == "publish_name" || command == "unpublish_name" || command == "lookup_name")
+    return format("cmd={}_result info=no rc=1 msg=dlrun_has_no_name_service\n", split(command, '_').front());
+  return std::nullopt;
+}
+
+std::string KeySpace::take_news() { return std::exchange(news_, {}); }
+
+void KeySpace::learn(std::string_view news) {
+  for (const std::string_view entry : split(news, '\n')) {
+    const std::size_t space = entry.find(' ');
+    if (space != std::string_view::npos) values_[std::string(entry.substr(0, space))] = entry.substr(space + 1);
+  }
+}
+
+std::string KeySpace::put(std::string_view key, std::string_view value) {
+  if (key.empty() || key.size() > kKeySize || value.size() > kValueSize)
+    return "cmd=put_result rc=-1 msg=invalid_key_or_value\n";
+  values_[std::string(key)] = value;
+  news_ += format("{} {}\n", key, value);
+  return "cmd=put_result rc=0 msg=success\n";
+}
+
+std::string KeySpace::get(std::string_view key) const {
+  const auto found = values_.find(key);
+  if (found == values_.end()) return "cmd=get_result rc=-1 msg=key_not_found value=unknown\n";
+  return format("cmd=get_result rc=0 msg=success value={}\n", found->second);
+}
+
+}  // namespace dlrun
