@@ -10,7 +10,8 @@ ABORTED = 42
 
 
 def test_uneven_hosts_over_ssh(ssh_cluster):
-    done = ssh_cluster.run("dlrun", "-H", "n1:1,n2:2,n3:1", *BOTH, env=DEEP_TREE, status=ABORTED)
+    hosts = f"n3:1,{ssh_cluster.address('n2')}:2,n1:1"
+    done = ssh_cluster.run("dlrun", "-H", hosts, *BOTH, env=DEEP_TREE, status=ABORTED)
     assert done.lines == sorted(world(1, 2, 1) * 2)
 
 

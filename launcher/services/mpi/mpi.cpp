@@ -45,7 +45,7 @@ class Mpi : public Service {
 
   // The rank's last words, such as an abort, may still be unread.
   void on_exit(int local_rank, int wait_status) override {
-    if (pmi_) pmi_->catch_up();
+    if (pmi_) pmi_->on_exit();
     if (pmix_) pmix_->catch_up();
     attendance_.on_exit(local_rank, wait_status);
   }

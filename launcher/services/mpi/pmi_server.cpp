@@ -1,5 +1,7 @@
 #include "services/mpi/pmi_server.hpp"
 
+#include <unistd.h>
+
 #include <charconv>
 #include <utility>
 
@@ -32,8 +34,10 @@ void PmiServer::equip(int local_rank, Environment& variables) const {
   set_default(variables, "MPIR_CVAR_PMI_VERSION", "1");
 }
 
-void PmiServer::catch_up() {
+void PmiServer::on_exit() {
   for (auto next = clients_.begin(); next != clients_.end();) read(next++);
+  if (++exits_ < venue_.node.workers || !was_used_) return;
+  for (const auto& path : mpich_segments(world_name(venue_), venue_.node.node_rank)) unlink(path.c_str());
 }
 
 void PmiServer::accept_clients() {
@@ -68,6 +72,7 @@ bool PmiServer::greet(Client& client, const PmiLine& request) {
     venue_.report(Remark{"a process called dlrun's PMI server without the PMI_ID of a rank on its node"});
     return false;
   }
+  was_used_ = true;
   client.local_rank = *rank - node.first_rank;
   attendance_.on_init(*client.local_rank, "PMI-1");
   client.socket->send(

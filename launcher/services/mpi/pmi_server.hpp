@@ -21,8 +21,8 @@ class PmiServer {
   void equip(int local_rank, Environment& variables) const;
   void on_relay(const Relay& relay) { fences_.on_relay(relay); }
 
-  // Reads all that the ranks have said.
-  void catch_up();
+  // Reads the rank's last words. After the node's last rank, it removes what MPICH has left.
+  void on_exit();
 
  private:
   struct Client {
@@ -47,6 +47,8 @@ class PmiServer {
   Watch listener_;
   std::list<Client> clients_;
   int arrivals_ = 0;
+  int exits_ = 0;
+  bool was_used_ = false;
 };
 
 }  // namespace dlrun

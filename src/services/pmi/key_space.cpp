@@ -1,6 +1,7 @@
 #include "services/pmi/key_space.hpp"
 
 #include <algorithm>
+#include <cstdint>
 #include <numeric>
 #include <utility>
 
@@ -24,6 +25,12 @@ std::string process_mapping(const std::vector<int>& workers) {
     first = end;
   }
   return mapping + ")";
+}
+
+std::vector<std::string> mpich_segments(std::string_view space_name, int node_rank) {
+  std::uint32_t hash = 2166136261U;  // FNV-1a.
+  for (const char byte : space_name) hash = (hash ^ static_cast<unsigned char>(byte)) * 16777619U;
+  return {format("/dev/shm/mpich_shm_{:x}_{}", hash, node_rank), format("/dev/shm/mpich_vci_{:x}_{}", hash, node_rank)};
 }
 
 KeySpace::KeySpace(std::string name, const std::vector<int>& workers)

@@ -13,6 +13,9 @@ namespace dlrun {
 // MPICH's notation for consecutive ranks on nodes with these numbers of workers.
 std::string process_mapping(const std::vector<int>& workers);
 
+// The shared memory that MPICH 5 names after the key space, and removes only in MPI_Finalize.
+std::vector<std::string> mpich_segments(std::string_view space_name, int node_rank);
+
 // One node's copy of PMI-1's keys and values, and the requests that need nothing else.
 class KeySpace {
  public:

@@ -39,6 +39,10 @@ TEST_CASE("a mapping that no client has room for is left out") {
   CHECK(ask(keys, "cmd=get_universe_size") == "cmd=universe_size size=600 rc=0\n");
 }
 
+TEST_CASE("a segment has the name that MPICH 5.0.2 gave it") {
+  CHECK(mpich_segments("dlrun-b116cf2e33bb-0", 1).front() == "/dev/shm/mpich_shm_ebd51150_1");
+}
+
 TEST_CASE("values reach another node as news, once") {
   KeySpace here("job", {1, 1});
   KeySpace there("job", {1, 1});
