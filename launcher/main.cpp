@@ -96,6 +96,7 @@ int launch_or_show(const Request& request) {
 
 int run(const std::vector<std::string>& words) {
   std::set_terminate(exit_on_exception);
+  if (const auto name = slurm_command_of_link()) return fail(run_with_original_environment(*name, words));
   fill_closed_streams();
   if (words.size() == 1 && words[0].starts_with(kAgentFlag)) {
     block_signals();

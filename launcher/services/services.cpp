@@ -30,6 +30,7 @@ std::vector<std::unique_ptr<Service>> start_services(const Venue& venue, HeldPor
   services.push_back(start_mpi(venue));
   services.push_back(start_horovod_rendezvous(venue, std::move(ports.horovod.socket)));
   services.push_back(start_tf_config(venue));
+  services.push_back(start_slurm_commands(venue));
   std::erase(services, nullptr);
   return services;
 }

@@ -27,5 +27,6 @@ std::unique_ptr<Service> start_store(const Venue& venue, Descriptor listener);
 std::unique_ptr<Service> start_mpi(const Venue& venue);
 std::unique_ptr<Service> start_horovod_rendezvous(const Venue& venue, Descriptor listener);
 std::unique_ptr<Service> start_tf_config(const Venue& venue);
+std::unique_ptr<Service> start_slurm_commands(const Venue& venue);
 
 }  // namespace dlrun
