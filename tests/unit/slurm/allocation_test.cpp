@@ -121,18 +121,21 @@ TEST_CASE("a malformed variable is named") {
         "SLURM_JOB_NODELIST_HET_GROUP_1: names no node");
 }
 
+// A worker of dlrun has all of a step's variables but this one.
+static Environment step_task() { return with(step(), {{"SLURM_TASK_PID", "1234"}}); }
+
 TEST_CASE("a process knows when it is one of several tasks") {
-  const auto task = own_step_task(with(step(), {{"SLURM_PROCID", "3"}})).value_or(StepTask{});
+  const auto task = own_step_task(with(step_task(), {{"SLURM_PROCID", "3"}})).value_or(StepTask{});
   CHECK(task.index == 3);
   CHECK(task.count == 4);
-  CHECK(own_step_task(step()));
+  CHECK(own_step_task(step_task()));
   CHECK(!own_step_task(with(batch(), {{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "7"}})));
-  CHECK(!own_step_task(with(step(), {{"SLURM_STEP_NUM_TASKS", "1"}})));
-  CHECK(!own_step_task(with(step(), {{"SLURM_PROCID", "1"}, {"DLRUN_JOB_ID", "outer"}})));
+  CHECK(!own_step_task(with(step_task(), {{"SLURM_STEP_NUM_TASKS", "1"}})));
+  CHECK(!own_step_task(step()));
 }
 
 TEST_CASE("--pty sets apart only the task with the terminal, since later steps inherit its variable") {
-  const auto terminal = with(step(), {{"SLURM_PTY_PORT", "4000"}});
+  const auto terminal = with(step_task(), {{"SLURM_PTY_PORT", "4000"}});
   CHECK(!own_step_task(terminal));
   CHECK(own_step_task(with(terminal, {{"SLURM_PROCID", "1"}})));
 }

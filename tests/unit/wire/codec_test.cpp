@@ -43,7 +43,7 @@ TEST_CASE("output and nested errors arrive") {
 }
 
 TEST_CASE("a frame that is cut short or of no known kind is refused") {
-  const std::string frame = frame_of({3, Ready{{"0", "1"}, {{"eth0", "10.0.0.1", 8}}, {1, 2, {"::1"}}, 29500}});
+  const std::string frame = frame_of({3, Ready{{"0", "1"}, {{"eth0", "10.0.0.1", 8}}, {1, 2, {"::1"}}, {29500}}});
   for (std::size_t size = 0; size < frame.size(); ++size) CHECK_FALSE(decode(frame.substr(0, size)));
   CHECK_FALSE(decode("\xf0" + frame.substr(1)));
 }
