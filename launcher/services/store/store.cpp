@@ -1,27 +1,43 @@
+#include "services/store/store.hpp"
+
 #include "services/services.hpp"
 #include "services/store/admission.hpp"
+#include "services/store/census.hpp"
 #include "services/store/refusals.hpp"
 #include "services/store/server.hpp"
+#include "services/store/strays.hpp"
 
 namespace dlrun {
 namespace {
 
-// On the first node it serves the store, and on every node it vouches for that node's callers.
-class StoreService : public Service {
+using store::Caller;
+
+// On the first node it serves the store. On every node it answers for that node's callers.
+class Store : public StoreService {
  public:
-  StoreService(const Venue& venue, Descriptor listener)
+  Store(const Venue& venue, Descriptor listener)
       : venue_(venue),
         refusals_(venue),
+        census_taker_(venue),
         admission_(
             venue, Topic::kStore, "PyTorch's store", std::move(listener),
-            {.on_admitted = [this](store::Caller caller) { serve(std::move(caller)); },
-             .on_refused = [this](store::Caller caller,
-                                  std::string who) { refusals_.add(std::move(caller.socket), std::move(who)); }}) {}
+            {.on_admitted = [this](Caller caller) { serve(std::move(caller)); },
+             .on_refused = [this](Caller caller,
+                                  std::string who) { refusals_.add(std::move(caller.socket), std::move(who)); }}) {
+    if (venue.node.node_rank == 0) stray_watch_.emplace(venue, [this] { return server_ && server_->was_used(); });
+  }
 
-  void on_relay(const Relay& relay) override { admission_.on_relay(relay); }
+  void on_relay(const Relay& relay) override {
+    admission_.on_relay(relay);
+    census_taker_.on_relay(relay);
+  }
+
+  void take_census(Milliseconds limit, std::function<void(StoreCensus)> on_done) override {
+    census_taker_.begin(server_ ? &*server_ : nullptr, limit, std::move(on_done));
+  }
 
  private:
-  void serve(store::Caller caller) {
+  void serve(Caller caller) {
     if (!server_) server_.emplace(venue_);
     server_->serve(std::move(caller));
   }
@@ -29,13 +45,15 @@ class StoreService : public Service {
   const Venue& venue_;
   std::optional<store::Server> server_;  // From the first caller on.
   store::Refusals refusals_;
+  store::CensusTaker census_taker_;
   store::Admission admission_;
+  std::optional<store::StrayWatch> stray_watch_;
 };
 
 }  // namespace
 
 std::unique_ptr<Service> start_store(const Venue& venue, Descriptor listener) {
-  return std::make_unique<StoreService>(venue, std::move(listener));
+  return std::make_unique<Store>(venue, std::move(listener));
 }
 
 }  // namespace dlrun

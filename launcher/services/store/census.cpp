@@ -1,0 +1,119 @@
+#include "services/store/census.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+
+#include "agent/workers.hpp"
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "os/background.hpp"
+#include "os/descendants.hpp"
+#include "os/paths.hpp"
+#include "services/store/packing.hpp"
+
+namespace dlrun::store {
+namespace {
+
+constexpr int kNoRank = -1;
+
+// A rank leads a session, which also holds those of its descendants that have lost their parent.
+int rank_of(pid_t pid, const std::map<pid_t, int>& ranks) {
+  while (pid > 1 && pid != getpid()) {
+    if (const auto found = ranks.find(getsid(pid)); found != ranks.end()) return found->second;
+    const std::string stat = read_small_file(format("/proc/{}/stat", pid)).value_or("");
+    const auto fields = split_words(std::string_view(stat).substr(stat.rfind(')') + 1));  // State, parent, ...
+    pid = fields.size() > 1 ? parse_in_range(fields[1], 0, INT_MAX).value_or(0) : 0;
+  }
+  return kNoRank;
+}
+
+// It blocks.
+std::vector<int> find_ranks(const std::vector<Endpoints>& connections, const std::map<pid_t, int>& ranks) {
+  std::map<std::string, int, std::less<>> rank_by_link;
+  for (const pid_t pid : list_descendants()) {
+    const int rank = rank_of(pid, ranks);
+    if (rank == kNoRank) continue;
+    const std::string folder = format("/proc/{}/fd/", pid);
+    for (const auto& name : list_directory(folder)) {
+      std::array<char, 32> link{};
+      if (readlink((folder + name).c_str(), link.data(), link.size() - 1) > 0) rank_by_link.emplace(link.data(), rank);
+    }
+  }
+  Owners owners;
+  std::vector<int> found;
+  for (const auto& endpoints : connections) {
+    const auto entry = rank_by_link.find(format("socket:[{}]", owners.find(endpoints).inode));
+    found.push_back(entry == rank_by_link.end() ? kNoRank : entry->second);
+  }
+  return found;
+}
+
+}  // namespace
+
+CensusTaker::CensusTaker(const Venue& venue)
+    : venue_(venue), presence_(std::make_shared<const Venue*>(&venue)), limit_([this] { finish(); }) {}
+
+void CensusTaker::begin(const Server* server, Milliseconds limit, std::function<void(StoreCensus)> on_done) {
+  ++serial_;
+  on_done_ = std::move(on_done);
+  census_ = {.was_used = server != nullptr && server->was_used()};
+  unanswered_.clear();
+  if (server != nullptr) {
+    for (auto& visitor : server->visitors()) unanswered_[visitor.node_rank].push_back(std::move(visitor));
+  }
+  limit_.start(unanswered_.empty() ? 0 : limit);
+  for (const auto& [node_rank, visitors] : unanswered_) {
+    std::vector<Endpoints> connections;
+    for (const auto& visitor : visitors) connections.push_back(visitor.endpoints);
+    venue_.relay(Topic::kStore, node_rank, {"identify", std::to_string(serial_), pack(connections)});
+  }
+}
+
+void CensusTaker::on_relay(const Relay& relay) {
+  if (relay.topic != Topic::kStore || relay.fields.size() != 3) return;
+  if (relay.fields[0] == "identify") identify(relay);
+  if (relay.fields[0] == "identified" && relay.fields[1] == std::to_string(serial_)) count(relay);
+}
+
+void CensusTaker::identify(const Relay& question) {
+  run_in_background([question, ranks = venue_.workers.ranks_by_process(), presence = std::weak_ptr(presence_)] {
+    const Fields answer{"identified", question.fields[1],
+                        pack(find_ranks(unpack<Endpoints>(question.fields[2]), ranks))};
+    return [answer, presence, asker = question.from] {
+      if (const auto venue = presence.lock()) (*venue)->relay(Topic::kStore, asker, answer);
+    };
+  });
+}
+
+void CensusTaker::count(const Relay& answer) {
+  const auto entry = unanswered_.extract(answer.from);
+  if (!entry) return;
+  auto ranks = unpack<int>(answer.fields[2]);
+  ranks.resize(entry.mapped().size(), kNoRank);
+  for (std::size_t index = 0; index < ranks.size(); ++index) {
+    if (ranks[index] == kNoRank) {
+      ++census_.unidentified;
+      continue;
+    }
+    census_.connected.push_back(ranks[index]);
+    if (const auto& wait = entry.mapped()[index].wait) {
+      census_.blocked.push_back({ranks[index], wait->key.substr(wait->key.starts_with('/') ? 1 : 0), wait->is_barrier});
+    }
+  }
+  if (unanswered_.empty()) finish();
+}
+
+void CensusTaker::finish() {
+  limit_.stop();
+  for (const auto& entry : std::exchange(unanswered_, {}))
+    census_.unidentified += static_cast<int>(entry.second.size());
+  std::ranges::sort(census_.connected);
+  census_.connected.erase(std::unique(census_.connected.begin(), census_.connected.end()), census_.connected.end());
+  std::ranges::sort(census_.blocked, {}, &StoreCensus::Blocked::rank);
+  std::exchange(on_done_, {})(std::move(census_));
+}
+
+}  // namespace dlrun::store
