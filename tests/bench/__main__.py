@@ -11,14 +11,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import measure, rows, store_rows
+from bench import measure, mpi_rows, rows, store_rows
 from bench.rows import HOSTS
 from support import Machine
 from support.cluster import Cluster, why_no_cluster
 from support.paths import SEARCH_PATH, TORCH_PREFIX
 from support.processes import adopt_orphans, reap_orphans
 
-ROWS = [*rows.ROWS, *store_rows.ROWS]
+ROWS = [*rows.ROWS, *mpi_rows.ROWS, *store_rows.ROWS]
 
 VERSION_COMMANDS = {
     "dlrun": ["dlrun", "--version"],

@@ -11,15 +11,17 @@ TORCH_STORE = Path(__file__).with_name("torch_store.py")
 PEER = "PyTorch's server"
 
 
-def row(name, title, shape, place):
+# Both rows need the test cluster, whose hosts have no name server. PyTorch's server looks up each caller's name, which
+# elsewhere can take minutes for them all.
+def row(name, title, shape):
     contenders = [
-        dlrun(*shape, RUSH, place=place),
-        dlrun(*shape, "--store=rank0", TORCH_STORE, RUSH, name=PEER, place=place, env=WITH_TORCH),
+        dlrun(*shape, RUSH, place="ssh"),
+        dlrun(*shape, "--store=rank0", TORCH_STORE, RUSH, name=PEER, place="ssh", env=WITH_TORCH),
     ]
     return Row(name, title, measure.printed_number, contenders, repetitions=9, target=Target(1, times=PEER))
 
 
 ROWS = [
-    row("store", "2,000 clients at once at the TCPStore", ["-n2"], "one node"),
-    row("store-ssh", "The same from another host", ["-H", "n1,n2"], "ssh"),
+    row("store", "2,000 clients at once at the TCPStore", ["-n2"]),
+    row("store-ssh", "The same from another host", ["-H", "n1,n2"]),
 ]
