@@ -10,7 +10,7 @@ import pytest
 
 from support import wait_until
 from support.mpi import MPICH, OPEN_MPI, each_library, world
-from support.paths import DLRUN
+from support.paths import BUILD, DLRUN
 
 UNEVEN = ["-q", "--simulate", "-N2", "-n3"]
 NOBODY = 65534
@@ -37,6 +37,11 @@ def test_addresses_are_fetched_on_demand(dlrun):
     direct_modex = {"OMPI_MCA_pmix_base_async_modex": "1", "OMPI_MCA_pmix_base_collect_data": "0"}
     done = dlrun.run("--simulate", "-N3", "-n4", OPEN_MPI, env=direct_modex)
     assert done.lines == world(2, 1, 1)
+
+
+def test_some_nodes_can_fence_with_large_values(dlrun):
+    done = dlrun.run("--simulate", "-N5", "-n5", BUILD / "tests" / "pmix_task")
+    assert done.lines == [f"{rank} has {other}" for rank in [0, 2, 4] for other in [0, 2, 4]]
 
 
 def test_the_pmix_server_runs_only_while_a_program_uses_it(dlrun):
