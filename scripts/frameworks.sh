@@ -2,6 +2,7 @@
 # The Python environments of tests/frameworks, and the command that runs its whole matrix.
 
 frameworks_from_pip=(pytorch-ignite==0.5.5 accelerate==1.13.0 jax mpi4py==4.1.2) # Each JAX suits few Pythons.
+mpich_from_pip=(mpich==5.0.2) # Debian's sometimes hangs in MPI_Finalize, under any launcher.
 deepspeed_from_pip=(deepspeed==0.19.8)
 tensorflow_from_pip=(tensorflow-cpu==2.21.0)
 horovod_from_conda=(horovod=0.28.1 'pytorch-cpu=2.1' 'numpy<2' 'setuptools<70' pip wheel)
@@ -34,7 +35,10 @@ create_horovod_with_gloo() (
 )
 
 # The share that ./dev test runs.
-install_frameworks() { install_lightning && make_environment frameworks create_over_lightning "${frameworks_from_pip[@]}"; }
+install_frameworks() {
+  install_lightning && make_environment frameworks create_over_lightning "${frameworks_from_pip[@]}" &&
+    make_environment mpich create_over_lightning "${mpich_from_pip[@]}"
+}
 
 install_horovod() {
   command -v micromamba >/dev/null || return

@@ -59,6 +59,9 @@ bool is_outer_identity(std::string_view name) {
   if (name.starts_with("PMIX_MCA_")) return false;  // The user's tuning.
   return matches(name, {"PMI_*",
                         "PMIX_*",
+                        "SLURM_PMIX_MAPPING_SERV",
+                        "SLURM_PMIXP_*",
+                        "MPIR_CVAR_CH3_INTERFACE_HOSTNAME",
                         "PRTE_LAUNCHED",
                         "OMPI_COMM_WORLD_*",
                         "OMPI_UNIVERSE_SIZE",
@@ -74,6 +77,8 @@ bool is_outer_identity(std::string_view name) {
                         "OMPI_MCA_orte_bound_at_launch",
                         "OMPI_MCA_orte_ess_*",
                         "OMPI_MCA_orte_launch",
+                        "OMPI_MCA_orte_node_regex",
+                        "OMPI_MCA_orte_parent_uri",
                         "OMPI_MCA_orte_num_*",
                         "OMPI_MCA_orte_precondition_transports",
                         "OMPI_MCA_orte_top_session_dir",

@@ -35,6 +35,14 @@ def test_ranks_are_numbered_by_node_in_source_order(dlrun, layout):
             "GROUP_WORLD_SIZE": len(nodes),
             "ROLE_NAME": "default",
             "TORCHELASTIC_RESTART_COUNT": 0,
+            "OMPI_COMM_WORLD_RANK": rank,
+            "OMPI_COMM_WORLD_SIZE": layout.size,
+            "OMPI_COMM_WORLD_LOCAL_RANK": local_rank,
+            "OMPI_COMM_WORLD_LOCAL_SIZE": layout.hosts.count(host),
+            "HOROVOD_RANK": rank,
+            "HOROVOD_LOCAL_RANK": local_rank,
+            "HOROVOD_HOSTNAME": host,
+            "CROSS_RANK": nodes.index(host),
             "DLRUN_HOST": host,
             "DLRUN_ATTEMPT": 0,
             "DLRUN_WRITER_RANK": 0,
@@ -42,7 +50,7 @@ def test_ranks_are_numbered_by_node_in_source_order(dlrun, layout):
             "DLRUN_IS_NODE_LEADER": int(local_rank == 0),
         }
         assert {name: found[rank].get(name) for name in expected} == {k: str(v) for k, v in expected.items()}
-    for name in ["MASTER_ADDR", "MASTER_PORT", "DLRUN_JOB_ID", "TORCHELASTIC_RUN_ID"]:
+    for name in ["MASTER_ADDR", "MASTER_PORT", "DLRUN_JOB_ID", "TORCHELASTIC_RUN_ID", "JAX_COORDINATOR_ADDRESS"]:
         assert len({variables[name] for variables in found}) == 1
     assert ipaddress.ip_address(found[0]["MASTER_ADDR"]).is_loopback
 
@@ -59,6 +67,24 @@ def test_an_outer_jobs_identity_does_not_leak_in(dlrun):
     outer = {"RANK": 9, "WORLD_SIZE": 99, "MASTER_PORT": 1, "DLRUN_GPU": 5, "PMI_RANK": 9, "OMPI_COMM_WORLD_RANK": 9}
     for variables in environments(dlrun, NAMED, env=outer):
         assert [name for name, value in outer.items() if variables.get(name) == str(value)] == []
+
+
+def test_the_secret_of_join_mode_reaches_no_worker(dlrun):
+    secrets = {"DLRUN_SECRET": "hunter2", "DLRUN_SECRET_FILE": "/keys/hunter2"}
+    assert "hunter2" not in str(environments(dlrun, SIMULATED, "-x", "DLRUN_SECRET", env=secrets))
+
+
+def test_a_framework_that_requeues_itself_sees_no_run_id(dlrun):
+    outer = {"TORCHELASTIC_RUN_ID": "outer", "SLURM_JOB_ID": 1}
+    for variables in environments(dlrun, SIMULATED, "--requeue=framework", env=outer):
+        assert "TORCHELASTIC_RUN_ID" not in variables
+        assert variables["SLURM_PROCID"] == variables["RANK"]
+
+
+def test_accelerate_is_kept_to_cpus_only_in_a_rehearsal_without_gpus(dlrun):
+    assert environments(dlrun, SIMULATED)[0]["ACCELERATE_USE_CPU"] == "true"
+    assert "ACCELERATE_USE_CPU" not in environments(dlrun, SIMULATED, env={"CUDA_VISIBLE_DEVICES": "0,1,2,3"})[0]
+    assert "ACCELERATE_USE_CPU" not in environments(dlrun, PLAIN)[0]
 
 
 def test_defaults_give_way_to_the_user(dlrun):

@@ -2,8 +2,10 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
@@ -46,18 +48,20 @@ class PythonScript:
 
 @dataclass
 class MpiProgram:
-    flavour: str
+    compiler: str | Path
     version_command: list
 
     def prepare(self, cluster):
-        program = cluster.home / f"with_{self.flavour}"
-        if not program.exists():
-            output_of(f"mpicc.{self.flavour}", "-o", program, SCRIPTS / "with_mpi.c")
-        return [program], SEARCH_PATH
+        if not shutil.which(self.compiler):
+            pytest.skip(f"{self.compiler} is missing: run ./dev setup")
+        output_of(self.compiler, "-o", cluster.directory / "with_mpi", SCRIPTS / "with_mpi.c")
+        return ["./with_mpi"], SEARCH_PATH
 
     def version(self):
         return re.search(r"\d+(\.\d+)+", output_of(*self.version_command))[0]
 
+
+MPICH = FRAMEWORK_PREFIXES["mpich"] / "bin"
 
 FRAMEWORKS = {
     "PyTorch DDP": PythonScript("with_ddp.py", "torch"),
@@ -66,8 +70,8 @@ FRAMEWORKS = {
     "Accelerate": PythonScript("with_accelerate.py", "accelerate"),
     "JAX": PythonScript("with_jax.py", "jax"),
     "mpi4py": PythonScript("with_mpi4py.py", "mpi4py"),
-    "Open MPI": MpiProgram("openmpi", ["ompi_info", "--version"]),
-    "MPICH": MpiProgram("mpich", ["mpichversion"]),
+    "Open MPI": MpiProgram("mpicc.openmpi", ["ompi_info", "--version"]),
+    "MPICH": MpiProgram(MPICH / "mpicc", [MPICH / "mpichversion"]),
     "DeepSpeed": PythonScript("with_deepspeed.py", "deepspeed", "deepspeed"),
     "Horovod, MPI": PythonScript("with_horovod.py", "horovod", "horovod"),
     "Horovod, Gloo": PythonScript("with_horovod.py", "horovod", "horovod-gloo", ("--horovod-gloo",)),

@@ -15,7 +15,8 @@ _CACHE = Path(
 TORCH_PREFIX = (_CACHE / "torch").resolve()
 LIGHTNING_PREFIX = (_CACHE / "lightning").resolve()
 FRAMEWORK_PREFIXES = {
-    name: (_CACHE / name).resolve() for name in ["frameworks", "deepspeed", "tensorflow", "horovod", "horovod-gloo"]
+    name: (_CACHE / name).resolve()
+    for name in ["frameworks", "mpich", "deepspeed", "tensorflow", "horovod", "horovod-gloo"]
 }
 
 # PATH in every test, here and on a cluster's hosts: `dlrun` is the build's, `python` is the one that runs the tests.

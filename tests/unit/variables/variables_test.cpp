@@ -109,7 +109,8 @@ TEST_CASE("the original environment is the script's, and what the worker has cha
 
 TEST_CASE("a nested dlrun sees no launcher but one that came after the worker") {
   const Environment direct = without_outer_worker(worker_in_step());
-  for (const auto& [name, value] : direct) {
+  for (const auto& variable : direct) {
+    const std::string& name = variable.first;
     CAPTURE(name);
     CHECK((name.starts_with("SLURM_") || name == "DLRUN_JOB_ID" || name == "OMPI_MCA_btl"));
   }
