@@ -1,5 +1,8 @@
 #include "agent/agent.hpp"
 
+#include <unistd.h>
+
+#include <array>
 #include <csignal>
 
 #include "os/descendants.hpp"
@@ -13,15 +16,13 @@ constexpr Milliseconds kWaitForSlurm = 500;
 
 Agent::Place::Place(Agent& agent, const std::shared_ptr<Link>& link, const Adopt& adoption)
     : index(adoption.head),
+      name(adoption.members.at(0).name),
+      timeouts(adoption.timeouts),
       uplink(link),
       branches(index + 1, index + static_cast<int>(adoption.members.size()), adoption.fan_out, adoption.timeouts,
                {.on_message = [this](Envelope envelope) { uplink.send(std::move(envelope)); },
-                .on_branch_done = [&agent] { agent.finish_when_done(); },
-                .has_room = [this] { return uplink.has_room(); }}),
-      node(index, {adoption.members.at(0).name, agent.contact_}, adoption.timeouts, agent.scratch_,
-           {.report = [&agent](Message message) { agent.report(std::move(message)); },
-            .has_room = [this] { return uplink.has_room(); },
-            .on_progress = [&agent] { agent.finish_when_done(); }}) {
+                .on_branch_done = [&agent] { agent.on_progress(); },
+                .has_room = [this] { return uplink.has_room(); }}) {
   const auto member = [&](int other) { return adoption.members.begin() + (other - index); };
   for (int head = index + 1; member(head) != adoption.members.end(); head = branches.branch_of(head).end) {
     branches.dial(head, {member(head), member(branches.branch_of(head).end)}, agent.secret_);
@@ -39,7 +40,7 @@ Agent::Agent(Setup setup, ScratchSpace& scratch)
                                               report(Lost{"dlrun's process there was killed"});
                                               leave();
                                             }}),
-      patience_([this] { leave(); }),
+      patience_([this] { on_patience_out(); }),
       stdio_(std::move(setup.stdio)),
       slurm_task_(setup.slurm_task) {
   patience_.start(setup.bootstrap.patience);
@@ -47,44 +48,68 @@ Agent::Agent(Setup setup, ScratchSpace& scratch)
     listener_.emplace(std::move(setup.listener), secret_, contact_.id,
                       [this](const auto& link, const Envelope& envelope) { on_first_message(link, envelope); });
   }
-  if (stdio_) {
-    stdio_->set_handlers({.on_message = [this](const Envelope& envelope) { on_first_message(stdio_, envelope); },
-                          .on_broken = [this](const std::string&) { leave(); }});
-  } else {
-    starter_ = Watch(std::move(setup.starter), [this] { on_parent_gone(); });
-    starter_.want({.read = true});
+  if (!stdio_) {
+    watch_starter();
+    return;
   }
+  stdio_->set_handlers({.on_message = [this](const Envelope& envelope) { on_first_message(stdio_, envelope); },
+                        .on_broken = [this](const std::string&) { leave(); }});
 }
 
 void Agent::give_up_claim() {
-  if (place_) place_->node.give_up_claim();
+  if (node() != nullptr) node()->give_up_claim();
 }
 
+// A second parent may call before the first is known to be gone.
 void Agent::on_first_message(const std::shared_ptr<Link>& link, const Envelope& envelope) {
   const auto* adoption = std::get_if<Adopt>(&envelope.message);
-  if (adoption == nullptr || place_) return link->close();
+  const bool returns = place_ != nullptr;
+  if (adoption == nullptr || (returns && (place_->timeouts.rejoin == 0 || terminated_))) return link->close();
+  if (returns) on_parent_gone(true);
   patience_.stop();
   link->set_handlers({.on_message = [this](Envelope order) { on_order(std::move(order)); },
-                      .on_broken = [this](const std::string&) { on_parent_gone(); }});
+                      .on_broken = [this](const std::string&) { on_parent_gone(true); }});
   link->keep_alive(adoption->timeouts.node);
+  // A frozen agent would not notice that the job has gone on without it.
+  if (adoption->timeouts.rejoin > 0) ward_.have_guard_kill_if_frozen(adoption->timeouts.node);
   place_ = std::make_unique<Place>(*this, link, *adoption);
+  if (!returns) return;
+  stage_ = Stage::kReturning;
+  stop_alone(SIGKILL);
 }
 
 void Agent::on_order(Envelope envelope) {
   if (envelope.agent != place_->index) place_->branches.send(envelope);
   if (envelope.agent != place_->index && envelope.agent != kEveryAgent) return;
 
-  if (const auto* credit = std::get_if<Credit>(&envelope.message)) {
+  Message& order = envelope.message;
+  if (const auto* credit = std::get_if<Credit>(&order)) {
     place_->uplink.add_credit(credit->bytes);
     place_->branches.grant_credit();
-    place_->node.resume_output();
-  } else if (const auto* request = std::get_if<Probe>(&envelope.message)) {
-    probe(*request);
-  } else {
-    // The tree stands and the network is chosen, so a running job has no port open to strangers.
-    if (std::holds_alternative<World>(envelope.message)) listener_.reset();
-    place_->node.obey(std::move(envelope.message));
+    return node() != nullptr ? node()->resume_output() : on_progress();
   }
+  if (stage_ == Stage::kReturning) return;
+  if (const auto* request = std::get_if<Probe>(&order)) return probe(*request);
+  if (std::holds_alternative<Dismiss>(order)) {
+    stage_ = Stage::kDismissed;
+    return stop_alone(0);
+  }
+  if (const auto* preparation = std::get_if<Prepare>(&order)) begin_attempt(preparation->attempt);
+  // The tree stands and the network is chosen, so a job that cannot restart needs no port open to strangers.
+  if (std::holds_alternative<World>(order) && place_->timeouts.rejoin == 0) listener_.reset();
+  if (node() != nullptr) node()->obey(std::move(order));
+}
+
+void Agent::begin_attempt(int attempt) {
+  if (node() != nullptr) node()->retire();
+  probe_.reset();
+  attempt_ = attempt;
+  told_of_clearing_ = false;
+  nodes_.emplace_back(
+      place_->index, Member{place_->name, contact_}, place_->timeouts, scratch_,
+      Node::Handlers{.report = [this, attempt](Message message) { report(attempt, std::move(message)); },
+                     .has_room = [this] { return place_->uplink.has_room(); },
+                     .on_progress = [this] { on_progress(); }});
 }
 
 void Agent::probe(const Probe& probe) {
@@ -96,47 +121,86 @@ void Agent::probe(const Probe& probe) {
 
 // Slurm signals either its task alone, which is the guard, or every process of the step, workers included.
 void Agent::on_own_signal(ReceivedSignal signal) {
-  if (place_ && signal.number == SIGTERM && process_name(signal.sender) == "slurmstepd") place_->node.note_signalled();
-  on_signal(signal.number);
+  const bool is_users = signal.number == SIGUSR1 || signal.number == SIGUSR2;
+  if (node() != nullptr && (is_users || signal.number == SIGTERM) && process_name(signal.sender) == "slurmstepd")
+    node()->note_signalled(signal.number);
+  if (!is_users) on_signal(signal.number);
 }
 
 void Agent::on_signal(int signal) {
-  const bool stops = signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
-  if (!place_) return stops ? leave() : void();
-  if (stops) report(Interrupted{signal});
-  if (signal == SIGCHLD) place_->node.reap();
-  if (signal == SIGTERM) terminated_ = true;
-  if (signal == SIGTERM && orphaned_) stop_alone();
+  if (signal == SIGCHLD && node() != nullptr) node()->reap();
+  if (signal == SIGUSR1 || signal == SIGUSR2) report(Signalled{signal});
+  if (signal != SIGTERM && signal != SIGINT && signal != SIGHUP && signal != SIGQUIT) return;
+  if (!place_ || stage_ == Stage::kAwaitingCall) return leave();
+  report(Interrupted{signal});
+  terminated_ |= signal == SIGTERM;
+  if (terminated_ && stage_ == Stage::kOrphaned) on_patience_out();
+}
+
+void Agent::watch_starter() {
+  starter_ = Watch(duplicate(STDIN_FILENO), [this] {
+    std::array<char, 4096> ignored{};
+    if (read_some(starter_.descriptor(), ignored.data(), ignored.size()) != 0) return;
+    starter_.want({});
+    on_parent_gone(false);
+  });
+  starter_.want({.read = true});
 }
 
 // When a job is cancelled, its batch script dies of SIGTERM, and Slurm may kill the launcher with it. The step's own
 // SIGTERM comes just before or just after.
-void Agent::on_parent_gone() {
-  if (!slurm_task_ || !place_ || finished_) return leave();
-  orphaned_ = true;
-  starter_ = {};
+void Agent::on_parent_gone(bool may_call_back) {
+  if (stage_ == Stage::kStoppingAlone) return;
+  may_be_called_ = may_call_back && place_ && place_->timeouts.rejoin > 0 && listener_;
+  const bool has_nothing_to_save = !place_ || stage_ == Stage::kFinished || stage_ == Stage::kAwaitingCall;
+  if (!may_be_called_ && (!slurm_task_ || has_nothing_to_save)) return leave();
+  if (stage_ == Stage::kFinished) return leave();
+  stage_ = Stage::kOrphaned;
   place_->uplink.abandon();
   place_->branches.close();
-  place_->node.resume_output();
-  patience_.start(kWaitForSlurm);
-  if (terminated_) stop_alone();
+  if (!starter_) watch_starter();
+  if (node() != nullptr) node()->resume_output();
+  patience_.start(slurm_task_ && !terminated_ ? kWaitForSlurm : 0);
 }
 
-void Agent::stop_alone() {
-  patience_.stop();
-  place_->node.obey(Stop{});
-  finish_when_done();
+void Agent::on_patience_out() {
+  if (stage_ != Stage::kOrphaned) return leave();
+  if (slurm_task_ && terminated_) {
+    stage_ = Stage::kStoppingAlone;
+    patience_.stop();
+    return stop_alone(0);
+  }
+  if (!may_be_called_ || terminated_) return leave();
+  stage_ = Stage::kAwaitingCall;
+  patience_.start(place_->timeouts.rejoin);
+  stop_alone(SIGKILL);
 }
 
-void Agent::report(Message message) {
-  if (place_) place_->uplink.send({place_->index, std::move(message)});
+void Agent::stop_alone(int signal) {
+  if (node() != nullptr && (signal == SIGKILL || !node()->is_stopping())) node()->obey(Stop{signal});
+  on_progress();
 }
 
-// The parent closes the link in answer. Closing it here could reset the connection and lose the last output.
-void Agent::finish_when_done() {
-  if (orphaned_ && place_->node.is_finished()) return leave();
-  if (finished_ || !place_->node.is_finished() || !place_->branches.all_done() || !place_->uplink.has_room()) return;
-  finished_ = true;
+void Agent::report(int attempt, Message message) {
+  if (place_) place_->uplink.send({place_->index, std::move(message), attempt});
+}
+
+// The parent closes the link in answer to Finished. Closing it here could reset the connection and lose the last
+// output.
+void Agent::on_progress() {
+  if (node() != nullptr && !node()->is_finished()) return;
+  const bool is_stuck = node() != nullptr && node()->is_stuck();
+  if (stage_ == Stage::kStoppingAlone || (stage_ == Stage::kReturning && is_stuck)) return leave();
+  if (stage_ == Stage::kReturning) {
+    stage_ = Stage::kLinked;
+    told_of_clearing_ = true;
+    return report(Returned{});
+  }
+  if (!place_->uplink.has_room()) return;
+  if (stage_ == Stage::kLinked && node() != nullptr && !std::exchange(told_of_clearing_, true))
+    report(Cleared{is_stuck});
+  if (stage_ != Stage::kDismissed || !place_->branches.all_done()) return;
+  stage_ = Stage::kFinished;
   report(Finished{});
 }
 

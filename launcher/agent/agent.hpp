@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <memory>
 #include <optional>
 
@@ -11,9 +12,11 @@
 
 namespace dlrun {
 
-// One node's place in the tree: it passes orders down and reports up, and has its Node do those meant for it.
-// It stops the event loop when it has lost its parent or its guard, whether or not the job is over. Only in
-// a job that Slurm has cancelled does it outlive its parent, to give the workers their grace period.
+// One node's place in the tree: it passes orders down and reports up, and has a Node for each attempt do those meant
+// for it. It stops the event loop when it has lost its parent or its guard, whether or not the job is over.
+//
+// It outlives its parent in two cases. In a job that Slurm has cancelled, it gives the workers their grace period. In
+// a job that can restart, it kills them and waits for the launcher to call.
 class Agent {
  public:
   struct Setup {
@@ -22,7 +25,6 @@ class Agent {
     Descriptor lifeline;
     Descriptor listener;          // Empty if nobody will call.
     std::shared_ptr<Link> stdio;  // The link to the parent; empty if the parent will call.
-    Descriptor starter;           // Otherwise stdin, whose end means that srun or ssh has gone.
     bool slurm_task = false;
   };
 
@@ -32,41 +34,52 @@ class Agent {
   void give_up_claim();
 
  private:
+  enum class Stage { kLinked, kOrphaned, kStoppingAlone, kAwaitingCall, kReturning, kDismissed, kFinished };
+
   void on_first_message(const std::shared_ptr<Link>& link, const Envelope& envelope);
   void on_order(Envelope envelope);
+  void begin_attempt(int attempt);
   void probe(const Probe& probe);
   void on_own_signal(ReceivedSignal signal);
   void on_signal(int signal);
-  void on_parent_gone();
-  void stop_alone();
-  void report(Message message);
-  void finish_when_done();
+  void watch_starter();
+  void on_parent_gone(bool may_call_back);
+  void on_patience_out();
+  void stop_alone(int signal);
+  void report(Message message) { report(attempt_, std::move(message)); }
+  void report(int attempt, Message message);
+  void on_progress();
   void leave();
+  Node* node() { return nodes_.empty() ? nullptr : &nodes_.back(); }
 
   // What exists once a parent has adopted this agent.
   struct Place {
     Place(Agent& agent, const std::shared_ptr<Link>& link, const Adopt& adoption);
 
     int index;
+    std::string name;
+    Timeouts timeouts;
     Uplink uplink;
     Branches branches;
-    Node node;
   };
 
   ScratchSpace& scratch_;
   Secret secret_;
   Contact contact_;
   Ward ward_;
-  Watch starter_;
+  Watch starter_;  // Stdin, whose end means that srun, ssh or the launcher has gone.
   Timer patience_;
   std::shared_ptr<Link> stdio_;
   std::optional<Listener> listener_;
   std::unique_ptr<Dial> probe_;
   std::unique_ptr<Place> place_;
+  std::list<Node> nodes_;  // Those of earlier attempts stay, since a stalled thread may still use one.
+  int attempt_ = 0;
+  Stage stage_ = Stage::kLinked;
   bool slurm_task_;
   bool terminated_ = false;  // It has had SIGTERM.
-  bool orphaned_ = false;
-  bool finished_ = false;
+  bool may_be_called_ = false;
+  bool told_of_clearing_ = false;
 };
 
 }  // namespace dlrun

@@ -27,6 +27,7 @@ std::string explain_broken_stdio(const std::string& reason) {
 Branches::Branches(int first, int end, int fan_out, Timeouts timeouts, Handlers handlers)
     : fan_out_(fan_out), timeouts_(timeouts), handlers_(std::move(handlers)) {
   for (const auto& branch : divide_into_branches(first, end, fan_out)) children_.push_back({branch});
+  range_count_ = std::ssize(children_);
 }
 
 void Branches::attach(int head, std::vector<Member> members, std::shared_ptr<Link> link) {
@@ -39,7 +40,8 @@ void Branches::attach(int head, std::vector<Member> members, std::shared_ptr<Lin
     child.link->keep_alive(timeouts_.node);
   };
   const auto on_broken = [this, &child](const std::string& reason) {
-    lose(child, child.dial || child.is_guest ? reason : explain_broken_stdio(reason));
+    lose(child,
+         child.dial || child.is_guest || added_.contains(child.branch.head) ? reason : explain_broken_stdio(reason));
   };
   child.link->set_handlers({.on_open = greet,
                             .on_message = [this, &child](Envelope envelope) { receive(child, std::move(envelope)); },
@@ -65,6 +67,11 @@ void Branches::dial(int head, std::vector<Member> members, const Secret& secret)
   child.dial = std::make_unique<Dial>(contact, secret, timeouts_.node, 0, on_done);
 }
 
+void Branches::add_child(int agent) {
+  added_[agent] = children_.size();
+  children_.push_back({{agent, agent + 1}});
+}
+
 void Branches::send(const Envelope& envelope) {
   for (auto& child : children_) {
     if (child.done || (envelope.agent != kEveryAgent && !child.branch.holds(envelope.agent))) continue;
@@ -85,7 +92,8 @@ void Branches::close() {
 }
 
 std::size_t Branches::index_of(int agent) const {
-  const auto holder = std::partition_point(children_.begin(), children_.end(),
+  if (const auto added = added_.find(agent); added != added_.end()) return added->second;
+  const auto holder = std::partition_point(children_.begin(), children_.begin() + range_count_,
                                            [&](const Child& child) { return child.branch.end <= agent; });
   return holder - children_.begin();
 }
@@ -113,7 +121,9 @@ void Branches::grant_credit(Child& child) const {
 void Branches::lose(Child& child, const std::string& reason) {
   if (child.link) child.link->close();
   retire(child);
-  handlers_.on_message({child.branch.head, Lost{reason}});
+  int depth = 1;
+  for (int size = child.branch.end - child.branch.head; size > 1; size = (size - 2) / fan_out_ + 1) ++depth;
+  handlers_.on_message({child.branch.head, Lost{reason, child.branch.end, depth}});
   handlers_.on_branch_done();
 }
 

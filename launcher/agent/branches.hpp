@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -33,6 +35,9 @@ class Branches {
   void attach_guest(int agent, std::string name, std::shared_ptr<Link> link);
   void dial(int head, std::vector<Member> members, const Secret& secret);
 
+  // For one that has come back, or has joined late.
+  void add_child(int agent);
+
   // Messages for a branch that is not linked yet are kept for it.
   void send(const Envelope& envelope);
 
@@ -62,7 +67,9 @@ class Branches {
   int fan_out_;
   Timeouts timeouts_;
   Handlers handlers_;
-  std::vector<Child> children_;
+  std::deque<Child> children_;  // The ranges in order, then those added.
+  std::map<int, std::size_t> added_;
+  std::ptrdiff_t range_count_ = 0;
   std::size_t done_count_ = 0;
 };
 

@@ -8,6 +8,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/sockets.hpp"
+#include "os/spawn.hpp"
 #include "wire/secret.hpp"
 
 namespace dlrun {
@@ -27,6 +28,7 @@ Clients::Clients(Admission admission, std::function<void(Calls)> forward)
       forward_(std::move(forward)),
       address_(format("@dlrun-{:016x}", random_id())),
       listener_(listen_on_abstract_address(address_.substr(1)), [this] { accept_clients(); }),
+      last_calls_(admission_.workers),
       flush_timer_([this] { flush(); }) {
   listener_.want({.read = true});
 }
@@ -37,6 +39,7 @@ void Clients::deliver(const Reply& reply) {
     const auto found = clients_.find(number);
     if (found == clients_.end() || !found->second.awaits_reply) continue;
     arrivals_ -= std::exchange(found->second.at_barrier, false) ? 1 : 0;
+    last_calls_[*found->second.rank - admission_.first_rank] = monotonic_now();
     send(found->second, frame);
   }
 }
@@ -77,6 +80,7 @@ void Clients::serve(std::int64_t number, Client& client, Fields request) {
   const auto answer = [&](const Fields& fields) { send(client, std::make_shared<std::string>(encode_fields(fields))); };
   if (!client.rank) return answer(greet(client, request));
   if (request[0] == "status") return answer({"ok", stopping_ ? "1" : "0"});
+  last_calls_[*client.rank - admission_.first_rank] = monotonic_now();
   if (request[0] == "heartbeat") return answer({"ok"});
 
   client.awaits_reply = true;

@@ -29,6 +29,9 @@ class Clients {
   void deliver(const Reply& reply);
   void note_stopping() { stopping_ = true; }
 
+  // When the rank last sent a request or got an answer; 0 if never.
+  Milliseconds last_call(int rank) const { return last_calls_.at(rank - admission_.first_rank); }
+
   // Forwards the calls that are being held back to travel together.
   void flush();
 
@@ -58,6 +61,7 @@ class Clients {
   std::map<std::int64_t, Client> clients_;
   std::int64_t last_number_ = 0;
   bool stopping_ = false;
+  std::vector<Milliseconds> last_calls_;
   std::vector<Call> held_;
   int arrivals_ = 0;  // Clients at a barrier.
   Timer flush_timer_;

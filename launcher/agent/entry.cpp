@@ -62,8 +62,6 @@ void run_agent(AgentMode mode, bool slurm_task, ScratchSpace& scratch, Descripto
     setup.stdio = std::make_shared<Link>(
         mode.forked ? Channel::private_pair() : Channel(Channel::Role::kCallee, bootstrap->secret, setup.contact.id),
         duplicate(STDIN_FILENO), duplicate(STDOUT_FILENO));
-  } else {
-    setup.starter = duplicate(STDIN_FILENO);
   }
   Agent agent(std::move(setup), scratch);
   run_event_loop();

@@ -5,10 +5,14 @@
 #include <memory>
 #include <system_error>
 
+#include "agent/user_signals.hpp"
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
+#include "coordinator/desk.hpp"
+#include "job/symptoms.hpp"
 #include "os/interfaces.hpp"
+#include "os/processes.hpp"
 #include "variables/placeholders.hpp"
 #include "variables/ranks.hpp"
 
@@ -17,6 +21,9 @@ namespace {
 
 // What is left then, the next run in the output directory removes, or the guard if it is scratch.
 constexpr Milliseconds kLeastTimeToTidy = 10 * kSecond;
+
+// A signal from the launcher that comes this soon after Slurm's own is the same one.
+constexpr Milliseconds kTimeForEcho = 3 * kSecond;
 
 }  // namespace
 
@@ -39,20 +46,25 @@ Node::Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scrat
                    [this](int error_number) {
                      handlers_.report(
                          Warning{format("the logs in {} on {} are incomplete: {}; the job goes on",
-                                        quote(job_.streams.log_directory), self_.name, error_text(error_number))});
+                                        quote(job_.streams.log_directory.empty() ? job_.torchrun.logs.directory
+                                                                                 : job_.streams.log_directory),
+                                        self_.name, error_text(error_number))});
                    },
                .on_progress = handlers_.on_progress}),
-      tidy_limit_([this] { on_tidied(); }) {}
+      tidy_limit_([this] {
+        is_stuck_ = true;
+        on_tidied();
+      }) {}
 
 void Node::obey(Message order) {
   std::visit(Overloaded{
-                 [&](Prepare& preparation) {
-                   job_ = std::move(preparation.job);
-                   prepare(preparation.one_machine);
-                 },
+                 [&](Prepare& preparation) { prepare(std::move(preparation)); },
                  [&](World& world) { world_ = std::move(world); },
                  [&](Start& share) { start(share.node); },
-                 [&](Signal& signal) { workers_.signal(signal.number); },
+                 [&](Signal& signal) { pass_on(signal.number); },
+                 [&](Inspect& request) {
+                   inspector_ ? inspector_->inspect(request) : handlers_.report(Inspected{request.round});
+                 },
                  [&](Stop& stop) {
                    stage_ = std::max(stage_, Stage::kStopping);
                    if (clients_) clients_->note_stopping();
@@ -69,7 +81,33 @@ void Node::obey(Message order) {
              order);
 }
 
-void Node::note_signalled() {
+void Node::pass_on(int signal) {
+  if (signal != SIGUSR1 && signal != SIGUSR2) {
+    if (inspector_) inspector_->note_suspended(signal == SIGSTOP);
+    return workers_.signal(signal);
+  }
+  const auto direct = signalled_by_slurm_.find(signal);
+  if (direct != signalled_by_slurm_.end() && monotonic_now() < direct->second + kTimeForEcho) return;
+  bool all_reached = true;
+  for (const auto& [pid, rank] : workers_.ranks_by_process()) all_reached &= pass_signal(pid, signal);
+  if (!all_reached) handlers_.report(Unheard{signal});
+}
+
+void Node::retire() {
+  stage_ = Stage::kTidied;
+  inspector_.reset();
+  services_.clear();
+  venue_.reset();
+  clients_.reset();
+  input_.reset();
+  probe_.reset();
+  ports_ = {};
+  if (output_.is_drained()) output_.close_logs();
+}
+
+void Node::note_signalled(int signal) {
+  signalled_by_slurm_[signal] = monotonic_now();
+  if (signal != SIGTERM) return;
   workers_.note_signalled();
   if (clients_) clients_->note_stopping();
 }
@@ -78,13 +116,15 @@ void Node::give_up_claim() {
   if (chores_) chores_->close();
 }
 
-void Node::prepare(bool one_machine) {
-  if (agent_ == 0) {
-    auto ports = hold_ports(job_, one_machine, self_.name);
+void Node::prepare(Prepare preparation) {
+  job_ = std::move(preparation.job);
+  world_.attempt = preparation.attempt;
+  if (agent_ == preparation.first_agent) {
+    auto ports = hold_ports(job_, preparation.one_machine, self_.name);
     if (!ports) return handlers_.report(Refused{ports.error()});
     ports_ = std::move(*ports);
   }
-  chores_.emplace(job_, Owner{job_.id, self_.name, agent_},
+  chores_.emplace(job_, Owner{claimant(job_, world_.attempt), self_.name, agent_},
                   ChoreRunner::Handlers{handlers_.report, [this] { tidy_when_idle(); }});
   run_in_background([this] {
     auto command = prepare_node(job_, self_.name);
@@ -98,6 +138,7 @@ void Node::prepare(bool one_machine) {
 }
 
 void Node::on_prepared(Command command, Ready ready, bool probe) {
+  if (is_stopping()) return;
   command_ = std::move(command);
   if (!probe) return handlers_.report(std::move(ready));
   probe_.emplace(command_.environment, job_.binding, self_.name, timeouts_.start,
@@ -118,8 +159,8 @@ void Node::start(const NodePlan& plan) {
   for (const auto& detail : hardware_.binding.details) handlers_.report(Remark{detail, true});
   making_files_ = true;
   run_in_background([this, plan] {
-    auto logs =
-        std::make_shared<Result<std::vector<Logs>>>(make_rank_files(job_, plan, command_.environment, scratch_));
+    auto logs = std::make_shared<Result<std::vector<Logs>>>(
+        make_rank_files(job_, plan, command_.environment, scratch_, world_.attempt));
     return [this, plan, logs] {
       making_files_ = false;
       if (stage_ != Stage::kLive) return tidy_when_idle();
@@ -134,6 +175,12 @@ void Node::serve(const NodePlan& plan, std::vector<Logs> logs) {
   venue_.emplace(Venue{job_, world_, plan_, hardware_, command_.environment, workers_, scratch_.path(),
                        handlers_.report, [this] { start_workers_when_ready(); }});
   services_ = start_services(*venue_, ports_);
+  StoreService* store = nullptr;
+  for (const auto& service : services_) {
+    if (plan.node_rank == 0 && store == nullptr) store = dynamic_cast<StoreService*>(service.get());
+  }
+  inspector_.emplace(*venue_, output_, *clients_, store);
+  memory_kills_ = count_memory_kills();
   logs_ = std::move(logs);
   for (auto& relay : std::exchange(early_relays_, {})) deliver(std::move(relay));
   start_workers_when_ready();
@@ -186,14 +233,19 @@ void Node::on_exit(int rank, int wait_status, std::optional<SpawnFailure> failur
                 .code = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0,
                 .signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0};
   if (failure) exited.spawn_error = explain_spawn_failure(command_, *failure);
-  if (wait_status != 0 && stage_ == Stage::kLive) exited.unseen_stderr = output_.unseen_stderr(rank);
+  if (wait_status != 0) exited.symptom = read_symptom(output_.stderr_tail(rank));
+  // The kernel may have chosen a child, such as a data loader or the program under a wrapper script.
+  const bool may_be_killed = exited.signal == SIGKILL || exited.code == kExitSignalBase + SIGKILL ||
+                             join(exited.symptom.lines, "").find("Killed") != std::string::npos;
+  exited.out_of_memory = may_be_killed && !is_stopping() && count_memory_kills() > memory_kills_;
   clients_->flush();
   for (const auto& service : services_) service->on_exit(rank - plan_.first_rank, wait_status);
   handlers_.report(std::move(exited));
 }
 
 void Node::on_processes_gone(const std::vector<std::string>& stuck) {
-  if (!stuck.empty()) {
+  is_stuck_ = !stuck.empty();
+  if (is_stuck_) {
     handlers_.report(Warning{format("SIGKILL did not end {} on {}; a GPU driver or a file system may be stuck there",
                                     join_briefly(stuck), self_.name)});
   }

@@ -6,6 +6,7 @@
 
 #include "agent/chore_runner.hpp"
 #include "agent/clients.hpp"
+#include "agent/inspector.hpp"
 #include "agent/machine_probe.hpp"
 #include "agent/preparation.hpp"
 #include "agent/rank_files.hpp"
@@ -17,7 +18,7 @@
 
 namespace dlrun {
 
-// This node's share of the job. It does what the launcher says, and reports what happens.
+// This node's share of one attempt. It does what the launcher says, and reports what happens.
 class Node {
  public:
   struct Handlers {
@@ -29,12 +30,20 @@ class Node {
   Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scratch, Handlers handlers);
 
   void obey(Message order);
-  void note_signalled();
+  // Slurm has sent this signal to every process of the node.
+  void note_signalled(int signal);
   void reap() { workers_.reap(); }
   void resume_output() { output_.resume(); }
 
   // Told to stop, with no process or scratch folder left and all output handed on.
   bool is_finished() const { return stage_ == Stage::kTidied && output_.is_drained(); }
+
+  bool is_stopping() const { return stage_ != Stage::kLive; }
+  // Something of the attempt could not be ended or removed.
+  bool is_stuck() const { return is_stuck_; }
+
+  // Before the next attempt: frees its ports and descriptors.
+  void retire();
 
   // For an agent that leaves before it has finished. It may block.
   void give_up_claim();
@@ -42,7 +51,8 @@ class Node {
  private:
   enum class Stage { kLive, kStopping, kProcessesGone, kTidying, kTidied };
 
-  void prepare(bool one_machine);
+  void prepare(Prepare preparation);
+  void pass_on(int signal);
   void on_prepared(Command command, Ready ready, bool probe);
   void start(const NodePlan& plan);
   void serve(const NodePlan& plan, std::vector<Logs> logs);
@@ -75,6 +85,10 @@ class Node {
   std::optional<Venue> venue_;
   std::vector<std::unique_ptr<Service>> services_;
   std::vector<Relay> early_relays_;
+  std::optional<Inspector> inspector_;
+  std::int64_t memory_kills_ = 0;  // Before the workers started.
+  std::map<int, Milliseconds> signalled_by_slurm_;
+  bool is_stuck_ = false;
   Stage stage_ = Stage::kLive;
   bool making_files_ = false;
   Timer tidy_limit_;

@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <array>
 
+#include "os/spawn.hpp"
+
 namespace dlrun {
 namespace {
 
 constexpr std::size_t kMostLogBacklog = std::size_t{1} << 20;
 constexpr std::size_t kLongestFilteredLine = std::size_t{1} << 20;
-constexpr std::size_t kTailSize = 4096;
+constexpr std::size_t kTailSize = 16384;  // For a traceback.
+constexpr std::size_t kPromptSize = 16;
 
 }  // namespace
 
@@ -26,6 +29,7 @@ Descriptor WorkerOutput::open(int rank, Stream stream, bool shown, StreamLog log
     handlers_.on_progress();
   });
   source.pipe.want({.read = true});
+  source.last_read = monotonic_now();
   ++open_pipes_;
   return std::move(pipe.write_end);
 }
@@ -49,10 +53,23 @@ void WorkerOutput::resume() {
   handlers_.on_progress();
 }
 
-std::string WorkerOutput::unseen_stderr(int rank) {
+// Even a slow reader must not hide a rank's last words, so this reads past the limit, but once only.
+std::string WorkerOutput::stderr_tail(int rank) {
   Source& source = sources_.at({rank, Stream::kErr});
-  if (!source.shown) read(source);
+  if (has_room_for(source) || !std::exchange(source.has_overdrawn, true)) read(source);
   return source.tail;
+}
+
+WorkerOutput::Activity WorkerOutput::activity(int rank) const {
+  Activity activity;
+  for (const Stream stream : {Stream::kOut, Stream::kErr}) {
+    const Source& source = sources_.at({rank, stream});
+    activity.last_output = std::max(activity.last_output, source.last_read);
+    activity.is_held_back |= source.paused;
+    for (const char* prompt : {"(Pdb) ", "(Pdb++) ", "ipdb> ", "(gdb) "})
+      activity.is_at_debugger_prompt |= source.tail.ends_with(prompt);
+  }
+  return activity;
 }
 
 void WorkerOutput::drain() {
@@ -85,12 +102,11 @@ void WorkerOutput::read(Source& source) {
   source.mid_line = !bytes.ends_with('\n');
   if (source.log.file) write_log(source.log.file, bytes);
   if (source.log.filtered) filter(source, bytes.empty() ? "\n" : std::string_view(bytes));
-  if (source.shown) {
-    handlers_.on_output({source.rank, source.stream, std::move(bytes)});
-  } else if (source.stream == Stream::kErr) {
-    source.tail += std::string_view(bytes).substr(bytes.size() - std::min(bytes.size(), kTailSize));
-    source.tail.erase(0, source.tail.size() - std::min(source.tail.size(), kTailSize));
-  }
+  source.last_read = monotonic_now();
+  const std::size_t kept = source.stream == Stream::kErr ? kTailSize : kPromptSize;
+  source.tail += std::string_view(bytes).substr(bytes.size() - std::min(bytes.size(), kept));
+  source.tail.erase(0, source.tail.size() - std::min(source.tail.size(), kept));
+  if (source.shown) handlers_.on_output({source.rank, source.stream, std::move(bytes)});
 }
 
 // A carriage return ends a line too, so that the updates of a progress bar are judged one by one.

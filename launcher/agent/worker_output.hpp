@@ -32,8 +32,21 @@ class WorkerOutput {
   // Call when has_room may have turned true.
   void resume();
 
-  // The end of what a hidden rank wrote to stderr.
-  std::string unseen_stderr(int rank);
+  // The end of what a rank has written to stderr by now.
+  std::string stderr_tail(int rank);
+
+  struct Activity {
+    Milliseconds last_output = 0;  // Or its start.
+    bool is_held_back = false;
+    bool is_at_debugger_prompt = false;
+  };
+  Activity activity(int rank) const;
+
+  // Once it is drained.
+  void close_logs() {
+    paused_.clear();
+    sources_.clear();
+  }
 
   // No worker is left. Reads what the pipes hold, without waiting for a stranger who may hold their other end.
   void drain();
@@ -48,6 +61,8 @@ class WorkerOutput {
     Watch pipe;
     bool paused = false;
     bool mid_line = false;
+    bool has_overdrawn = false;
+    Milliseconds last_read = 0;
     std::string tail;
     std::string line;  // The unfinished one, for a filtered log.
   };

@@ -7,6 +7,7 @@
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "job/spares.hpp"
 #include "os/paths.hpp"
 #include "slurm/allocation.hpp"
 #include "slurm/job_info.hpp"
@@ -20,7 +21,7 @@ namespace dlrun {
 namespace {
 
 Result<HostChoice> make_up_hosts(const Request& request, bool allocate) {
-  const int count = request.shape.implied_nodes().value_or(1);
+  const int count = request.shape.implied_nodes().value_or(1) + request.recovery.spares;
   if (count > kMaxHosts) return Error{format("the job needs {} nodes; the limit is {}", count, kMaxHosts), "lower -n"};
   if (allocate && (!request.includes.empty() || !request.excludes.empty())) {
     return Error{"--include and --exclude choose among known hosts, but Slurm has yet to allocate them",
@@ -131,9 +132,10 @@ Result<HostChoice> choose_hosts(const Request& request, const Environment& envir
   choice->hosts = std::move(*filtered);
   if (auto moved = request.writer_host ? move_to_front(*request.writer_host, *choice) : Done{}; !moved)
     return moved.error();
-  auto selected = select_hosts(std::move(choice->hosts), request.shape);
+  auto selected = select_with_spares(std::move(choice->hosts), request.shape, request.recovery);
   if (!selected) return selected.error();
-  choice->hosts = std::move(*selected);
+  choice->hosts = std::move(selected->set);
+  choice->nodes = selected->nodes;
   return choice;
 }
 

@@ -52,7 +52,7 @@ Row row_of(const Seat& seat, Via way, bool is_known) {
 
 Result<> check_counts(const Launch& launch) {
   const auto& settings = launch.settings;
-  const auto plan = make_plan(settings.hosts, settings.shape, std::vector<Grant>(settings.hosts.size()));
+  const auto plan = make_plan(settings.working_hosts(), settings.shape, std::vector<Grant>(settings.hosts.size()));
   if (!plan) return plan.error();
   return Done{};
 }
@@ -115,6 +115,10 @@ std::string preview_as_table(const Launch& launch, const Preview& preview) {
     text += format("Output: {}{}, written by rank {}\n", printable(output.directory),
                    output.per_node ? " on each node" : "", output.writer_rank);
   }
+  std::vector<std::string> spares;
+  for (auto agent = std::ssize(launch.settings.working_hosts()); agent < std::ssize(launch.settings.hosts); ++agent)
+    spares.push_back(host_label(launch.settings.hosts[agent], static_cast<int>(agent)));
+  if (!spares.empty()) text += format("Spares: {}\n", join_briefly(spares));
   if (unknowns) text += "?: known only once the node is reached\n";
   if (plan.provisional) {
     text += launch.settings.shape.counted

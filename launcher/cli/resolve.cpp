@@ -10,6 +10,7 @@
 #include "cli/job_spec.hpp"
 #include "join/join_choice.hpp"
 #include "os/paths.hpp"
+#include "root/report.hpp"
 
 namespace dlrun {
 namespace {
@@ -34,6 +35,10 @@ void note_what_is_unusual(const Request& request, const HostChoice& choice, cons
   if (choice.via == Via::kSsh && environment.contains("SLURM_JOB_ID")) {
     notes.push_back(
         {Verbosity::kNormal, "the nodes are reached by ssh, so the Slurm job's grant of GPUs and CPUs may not apply"});
+  }
+  if (const Recovery& recovery = request.recovery;
+      recovery.max_restarts == 0 && (recovery.spares > 0 || (recovery.min_nodes && choice.via != Via::kJoin))) {
+    notes.push_back({Verbosity::kNormal, "going on after the loss of a node takes a restart, so add --max-restarts"});
   }
   if (request.simulate && request.action == Request::Action::kLaunch) {
     const auto gpus = request.shape.gpus_per_node;
@@ -79,7 +84,8 @@ Result<Launch> resolve_launch(const Request& request, const std::optional<OuterL
                              .shape = request.shape,
                              .job = std::move(*job),
                              .interfaces = request.interfaces,
-                             .timeouts = request.timeouts},
+                             .timeouts = request.timeouts,
+                             .nodes = choice->nodes},
                 .transport = {.via = choice->via,
                               .allocate = choice->allocate,
                               .slurm_arguments = request.slurm_arguments,
@@ -87,6 +93,15 @@ Result<Launch> resolve_launch(const Request& request, const std::optional<OuterL
                               .fan_out = *fan_out},
                 .style = request.style,
                 .meeting = std::move(*meeting)};
+  if (request.recovery.max_restarts > 0 || request.recovery.min_nodes) {
+    // Long enough for the launcher to fence the node, and then to wait for it.
+    launch.settings.timeouts.rejoin = 4 * request.timeouts.node + request.timeouts.start + kMinute;
+  }
+  if (request.report_path) {
+    launch.report_path =
+        request.report_path->find('/') == std::string::npos ? "./" + *request.report_path : *request.report_path;
+    if (auto writable = check_report_path(*launch.report_path); !writable) return writable.error();
+  }
   if (request.ssh_command) launch.transport.ssh_command = *request.ssh_command;
   launch.ways = choose_ways(launch.settings.hosts, choice->via);
   launch.settings.one_machine = is_one_machine(launch.ways);

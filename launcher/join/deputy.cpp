@@ -40,7 +40,10 @@ void Deputy::on_order(Envelope envelope) {
     return end(std::move(verdict->failure));
   }
   if (std::holds_alternative<Input>(message) || std::holds_alternative<Credit>(message)) return;
-  if (auto* preparation = std::get_if<Prepare>(&message)) preparation->job = own_job_within(preparation->job);
+  if (auto* preparation = std::get_if<Prepare>(&message)) {
+    attempt_ = preparation->attempt;
+    preparation->job = own_job_within(preparation->job);
+  }
   if (const auto* start = std::get_if<Start>(&message)) {
     on_launched();
     console_.label_ranks(launch_.settings.job, {{start->node}, start->node.first_rank + start->node.workers});
@@ -80,11 +83,11 @@ void Deputy::on_stop_signal(int signal) {
 
 void Deputy::on_impatience() { end(stopped_by_signal(stop_signal_, "").failure); }
 
-void Deputy::tell(Message message) { reception_.link->send({agent_.value_or(0), std::move(message)}); }
+void Deputy::tell(Message message) { reception_.link->send({agent_.value_or(0), std::move(message), attempt_}); }
 
 void Deputy::end(std::optional<Error> failure) {
   reception_.link->close();
-  if (!has_concluded()) conclude({std::move(failure)});
+  if (!has_concluded()) conclude({std::move(failure)}, false);
 }
 
 void narrow_interfaces(Envelope& report, const InterfaceFilter& filter) {

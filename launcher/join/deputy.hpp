@@ -17,6 +17,7 @@ class Deputy : public Station {
   void on_failure(Error error) override;
   void on_branches_done() override;
   void on_stop_signal(int signal) override;
+  void on_user_signal(int signal) override { tell(Signalled{signal, true}); }
   void on_impatience() override;
   bool is_stopping() const override { return stop_signal_ != 0 || stopping_; }
 
@@ -28,6 +29,7 @@ class Deputy : public Station {
   const Meeting& meeting_;
   Approach::Reception reception_;
   std::optional<int> agent_;
+  int attempt_ = 0;
   int stop_signal_ = 0;
   bool stopping_ = false;
 };

@@ -98,6 +98,10 @@ Carrier own_carrier(int agent, const std::optional<Share>& pooled, Launch& launc
   }
   setup.forked.resize(setup.carriers.size());
   settings.one_machine = count == 1 && !meeting.stays_open;
+  settings.nodes_join = meeting.stays_open;
+  const int spares = settings.shape.implied_nodes() ? std::max(0, count - *settings.shape.implied_nodes())
+                                                    : settings.job.recovery.spares;
+  settings.nodes = meeting.stays_open ? meeting.max_nodes : count - std::min(spares, settings.job.recovery.spares);
   launch.transport.fan_out = INT_MAX;
   const InterfaceFilter own_interfaces =
       settings.one_machine ? InterfaceFilter() : std::exchange(settings.interfaces, {});

@@ -1,6 +1,7 @@
 #include "join/hosting.hpp"
 
-#include "base/format.hpp"
+#include <algorithm>
+
 #include "join/deputy.hpp"
 
 namespace dlrun {
@@ -15,13 +16,30 @@ HostingLauncher::HostingLauncher(Setup setup, const Meeting& meeting, Lobby& lob
 
 void HostingLauncher::begin() {
   const auto say = [this](const std::string& text) { console_.say(Verbosity::kNormal, "turned away: " + text); };
-  lobby_.set_handlers(
-      {.on_change = [] {}, .on_conflict = [say](const Error& error) { say(error.message); }, .on_stranger = say});
+  lobby_.set_handlers({.on_change = [this] { seat_latecomers(); },
+                       .on_conflict = [say](const Error& error) { say(error.message); },
+                       .on_stranger = say});
   for (int agent = 0; agent < std::ssize(berths_); ++agent) {
     if (berths_[agent].member != meeting_.self.id) seat(agent);
   }
-  lobby_.seat_the_rest([this](int signal) { perform(controller_.on_stop_signal(signal, monotonic_now())); });
   Launcher::begin();
+  seat_latecomers();
+}
+
+void HostingLauncher::seat_latecomers() {
+  const auto berths = lobby_.roster().arrange(launch_.settings.shape);
+  if (!berths || has_concluded()) return;
+  for (const auto& berth : *berths) {
+    if (std::any_of(berths_.begin(), berths_.end(), [&](const auto& known) { return known.member == berth.member; }))
+      continue;
+    const int agent = static_cast<int>(berths_.size());
+    berths_.push_back(berth);
+    branches_.add_child(agent);
+    Actions actions = controller_.on_joined(berth.host, monotonic_now());
+    seat(agent);
+    perform(std::move(actions));
+  }
+  lobby_.seat_the_rest([this](int signal) { perform(controller_.on_stop_signal(signal, monotonic_now())); });
 }
 
 void HostingLauncher::seat(int agent) {
@@ -33,10 +51,17 @@ void HostingLauncher::seat(int agent) {
 
 void HostingLauncher::on_report(Envelope envelope) {
   if (berths_.at(envelope.agent).member == meeting_.self.id) narrow_interfaces(envelope, own_interfaces_);
+  // Its dlrun ends too, and another may come in its place.
+  if (std::holds_alternative<Lost>(envelope.message) && berths_[envelope.agent].member != meeting_.self.id)
+    lobby_.forget_node_of(berths_[envelope.agent].member);
   Launcher::on_report(std::move(envelope));
 }
 
 // Only now, since mpirun ends every task as soon as one has failed.
-void HostingLauncher::on_reported(const Outcome& outcome) { lobby_.pronounce({outcome.failure}); }
+int HostingLauncher::on_reported(const Outcome& outcome, int status) {
+  const int final_status = Launcher::on_reported(outcome, status);
+  lobby_.pronounce({outcome.failure});
+  return final_status;
+}
 
 }  // namespace dlrun

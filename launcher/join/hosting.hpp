@@ -14,8 +14,9 @@ class HostingLauncher : public Launcher {
  private:
   void begin() override;
   void on_report(Envelope envelope) override;
-  void on_reported(const Outcome& outcome) override;
+  int on_reported(const Outcome& outcome, int status) override;
   void seat(int agent);
+  void seat_latecomers();
 
   const Meeting& meeting_;
   Lobby& lobby_;

@@ -81,6 +81,7 @@ Environment terms_of(const Request& request, const Meeting& meeting) {
           {"--output-per-node", flag(request.output.per_node)},
           {"--writer", request.writer_host.value_or(std::to_string(request.output.writer_rank))},
           {"--store", request.frameworks.hosts_store ? "launcher" : "rank0"},
+          {"--max-restarts", std::to_string(request.recovery.max_restarts)},
           {"--horovod-gloo", flag(request.frameworks.horovod_gloo)},
           {"--tf-config", flag(request.frameworks.tf_config)},
           {"--node-rank", flag(meeting.self.node_rank.has_value())}};
@@ -165,6 +166,7 @@ Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobS
                            .host = lookup(environment, "SLURMD_NODENAME").value_or(own_host_name()),
                            .node_rank = options.node_rank,
                            .workers = request.shape.per_node()},
+                  .recovery = request.recovery,
                   .writer_host = request.writer_host,
                   .timeout = options.timeout.value_or(
                       outer || request.timeouts.start != Timeouts().start ? request.timeouts.start : kJoinTimeout),

@@ -63,11 +63,15 @@ std::shared_ptr<Link> Lobby::welcome(std::uint64_t member, const Welcome& welcom
 
 void Lobby::seat_the_rest(const std::function<void(int signal)>& on_interrupted) {
   for (auto& [member, guest] : guests_) {
-    if (guest.welcomed) continue;
+    if (guest.welcomed || !roster_.is_whole(member)) continue;
     welcome(member, {})->set_handlers({.on_message = [on_interrupted](const Envelope& envelope) {
       if (const auto* stop = std::get_if<Interrupted>(&envelope.message)) on_interrupted(stop->signal);
     }});
   }
+}
+
+void Lobby::forget_node_of(std::uint64_t member) {
+  for (const std::uint64_t task : roster_.tasks_beside(member)) forget(task);
 }
 
 void Lobby::forget(std::uint64_t member) {

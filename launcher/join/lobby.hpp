@@ -29,9 +29,10 @@ class Lobby {
 
   // The link's messages are the caller's from now on.
   std::shared_ptr<Link> welcome(std::uint64_t member, const Welcome& welcome);
-  // Those that have not been welcomed only wait for the end. They may ask for it.
+  // The other tasks of the nodes that are whole only wait for the end. They may ask for it.
   void seat_the_rest(const std::function<void(int signal)>& on_interrupted);
-  void forget(std::uint64_t member);
+  // Hangs up on all its tasks.
+  void forget_node_of(std::uint64_t member);
 
   // Tells every guest, also those who come later.
   void pronounce(const Verdict& verdict);
@@ -42,6 +43,7 @@ class Lobby {
     bool welcomed = false;
   };
 
+  void forget(std::uint64_t member);
   void admit(const std::shared_ptr<Link>& link, const Enrol& enrol);
 
   const Meeting& meeting_;

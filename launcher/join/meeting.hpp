@@ -6,6 +6,7 @@
 
 #include "base/time.hpp"
 #include "job/enrolment.hpp"
+#include "job/spec.hpp"
 #include "wire/secret.hpp"
 
 namespace dlrun {
@@ -30,6 +31,7 @@ struct Meeting {
   std::string outer;  // The name of the outer launcher, if its tasks are the whole job.
   int min_nodes = 0;  // Otherwise these two say when all have come.
   int max_nodes = 0;
+  Recovery recovery;
   std::optional<std::string> writer_host;
   std::string output_stem;  // What comes before the first % of --output-dir, if it has one.
 

@@ -6,6 +6,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "job/spares.hpp"
 #include "plan/binding.hpp"
 
 namespace dlrun {
@@ -88,6 +89,27 @@ void Roster::remove(std::uint64_t member) {
   std::erase_if(groups_, [](const Group& group) { return group.empty(); });
 }
 
+const Roster::Group* Roster::group_of(std::uint64_t member) const {
+  for (const auto& group : groups_) {
+    if (std::any_of(group.begin(), group.end(), [&](const Enrol& task) { return task.id == member; })) return &group;
+  }
+  return nullptr;
+}
+
+std::vector<std::uint64_t> Roster::tasks_beside(std::uint64_t member) const {
+  std::vector<std::uint64_t> tasks;
+  if (const Group* group = group_of(member)) {
+    for (const auto& task : *group) tasks.push_back(task.id);
+  }
+  return tasks;
+}
+
+bool Roster::is_whole(std::uint64_t member) const { return !meeting_.outer.empty() || is_whole(*group_of(member)); }
+
+bool Roster::is_whole(const Group& group) const {
+  return !meeting_.outer.empty() || !group[0].task || std::ssize(group) >= group[0].task->local_count;
+}
+
 bool Roster::is_full() const {
   if (!meeting_.outer.empty()) return member_count_ >= expected_members();
   return std::ssize(groups_) >= meeting_.max_nodes && std::ssize(whole_groups()) >= meeting_.max_nodes;
@@ -126,9 +148,7 @@ std::string Roster::describe() const {
 
 std::vector<Roster::Group> Roster::whole_groups() const {
   std::vector<Group> whole = groups_;
-  std::erase_if(whole, [&](const Group& group) {
-    return meeting_.outer.empty() && group[0].task && std::ssize(group) < group[0].task->local_count;
-  });
+  std::erase_if(whole, [&](const Group& group) { return !is_whole(group); });
   return whole;
 }
 
@@ -157,9 +177,9 @@ Result<std::vector<Roster::Berth>> Roster::arrange(const Shape& shape) const {
   if (!meeting_.outer.empty()) {
     HostSet offered{meeting_.outer};
     for (const auto& group : groups) offered.hosts.push_back({group[0].host});
-    const auto selected = select_hosts(std::move(offered), shape);
+    const auto selected = select_with_spares(std::move(offered), shape, meeting_.recovery);
     if (!selected) return selected.error();
-    groups.resize(selected->hosts.size());
+    groups.resize(selected->set.hosts.size());
   }
   std::vector<Berth> berths;
   for (const auto& group : groups) {

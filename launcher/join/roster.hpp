@@ -24,6 +24,10 @@ class Roster {
   Result<> add(const Enrol& newcomer);
   void remove(std::uint64_t member);
 
+  // Those of its node, itself among them.
+  std::vector<std::uint64_t> tasks_beside(std::uint64_t member) const;
+  bool is_whole(std::uint64_t member) const;
+
   bool is_full() const;
   bool has_quorum() const;
   // How many dlruns will come in all.
@@ -37,6 +41,8 @@ class Roster {
  private:
   using Group = std::vector<Enrol>;  // The tasks of one node, by their index.
 
+  const Group* group_of(std::uint64_t member) const;
+  bool is_whole(const Group& group) const;
   std::vector<Group> whole_groups() const;
 
   const Meeting& meeting_;

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "job/controller.hpp"
+#include "job/actions.hpp"
 #include "join/meeting.hpp"
 #include "root/console.hpp"
 #include "transports/carrier.hpp"
@@ -16,10 +16,11 @@ namespace dlrun {
 struct Launch {
   std::string source;
   std::optional<std::int64_t> end_time;
-  Controller::Settings settings;
+  JobSettings settings;
   TransportOptions transport;
   std::vector<Via> ways;  // How each host is reached.
   Console::Style style;
+  std::optional<std::string> report_path;
   std::optional<Meeting> meeting;  // If the nodes join. The hosts are then known only once they have met.
 };
 

@@ -1,32 +1,50 @@
 #include "root/launcher.hpp"
 
+#include <unistd.h>
+
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
+#include "root/report.hpp"
 
 namespace dlrun {
+namespace {
+
+constexpr unsigned kSecondsToWriteReport = 60;
+
+}  // namespace
 
 Launcher::Launcher(Setup setup)
     : Station(std::move(setup)),
       controller_(launch_.settings),
-      controller_timer_([this] { perform(controller_.on_time(monotonic_now())); }) {}
+      controller_timer_([this] { perform(controller_.on_time(monotonic_now())); }),
+      call_backs_(secret_, launch_.settings.timeouts.rejoin,
+                  [this](int agent, Member member, std::shared_ptr<Link> link) {
+                    branches_.add_child(agent);
+                    branches_.attach(agent, {std::move(member)}, std::move(link));
+                  }) {}
 
 void Launcher::begin() {
+  Actions actions = controller_.begin(monotonic_now());
   if (!launch_.transport.allocate) controller_.expect_agents(monotonic_now());
-  perform(controller_.begin());
+  perform(std::move(actions));
 }
 
-void Launcher::perform(Controller::Actions actions) {
+void Launcher::perform(Actions actions) {
   for (auto& action : actions) {
-    std::visit(Overloaded{
-                   [&](const Envelope& envelope) { branches_.send(envelope); },
-                   [&](const Controller::Say& say) {
-                     console_.say(say.is_warning ? Verbosity::kQuiet : Verbosity::kNormal, say.text);
-                   },
-                   [&](const Controller::Launch& launched) { on_launch(launched); },
-                   [&](const Controller::Conclude& conclusion) { conclude(conclusion.outcome); },
-               },
-               action);
+    std::visit(
+        Overloaded{
+            [&](const Envelope& envelope) { branches_.send(envelope); },
+            [&](const Say& say) { console_.say(say.is_warning ? Verbosity::kQuiet : Verbosity::kNormal, say.text); },
+            [&](const Launched& launched) { on_launch(launched); },
+            [&](CallBack& call) { call_backs_.begin(call.agent, std::move(call.member)); },
+            [&](Conclude& conclusion) {
+              call_backs_.cancel_all();
+              conclusion_ = std::move(conclusion);
+              conclude(conclusion_.outcome, conclusion_.any_node_lost);
+            },
+        },
+        action);
   }
   controller_timer_.set(controller_.deadline());
 }
@@ -51,11 +69,23 @@ void Launcher::on_report(Envelope envelope) {
 
 void Launcher::on_failure(Error error) { perform(controller_.on_failure(std::move(error), monotonic_now())); }
 
-void Launcher::on_branches_done() { perform(controller_.on_branches_done()); }
+void Launcher::on_branches_done() { perform(controller_.on_branches_done(monotonic_now())); }
 
 void Launcher::on_stop_signal(int signal) { perform(controller_.on_stop_signal(signal, monotonic_now())); }
 
-void Launcher::on_launch(const Controller::Launch& launched) {
+void Launcher::on_user_signal(int signal) { perform(controller_.on_signal(signal, monotonic_now())); }
+
+// The job's own status stays, unless it would hide that the report is missing.
+int Launcher::on_reported(const Outcome& /*outcome*/, int status) {
+  if (!launch_.report_path) return status;
+  alarm(kSecondsToWriteReport);  // The file system may be what has failed.
+  const auto written = write_report(*launch_.report_path, launch_.settings.job.id, status, conclusion_);
+  alarm(0);
+  if (!written) write_all(STDERR_FILENO, as_own_lines(written.error()));
+  return written || status != 0 ? status : kExitOwnFailure;
+}
+
+void Launcher::on_launch(const Launched& launched) {
   on_launched();
   console_.label_ranks(launch_.settings.job, launched.plan);
   console_.say(Verbosity::kVerbose, format("job {}: {}; rank 0 is at {} port {}", launch_.settings.job.id,

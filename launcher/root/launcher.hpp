@@ -3,6 +3,7 @@
 #include <set>
 
 #include "job/controller.hpp"
+#include "root/callbacks.hpp"
 #include "root/station.hpp"
 
 namespace dlrun {
@@ -15,7 +16,8 @@ class Launcher : public Station {
  protected:
   void begin() override;
   void on_report(Envelope envelope) override;
-  void perform(Controller::Actions actions);
+  void perform(Actions actions);
+  int on_reported(const Outcome& outcome, int status) override;
 
   Controller controller_;
 
@@ -24,12 +26,15 @@ class Launcher : public Station {
   void on_failure(Error error) override;
   void on_branches_done() override;
   void on_stop_signal(int signal) override;
+  void on_user_signal(int signal) override;
   void on_impatience() override { on_branches_done(); }
   bool is_stopping() const override { return controller_.is_stopping(); }
-  void on_launch(const Controller::Launch& launched);
+  void on_launch(const Launched& launched);
 
   Timer controller_timer_;
+  CallBacks call_backs_;
   std::set<std::string> remarks_;
+  Conclude conclusion_;
 };
 
 // For a job whose agents dlrun starts itself.

@@ -48,11 +48,11 @@ Station::Station(Setup setup)
               .on_notice = [this](const std::string& text) { console_.say(Verbosity::kNormal, text); },
               .on_detail = [this](const std::string& text) { console_.say(Verbosity::kVerbose, text); }}),
       // Only SIGTERM is heeded directly. `pkill -INT dlrun` reaches the guard too, and must not count twice.
-      ward_(std::move(setup.front.lifeline), {.on_forwarded_signal = [this](int signal) { on_user_signal(signal); },
+      ward_(std::move(setup.front.lifeline), {.on_forwarded_signal = [this](int signal) { on_signal(signal); },
                                               .on_own_signal =
                                                   [this](ReceivedSignal signal) {
                                                     if (signal.number == SIGCHLD) fleet_.reap();
-                                                    if (signal.number == SIGTERM) on_user_signal(SIGTERM);
+                                                    if (signal.number == SIGTERM) on_signal(SIGTERM);
                                                   },
                                               .on_guard_gone = [this] { stop(SIGKILL, 0); }}),
       input_(setup.front.input ? Watch(std::move(setup.front.input), [this] { send_input(); }) : Watch()),
@@ -66,10 +66,9 @@ void Station::run() {
   fleet_.start();
   run_event_loop();
   if (!outcome_) _exit(kExitOwnFailure);
-  on_reported(*outcome_);
-  const int status = outcome_->exit_status();
-  if (status == 0 && !console_.is_flushed()) _exit(kExitSignalBase + stop_signal_);
-  _exit(status == 0 && output_lost_ ? kExitOwnFailure : status);
+  int status = outcome_->exit_status();
+  if (status == 0 && !console_.is_flushed()) status = kExitSignalBase + stop_signal_;
+  _exit(on_reported(*outcome_, status == 0 && output_lost_ ? kExitOwnFailure : status));
 }
 
 // A branch is linked once all its agents are known, since its head must be told how to call the others.
@@ -81,7 +80,7 @@ void Station::link_when_known(int agent, const Announcement& announcement) {
   const auto [head, end] = branches_.branch_of(agent);
   if (++announced_in_branch_[head] < end - head) return;
   std::vector<Member> members(members_.begin() + head, members_.begin() + end);
-  if (auto link = fleet_.link_to(head, members_[head].contact)) {
+  if (auto link = fleet_.link_to(head, members_[head].contact, launch_.settings.timeouts.rejoin > 0)) {
     branches_.attach(head, std::move(members), std::move(link));
   } else {
     branches_.dial(head, std::move(members), secret_);
@@ -99,8 +98,9 @@ void Station::on_message(Envelope envelope) {
   }
 }
 
-void Station::on_user_signal(int signal) {
-  if (signal == SIGTSTP || signal == SIGCONT || signal == SIGUSR1 || signal == SIGUSR2) {
+void Station::on_signal(int signal) {
+  if (signal == SIGUSR1 || signal == SIGUSR2) return on_user_signal(signal);
+  if (signal == SIGTSTP || signal == SIGCONT) {
     return branches_.send({kEveryAgent, Signal{signal == SIGTSTP ? SIGSTOP : signal}});
   }
   // Ctrl-C kills a job that is stopping already, for whatever reason.
@@ -135,18 +135,20 @@ void Station::send_input() {
   branches_.send({input_agent_, Input{std::string(buffer.data(), *count)}});
 }
 
-void Station::conclude(const Outcome& outcome) {
+void Station::conclude(const Outcome& outcome, bool any_node_lost) {
+  any_node_lost_ = any_node_lost;
   outcome_ = outcome;
   branches_.close();
-  fleet_.dismiss(outcome.lost_agent.has_value(), [this] { report(); });
+  fleet_.dismiss(any_node_lost, [this] { report(); });
 }
 
 void Station::report() {
-  if (outcome_->lost_agent) await_orphaned_agents();
+  if (any_node_lost_) await_orphaned_agents();
   kill_descendants(kShortPatience);
   if (impatient_) patience_.start(kShortPatience);  // A stuck process may have used up the time meant for the report.
   std::optional<Error> failure = outcome_->failure;
-  if (failure && outcome_->lost_agent) failure->message += fleet_.last_words(*outcome_->lost_agent);
+  if (const auto& cause = outcome_->cause; cause && cause->kind == Cause::Kind::kNodeLost)
+    failure->message += fleet_.last_words(cause->agent.value());
   console_.finish(failure);
   reported_ = true;
   on_console_progress();

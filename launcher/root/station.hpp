@@ -40,12 +40,14 @@ class Station {
   virtual void on_branches_done() = 0;
   // SIGKILL stands for a second Ctrl-C.
   virtual void on_stop_signal(int signal) = 0;
-  virtual void on_impatience() = 0;  // The stop has taken too long: conclude now.
+  virtual void on_user_signal(int signal) = 0;  // SIGUSR1 or SIGUSR2.
+  virtual void on_impatience() = 0;             // The stop has taken too long: conclude now.
   virtual bool is_stopping() const = 0;
-  virtual void on_reported(const Outcome& /*outcome*/) {}
+  // The last call. Returns the status to exit with.
+  virtual int on_reported(const Outcome& /*outcome*/, int status) { return status; }
 
   void on_launched() { fleet_.on_launched(); }
-  void conclude(const Outcome& outcome);
+  void conclude(const Outcome& outcome, bool any_node_lost);
   bool has_concluded() const { return outcome_.has_value(); }
 
   const Launch& launch_;
@@ -56,7 +58,7 @@ class Station {
  private:
   void link_when_known(int agent, const Announcement& announcement);
   void on_message(Envelope envelope);
-  void on_user_signal(int signal);
+  void on_signal(int signal);
   void stop(int signal, Milliseconds patience);
   void on_console_broken(Stream stream, int error_number);
   void on_console_progress();
@@ -75,6 +77,7 @@ class Station {
   int input_agent_ = 0;
   int stop_signal_ = 0;
   bool output_lost_ = false;
+  bool any_node_lost_ = false;
   bool reported_ = false;
   bool impatient_ = false;
   std::optional<Outcome> outcome_;

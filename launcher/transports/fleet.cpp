@@ -53,10 +53,11 @@ void Fleet::start() {
   }
 }
 
-std::shared_ptr<Link> Fleet::link_to(int agent, const Contact& contact) {
-  const Slot& slot = slots_[slot_of_agent_[agent]];
+std::shared_ptr<Link> Fleet::link_to(int agent, const Contact& contact, bool outlives_link) {
+  Slot& slot = slots_[slot_of_agent_[agent]];
   Descriptor stdio = slot.carrier->mode.link_on_stdio ? slot.process->take_stdio() : Descriptor();
   if (!stdio) return nullptr;
+  if (outlives_link && contact.port != 0) slot.kept_stdio = duplicate(stdio.get());
   return std::make_shared<Link>(slot.carrier->mode.forked
                                     ? Channel::private_pair()
                                     : Channel(Channel::Role::kCaller, bootstrap_.secret, contact.id),
@@ -91,6 +92,7 @@ void Fleet::dismiss(bool node_lost, std::function<void()> on_gone) {
   for (auto& slot : slots_) {
     if (!slot.alive) continue;
     slot.process->close_stdio();
+    slot.kept_stdio.close();
     if (slot.announcements == 0 && slot.carrier->via != Via::kLocal) kill(slot.process->pid(), SIGTERM);
   }
   escalation_.start(node_lost ? kTimeAfterSignal : kTimeToLeave);

@@ -30,7 +30,8 @@ class Fleet {
   void start();
 
   // The link over an announced agent's stdin and stdout; null if the agent waits for a call instead.
-  std::shared_ptr<Link> link_to(int agent, const Contact& contact);
+  // With `outlives_link`, the agent sees the end of its stdin only when it is dismissed.
+  std::shared_ptr<Link> link_to(int agent, const Contact& contact, bool outlives_link);
 
   // From now on the links tell of failures, and a carrier's exit is no news, unless it is a killed srun.
   void on_launched();
@@ -48,6 +49,7 @@ class Fleet {
   struct Slot {
     const Carrier* carrier = nullptr;
     std::unique_ptr<CarrierProcess> process;
+    Descriptor kept_stdio;
     std::size_t announcements = 0;
     bool alive = false;
   };

@@ -1,4 +1,6 @@
-add_library(dlrun_job STATIC controller.cpp line_mixer.cpp network_search.cpp outcome.cpp stop_sequence.cpp)
+add_library(dlrun_job STATIC
+  actions.cpp attempt.cpp controller.cpp inquest.cpp inspections.cpp line_mixer.cpp network_search.cpp outcome.cpp
+  pool.cpp restarts.cpp signal_waves.cpp spares.cpp stacks.cpp stop_sequence.cpp symptoms.cpp vigil.cpp)
 target_link_libraries(dlrun_job PUBLIC dlrun_coordinator)
 
 add_library(dlrun_messages STATIC messages.cpp)

@@ -12,262 +12,311 @@ namespace {
 
 constexpr Milliseconds kSlowStart = 10 * kSecond;
 constexpr Milliseconds kSlowStop = 3 * kSecond;
-constexpr Milliseconds kWaitForCulprit = 5 * kSecond;
+constexpr Milliseconds kWaitForSlurm = 500;
+constexpr Milliseconds kWaitForMoreNodes = 2 * kSecond;  // They tend to come together.
+constexpr Milliseconds kTimeToKill = 2 * kSecond;
+constexpr int kOwnSource = -1;
+
+// A node notices its parent's silence within the timeout and two heartbeats, and its parent may have been heard until
+// that noticed in turn.
+Milliseconds time_to_fence(const Timeouts& timeouts, int depth) {
+  return depth * (timeouts.node + timeouts.node / 4) + kTimeToKill;
+}
 
 }  // namespace
 
-Controller::Controller(Settings settings) : settings_(std::move(settings)), agents_(settings_.hosts.size()) {}
+Controller::Controller(JobSettings settings)
+    : settings_(std::move(settings)),
+      pool_(settings_.hosts.size()),
+      signals_(settings_.under_slurm ? kWaitForSlurm : 0) {
+  if (settings_.nodes == 0) settings_.nodes = pool_.size();
+}
 
-Controller::Actions Controller::begin() {
-  return {Envelope{kEveryAgent, Prepare{settings_.job, settings_.one_machine}}};
+Actions Controller::begin(Milliseconds now) {
+  turn_.now = now;
+  begin_attempt(pool_.line_up(0, settings_.nodes));
+  return advance();
+}
+
+void Controller::begin_attempt(std::vector<int> lineup) {
+  phase_ = Phase::kAttempting;
+  restarts_ = grows_ = false;
+  also_lost_.clear();
+  pool_.begin_attempt();
+  attempt_ = std::make_unique<Attempt>(turn_, settings_, static_cast<int>(records_.size()), std::move(lineup));
 }
 
 void Controller::expect_agents(Milliseconds now) {
-  if (start_deadline_ || phase_ != Phase::kPreparing) return;
+  if (start_deadline_ || phase_ != Phase::kAttempting || attempt_->has_launched()) return;
   start_deadline_ = now + settings_.timeouts.start;
   notice_time_ = now + kSlowStart;
 }
 
 void Controller::on_announced(int agent, const std::string& name) {
-  agents_.at(agent).announced = true;
+  pool_[agent].announced = true;
   if (settings_.hosts[agent].name.empty()) settings_.hosts[agent].name = name;
 }
 
-Controller::Actions Controller::on_message(const Envelope& envelope, Milliseconds now) {
+Actions Controller::on_joined(Host host, Milliseconds now) {
+  turn_.now = now;
+  turn_.say(host.name + " has joined");
+  settings_.hosts.push_back(std::move(host));
+  const int agent = pool_.add();
+  if (phase_ == Phase::kDismissed) turn_.send(agent, Dismiss{});
+  growth_time_ = now + kWaitForMoreNodes;
+  return advance();
+}
+
+Actions Controller::on_message(const Envelope& envelope, Milliseconds now) {
+  turn_.now = now;
   const int agent = envelope.agent;
-  if (phase_ == Phase::kConcluded || agent < 0 || agent >= std::ssize(agents_)) return {};
+  if (phase_ == Phase::kConcluded || agent < 0 || agent >= pool_.size()) return {};
   std::visit(
       Overloaded{
-          [&](const Ready& ready) { on_ready(agent, ready, now); },
-          [&](const Refused& refused) { end({refused.error}, SIGTERM, now); },
-          [&](const Probed& probed) {
-            if (phase_ == Phase::kProbing) follow(search_->on_probed(agent, probed), now);
+          [&](const Lost& lost) { on_lost(agent, lost); },
+          [&](const Returned&) { on_returned(agent); },
+          [&](const Interrupted& stop) { halt(stopped_by_signal(stop.signal, label(agent)), SIGTERM); },
+          [&](const Signalled& it) { signals_.note(it.number, 2 * agent + (it.at_guest ? 1 : 0), now); },
+          [&](const Unheard& it) {
+            if (!signals_.is_news(it.signal)) return;
+            turn_.warn(format(
+                "{} was not passed to the ranks that do not catch it, as it would have killed them; the job goes on",
+                signal_name(it.signal)));
           },
-          [&](const Calls& calls) { coordinate(now, [&](Coordinator& it) { it.on_calls(agent, calls); }); },
-          [&](const ChoreDone& done) {
-            coordinate(now, [&](Coordinator& it) { it.desk().on_chore_done(agent, done); });
+          [&](const auto&) {
+            if (envelope.attempt == attempt_->number() && !pool_[agent].lost) on_report(agent, envelope.message);
           },
-          [&](const Exited& exited) { on_exited(exited, now); },
-          [&](const Aborted& aborted) {
-            if (phase_ != Phase::kRunning || aborted.rank < 0 || aborted.rank >= plan_.world_size) return;
-            end(rank_aborted(aborted, plan_.node_of(aborted.rank)), SIGTERM, now);
-          },
-          [&](const Relay& relay) {
-            if (relay.to < kEveryNode || relay.to >= std::ssize(plan_.nodes)) return;
-            actions_.emplace_back(Envelope{relay.to == kEveryNode ? kEveryAgent : plan_.nodes[relay.to].agent, relay});
-          },
-          [&](const Interrupted& stop) { end(stopped_by_signal(stop.signal, label(agent)), SIGTERM, now); },
-          [&](const Lost& lost) { on_lost(agent, lost, now); },
-          [](const auto&) {},
       },
       envelope.message);
-  return take_actions();
+  return advance();
 }
 
-Controller::Actions Controller::on_failure(Error error, Milliseconds now) {
-  end({std::move(error)}, SIGTERM, now);
-  return take_actions();
+void Controller::on_report(int agent, const Message& message) {
+  if (const auto* cleared = std::get_if<Cleared>(&message)) {
+    pool_.note_cleared(agent);
+    pool_[agent].unfit |= cleared->is_stuck;
+    return;
+  }
+  if (const auto* ready = std::get_if<Ready>(&message);
+      ready != nullptr && settings_.timeouts.rejoin > 0 && !settings_.nodes_join) {
+    Contact& contact = pool_[agent].contact = {ready->contact.id, ready->contact.port};
+    for (const auto& interface : ready->interfaces) contact.addresses.push_back(interface.address);
+  }
+  const auto* refused = std::get_if<Refused>(&message);
+  if (refused == nullptr || attempt_->depends_on(agent)) return attempt_->on_message(agent, message);
+  if (!std::exchange(pool_[agent].unfit, true))
+    turn_.warn(format("{} cannot serve as a spare: {}", label(agent), refused->error.message));
 }
 
-Controller::Actions Controller::on_stop_signal(int signal, Milliseconds now) {
-  if (signal == SIGKILL && phase_ == Phase::kStopping) {
+Actions Controller::on_failure(Error error, Milliseconds now) {
+  turn_.now = now;
+  halt({std::move(error)}, SIGTERM);
+  return advance();
+}
+
+Actions Controller::on_stop_signal(int signal, Milliseconds now) {
+  turn_.now = now;
+  if (signal == SIGKILL && phase_ != Phase::kAttempting && phase_ != Phase::kConcluded) {
     notice_time_.reset();
-    actions_.emplace_back(Envelope{kEveryAgent, Stop{SIGKILL}});
+    turn_.send(kEveryAgent, Stop{SIGKILL});
   }
   // Ranks get the terminal's own signals, so that `except KeyboardInterrupt` works as it does without a launcher.
   const bool passed_on = signal == SIGINT || signal == SIGQUIT || signal == SIGKILL;
-  end(stopped_by_signal(signal, ""), passed_on ? signal : SIGTERM, now);
-  return take_actions();
+  halt(stopped_by_signal(signal, ""), passed_on ? signal : SIGTERM);
+  return advance();
 }
 
-Controller::Actions Controller::on_branches_done() {
-  if (phase_ == Phase::kStopping) conclude();
-  return take_actions();
+Actions Controller::stop(Outcome reason, Milliseconds now) {
+  turn_.now = now;
+  halt(std::move(reason), SIGTERM);
+  return advance();
+}
+
+Actions Controller::on_signal(int signal, Milliseconds now) {
+  turn_.now = now;
+  signals_.note(signal, kOwnSource, now);
+  return advance();
+}
+
+Actions Controller::on_branches_done(Milliseconds now) {
+  turn_.now = now;
+  if (is_stopping() && phase_ != Phase::kConcluded) conclude();
+  return advance();
+}
+
+Actions Controller::on_time(Milliseconds now) {
+  turn_.now = now;
+  if (phase_ == Phase::kConcluded) return {};
+  attempt_->on_time();
+  if (phase_ == Phase::kAttempting) check_start();
+  if (notice_time_ && now >= *notice_time_) {
+    notice_time_.reset();
+    if (phase_ != Phase::kAttempting) turn_.say(what_delays_stop());
+    if (phase_ == Phase::kAttempting && !attempt_->has_ended()) turn_.say("still starting: " + what_delays_start());
+  }
+  if (growth_time_ && now >= *growth_time_) {
+    growth_time_.reset();
+    const auto lineup = pool_.line_up(0, settings_.nodes);
+    grows_ |= !attempt_->has_ended() && lineup.size() > attempt_->lineup().size();
+    if (grows_) attempt_->end({.failure = Error{"the attempt was ended to take in more nodes"}, .was_stopped = true});
+  }
+  return advance();
 }
 
 std::optional<Milliseconds> Controller::deadline() const {
   if (phase_ == Phase::kConcluded) return std::nullopt;
-  return sooner(sooner(start_deadline_, notice_time_),
-                sooner(coordinator_ ? coordinator_->desk().deadline() : std::nullopt,
-                       suspicion_ ? std::optional(suspicion_->until) : std::nullopt));
+  std::optional<Milliseconds> soonest = sooner(attempt_->deadline(), signals_.deadline());
+  for (const auto time : {start_deadline_, notice_time_, growth_time_}) soonest = sooner(soonest, time);
+  if (phase_ != Phase::kPausing) return soonest;
+  return sooner(soonest, shortage_deadline_.value_or(std::max(restart_time_, pool_.fence())));
 }
 
-Controller::Actions Controller::on_time(Milliseconds now) {
-  coordinate(now, [](Coordinator& it) { it.desk().ring_alarms(); });
-  if (suspicion_ && now >= suspicion_->until) blame(Exited(suspicion_->victim), now);
+Actions Controller::inspect(Inspect::Depth depth, Milliseconds limit, Inspections::Handler on_done, Milliseconds now) {
+  turn_.now = now;
+  attempt_->inspections().begin(depth, limit, std::move(on_done));
+  return advance();
+}
+
+void Controller::check_start() {
   // Reading a large checkpoint back takes as long as it takes.
-  if (phase_ == Phase::kOpening && coordinator_->is_hashing()) start_deadline_ = now + settings_.timeouts.start;
-  if (start_deadline_ && now >= *start_deadline_) {
-    end({Error{format("the job did not start within {}: {}", describe_duration(settings_.timeouts.start),
-                      what_delays_start()),
-               "check that those nodes are up and their file systems answer, or raise --start-timeout"}},
-        SIGTERM, now);
-  } else if (notice_time_ && now >= *notice_time_) {
-    notice_time_.reset();
-    actions_.emplace_back(
-        Say{phase_ == Phase::kStopping ? what_delays_stop() : "still starting: " + what_delays_start()});
-  }
-  return take_actions();
+  if (attempt_->is_hashing()) start_deadline_ = turn_.now + settings_.timeouts.start;
+  if (!start_deadline_ || turn_.now < *start_deadline_) return;
+  halt({Error{format("the job did not start within {}: {}", describe_duration(settings_.timeouts.start),
+                     what_delays_start()),
+              "check that those nodes are up and their file systems answer, or raise --start-timeout"}},
+       SIGTERM);
 }
 
-void Controller::on_ready(int agent, const Ready& ready, Milliseconds now) {
-  if (phase_ != Phase::kPreparing || agents_[agent].ready) return;
-  agents_[agent] = {true, ready};
-  settings_.hosts[agent].cpus = ready.cpus;
-  if (++ready_count_ < agents_.size()) return;
-
-  std::vector<Grant> grants;
-  grants.reserve(agents_.size());
-  for (const auto& known : agents_) grants.emplace_back(known.ready->gpus);
-  auto plan = make_plan(settings_.hosts, settings_.shape, grants);
-  if (!plan) return end({plan.error()}, SIGTERM, now);
-  plan_ = std::move(*plan);
-
-  std::vector<NetworkSearch::Node> nodes;
-  for (const auto& node : plan_.nodes) {
-    const Ready& report = *agents_[node.agent].ready;
-    nodes.push_back({node.agent, node.host, report.contact, report.interfaces});
-  }
-  phase_ = Phase::kProbing;
-  search_.emplace(std::move(nodes), settings_.interfaces, settings_.one_machine);
-  follow(search_->begin(), now);
-}
-
-void Controller::follow(NetworkSearch::Step step, Milliseconds now) {
-  for (auto& probe : step.probes) actions_.emplace_back(std::move(probe));
-  if (!step.result) return;
-  const auto& network = *step.result;
-  if (!network) return end({network.error()}, SIGTERM, now);
-  open_output(*network, now);
-}
-
-void Controller::open_output(const NetworkSearch::Choice& network, Milliseconds now) {
-  world_ = world_of(plan_);
-  world_.master_address = network[0].address;
-  world_.ports = agents_[0].ready->ports;
-  for (auto& node : plan_.nodes) {
-    node.interface = network[node.node_rank].name;
-    world_.addresses.push_back(network[node.node_rank].address);
-    for (const auto& other : agents_[node.agent].ready->interfaces) {
-      node.interface_is_prefix |= other.name != node.interface && other.name.starts_with(node.interface);
+void Controller::on_lost(int agent, const Lost& lost) {
+  const bool was_lost = pool_[agent].lost;
+  bool is_needed = false;
+  for (int below = agent; below < std::clamp(lost.end, agent + 1, pool_.size()); ++below) {
+    Pool::Agent& known = pool_[below];
+    if (below != agent && (known.lost || known.direct)) continue;
+    if (!known.lost && attempt_->depends_on(below)) {
+      is_needed = true;
+      if (!known.cleared) known.fence = turn_.now + time_to_fence(settings_.timeouts, below == agent ? 1 : lost.depth);
     }
+    pool_.note_lost(below);
+    if (known.contact.port != 0 && !is_stopping())
+      turn_.actions.emplace_back(CallBack{below, {label(below), known.contact}});
   }
-  std::map<std::string, std::string> host_at;
-  for (const auto& node : plan_.nodes) {
-    const auto [first, is_new] = host_at.try_emplace(network[node.node_rank].address, node.host);
-    if (is_new || settings_.one_machine || first->second == node.host) continue;
-    actions_.emplace_back(
-        Say{format("{} and {} are one machine, so their ranks may share GPUs", first->second, node.host)});
-    break;
+  if (was_lost) return;
+  if (!is_needed) return turn_.warn(format("lost {}, which has no rank: {}", label(agent), lost.reason));
+  if (!attempt_->has_ended()) return attempt_->fail(loss_of(agent, label(agent), lost.reason));
+  // After a success, the node's last output or checkpoint may be missing.
+  if (!attempt_->record().outcome.failure && !halted_) {
+    halted_ = failed_by(loss_of(agent, label(agent), lost.reason));
+  } else {
+    also_lost_.push_back(label(agent));
   }
-  phase_ = Phase::kOpening;
-  coordinator_.emplace(settings_.job, plan_, world_.attempt);
-  coordinate(now, [](Coordinator& it) { it.open(); });
 }
 
-void Controller::coordinate(Milliseconds now, const std::function<void(Coordinator&)>& event) {
-  if (!coordinator_ || phase_ == Phase::kConcluded) return;
-  Desk& desk = coordinator_->desk();
-  desk.set_time(now);
-  event(*coordinator_);
-  for (auto& envelope : desk.take_envelopes()) actions_.emplace_back(std::move(envelope));
-  for (auto& notice : desk.take_notices()) actions_.emplace_back(Say{std::move(notice.text), notice.is_warning});
-  const auto& opened = coordinator_->opened();
-  if (phase_ != Phase::kOpening || !opened) return;
-  if (!*opened) return end({opened->error()}, SIGTERM, now);
-  launch();
+void Controller::on_returned(int agent) {
+  Pool::Agent& known = pool_[agent];
+  if (!std::exchange(known.lost, false)) return;
+  known.direct = true;
+  known.fence = 0;
+  turn_.say(label(agent) + " is back");
+  if (phase_ == Phase::kDismissed) turn_.send(agent, Dismiss{});
 }
 
-void Controller::launch() {
-  world_.resume_from = coordinator_->resume_from();
-  actions_.emplace_back(Envelope{kEveryAgent, world_});
-  for (const auto& node : plan_.nodes) actions_.emplace_back(Envelope{node.agent, Start{node}});
-  actions_.emplace_back(Launch{plan_, world_});
-  phase_ = Phase::kRunning;
-  running_.assign(plan_.world_size, true);
-  running_count_ = plan_.world_size;
+void Controller::halt(Outcome outcome, int signal) {
+  if (phase_ == Phase::kConcluded || halted_) return;
+  halted_ = std::move(outcome);
+  stop_signal_ = signal;
+  restarts_ = false;
+  attempt_->end(*halted_);
+}
+
+// Draws the conclusions from an event.
+Actions Controller::advance() {
+  for (const int signal : signals_.take_due(turn_.now)) turn_.send(kEveryAgent, Signal{signal});
+  if (phase_ == Phase::kAttempting && attempt_->has_launched()) {
+    start_deadline_.reset();
+    notice_time_.reset();
+  }
+  if (phase_ == Phase::kAttempting && attempt_->has_ended()) stop_attempt();
+  if (phase_ == Phase::kClearing && restarts_ && pool_.all_cleared()) plan_restart();
+  if (phase_ == Phase::kPausing && restarts_) try_restart();
+  // Until its last rank has gone, the job may need the store or another service on any node.
+  const bool is_ending = (phase_ == Phase::kClearing || phase_ == Phase::kPausing) && !restarts_;
+  if (is_ending && (!attempt_->has_ranks() || pool_.all_cleared())) dismiss();
+  return std::exchange(turn_.actions, {});
+}
+
+void Controller::stop_attempt() {
+  const Outcome outcome = attempt_->record().outcome;
+  restarts_ = may_restart(outcome);
   start_deadline_.reset();
-  notice_time_.reset();
-}
-
-void Controller::on_exited(const Exited& exited, Milliseconds now) {
-  if (exited.rank < 0 || exited.rank >= std::ssize(running_) || !running_[exited.rank]) return;
-  running_[exited.rank] = false;
-  --running_count_;
-  const bool failed = exited.code != 0 || exited.signal != 0 || exited.spawn_error;
-  const auto culprit = coordinator_->desk().culprit_for(exited.rank);
-  if (suspicion_) {
-    if (exited.rank == suspicion_->culprit) blame(failed ? exited : Exited(suspicion_->victim), now);
-  } else if (failed && phase_ == Phase::kRunning && culprit && running_[*culprit]) {
-    suspicion_ = {exited, *culprit, now + kWaitForCulprit};
-  } else if (failed) {
-    blame(exited, now);
-  } else if (running_count_ == 0) {
-    end({}, 0, now);
-  }
-  coordinate(now, [&](Coordinator& it) { it.on_rank_exit(exited.rank); });
-}
-
-void Controller::blame(const Exited& exited, Milliseconds now) {
-  suspicion_.reset();
-  end(rank_failed(exited, plan_.node_of(exited.rank), exited.spawn_error ? 0 : running_count_), SIGTERM, now);
-}
-
-void Controller::on_lost(int agent, const Lost& lost, Milliseconds now) {
-  if (outcome_.failure) also_lost_.push_back(label(agent));
-  end(node_lost(agent, label(agent), lost.reason), SIGTERM, now);
-}
-
-// The first failure is the cause. Whatever follows it may be dlrun's own doing.
-void Controller::end(Outcome outcome, int signal, Milliseconds now) {
-  if (phase_ == Phase::kConcluded) return;
-  if (!outcome_.failure) outcome_ = std::move(outcome);
-  if (phase_ == Phase::kStopping) return;
-  if (phase_ != Phase::kRunning) return conclude();  // No worker exists, and agents leave when their links close.
-  phase_ = Phase::kStopping;
-  notice_time_ = now + kSlowStop;
+  if (!attempt_->has_launched() && !restarts_) return conclude();  // Agents leave when their carriers do.
+  phase_ = Phase::kClearing;
+  notice_time_ = turn_.now + kSlowStop;
   // Slurm's own SIGTERM may be on its way to the other nodes. Stop{0} waits a moment, so that no rank gets two.
-  const bool maybe_cancelled = settings_.under_slurm && outcome_.exit_status() == kExitSignalBase + SIGTERM;
-  actions_.emplace_back(Envelope{kEveryAgent, Stop{maybe_cancelled ? 0 : signal}});
+  const bool maybe_cancelled = settings_.under_slurm && outcome.exit_status() == kExitSignalBase + SIGTERM;
+  turn_.send(kEveryAgent, Stop{!outcome.failure || maybe_cancelled ? 0 : halted_ ? stop_signal_ : SIGTERM});
+}
+
+// A job that could not start the first time is set up wrongly, and would only fail again.
+bool Controller::may_restart(const Outcome& outcome) const {
+  if (halted_ || grows_) return !halted_;
+  if (restarts_used_ >= settings_.job.recovery.max_restarts) return false;
+  if (attempt_->refuser()) return attempt_->number() > 0;
+  if (!outcome.cause) return attempt_->has_launched() && outcome.failure;
+  return outcome.cause->kind != Cause::Kind::kSpawn && (attempt_->has_launched() || attempt_->number() > 0);
+}
+
+void Controller::dismiss() {
+  phase_ = Phase::kDismissed;
+  turn_.send(kEveryAgent, Dismiss{});
+  if (pool_.lost_count() == pool_.size()) conclude();
 }
 
 void Controller::conclude() {
-  phase_ = Phase::kConcluded;
-  start_deadline_.reset();
-  notice_time_.reset();
-  if (!also_lost_.empty() && !outcome_.failure->message.empty()) {
-    outcome_.failure->message += format("\ncontact with {} was lost while the job stopped", join_briefly(also_lost_));
+  const bool is_recorded = std::ssize(records_) > attempt_->number();
+  if (!is_recorded) records_.push_back(attempt_->record());
+  Outcome outcome = records_.back().outcome;
+  // Slurm's SIGTERM can end the ranks, in any way, before their agents have told of it.
+  const bool died_of_stop = halted_ && outcome.exit_status() == halted_->exit_status();
+  if (halted_ && (is_recorded || grows_ || died_of_stop || !outcome.failure)) outcome = *halted_;
+  if (!is_recorded) records_.back().outcome = outcome;
+  if (outcome.failure && !outcome.failure->message.empty()) {
+    std::string& message = outcome.failure->message;
+    if (!also_lost_.empty())
+      message += format("\ncontact with {} was lost while the job stopped", join_briefly(also_lost_));
+    if (restarts_used_ > 0 && !halted_) message += format("\ngave up after {}", count_of(restarts_used_, "restart"));
   }
-  actions_.emplace_back(Conclude{outcome_});
+  phase_ = Phase::kConcluded;
+  restarts_ = false;
+  turn_.actions.emplace_back(Conclude{std::move(outcome), std::move(records_), pool_.lost_count() > 0});
+}
+
+std::string Controller::labels(const std::vector<int>& agents) const {
+  std::vector<std::string> names;
+  names.reserve(agents.size());
+  for (const int agent : agents) names.push_back(label(agent));
+  return join_briefly(names);
 }
 
 std::string Controller::what_delays_start() const {
-  if (phase_ == Phase::kProbing) return "the nodes are looking for a network that they share";
-  if (phase_ == Phase::kOpening) {
-    return format("{} on {}",
-                  coordinator_->is_hashing() ? "verifying a checkpoint" : "waiting for the output directory",
-                  coordinator_->desk().busy_hosts());
-  }
-  std::vector<std::string> silent;
-  std::vector<std::string> busy;
-  for (int agent = 0; agent < std::ssize(agents_); ++agent) {
-    if (!agents_[agent].ready) (agents_[agent].announced ? busy : silent).push_back(label(agent));
-  }
-  if (!silent.empty()) return "no answer from " + join_briefly(silent);
-  return "dlrun is running but not ready on " + join_briefly(busy);
+  const std::vector<int> unready = attempt_->unready_agents();
+  if (unready.empty()) return attempt_->what_delays_start();
+  std::vector<int> silent = unready;
+  std::erase_if(silent, [&](int agent) { return pool_[agent].announced; });
+  return silent.empty() ? "dlrun is running but not ready on " + labels(unready) : "no answer from " + labels(silent);
 }
 
 std::string Controller::what_delays_stop() const {
   std::vector<std::string> ranks;
-  for (std::size_t rank = 0; rank < running_.size(); ++rank) {
-    if (running_[rank]) ranks.push_back(std::to_string(rank));
+  for (const int rank : attempt_->running_ranks()) {
+    if (!pool_[attempt_->plan().node_of(rank).agent].lost) ranks.push_back(std::to_string(rank));
   }
   if (ranks.empty()) {
-    const std::string hosts = coordinator_->desk().busy_hosts();
+    const std::string hosts = attempt_->coordinator() != nullptr ? attempt_->coordinator()->desk().busy_hosts() : "";
     return hosts.empty() ? "" : format("stopping: waiting for the file system on {}; Ctrl-C gives up", hosts);
   }
   // The report comes last, and the grace period is too long to leave the user guessing.
-  const std::string report = outcome_.failure ? outcome_.failure->message : "";
+  const std::string report = attempt_->record().outcome.failure.value_or(Error()).message;
   const std::string cause = report.substr(0, report.find_first_of(";\n"));
   return format("stopping{}: waiting up to {} (--grace) for rank{} {}, then SIGKILL",
                 cause.empty() ? "" : format(" ({})", cause), describe_duration(settings_.timeouts.grace),

@@ -1,52 +1,26 @@
-#pragma once
-
 // The launcher's side of a job, as a state machine. It does no I/O and reads no clock: each call takes an event and
 // the time, and returns what to do.
+//
+// It runs one Attempt after another. Between two, every node that can be reached must say that it has no process left,
+// and every node that cannot must have had the time to notice and kill its own. So there are never two writers.
+#pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
-#include "coordinator/coordinator.hpp"
-#include "job/messages.hpp"
-#include "job/network_search.hpp"
-#include "job/outcome.hpp"
-#include "plan/placement.hpp"
+#include "job/attempt.hpp"
+#include "job/pool.hpp"
+#include "job/signal_waves.hpp"
 
 namespace dlrun {
 
 class Controller {
  public:
-  struct Settings {
-    std::vector<Host> hosts;
-    Shape shape;
-    JobSpec job;
-    InterfaceFilter interfaces;
-    Timeouts timeouts;
-    bool one_machine = false;
-    bool under_slurm = false;  // The agents are tasks of srun.
-  };
+  explicit Controller(JobSettings settings);
 
-  struct Say {
-    std::string text;
-    bool is_warning = false;  // Even -q shows it.
-  };
-  // The workers are being started.
-  struct Launch {
-    Plan plan;
-    World world;
-  };
-  // The last action: close the links and report.
-  struct Conclude {
-    Outcome outcome;
-  };
-  using Action = std::variant<Envelope, Say, Launch, Conclude>;
-  using Actions = std::vector<Action>;
-
-  explicit Controller(Settings settings);
-
-  Actions begin();
+  Actions begin(Milliseconds now);
 
   // Starts the clock of --start-timeout, unless it runs already. Time in a scheduler's queue comes before this.
   void expect_agents(Milliseconds now);
@@ -54,68 +28,77 @@ class Controller {
   // An agent's process has appeared. `name` is Slurm's, for a node that had none.
   void on_announced(int agent, const std::string& name);
 
+  // A node has come late. Its agent is the next by number.
+  Actions on_joined(Host host, Milliseconds now);
+
   Actions on_message(const Envelope& envelope, Milliseconds now);
   Actions on_failure(Error error, Milliseconds now);
 
   // SIGKILL stands for a second Ctrl-C.
   Actions on_stop_signal(int signal, Milliseconds now);
+  // The same as SIGTERM, with this as the reason.
+  Actions stop(Outcome reason, Milliseconds now);
+  // One to pass on to the ranks.
+  Actions on_signal(int signal, Milliseconds now);
 
   // Every branch of the tree has finished or is lost.
-  Actions on_branches_done();
+  Actions on_branches_done(Milliseconds now);
 
   // Call on_time at deadline().
   Actions on_time(Milliseconds now);
   std::optional<Milliseconds> deadline() const;
 
-  bool is_stopping() const { return phase_ >= Phase::kStopping; }
+  // For a running attempt. The handler may never be called, if the attempt ends first.
+  Actions inspect(Inspect::Depth depth, Milliseconds limit, Inspections::Handler on_done, Milliseconds now);
+
+  bool is_stopping() const { return phase_ != Phase::kAttempting && !restarts_; }
   const std::vector<Host>& hosts() const { return settings_.hosts; }
+  const Attempt& attempt() const { return *attempt_; }
 
  private:
-  enum class Phase { kPreparing, kProbing, kOpening, kRunning, kStopping, kConcluded };
+  enum class Phase { kAttempting, kClearing, kPausing, kDismissed, kConcluded };
 
-  struct Agent {
-    bool announced = false;
-    std::optional<Ready> ready;
-  };
-
-  // A rank has failed just after a call of its own was refused because of another rank, which may be about to fail too.
-  struct Suspicion {
-    Exited victim;
-    int culprit = 0;
-    Milliseconds until = 0;
-  };
-
-  void on_ready(int agent, const Ready& ready, Milliseconds now);
-  void follow(NetworkSearch::Step step, Milliseconds now);
-  void open_output(const NetworkSearch::Choice& network, Milliseconds now);
-  void launch();
-  void coordinate(Milliseconds now, const std::function<void(Coordinator&)>& event);
-  void on_exited(const Exited& exited, Milliseconds now);
-  void blame(const Exited& exited, Milliseconds now);
-  void on_lost(int agent, const Lost& lost, Milliseconds now);
-  void end(Outcome outcome, int signal, Milliseconds now);
+  void begin_attempt(std::vector<int> lineup);
+  void on_report(int agent, const Message& message);
+  void on_lost(int agent, const Lost& lost);
+  void on_returned(int agent);
+  void halt(Outcome outcome, int signal);
+  Actions advance();
+  void stop_attempt();
+  bool may_restart(const Outcome& outcome) const;
+  void plan_restart();
+  void try_restart();
+  void dismiss();
   void conclude();
+  void check_start();
+
+  int fewest_nodes() const { return settings_.job.recovery.min_nodes.value_or(settings_.nodes); }
   std::string label(int agent) const { return host_label(settings_.hosts[agent], agent); }
+  std::string labels(const std::vector<int>& agents) const;
   std::string what_delays_start() const;
   std::string what_delays_stop() const;
-  Actions take_actions() { return std::exchange(actions_, {}); }
 
-  Settings settings_;
-  Phase phase_ = Phase::kPreparing;
-  std::vector<Agent> agents_;
-  std::size_t ready_count_ = 0;
-  Plan plan_;
-  std::optional<NetworkSearch> search_;
-  World world_;
-  std::optional<Coordinator> coordinator_;
-  std::optional<Suspicion> suspicion_;
-  std::vector<bool> running_;
-  int running_count_ = 0;
-  Outcome outcome_;
+  JobSettings settings_;
+  Turn turn_;
+  Pool pool_;
+  SignalWaves signals_;
+  Phase phase_ = Phase::kAttempting;
+  std::unique_ptr<Attempt> attempt_;
+  std::vector<AttemptRecord> records_;  // Of the attempts that have been cleared away.
+
+  std::optional<Outcome> halted_;  // Why there will be no further attempt, whatever this one's end.
+  int stop_signal_ = 0;
+  bool restarts_ = false;  // Another attempt follows this one.
+  bool grows_ = false;     // It was ended only to take in more nodes.
+  int restarts_used_ = 0;
+  int failures_in_a_row_ = 0;
   std::vector<std::string> also_lost_;  // After the failure that is the cause.
+
   std::optional<Milliseconds> start_deadline_;
   std::optional<Milliseconds> notice_time_;  // When to say why the start or the stop is slow.
-  Actions actions_;
+  std::optional<Milliseconds> growth_time_;
+  Milliseconds restart_time_ = 0;
+  std::optional<Milliseconds> shortage_deadline_;  // While there are too few nodes for another attempt.
 };
 
 }  // namespace dlrun

@@ -2,10 +2,11 @@
 
 // Everything that the launcher and the agents say to each other. A job runs in this order:
 //
-//   down:  Adopt, Prepare           Probe             World, Start           Stop
-//   up:                    Ready           Probed                   Exited          Finished
+//   down:  Adopt, Prepare        Probe         World, Start         Stop          Dismiss
+//   up:                    Ready        Probed               Exited      Cleared          Finished
 //
-// Chore and ChoreDone come in at any time after Ready, and Calls and Reply after Start.
+// A further attempt goes back from Cleared to Prepare. Chore and ChoreDone come in at any time after Ready, and Calls,
+// Reply, Inspect and Inspected after Start.
 //
 // A change here is a change of protocol: raise kProtocol in wire/version.hpp.
 
@@ -19,6 +20,7 @@
 #include "base/result.hpp"
 #include "job/chores.hpp"
 #include "job/enrolment.hpp"
+#include "job/inspection.hpp"
 #include "job/spec.hpp"
 #include "plan/network.hpp"
 #include "plan/plan.hpp"
@@ -62,6 +64,8 @@ struct Finished {};
 struct Prepare {
   JobSpec job;
   bool one_machine = false;
+  int attempt = 0;
+  int first_agent = 0;  // It holds the ports.
 };
 
 // Try each of the target's addresses.
@@ -85,6 +89,9 @@ struct Signal {
 struct Stop {
   int signal = 0;
 };
+
+// There is no further attempt, and no rank needs another node any more.
+struct Dismiss {};
 
 // The next piece of stdin; empty at its end. One piece is under way at a time.
 struct Input {
@@ -140,7 +147,27 @@ struct Exited {
   int code = 0;
   int signal = 0;
   std::optional<Error> spawn_error;
-  std::string unseen_stderr;  // The end of it, when --show-ranks hides this rank.
+  Symptom symptom;
+  bool out_of_memory = false;
+};
+
+// Nothing of the attempt is left on the node, and its output is on its way.
+struct Cleared {
+  bool is_stuck = false;  // Except what SIGKILL could not end.
+};
+
+// Some ranks on the node do not catch this signal, and were not sent it.
+struct Unheard {
+  int signal = 0;
+};
+
+// An agent that was lost has been called back, and has no process left.
+struct Returned {};
+
+// Someone has sent SIGUSR1 or SIGUSR2 to the node's agent, or to the dlrun that joined the job there.
+struct Signalled {
+  int number = 0;
+  bool at_guest = false;
 };
 
 // A rank has asked for the end of the job, as MPI_Abort does.
@@ -171,6 +198,8 @@ struct InputWanted {};
 // A parent has lost the envelope's agent, and with it that agent's branch.
 struct Lost {
   std::string reason;
+  int end = 0;    // Of the branch.
+  int depth = 1;  // Its levels.
 };
 
 enum class Stream : std::uint8_t { kOut, kErr };
@@ -197,7 +226,8 @@ struct Relay {
 
 using AnyMessage = std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input,
                                 Ready, Refused, Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore,
-                                ChoreDone, Calls, Reply, Remark, Aborted, Relay, Enrol, Welcome, Verdict>;
+                                ChoreDone, Calls, Reply, Remark, Aborted, Relay, Enrol, Welcome, Verdict, Dismiss,
+                                Cleared, Returned, Signalled, Unheard, Inspect, Inspected>;
 
 // Its members are compiled once. Inline, they would triple the time that each file with messages takes.
 struct Message : AnyMessage {
@@ -215,6 +245,7 @@ inline constexpr int kEveryAgent = -1;
 struct Envelope {
   int agent = kEveryAgent;  // The receiver on the way down, and the subject on the way up.
   Message message;
+  int attempt = 0;  // On the way up: the one that the agent was working on.
 };
 
 }  // namespace dlrun

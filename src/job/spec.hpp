@@ -20,6 +20,7 @@ struct Timeouts {
   Milliseconds node = 30 * kSecond;
   Milliseconds hang = 0;                      // 0 for no limit.
   Milliseconds stall_warning = 60 * kSecond;  // 0 for no warning.
+  Milliseconds rejoin = 0;  // How long a lost agent waits to be called back; 0 if the job cannot restart.
 };
 
 enum class Runner : std::uint8_t {

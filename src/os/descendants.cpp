@@ -71,16 +71,24 @@ void wait_for_child_signal() {
 
 void become_subreaper() { must(prctl(PR_SET_CHILD_SUBREAPER, 1), "adopt orphaned processes"); }
 
+std::vector<pid_t> list_children_of(pid_t parent) { return Family().children_of(parent); }
+
+std::vector<pid_t> list_family(pid_t head) {
+  Family family;
+  std::vector<pid_t> members{head};
+  for (std::size_t index = 0; index < members.size(); ++index) {
+    for (const pid_t child : family.children_of(members[index])) members.push_back(child);
+  }
+  return members;
+}
+
 std::vector<pid_t> list_children() { return has_children() ? Family().children_of(getpid()) : std::vector<pid_t>(); }
 
 std::vector<pid_t> list_descendants() {
-  Family family;
-  std::vector<pid_t> found = family.children_of(getpid());
-  for (std::size_t next = 0; next < found.size(); ++next) {
-    const auto children = family.children_of(found[next]);
-    found.insert(found.end(), children.begin(), children.end());
-  }
-  return found;
+  if (!has_children()) return {};
+  std::vector<pid_t> family = list_family(getpid());
+  family.erase(family.begin());
+  return family;
 }
 
 bool reap_children(const std::function<void(pid_t, int)>& on_exit) {

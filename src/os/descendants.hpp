@@ -18,6 +18,10 @@ void become_subreaper();
 std::vector<pid_t> list_children();
 std::vector<pid_t> list_descendants();
 
+std::vector<pid_t> list_children_of(pid_t parent);
+// A process and all below it, parents first.
+std::vector<pid_t> list_family(pid_t head);
+
 // Reaps every child that has ended, passing its wait status. Returns whether any child remains.
 bool reap_children(const std::function<void(pid_t, int status)>& on_exit);
 

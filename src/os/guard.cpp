@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <csignal>
 #include <span>
 
@@ -14,7 +15,24 @@
 #include "os/spawn.hpp"
 
 namespace dlrun {
+
+// In memory that the guard and the ward share.
+struct Pulse {
+  static constexpr int kBeatsToLimit = 4;
+
+  std::atomic<Milliseconds> period;  // 0 until the ward asks to be watched.
+  std::atomic<int> missed_beats;
+};
+
 namespace {
+
+Pulse* pulse_for_guard = nullptr;
+
+Pulse* make_pulse() {
+  void* memory = mmap(nullptr, sizeof(Pulse), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  must(memory == MAP_FAILED ? -1 : 0, "map memory");
+  return new (memory) Pulse();
+}
 
 constexpr Milliseconds kTimeToLeave = 3 * kSecond;
 constexpr Milliseconds kSweepLimit = 5 * kSecond;
@@ -38,12 +56,13 @@ void unmap_idle_code() {
 
 }  // namespace
 
-Guard::Guard(const std::function<void(Descriptor)>& body) : inherited_children_(list_children()) {
+Guard::Guard(const std::function<void(Descriptor)>& body) : inherited_children_(list_children()), pulse_(make_pulse()) {
   become_subreaper();
   Pipe lifeline = make_pipe();
   ward_ = must(fork(), "start a process");
   if (ward_ == 0) {
     lifeline.write_end.close();
+    pulse_for_guard = pulse_;
     setsid();
     become_subreaper();
     body(std::move(lifeline.read_end));
@@ -73,8 +92,12 @@ int Guard::wait_for_ward(const std::function<void(ReceivedSignal)>& on_signal, i
   std::optional<Milliseconds> kill_time;
   std::optional<int> ward_status;
   while (!ward_status) {
-    const Milliseconds wait = kill_time ? std::max<Milliseconds>(*kill_time - monotonic_now(), 0) : -1;
-    if (poll(watched.data(), watched.size(), static_cast<int>(wait)) == 0) {
+    const Milliseconds period = pulse_->period;
+    const Milliseconds wait = kill_time    ? std::max<Milliseconds>(*kill_time - monotonic_now(), 0)
+                              : period > 0 ? period
+                                           : -1;
+    if (poll(watched.data(), watched.size(), static_cast<int>(wait)) == 0 &&
+        (kill_time || ++pulse_->missed_beats > Pulse::kBeatsToLimit)) {
       kill(ward_, SIGKILL);
       kill_time.reset();
     }
@@ -95,11 +118,22 @@ int Guard::wait_for_ward(const std::function<void(ReceivedSignal)>& on_signal, i
 Ward::Ward(Descriptor lifeline, Handlers handlers)
     : handlers_(std::move(handlers)),
       lifeline_(std::move(lifeline), [this] { read_lifeline(); }),
-      signals_(open_signal_source(), [this] {
-        while (const auto signal = read_signal(signals_.descriptor())) handlers_.on_own_signal(*signal);
+      signals_(open_signal_source(),
+               [this] {
+                 while (const auto signal = read_signal(signals_.descriptor())) handlers_.on_own_signal(*signal);
+               }),
+      pulse_([this] {
+        pulse_for_guard->missed_beats = 0;
+        pulse_.start(pulse_for_guard->period);
       }) {
   lifeline_.want({.read = true});
   signals_.want({.read = true});
+}
+
+void Ward::have_guard_kill_if_frozen(Milliseconds limit) {
+  pulse_for_guard->period = std::clamp<Milliseconds>(limit / Pulse::kBeatsToLimit, 1, kHour);
+  pulse_.start(0);
+  kill(getppid(), SIGCHLD);  // Wakes it, and means nothing.
 }
 
 void Ward::read_lifeline() {

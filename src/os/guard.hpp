@@ -17,6 +17,8 @@
 
 namespace dlrun {
 
+struct Pulse;
+
 class Guard {
  public:
   // Forks. The ward runs `body`, and exits with 0 if that returns. Signals must be blocked, and no thread or loop may
@@ -35,6 +37,7 @@ class Guard {
   int wait_for_ward(const std::function<void(ReceivedSignal)>& on_signal, int upstream) const;
 
   std::vector<pid_t> inherited_children_;
+  Pulse* pulse_;
   Descriptor lifeline_;
   pid_t ward_ = 0;
 };
@@ -50,12 +53,16 @@ class Ward {
 
   Ward(Descriptor lifeline, Handlers handlers);
 
+  // From now on, the guard kills a ward whose event loop stands still for this long while the guard itself runs.
+  void have_guard_kill_if_frozen(Milliseconds limit);
+
  private:
   void read_lifeline();
 
   Handlers handlers_;
   Watch lifeline_;
   Watch signals_;
+  Timer pulse_;
 };
 
 }  // namespace dlrun

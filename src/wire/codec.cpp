@@ -12,7 +12,7 @@ using Json = nlohmann::json;
 using Discovery = std::variant<Machine, Error>;
 
 constexpr std::size_t kNumberSize = 4;
-constexpr std::size_t kHeadSize = 1 + kNumberSize;
+constexpr std::size_t kHeadSize = 1 + 2 * kNumberSize;
 
 // Converts to the type of any field, to count how many a struct has.
 struct AnyField {
@@ -137,6 +137,7 @@ Encoded encode(const Envelope& envelope) {
   Encoded encoded;
   append_integer(encoded.head, envelope.message.index(), 1);
   append_integer(encoded.head, envelope.agent, kNumberSize);
+  append_integer(encoded.head, envelope.attempt, kNumberSize);
   if (const auto* output = std::get_if<Output>(&envelope.message)) {
     append_integer(encoded.head, output->rank, kNumberSize);
     append_integer(encoded.head, output->stream == Stream::kOut ? 0 : 1, 1);
@@ -150,7 +151,7 @@ Encoded encode(const Envelope& envelope) {
 std::optional<Envelope> decode(std::string_view frame) {
   constexpr std::size_t kKinds = std::variant_size_v<AnyMessage>;
   if (frame.size() < kHeadSize || read_integer(frame.substr(0, 1)) >= kKinds) return std::nullopt;
-  Envelope envelope{read_number(frame.substr(1))};
+  Envelope envelope{read_number(frame.substr(1)), {}, read_number(frame.substr(1 + kNumberSize))};
   select(envelope.message, read_integer(frame.substr(0, 1)), std::make_index_sequence<kKinds>());
   frame.remove_prefix(kHeadSize);
   if (auto* output = std::get_if<Output>(&envelope.message)) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// An envelope as bytes: the kind of message (1 byte), the agent (4), and the message's fields as a CBOR array. Output
-// skips CBOR: its rank (4), its stream (1) and its bytes follow as they are.
+// An envelope as bytes: the kind of message (1 byte), the agent (4), the attempt (4), and its fields as a CBOR array.
+// Output skips CBOR: its rank (4), its stream (1) and its bytes follow as they are.
 
 #include <optional>
 #include <string>

@@ -1,195 +1,103 @@
-// Drives the real Controller through seeded schedules. Each agent answers after a random delay, in order, and one fault
-// is injected at a random moment.
-
-#include "job/controller.hpp"
-
 #include <doctest/doctest.h>
 
 #include <csignal>
-#include <functional>
-#include <map>
-#include <random>
-#include <set>
 
 #include "base/format.hpp"
-#include "base/overloaded.hpp"
+#include "base/text.hpp"
+#include "cluster.hpp"
 
-namespace dlrun {
+namespace dlrun::sim {
 namespace {
 
-enum class Fault { kNone, kRankFails, kNodeLost, kNodeNeverAnswers, kCtrlC };
+constexpr std::array kRankFaults{Fault::kExit, Fault::kSegfault, Fault::kSlowRaise, Fault::kFreeze, Fault::kSilentHang};
+constexpr std::array kNodeFaults{Fault::kPowerOff, Fault::kPartition};
 
-class Simulation {
- public:
-  Simulation(unsigned seed, int nodes, Fault fault)
-      : random_(seed), fault_(fault), victim_(pick(nodes)), agents_(nodes), controller_(settings(nodes)) {}
-
-  void run() {
-    controller_.expect_agents(now_);
-    perform(controller_.begin());
-    if (fault_ == Fault::kNodeLost) at(pick(400), [this] { lose(victim_); });
-    if (fault_ == Fault::kCtrlC) at(pick(400), [this] { perform(controller_.on_stop_signal(SIGINT, now_)); });
-    while (!events_.empty() || controller_.deadline()) {
-      const auto deadline = controller_.deadline();
-      if (deadline && (events_.empty() || *deadline < events_.begin()->first)) {
-        now_ = *deadline;
-        perform(controller_.on_time(now_));
-      } else {
-        const auto event = events_.extract(events_.begin());
-        now_ = event.key();
-        event.mapped()();
-      }
-    }
-  }
-
-  int victim() const { return victim_; }
-
-  std::vector<Outcome> conclusions;
-  std::multiset<int> started_ranks;
-
- private:
-  static constexpr int kWorkers = 2;
-
-  struct Agent {
-    std::set<int> running;
-    Milliseconds last_report = 0;
-    bool done = false;
-  };
-
-  static Controller::Settings settings(int nodes) {
-    Controller::Settings made{.shape = {.workers_per_node = kWorkers}};
-    for (int node = 0; node < nodes; ++node) made.hosts.push_back({format("n{}", node)});
-    return made;
-  }
-
-  int pick(int end) { return static_cast<int>(random_() % end); }
-  void at(Milliseconds time, std::function<void()> event) { events_.emplace(time, std::move(event)); }
-
-  void after_reports_of(int agent, const std::function<void()>& event) {
-    Milliseconds& last = agents_[agent].last_report;
-    last = std::max(last, now_ + pick(50));
-    at(last, [this, agent, event] {
-      if (!agents_[agent].done) event();
-    });
-  }
-
-  void report(int agent, const Message& message) {
-    after_reports_of(agent, [this, agent, message] { perform(controller_.on_message({agent, message}, now_)); });
-  }
-
-  void perform(const Controller::Actions& actions) {
-    for (const auto& action : actions) {
-      REQUIRE(conclusions.empty());
-      if (const auto* conclusion = std::get_if<Controller::Conclude>(&action)) conclude(conclusion->outcome);
-      const auto* envelope = std::get_if<Envelope>(&action);
-      if (envelope == nullptr) continue;
-      if (envelope->agent != kEveryAgent) obey(envelope->agent, envelope->message);
-      for (int agent = 0; envelope->agent == kEveryAgent && agent < std::ssize(agents_); ++agent) {
-        obey(agent, envelope->message);
-      }
-    }
-  }
-
-  void conclude(const Outcome& outcome) {
-    conclusions.push_back(outcome);
-    for (const auto& agent : agents_) CHECK((agent.done || agent.running.empty()));
-  }
-
-  void obey(int agent, const Message& message) {
-    if (fault_ == Fault::kNodeNeverAnswers && agent == victim_) return;
-    const std::string address = format("10.0.{}.{}", agent / 250, agent % 250);
-    std::visit(Overloaded{
-                   [&](const Prepare&) {
-                     report(agent, Ready{.interfaces = {{"eth0", address, 8}}});
-                   },
-                   [&](const Probe& probe) {
-                     report(agent, Probed{probe.round, {{probe.target.addresses[0], address}}});
-                   },
-                   [&](const Start& share) { start(share.node); },
-                   [&](const Stop&) {
-                     for (const int rank : std::set(agents_[agent].running))
-                       exit(agent, {.rank = rank, .signal = SIGTERM});
-                     after_reports_of(agent, [this, agent] { retire(agent); });
-                   },
-                   [](const auto&) {},
-               },
-               message);
-  }
-
-  // The last rank runs long, so that every fault falls within the job.
-  void start(const NodePlan& node) {
-    for (int rank = node.first_rank; rank < node.first_rank + node.workers; ++rank) {
-      started_ranks.insert(rank);
-      agents_[node.agent].running.insert(rank);
-      const bool fails = fault_ == Fault::kRankFails && rank == victim_ * kWorkers;
-      const bool is_last = rank + 1 == std::ssize(agents_) * kWorkers;
-      at(now_ + (is_last ? kHour : pick(200)), [=, this] { exit(node.agent, {rank, fails ? 7 : 0}); });
-    }
-  }
-
-  void exit(int agent, const Exited& exited) {
-    if (agents_[agent].running.erase(exited.rank) > 0) report(agent, exited);
-  }
-
-  void lose(int agent) {
-    perform(controller_.on_message({agent, Lost{"silence"}}, now_));
-    retire(agent);
-  }
-
-  void retire(int agent) {
-    agents_[agent].done = true;
-    if (++retired_ == agents_.size()) perform(controller_.on_branches_done());
-  }
-
-  std::mt19937 random_;
-  Fault fault_;
-  int victim_;
-  std::vector<Agent> agents_;
-  std::size_t retired_ = 0;
-  Controller controller_;
-  Milliseconds now_ = 0;
-  std::multimap<Milliseconds, std::function<void()>> events_;
-};
-
-// Checks that every schedule ends exactly once, with this status and these words about the victim.
-void check_schedules(Fault fault, int status, const std::function<std::string(int victim)>& words) {
-  for (unsigned seed = 0; seed < 300; ++seed) {
-    CAPTURE(seed);
-    Simulation simulation(seed, 1 + static_cast<int>(seed % 12), fault);
-    simulation.run();
-    REQUIRE(simulation.conclusions.size() == 1);
-    const Outcome& outcome = simulation.conclusions[0];
-    CHECK(outcome.exit_status() == status);
-    CHECK(outcome.failure.value_or(Error()).message.find(words(simulation.victim())) != std::string::npos);
-  }
+bool is_blamed(const Injection& injection, const Outcome& outcome) {
+  if (injection.fault == Fault::kCtrlC) return outcome.was_stopped && outcome.exit_status() == kExitSignalBase + SIGINT;
+  if (!outcome.cause) return false;
+  const Cause& cause = *outcome.cause;
+  if (injection.fault == Fault::kPowerOff || injection.fault == Fault::kPartition)
+    return cause.kind == Cause::Kind::kNodeLost && cause.agent == injection.agent && cause.status == kExitOwnFailure;
+  const int status = injection.fault == Fault::kExit        ? 7
+                     : injection.fault == Fault::kSegfault  ? kExitSignalBase + SIGSEGV
+                     : injection.fault == Fault::kSlowRaise ? 1
+                                                            : kExitHang;
+  return cause.rank == injection.rank && cause.status == status;
 }
 
 }  // namespace
 
-TEST_CASE("a failed rank is blamed, and not those that dlrun stopped") {
-  check_schedules(Fault::kRankFails, 7, [](int node) { return format("rank {} on n{} exited", 2 * node, node); });
+TEST_CASE("10,000 schedules: one attempt at a time, no old message acted on, the right blame, and an end") {
+  int successes = 0;
+  int lost_nodes = 0;
+  for (unsigned seed = 0; seed < 10'000; ++seed) {
+    std::mt19937 random(seed);
+    const int nodes = 1 + static_cast<int>(random() % 7);
+    Recovery recovery{.max_restarts = static_cast<int>(random() % 4), .spares = static_cast<int>(random() % 3)};
+    if (random() % 3 == 0) recovery.min_nodes = 1 + random() % nodes;
+    std::vector<Fault> faults(random() % 4);
+    for (auto& fault : faults)
+      fault = random() % 20 == 0  ? Fault::kCtrlC
+              : random() % 2 == 0 ? kNodeFaults.at(random() % 2)
+                                  : kRankFaults.at(random() % 5);
+
+    CAPTURE(seed);
+    Cluster cluster(seed, nodes, recovery, faults);
+    cluster.run();
+    const auto& attempts = cluster.conclusion.attempts;
+    REQUIRE(std::ssize(attempts) <= recovery.max_restarts + 1);
+    for (int number = 0; number < std::ssize(attempts); ++number) {
+      const Outcome& outcome = attempts[number].outcome;
+      const auto injection = cluster.injected.find(number);
+      if (injection == cluster.injected.end() ? !outcome.failure : is_blamed(injection->second, outcome)) continue;
+      FAIL("attempt ", number, " with fault ", static_cast<int>(injection->second.fault), " of rank ",
+           injection->second.rank, ": ", outcome.failure.value_or(Error()).message);
+    }
+    successes += attempts.size() > 1 && !cluster.conclusion.outcome.failure ? 1 : 0;
+    lost_nodes += cluster.conclusion.any_node_lost ? 1 : 0;
+  }
+  CHECK(successes > 2000);
+  CHECK(lost_nodes > 2000);
 }
 
-TEST_CASE("a lost node ends the job at any stage") {
-  check_schedules(Fault::kNodeLost, kExitOwnFailure, [](int node) { return format("lost node n{}:", node); });
+TEST_CASE("a job with enough restarts and spares always succeeds, at its full size") {
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    CAPTURE(seed);
+    Cluster cluster(seed, 4, {.max_restarts = 3, .spares = 2},
+                    {Fault::kPowerOff, Fault::kSlowRaise, Fault::kPartition});
+    cluster.run();
+    REQUIRE(cluster.conclusion.outcome.exit_status() == 0);
+    CHECK(cluster.conclusion.attempts.back().world_size == 4 * Cluster::kWorkers);
+  }
+}
+
+TEST_CASE("restarts back off after the first, and a node that has failed twice makes way") {
+  Cluster cluster(1, 1, {.max_restarts = 4, .spares = 1}, std::vector(4, Fault::kExit));
+  cluster.run();
+  std::vector<std::string> steps;
+  for (const auto& text : cluster.said) {
+    if (text.starts_with("restart") || text.starts_with("waiting"))
+      steps.push_back(text.substr(0, text.find(" before")));
+  }
+  CHECK(join(steps, "; ") ==
+        "restart 1 of 4; waiting 1s; restart 2 of 4, without n0, with n1; waiting 2s; restart 3 of 4; "
+        "waiting 4s; restart 4 of 4, without n1, with n0");
 }
 
 TEST_CASE("a node that never answers is named at the start timeout") {
-  check_schedules(Fault::kNodeNeverAnswers, kExitOwnFailure,
-                  [](int node) { return format("no answer from n{}", node); });
-}
-
-TEST_CASE("Ctrl-C ends the job at any stage") {
-  check_schedules(Fault::kCtrlC, kExitSignalBase + SIGINT, [](int) { return "stopped by SIGINT"; });
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    Cluster cluster(seed, 1 + static_cast<int>(seed % 12), {.max_restarts = 1}, {Fault::kNeverReady});
+    cluster.run();
+    CHECK(
+        cluster.conclusion.outcome.failure->message.ends_with(format("no answer from n{}", cluster.injected[0].agent)));
+  }
 }
 
 TEST_CASE("a job of 4096 nodes starts each rank once, and succeeds") {
-  Simulation simulation(1, 4096, Fault::kNone);
-  simulation.run();
-  REQUIRE(simulation.conclusions.size() == 1);
-  CHECK(simulation.conclusions[0].exit_status() == 0);
-  CHECK(simulation.started_ranks.size() == 8192);
-  CHECK(std::set(simulation.started_ranks.begin(), simulation.started_ranks.end()).size() == 8192);
+  Cluster cluster(1, 4096, {}, {}, 64);
+  cluster.run();
+  CHECK(cluster.conclusion.outcome.exit_status() == 0);
+  CHECK(cluster.started_ranks == 4096 * Cluster::kWorkers);
 }
 
-}  // namespace dlrun
+}  // namespace dlrun::sim

@@ -1,0 +1,78 @@
+#include "agent/inspector.hpp"
+
+#include <algorithm>
+
+#include "agent/workers.hpp"
+#include "job/symptoms.hpp"
+#include "os/background.hpp"
+#include "os/descendants.hpp"
+#include "os/processes.hpp"
+
+namespace dlrun {
+namespace {
+
+// Is sent when the last of those who work on it lets go.
+using Answer = std::shared_ptr<Inspected>;
+
+RankState state_of(const ProcessStatus& status) {
+  if (status.is_traced) return RankState::kDebugged;
+  if (status.state == 'T') return RankState::kStopped;
+  if (status.state == 'D') return RankState::kUninterruptible;
+  return status.state == 'R' ? RankState::kRunning : RankState::kSleeping;
+}
+
+void add_processes(RankView& view) {
+  for (const pid_t pid : list_family(view.pid)) {
+    const auto status = read_process_status(pid);
+    if (!status) continue;
+    view.state = std::max(view.state, state_of(*status));
+    view.cpu += status->cpu;
+    view.resident_bytes += status->resident_bytes;
+  }
+}
+
+}  // namespace
+
+Inspector::Inspector(const Venue& venue, WorkerOutput& output, const Clients& clients, StoreService* store)
+    : venue_(venue), output_(output), clients_(clients), store_(store), last_excuse_(monotonic_now()) {}
+
+void Inspector::note_suspended(bool suspended) {
+  suspended_ = suspended;
+  last_excuse_ = monotonic_now();
+}
+
+void Inspector::inspect(const Inspect& request) {
+  const Answer answer(new Inspected{request.round}, [report = venue_.report](Inspected* done) {
+    report(std::move(*std::unique_ptr<Inspected>(done)));
+  });
+  if (store_ != nullptr && request.depth >= Inspect::Depth::kWaits) {
+    store_->take_census(request.limit, [answer](StoreCensus census) {
+      answer->store_visitors = std::move(census.connected);
+      for (auto& blocked : census.blocked) answer->store_waits.push_back({blocked.rank, std::move(blocked.key)});
+    });
+  }
+  std::vector<RankView> views;
+  for (const auto& [pid, rank] : venue_.workers.ranks_by_process()) views.push_back(first_view(pid, rank));
+  // The answer changes hands, so that only the loop ever lets go of it.
+  run_in_background([views = std::move(views), held = answer, suspended = suspended_]() mutable {
+    for (auto& view : views) {
+      add_processes(view);
+      if (suspended) view.state = RankState::kSleeping;
+    }
+    return [found = std::move(views), answer = std::move(held)]() mutable { answer->ranks = std::move(found); };
+  });
+}
+
+RankView Inspector::first_view(pid_t pid, int rank) const {
+  const Milliseconds now = monotonic_now();
+  const WorkerOutput::Activity activity = output_.activity(rank);
+  const Milliseconds last_progress = std::max({last_excuse_, activity.last_output, clients_.last_call(rank)});
+  return {.rank = rank,
+          .pid = pid,
+          .state = activity.is_at_debugger_prompt ? RankState::kDebugged : RankState::kSleeping,
+          .since_output = now - activity.last_output,
+          .since_progress = suspended_ || activity.is_held_back ? 0 : now - last_progress,
+          .symptom = read_symptom(output_.stderr_tail(rank))};
+}
+
+}  // namespace dlrun

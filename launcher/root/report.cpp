@@ -1,0 +1,105 @@
+#include "root/report.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <nlohmann/json.hpp>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "os/descriptor.hpp"
+#include "os/paths.hpp"
+
+namespace dlrun {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+Json as_json(const StackGroup& group) {
+  Json frames = Json::array();
+  for (const auto& frame : group.stack)
+    frames.push_back({{"file", frame.file}, {"line", frame.line}, {"function", frame.function}});
+  return {{"ranks", group.ranks}, {"frames", std::move(frames)}};
+}
+
+Json as_json(const Cause& cause) {
+  constexpr std::array kKinds{"exit", "signal", "spawn", "hang", "node_lost"};
+  Json stacks = Json::array();
+  for (const auto& group : cause.stacks) stacks.push_back(as_json(group));
+  return {{"kind", kKinds.at(static_cast<std::size_t>(cause.kind))},
+          {"rank", cause.rank ? Json(*cause.rank) : Json()},
+          {"host", text_or_null(cause.host)},
+          {"gpu", text_or_null(cause.gpu.value_or(""))},
+          {"summary", cause.summary},
+          {"signal", cause.signal == 0 ? Json() : Json(signal_name(cause.signal))},
+          {"out_of_memory", cause.out_of_memory},
+          {"lines", cause.lines},
+          {"victims", cause.victims},
+          {"failed_alike", cause.alike},
+          {"stacks", std::move(stacks)}};
+}
+
+void add_outcome(Json& to, const Outcome& outcome, int exit_status) {
+  const Error failure = outcome.failure.value_or(Error());
+  to["status"] = exit_status == 0 ? "ok" : outcome.was_stopped ? "stopped" : "failed";
+  to["exit_code"] = exit_status;
+  to["cause"] = outcome.cause ? as_json(*outcome.cause) : Json();
+  to["message"] = text_or_null(failure.message);
+  to["hint"] = text_or_null(failure.hint);
+}
+
+Error cannot_write(const std::string& path, int problem) {
+  return {format("cannot write the report {}: {}", quote(path), error_text(problem)),
+          "give --report a file in a folder that you can write to"};
+}
+
+// Such as /dev/stdout or a pipe, which must not be replaced.
+bool is_special(const std::string& path) {
+  struct stat status {};
+  return path.starts_with("/dev/fd/") || path.starts_with("/dev/std") ||
+         (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode));
+}
+
+}  // namespace
+
+Result<> check_report_path(const std::string& path) {
+  const int problem = check_directory(path, F_OK) == 0 ? EISDIR
+                      : is_special(path)               ? 0
+                                                       : check_directory(parent_of(path), W_OK | X_OK);
+  if (problem != 0) return cannot_write(path, problem);
+  return Done{};
+}
+
+Result<> write_report(const std::string& path, const std::string& job_id, int exit_status, const Conclude& conclusion) {
+  Json report{{"version", 1}, {"job_id", job_id}};
+  add_outcome(report, conclusion.outcome, exit_status);
+  report["attempts"] = Json::array();
+  for (const auto& record : conclusion.attempts) {
+    Json attempt{{"attempt", report["attempts"].size()},
+                 {"hosts", record.hosts},
+                 {"world_size", record.world_size},
+                 {"resumed_from", text_or_null(record.resumed_from)},
+                 {"seconds", static_cast<double>(record.duration) / kSecond}};
+    add_outcome(attempt, record.outcome, record.outcome.exit_status());
+    report["attempts"].push_back(std::move(attempt));
+  }
+  report["write_conflicts"] = Json::array();
+  const std::string text = report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+
+  const bool in_place = is_special(path);
+  const std::string draft = in_place ? path : format("{}.{}.tmp", path, job_id);
+  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CLOEXEC | (in_place ? O_APPEND : O_CREAT | O_EXCL), 0666));
+  int problem = file ? write_all(file.get(), text) : errno;
+  if (problem == 0 && !in_place && (fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0))
+    problem = errno;
+  if (problem == 0) return Done{};
+  if (file && !in_place) unlink(draft.c_str());
+  return cannot_write(path, problem);
+}
+
+}  // namespace dlrun

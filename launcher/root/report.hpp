@@ -1,0 +1,16 @@
+// The file of --report; docs/failures.md describes it.
+#pragma once
+
+#include <string>
+
+#include "job/actions.hpp"
+
+namespace dlrun {
+
+// Whether it could be written now. Days of training should not end in finding that it cannot.
+Result<> check_report_path(const std::string& path);
+
+// Readers see the old file or the whole new one.
+Result<> write_report(const std::string& path, const std::string& job_id, int exit_status, const Conclude& conclusion);
+
+}  // namespace dlrun

@@ -1,0 +1,74 @@
+// What the job's state machines are given, and what they ask the launcher to do.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "job/messages.hpp"
+#include "job/outcome.hpp"
+#include "plan/placement.hpp"
+
+namespace dlrun {
+
+struct JobSettings {
+  std::vector<Host> hosts;  // One for each agent. The spares come last.
+  Shape shape;
+  JobSpec job;
+  InterfaceFilter interfaces;
+  Timeouts timeouts;
+  bool one_machine = false;
+  bool under_slurm = false;  // The agents are tasks of srun.
+  int nodes = 0;             // How many an attempt should have; 0 for all.
+  bool nodes_join = false;   // They come by themselves, also late, and are not called back.
+
+  // Those of the first attempt.
+  std::vector<Host> working_hosts() const;
+};
+
+struct Say {
+  std::string text;
+  bool is_warning = false;  // Even -q shows it.
+};
+
+// An attempt's workers are being started.
+struct Launched {
+  Plan plan;
+  World world;
+};
+
+// Keep calling this lost agent, and link it directly if it answers.
+struct CallBack {
+  int agent = 0;
+  Member member;
+};
+
+struct AttemptRecord {
+  std::vector<std::string> hosts;
+  int world_size = 0;  // 0 if no worker was started.
+  std::string resumed_from;
+  Milliseconds duration = 0;
+  Outcome outcome;
+};
+
+// The last action: close the links and report.
+struct Conclude {
+  Outcome outcome;
+  std::vector<AttemptRecord> attempts;
+  bool any_node_lost = false;
+};
+
+using Action = std::variant<Envelope, Say, Launched, CallBack, Conclude>;
+using Actions = std::vector<Action>;
+
+// The time of the present event, and the actions that it has led to so far.
+struct Turn {
+  Milliseconds now = 0;
+  Actions actions;
+
+  void send(int agent, Message message);
+  void say(std::string text);
+  void warn(std::string text);
+};
+
+}  // namespace dlrun

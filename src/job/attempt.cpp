@@ -1,0 +1,220 @@
+#include "job/attempt.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "base/overloaded.hpp"
+
+namespace dlrun {
+
+Attempt::Attempt(Turn& turn, const JobSettings& settings, int number, std::vector<int> lineup)
+    : turn_(turn), settings_(settings), lineup_(std::move(lineup)), began_(turn.now), world_{.attempt = number} {
+  turn_.send(kEveryAgent, Prepare{settings.job, settings.one_machine, number, lineup_.front()});
+}
+
+void Attempt::on_message(int agent, const Message& message) {
+  std::visit(
+      Overloaded{
+          [&](const Ready& ready) { on_ready(agent, ready); },
+          [&](const Refused& refused) {
+            if (!has_ended() && !has_launched()) refuser_ = agent;
+            end({refused.error});
+          },
+          [&](const Probed& probed) {
+            if (search_ && !coordinator_ && !has_ended()) follow(search_->on_probed(agent, probed));
+          },
+          [&](const Calls& calls) { coordinate([&](Coordinator& it) { it.on_calls(agent, calls); }); },
+          [&](const ChoreDone& done) { coordinate([&](Coordinator& it) { it.desk().on_chore_done(agent, done); }); },
+          [&](const Exited& exited) { on_exited(exited); },
+          [&](const Aborted& aborted) {
+            if (is_rank(aborted.rank)) fail(abort_of(aborted, plan_));
+          },
+          [&](const Inspected& answer) { inspections_.on_inspected(agent, answer); },
+          [&](const Relay& relay) {
+            if (relay.to < kEveryNode || relay.to >= std::ssize(plan_.nodes)) return;
+            turn_.send(relay.to == kEveryNode ? kEveryAgent : plan_.nodes[relay.to].agent, relay);
+          },
+          [](const auto&) {},
+      },
+      message);
+  take_verdict();
+}
+
+void Attempt::on_time() {
+  coordinate([](Coordinator& it) { it.desk().ring_alarms(); });
+  inspections_.on_time();
+  if (!has_ended()) inquest_.on_time();
+  if (!has_ended() && vigil_) vigil_->on_time();
+  take_verdict();
+}
+
+std::optional<Milliseconds> Attempt::deadline() const {
+  const auto always = sooner(inspections_.deadline(), coordinator_ ? coordinator_->desk().deadline() : std::nullopt);
+  return has_ended() || !vigil_ ? always : sooner(always, sooner(inquest_.deadline(), vigil_->deadline()));
+}
+
+void Attempt::end(Outcome outcome) {
+  if (has_ended()) return;
+  inquest_.close();
+  outcome_ = inquest_.cause() ? failed_by(*inquest_.cause()) : std::move(outcome);
+  ended_ = turn_.now;
+  was_running_ = running_;
+}
+
+void Attempt::fail(Cause cause) {
+  if (has_ended()) return;
+  inquest_.accept(std::move(cause));
+  end({});
+}
+
+void Attempt::take_verdict() {
+  if (inquest_.cause()) return end({});
+  if (vigil_ && vigil_->hang() && !inquest_.is_open()) return fail(*vigil_->hang());
+  if (has_launched() && running_count_ == 0) end({});
+}
+
+bool Attempt::depends_on(int agent) const {
+  if (plan_.nodes.empty()) return std::binary_search(lineup_.begin(), lineup_.end(), agent);
+  const auto node =
+      std::partition_point(plan_.nodes.begin(), plan_.nodes.end(), [&](auto& it) { return it.agent < agent; });
+  return node != plan_.nodes.end() && node->agent == agent;
+}
+
+std::vector<int> Attempt::running_ranks() const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(running_); ++rank) {
+    if (running_[rank]) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+AttemptRecord Attempt::record() const {
+  AttemptRecord record{.world_size = has_launched() ? plan_.world_size : 0,
+                       .resumed_from = world_.resume_from,
+                       .duration = ended_ - began_,
+                       .outcome = outcome_.value()};
+  for (const int agent : lineup_) record.hosts.push_back(host_label(settings_.hosts[agent], agent));
+  if (!record.outcome.cause) return record;
+  Cause cause = inquest_.final_cause();
+  if (cause.kind != Cause::Kind::kSpawn && cause.kind != Cause::Kind::kNodeLost && cause.rank) {
+    const auto was_stopped = [&](int rank) { return was_running_[rank] && rank != cause.rank; };
+    cause.stopped = static_cast<int>(std::count(was_running_.begin(), was_running_.end(), true)) -
+                    (was_running_[*cause.rank] ? 1 : 0) -
+                    static_cast<int>(std::count_if(cause.victims.begin(), cause.victims.end(), was_stopped)) -
+                    static_cast<int>(std::count_if(cause.alike.begin(), cause.alike.end(), was_stopped));
+  }
+  record.outcome = failed_by(std::move(cause));
+  return record;
+}
+
+std::vector<int> Attempt::unready_agents() const {
+  std::vector<int> agents = lineup_;
+  std::erase_if(agents, [&](int agent) { return ready_.contains(agent); });
+  return agents;
+}
+
+std::string Attempt::what_delays_start() const {
+  if (!coordinator_) return search_ ? "the nodes are looking for a network that they share" : "";
+  return format("{} on {}", coordinator_->is_hashing() ? "verifying a checkpoint" : "waiting for the output directory",
+                coordinator_->desk().busy_hosts());
+}
+
+void Attempt::on_ready(int agent, const Ready& ready) {
+  if (has_ended() || search_ || !depends_on(agent)) return;
+  ready_.emplace(agent, ready);
+  if (ready_.size() < lineup_.size()) return;
+
+  auto plan = place_ranks();
+  if (!plan) return end({plan.error()});
+  plan_ = std::move(*plan);
+  std::vector<NetworkSearch::Node> nodes;
+  for (const auto& node : plan_.nodes) {
+    const Ready& report = ready_.at(node.agent);
+    nodes.push_back({node.agent, node.host, report.contact, report.interfaces});
+  }
+  search_.emplace(std::move(nodes), settings_.interfaces, settings_.one_machine);
+  follow(search_->begin());
+}
+
+// A job that has shrunk keeps the size of its nodes.
+Result<Plan> Attempt::place_ranks() const {
+  std::vector<Host> hosts;
+  std::vector<Grant> grants;
+  for (const auto& [agent, ready] : ready_) {
+    hosts.push_back(settings_.hosts[agent]);
+    hosts.back().cpus = ready.cpus;
+    grants.emplace_back(ready.gpus);
+  }
+  Shape shape = settings_.shape;
+  if (const auto count = std::ssize(hosts); count < settings_.nodes && shape.workers)
+    shape.workers = static_cast<int>(std::max(count, *shape.workers * count / settings_.nodes));
+  auto plan = make_plan(hosts, shape, grants);
+  if (!plan) return plan;
+  for (auto& node : plan->nodes) node.agent = lineup_[node.agent];
+  return plan;
+}
+
+void Attempt::follow(NetworkSearch::Step step) {
+  for (auto& probe : step.probes) turn_.send(probe.agent, std::move(probe.message));
+  if (!step.result) return;
+  const auto& network = *step.result;
+  if (!network) return end({network.error()});
+  open_output(*network);
+}
+
+void Attempt::open_output(const NetworkSearch::Choice& network) {
+  const int attempt = number();
+  world_ = world_of(plan_);
+  world_.attempt = attempt;
+  world_.master_address = network[0].address;
+  world_.ports = ready_.at(lineup_.front()).ports;
+  for (auto& node : plan_.nodes) {
+    node.interface = network[node.node_rank].name;
+    world_.addresses.push_back(network[node.node_rank].address);
+    for (const auto& other : ready_.at(node.agent).interfaces)
+      node.interface_is_prefix |= other.name != node.interface && other.name.starts_with(node.interface);
+  }
+  std::map<std::string, std::string> host_at;
+  for (const auto& node : plan_.nodes) {
+    const auto [first, is_new] = host_at.try_emplace(network[node.node_rank].address, node.host);
+    if (is_new || settings_.one_machine || first->second == node.host || attempt > 0) continue;
+    turn_.say(format("{} and {} are one machine, so their ranks may share GPUs", first->second, node.host));
+    break;
+  }
+  coordinator_.emplace(settings_.job, plan_, attempt);
+  coordinate([](Coordinator& it) { it.open(); });
+}
+
+void Attempt::coordinate(const std::function<void(Coordinator&)>& event) {
+  if (!coordinator_) return;
+  Desk& desk = coordinator_->desk();
+  desk.set_time(turn_.now);
+  event(*coordinator_);
+  for (auto& envelope : desk.take_envelopes()) turn_.send(envelope.agent, std::move(envelope.message));
+  for (auto& notice : desk.take_notices())
+    notice.is_warning ? turn_.warn(std::move(notice.text)) : turn_.say(std::move(notice.text));
+  const auto& opened = coordinator_->opened();
+  if (has_launched() || has_ended() || !opened) return;
+  if (!*opened) return end({opened->error()});
+  launch();
+}
+
+void Attempt::launch() {
+  world_.resume_from = coordinator_->resume_from();
+  turn_.send(kEveryAgent, world_);
+  for (const auto& node : plan_.nodes) turn_.send(node.agent, Start{node});
+  turn_.actions.emplace_back(Launched{plan_, world_});
+  running_.assign(plan_.world_size, true);
+  running_count_ = plan_.world_size;
+  vigil_.emplace(turn_, settings_.timeouts, *coordinator_, inspections_);
+}
+
+void Attempt::on_exited(const Exited& exited) {
+  if (!is_rank(exited.rank) || !running_[exited.rank]) return;
+  running_[exited.rank] = false;
+  --running_count_;
+  if (!has_ended() || inquest_.cause()) inquest_.on_exit(exited, coordinator_->desk().culprit_for(exited.rank));
+  coordinate([&](Coordinator& it) { it.on_rank_exit(exited.rank); });
+}
+
+}  // namespace dlrun

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "coordinator/coordinator.hpp"
+#include "job/inquest.hpp"
+#include "job/network_search.hpp"
+#include "job/vigil.hpp"
+
+namespace dlrun {
+
+// One try at the job, from Prepare until it is known how it ends. Stopping its processes is the Controller's work.
+class Attempt {
+ public:
+  // `lineup` are the agents that may get ranks, ascending.
+  Attempt(Turn& turn, const JobSettings& settings, int number, std::vector<int> lineup);
+
+  void on_message(int agent, const Message& message);
+  void on_time();
+  std::optional<Milliseconds> deadline() const;
+
+  // Of the ways to end, the first counts: whatever follows may be dlrun's own doing.
+  void end(Outcome outcome);
+  void fail(Cause cause);
+
+  int number() const { return world_.attempt; }
+  const std::vector<int>& lineup() const { return lineup_; }
+  bool depends_on(int agent) const;
+  bool has_launched() const { return vigil_.has_value(); }
+  bool has_ended() const { return outcome_.has_value(); }
+  // The agent that could not get ready, if that ended it.
+  std::optional<int> refuser() const { return refuser_; }
+  std::vector<int> running_ranks() const;
+  bool has_ranks() const { return running_count_ > 0; }
+
+  // Once it has ended. Later exits add to it.
+  AttemptRecord record() const;
+
+  std::vector<int> unready_agents() const;
+  // Empty while agents are unready.
+  std::string what_delays_start() const;
+  bool is_hashing() const { return coordinator_ && !has_launched() && coordinator_->is_hashing(); }
+
+  // These are meaningful once it has launched.
+  const Plan& plan() const { return plan_; }
+  const Coordinator* coordinator() const { return coordinator_ ? &*coordinator_ : nullptr; }
+  Inspections& inspections() { return inspections_; }
+
+ private:
+  void on_ready(int agent, const Ready& ready);
+  Result<Plan> place_ranks() const;
+  void follow(NetworkSearch::Step step);
+  void open_output(const NetworkSearch::Choice& network);
+  void launch();
+  void coordinate(const std::function<void(Coordinator&)>& event);
+  void on_exited(const Exited& exited);
+  void take_verdict();
+  bool is_rank(int rank) const { return rank >= 0 && rank < std::ssize(running_); }
+
+  Turn& turn_;
+  const JobSettings& settings_;
+  const std::vector<int> lineup_;
+  const Milliseconds began_;
+  std::map<int, Ready> ready_;
+  Plan plan_;
+  World world_;
+  std::optional<NetworkSearch> search_;
+  std::optional<Coordinator> coordinator_;
+  Inspections inspections_{turn_, plan_};
+  Inquest inquest_{turn_, settings_, plan_, inspections_};
+  std::optional<Vigil> vigil_;
+
+  std::vector<bool> running_;
+  int running_count_ = 0;
+  std::vector<bool> was_running_;  // When it ended.
+  std::optional<int> refuser_;
+  std::optional<Outcome> outcome_;
+  Milliseconds ended_ = 0;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,180 @@
+#include "job/inquest.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/format.hpp"
+#include "coordinator/desk.hpp"
+#include "job/symptoms.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr Milliseconds kPatience = 5 * kSecond;
+constexpr Milliseconds kTimeToDie = 2 * kSecond;  // For a rank that has raised to exit with its own status.
+constexpr Milliseconds kLookLimit = kSecond;
+constexpr Milliseconds kStackLimit = 5 * kSecond;
+
+bool has_raised(const RankView& view) { return view.symptom.kind == Symptom::Kind::kException; }
+bool is_frozen(const RankView& view) { return view.state == RankState::kStopped; }
+
+}  // namespace
+
+// What it printed earlier does not explain a crash or a kill. SIGABRT is how native libraries give up.
+bool Inquest::Failure::is_victim() const {
+  if (exited.signal == SIGPIPE) return true;
+  if (exited.spawn_error || exited.out_of_memory || (exited.signal != 0 && exited.signal != SIGABRT)) return false;
+  return refused_for || exited.symptom.is_consequence();
+}
+
+void Inquest::on_exit(const Exited& exited, std::optional<int> refused_for) {
+  if (exited.code == 0 && exited.signal == 0 && !exited.spawn_error) {
+    if (!cause_) finished_.push_back(exited.rank);
+  } else {
+    // Two ranks can be refused for each other's sake. The first to have had trouble was refused last.
+    const auto other = refused_for ? failures_.find(*refused_for) : failures_.end();
+    if (other != failures_.end() && other->second.refused_for == exited.rank) refused_for.reset();
+    const Failure& failure = failures_[exited.rank] = {exited, refused_for};
+    if (cause_) return;
+    if (!failure.is_victim()) return accept(exit_of(exited, plan_));
+    if (!first_) {
+      first_ = exited.rank;
+      opened_ = turn_.now;
+      patience_ends_ = opened_ + kPatience;
+      next_look_ = turn_.now;
+    }
+  }
+  if (is_open() && std::ssize(failures_) + std::ssize(finished_) == plan_.world_size) close();
+}
+
+void Inquest::close() {
+  if (is_open()) accept(best_guess());
+}
+
+void Inquest::on_time() {
+  if (is_open() && next_look_ && turn_.now >= *next_look_) look();
+}
+
+void Inquest::look() {
+  next_look_.reset();
+  const bool timed_out = failures_.at(*first_).exited.symptom.kind == Symptom::Kind::kTimeout;
+  inspections_.begin(timed_out ? Inspect::Depth::kStacks : Inspect::Depth::kRanks, timed_out ? kStackLimit : kLookLimit,
+                     [this](Inspection inspection) { weigh(std::move(inspection)); });
+}
+
+void Inquest::weigh(Inspection inspection) {
+  if (!is_open()) return;
+  const bool had_raiser = !seen_.ranks_where(has_raised).empty();
+  seen_ = std::move(inspection);
+  const bool has_raiser = !seen_.ranks_where(has_raised).empty();
+  if (has_raiser && !had_raiser) patience_ends_ = turn_.now + kTimeToDie;
+  if (!seen_.ranks_where(is_frozen).empty()) return close();
+
+  // An exit is reported before any inspection that misses the rank, so none is under way. A silent node will turn out
+  // to be lost, or answer in the end.
+  const bool all_heard = seen_.silent_hosts.empty();
+  const bool timed_out = failures_.at(*first_).exited.symptom.kind == Symptom::Kind::kTimeout;
+  if (all_heard && !has_raiser && (timed_out || suspects().empty())) return close();
+  if (turn_.now >= (all_heard || has_raiser ? patience_ends_ : opened_ + settings_.timeouts.node + kPatience))
+    return close();
+  next_look_ = turn_.now + std::clamp<Milliseconds>((turn_.now - opened_) / 2, 20, 500);
+}
+
+// The ranks that run and have shown no sign of missing another.
+std::vector<int> Inquest::suspects() const {
+  return seen_.ranks_where([&](const RankView& view) {
+    return !view.symptom.is_consequence() && !failures_.contains(view.rank) &&
+           std::find(finished_.begin(), finished_.end(), view.rank) == finished_.end();
+  });
+}
+
+const RankView* Inquest::view_of(int rank) const {
+  const auto found =
+      std::find_if(seen_.ranks.begin(), seen_.ranks.end(), [&](auto& view) { return view.rank == rank; });
+  return found == seen_.ranks.end() ? nullptr : &*found;
+}
+
+Cause Inquest::best_guess() const {
+  const Failure& first = failures_.at(*first_);
+  Cause fallback = exit_of(first.exited, plan_);
+  const auto hang_of = [&](int rank, const std::string& what) {
+    Cause cause = blame_rank(Cause::Kind::kHang, kExitHang, plan_, rank, what);
+    cause.stacks = group_stacks(seen_.ranks);
+    return cause;
+  };
+  if (const auto frozen = seen_.ranks_where(is_frozen); !frozen.empty())
+    return hang_of(frozen[0], "is stopped, as by SIGSTOP, and the others gave up on it");
+  if (const auto raisers = seen_.ranks_where(has_raised); !raisers.empty()) {
+    const auto is_fresher = [&](int left, int right) {
+      return view_of(left)->since_output < view_of(right)->since_output;
+    };
+    return blame_raiser(*view_of(*std::min_element(raisers.begin(), raisers.end(), is_fresher)));
+  }
+  // The coordinator's refusal has named the other rank already.
+  if (first.refused_for || first.exited.symptom.kind == Symptom::Kind::kNone) return fallback;
+
+  if (!finished_.empty() && 2 * std::ssize(finished_) < plan_.world_size) {
+    Cause cause = blame_rank(Cause::Kind::kExit, fallback.status, plan_, finished_[0],
+                             "exited with status 0 while the others still needed it");
+    cause.hint = "all ranks must make the same collective calls; does this one have less data, or an early return?";
+    return cause;
+  }
+  if (!finished_.empty()) {
+    std::vector<int> finished = finished_;
+    std::sort(finished.begin(), finished.end());
+    fallback.hint =
+        format("{} had already exited with 0; all ranks must make the same collective calls", describe_ranks(finished));
+    return fallback;
+  }
+  const auto left = suspects();
+  const auto groups = group_stacks(seen_.ranks);
+  const StackGroup* odd = odd_group(groups);
+  const auto odd_rank = left.size() == 1 ? std::optional(left[0])
+                        : odd != nullptr ? std::optional(odd->ranks[0])
+                                         : std::nullopt;
+  if (odd_rank && std::binary_search(left.begin(), left.end(), *odd_rank)) {
+    const bool timed_out = first.exited.symptom.kind == Symptom::Kind::kTimeout;
+    return hang_of(*odd_rank, timed_out ? "did not come to where the others waited for it"
+                                        : "dropped its connections to the others, and did not exit");
+  }
+  fallback.stacks = groups;
+  fallback.hint =
+      "this looks like a consequence, but no other rank showed a fault of its own; check the network, and that all "
+      "ranks make the same collective calls";
+  return fallback;
+}
+
+Cause Inquest::blame_raiser(const RankView& view) const {
+  Cause cause = blame_rank(Cause::Kind::kExit, 1, plan_, view.rank, "raised an exception, and was slow to exit");
+  cause.lines = view.symptom.lines;
+  cause.hint = hint_for(view.symptom);
+  return cause;
+}
+
+Cause Inquest::final_cause() const {
+  Cause cause = cause_.value();
+  const auto own = cause.rank ? failures_.find(*cause.rank) : failures_.end();
+  const RankView* view = cause.rank ? view_of(*cause.rank) : nullptr;
+  const bool raised = (view != nullptr && has_raised(*view)) ||
+                      (own != failures_.end() && own->second.exited.symptom.kind == Symptom::Kind::kException);
+  for (const auto& [rank, failure] : failures_) {
+    if (rank == cause.rank) continue;
+    const Symptom& symptom = failure.exited.symptom;
+    if (failure.is_victim() || symptom.is_consequence()) {
+      cause.victims.push_back(rank);
+    } else if (raised && symptom.kind == Symptom::Kind::kException && symptom.lines == cause.lines) {
+      cause.alike.push_back(rank);
+    }
+  }
+  if (!raised || !cause.hint.empty()) return cause;
+
+  const auto leads_another_node = [&](int rank) {
+    const NodePlan& node = plan_.node_of(rank);
+    return rank == node.first_rank && node.workers > 1 && rank != 0 && rank != settings_.job.output.writer_rank;
+  };
+  if (leads_another_node(*cause.rank) && std::all_of(cause.alike.begin(), cause.alike.end(), leads_another_node))
+    cause.hint = "it is the first rank of a node but not the writer; is LOCAL_RANK == 0 used where RANK == 0 is meant?";
+  return cause;
+}
+
+}  // namespace dlrun

@@ -1,0 +1,69 @@
+// What the launcher can ask of the nodes about their ranks. Nothing is sent unasked.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/time.hpp"
+
+namespace dlrun {
+
+// What the end of a rank's stderr shows.
+struct Symptom {
+  enum class Kind : std::uint8_t {
+    kNone,
+    kException,  // One of its own.
+    kPeerGone,   // Its connection to another rank broke.
+    kTimeout,    // It gave up waiting for other ranks.
+  };
+
+  Kind kind = Kind::kNone;
+  std::vector<std::string> lines;  // The exception and its place, or else the last lines. Printable.
+
+  bool is_consequence() const { return kind == Kind::kPeerGone || kind == Kind::kTimeout; }
+};
+
+struct Frame {
+  std::string file;  // For a native frame, it may be a library.
+  int line = 0;      // 0 if unknown.
+  std::string function;
+};
+
+// Of a rank and the processes below it, the state that says most.
+enum class RankState : std::uint8_t { kSleeping, kRunning, kUninterruptible, kStopped, kDebugged };
+
+struct RankView {
+  int rank = 0;
+  int pid = 0;
+  RankState state = RankState::kSleeping;
+  Milliseconds cpu = 0;  // These two include its descendants.
+  std::int64_t resident_bytes = 0;
+  Milliseconds since_output = 0;
+  Milliseconds since_progress = 0;  // Output, a heartbeat or a call to the coordinator.
+  Symptom symptom;
+  std::vector<Frame> stack;   // The main thread's, innermost first.
+  std::string stack_problem;  // Why there is none.
+};
+
+struct StoreWait {
+  int rank = 0;
+  std::string key;
+};
+
+struct Inspect {
+  enum class Depth : std::uint8_t { kRanks, kWaits, kStacks };  // Each includes those before it.
+
+  int round = 0;
+  Depth depth = Depth::kRanks;
+  Milliseconds limit = 0;
+};
+
+struct Inspected {
+  int round = 0;
+  std::vector<RankView> ranks;  // Those that still run.
+  std::vector<StoreWait> store_waits;
+  std::vector<int> store_visitors;
+};
+
+}  // namespace dlrun

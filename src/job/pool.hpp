@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "job/messages.hpp"
+
+namespace dlrun {
+
+// What is known of each agent across the attempts, and which of them the next one gets.
+class Pool {
+ public:
+  struct Agent {
+    bool announced = false;
+    bool cleared = true;  // Nothing of the present attempt is left on it.
+    bool lost = false;
+    bool direct = false;     // It has a link of its own to the launcher, whatever its first place in the tree.
+    bool unfit = false;      // It could not get ready, or could not end its processes.
+    int faults = 0;          // The attempts that one of its ranks has ended.
+    Milliseconds fence = 0;  // Once it is lost: from when its processes are surely gone.
+    Contact contact;
+  };
+
+  explicit Pool(std::size_t size) : agents_(size) {}
+
+  Agent& operator[](int agent) { return agents_.at(agent); }
+  const Agent& operator[](int agent) const { return agents_.at(agent); }
+  int size() const { return static_cast<int>(agents_.size()); }
+  int add();
+
+  void begin_attempt();
+  void note_cleared(int agent);
+  void note_lost(int agent);
+  bool all_cleared() const { return uncleared_ == 0; }
+  int lost_count() const;
+
+  // From when no lost agent can have a process left.
+  Milliseconds fence() const;
+
+  // Up to `most` agents, ascending. One that has failed twice is taken only to make up `fewest`.
+  std::vector<int> line_up(int fewest, int most) const;
+
+ private:
+  std::vector<Agent> agents_;
+  int uncleared_ = 0;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "base/time.hpp"
+
+namespace dlrun {
+
+// One `scancel --signal` or `pkill` reaches many of dlrun's processes, and the ranks should get it once. Signals that
+// come close together are a wave, which counts as often as its most signalled source was.
+class SignalWaves {
+ public:
+  // Each is passed on after `delay`, so that the nodes can tell whether Slurm has signalled their ranks itself.
+  explicit SignalWaves(Milliseconds delay) : delay_(delay) {}
+
+  void note(int signal, int source, Milliseconds now);
+  // True once for each signal that is passed on.
+  bool is_news(int signal) { return !std::exchange(waves_[signal].is_told, true); }
+
+  std::vector<int> take_due(Milliseconds now);
+  std::optional<Milliseconds> deadline() const;
+
+ private:
+  struct Wave {
+    Milliseconds began = 0;
+    int height = 0;
+    bool is_told = false;
+    std::map<int, int> count_of_source;
+  };
+
+  Milliseconds delay_;
+  std::map<int, Wave> waves_;
+  std::multimap<Milliseconds, int> due_;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,70 @@
+#include "os/processes.hpp"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <charconv>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "os/descriptor.hpp"
+
+namespace dlrun {
+namespace {
+
+std::string read_process_file(pid_t pid, std::string_view name) {
+  return read_small_file(format("/proc/{}/{}", pid, name)).value_or("");
+}
+
+// From a file with lines such as "name value".
+std::optional<std::uint64_t> find_number(std::string_view text, std::string_view name, int base = 10) {
+  for (const auto line : split(text, '\n')) {
+    const auto words = split_words(line);
+    std::uint64_t number = 0;
+    if (words.size() >= 2 && words[0] == name &&
+        std::from_chars(words[1].begin(), words[1].end(), number, base).ec == std::errc())
+      return number;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<ProcessStatus> read_process_status(pid_t pid) {
+  // The positions in proc(5), less the two up to the name.
+  enum Field { kState = 0, kParent = 1, kUserTime = 11, kChildrensSystemTime = 14, kResidentPages = 21 };
+  const std::string text = read_process_file(pid, "stat");
+  const auto fields = split_words(std::string_view(text).substr(text.rfind(')') + 1));
+  if (fields.size() <= kResidentPages) return std::nullopt;
+  const auto number = [&](int field) { return parse_natural(fields[field]).value_or(0); };
+  std::int64_t ticks = 0;
+  for (int field = kUserTime; field <= kChildrensSystemTime; ++field) ticks += number(field);
+  return ProcessStatus{fields[kState][0], static_cast<pid_t>(number(kParent)),
+                       find_number(read_process_file(pid, "status"), "TracerPid:").value_or(0) != 0,
+                       ticks * kSecond / sysconf(_SC_CLK_TCK), number(kResidentPages) * getpagesize()};
+}
+
+// For as long as sigwait waits, the kernel shows its signals as unblocked.
+bool expects_signal(pid_t pid, int signal) {
+  const std::string status = read_process_file(pid, "status");
+  const std::uint64_t expected =
+      find_number(status, "SigCgt:", 16).value_or(0) | find_number(status, "SigBlk:", 16).value_or(0);
+  return (expected >> (signal - 1) & 1U) != 0 ||
+         read_process_file(pid, "wchan").find("sigtimedwait") != std::string::npos ||
+         read_process_file(pid, "syscall").starts_with(format("{} ", SYS_rt_sigtimedwait));
+}
+
+std::int64_t count_memory_kills() {
+  const std::string groups = read_process_file(getpid(), "cgroup");
+  for (const auto line : split(groups, '\n')) {
+    const auto fields = split(line, ':');
+    if (fields.size() != 3 || (!fields[1].empty() && fields[1] != "memory")) continue;
+    const auto path = fields[1].empty() ? format("/sys/fs/cgroup{}/memory.events", fields[2])
+                                        : format("/sys/fs/cgroup/memory{}/memory.oom_control", fields[2]);
+    if (const auto count = find_number(read_small_file(path).value_or(""), "oom_kill"))
+      return static_cast<std::int64_t>(*count);
+  }
+  return static_cast<std::int64_t>(find_number(read_small_file("/proc/vmstat").value_or(""), "oom_kill").value_or(0));
+}
+
+}  // namespace dlrun

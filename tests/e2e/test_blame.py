@@ -1,0 +1,124 @@
+"""The one rank that caused a failure, and the report."""
+
+import json
+import re
+
+import pytest
+
+from support.layouts import SIMULATED
+
+PEER_GONE = "RuntimeError('[gloo/transport/tcp/pair.cc:534] Connection closed by peer')"
+TIMED_OUT = "RuntimeError('[gloo/transport/tcp/unbound_buffer.cc:81] Timed out waiting 1000ms for recv')"
+
+
+def run(dlrun, culprit, *, victims_raise=PEER_GONE, rank=2, status, flags=()):
+    """`culprit` calls cue() for the other ranks to fail."""
+    script = f"""import atexit, os, signal, sys, time
+def cue(): open("cue", "w").close()
+def outlive_sibling():
+    while open(f"/proc/{{os.getppid()}}/task/{{os.getppid()}}/children").read().split() != [str(os.getpid())]:
+        time.sleep(0.01)
+def linger(): cue(); time.sleep(600)
+if os.environ["RANK"] == "{rank}":
+    {culprit}
+    sys.exit()
+while not os.path.exists("cue"): time.sleep(0.01)
+raise {victims_raise}
+"""
+    dlrun.write("rank.py", script)
+    done = SIMULATED.run(dlrun, "--report=report.json", *flags, "rank.py", status=status)
+    return [line for line in done.stderr.splitlines() if line.startswith("dlrun: ")], report_of(dlrun)
+
+
+def report_of(dlrun):
+    return json.loads((dlrun.directory / "report.json").read_text())
+
+
+def test_a_rank_that_raised_and_is_slow_to_die_is_the_cause(dlrun):
+    lines, report = run(dlrun, "atexit.register(linger); open(None)", status=1)
+    assert lines[0] == "dlrun: rank 2 on sim1 (GPU 0) raised an exception, and was slow to exit"
+    assert re.fullmatch(r'dlrun:   File ".*rank.py", line 8, in <module>', lines[1])
+    assert lines[2].startswith("dlrun:   TypeError: expected str")
+    assert lines[3] == "dlrun: ranks 0-1, 3 failed in consequence"
+    assert "is LOCAL_RANK == 0 used where RANK == 0 is meant?" in lines[4]
+    assert len(lines) == 5
+    assert (report["status"], report["exit_code"], report["write_conflicts"]) == ("failed", 1, [])
+    cause = report["cause"]
+    assert [cause[key] for key in ["kind", "rank", "host", "gpu", "victims"]] == ["exit", 2, "sim1", "0", [0, 1, 3]]
+    assert [attempt["cause"] for attempt in report["attempts"]] == [cause]
+
+
+def test_a_rank_that_crashes_after_its_victims_is_the_cause(dlrun):
+    lines, report = run(dlrun, "cue(); outlive_sibling(); os.kill(os.getpid(), signal.SIGSEGV)", rank=3, status=139)
+    assert lines[0].startswith("dlrun: rank 3 on sim1 (GPU 1) was killed by SIGSEGV (segmentation fault)")
+    assert (report["cause"]["kind"], report["cause"]["signal"]) == ("signal", "SIGSEGV")
+    assert 2 in report["cause"]["victims"]
+
+
+def test_a_frozen_rank_is_the_cause_of_timeouts(dlrun):
+    freeze = "os.system('kill -STOP $PPID; touch cue')"
+    lines, report = run(dlrun, freeze, victims_raise=TIMED_OUT, status=124)
+    assert lines[0].startswith("dlrun: rank 2 on sim1 (GPU 0) is stopped")
+    assert (report["cause"]["kind"], report["cause"]["rank"]) == ("hang", 2)
+
+
+def test_a_rank_that_left_early_is_the_cause_but_not_a_success(dlrun):
+    lines, _ = run(dlrun, "cue()", status=1)
+    assert lines[0].startswith("dlrun: rank 2 on sim1 (GPU 0) exited with status 0 while the others still needed it")
+
+
+def test_victims_without_a_culprit_are_said_to_look_like_that(dlrun):
+    lines, _ = run(dlrun, f"cue(); raise {PEER_GONE}", status=1)
+    assert "no other rank showed a fault of its own" in lines[-1]
+
+
+def test_a_connection_to_something_else_is_a_fault_of_its_own(dlrun):
+    script = "[ $RANK = 1 ] || exec sleep 600; echo 'database: Connection reset by peer' >&2; exit 3"
+    done = SIMULATED.run(dlrun, "sh", "-c", script, status=3)
+    assert done.stderr.splitlines()[1:] == [
+        "dlrun: rank 1 on sim0 (GPU 1) exited with status 3; the other 3 ranks were stopped",
+        "dlrun:   database: Connection reset by peer",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("statement", "hint"),
+    [
+        ("raise RuntimeError('CUDA out of memory. Tried to allocate 2 GiB')", "lower the batch size"),
+        ("import absent", "same Python environment"),
+        ("os.rename('x.tmp', 'x')", "use job.publish"),
+    ],
+)
+def test_known_errors_get_a_hint(dlrun, statement, hint):
+    assert hint in run(dlrun, statement, status=1)[0][-1]
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "exit_code", "kind"),
+    [("true", "ok", 0, None), ("exit 7", "failed", 7, "exit"), ("kill $PPID; sleep 600", "stopped", 143, None)],
+)
+def test_the_report_tells_how_the_job_ended(dlrun, script, status, exit_code, kind):
+    dlrun.write("report.json", "the last job's")
+    dlrun.run("--report=report.json", "sh", "-c", script, status=exit_code)
+    report = report_of(dlrun)
+    assert (report["version"], report["status"], report["exit_code"]) == (1, status, exit_code)
+    assert (report["cause"] and report["cause"]["kind"]) == kind
+    assert [path.name for path in dlrun.directory.glob("report*")] == ["report.json"]
+
+
+def test_a_ranks_bytes_stay_text_in_the_report(dlrun):
+    dlrun.run("--report=report.json", "sh", "-c", r"printf '\377\"\033[2J\n' >&2; exit 1", status=1)
+    (line,) = report_of(dlrun)["cause"]["lines"]
+    assert line.isprintable()
+
+
+@pytest.mark.parametrize("path", ["absent/report.json", "."])
+def test_a_report_that_cannot_be_written_is_refused_before_the_job(dlrun, path):
+    done = dlrun.run(f"--report={path}", "echo", "ran", status=125)
+    assert ("cannot write the report" in done.stderr, done.stdout) == (True, "")
+
+
+def test_a_report_that_is_lost_is_no_success(dlrun):
+    dlrun.write("reports/x", "")
+    job = dlrun.start("--report=reports/r.json", "rm", "-r", "reports")
+    assert "cannot write the report" in job.wait(125).stderr

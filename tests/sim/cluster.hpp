@@ -1,0 +1,103 @@
+// A modelled cluster around the real Controller. Agents form a tree and answer in order after random delays. Each
+// attempt gets at most one fault, which its other ranks may die of, in any order. Old attempts' messages are replayed.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <random>
+#include <set>
+
+#include "job/controller.hpp"
+
+namespace dlrun::sim {
+
+enum class Fault {
+  kNone,
+  kExit,
+  kSegfault,
+  kSlowRaise,
+  kFreeze,
+  kSilentHang,
+  kPowerOff,
+  kPartition,
+  kNeverReady,
+  kCtrlC
+};
+
+struct Injection {
+  Fault fault = Fault::kNone;
+  int agent = 0;
+  int rank = -1;
+};
+
+class Cluster {
+ public:
+  static constexpr int kWorkers = 2;
+  static constexpr int kReplayedStatus = 99;
+
+  // Attempt i gets faults[i], if there is one.
+  Cluster(unsigned seed, int nodes, Recovery recovery, std::vector<Fault> faults, int fan_out = 2);
+
+  // Fails the test if a rank starts beside one of an earlier attempt, or the job does not end exactly once.
+  void run();
+
+  Conclude conclusion;
+  std::map<int, Injection> injected;  // By attempt.
+  std::vector<std::string> said;
+  int started_ranks = 0;
+
+ private:
+  struct Rank {
+    RankState state = RankState::kSleeping;
+    Symptom::Kind symptom = Symptom::Kind::kNone;
+  };
+
+  struct Agent {
+    int end = 0;  // Of its branch.
+    int depth = 1;
+    int attempt = 0;
+    int epoch = 0;  // Of its link; a message of another is lost.
+    bool linked = true;
+    bool direct = false;
+    bool finished = false;
+    bool stopping = false;
+    bool dismissed = false;
+    Milliseconds reachable_from = 0;
+    Milliseconds last_up = 0;
+    Milliseconds last_down = 0;
+    std::map<int, Rank> ranks;
+  };
+
+  int lay_out(int first, int end, int fan_out);
+  int pick(Milliseconds end) { return static_cast<int>(random_() % end); }
+  void after(Milliseconds delay, std::function<void()> event) { events_.emplace(now_ + delay, std::move(event)); }
+  void perform(const Actions& actions);
+  void send_down(int agent, const Message& message);
+  void report(int agent, Message message);
+  void obey(int agent, const Message& message);
+  void start(const NodePlan& node);
+  void stop(int agent);
+  void exit(int agent, Exited exited);
+  void settle(int agent);
+  void inspect(int agent, const Inspect& request);
+  void inject(int attempt, const Plan& plan);
+  void fell_the_others(const Plan& plan, const Injection& cause, Symptom::Kind symptom, Milliseconds delay);
+  void cut_off(int agent, bool powers_off);
+  void call_back(int agent);
+  void check_done();
+
+  std::mt19937 random_;
+  std::vector<Fault> faults_;
+  JobSettings settings_;
+  Controller controller_;
+  std::vector<Agent> agents_;
+  std::vector<Envelope> recorded_;
+  int alive_attempt_ = 0;
+  int alive_ranks_ = 0;
+  int conclusions_ = 0;
+  bool is_stalled_ = false;
+  Milliseconds now_ = 1;
+  std::multimap<Milliseconds, std::function<void()>> events_;
+};
+
+}  // namespace dlrun::sim
