@@ -120,7 +120,7 @@ void Node::prepare(Prepare preparation) {
   job_ = std::move(preparation.job);
   world_.attempt = preparation.attempt;
   if (agent_ == preparation.first_agent) {
-    auto ports = hold_ports(job_, preparation.one_machine, self_.name);
+    auto ports = hold_ports(job_, self_.name);
     if (!ports) return handlers_.report(Refused{ports.error()});
     ports_ = std::move(*ports);
   }

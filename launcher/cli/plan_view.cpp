@@ -72,7 +72,7 @@ Result<Preview> make_preview(const Launch& launch) {
   std::vector<Grant> grants;
   grants.reserve(launch.ways.size());
   for (const Via way : launch.ways) grants.push_back(is_known(way) ? machine->gpu_ids() : elsewhere);
-  std::vector<Host> hosts = settings.hosts;
+  std::vector<Host> hosts = settings.working_hosts();
   for (std::size_t index = 0; index < hosts.size(); ++index) {
     if (launch.ways[index] == Via::kLocal) hosts[index].cpus = static_cast<int>(own_cpus().size());
   }

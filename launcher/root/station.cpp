@@ -114,6 +114,10 @@ void Station::stop(int signal, Milliseconds patience) {
   on_stop_signal(signal);
 }
 
+void Station::limit_stop() {
+  if (!patience_.is_running()) patience_.start(launch_.settings.timeouts.grace + kPatience);
+}
+
 void Station::on_console_broken(Stream stream, int error_number) {
   output_lost_ = true;
   if (error_number == EPIPE) return on_stop_signal(SIGPIPE);

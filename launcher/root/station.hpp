@@ -46,6 +46,9 @@ class Station {
   // The last call. Returns the status to exit with.
   virtual int on_reported(const Outcome& /*outcome*/, int status) { return status; }
 
+  // For a stop that no signal began: waits no longer for it than for one that did.
+  void limit_stop();
+
   void on_launched() { fleet_.on_launched(); }
   void conclude(const Outcome& outcome, bool any_node_lost);
   bool has_concluded() const { return outcome_.has_value(); }

@@ -4,13 +4,12 @@
 
 namespace dlrun {
 
-Result<HeldPorts> hold_ports(const JobSpec& job, bool one_machine, const std::string& host) {
+Result<HeldPorts> hold_ports(const JobSpec& job, const std::string& host) {
   const FrameworkOptions& options = job.frameworks;
-  const Reach reach = one_machine && !job.overrides.contains("MASTER_ADDR") ? Reach::kLoopback : Reach::kEverywhere;
   HeldPorts ports{.jax = reserve_port()};
-  if (options.horovod_gloo) ports.horovod = listen_on_free_port(reach);
+  if (options.horovod_gloo) ports.horovod = listen_on_free_port(Reach::kEverywhere);
   if (!options.master_port) {
-    ports.master = options.hosts_store ? listen_on_free_port(reach) : reserve_port();
+    ports.master = options.hosts_store ? listen_on_free_port(Reach::kEverywhere) : reserve_port();
   } else if (!options.hosts_store) {
     ports.master.port = *options.master_port;
   } else {

@@ -17,7 +17,7 @@ struct HeldPorts {
   Ports numbers() const { return {master.port, jax.port, horovod.port}; }
 };
 
-Result<HeldPorts> hold_ports(const JobSpec& job, bool one_machine, const std::string& host);
+Result<HeldPorts> hold_ports(const JobSpec& job, const std::string& host);
 
 // Takes the listening sockets out of `ports`, which is empty on all nodes but the first.
 std::vector<std::unique_ptr<Service>> start_services(const Venue& venue, HeldPorts& ports);

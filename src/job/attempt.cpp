@@ -9,7 +9,7 @@ namespace dlrun {
 
 Attempt::Attempt(Turn& turn, const JobSettings& settings, int number, std::vector<int> lineup)
     : turn_(turn), settings_(settings), lineup_(std::move(lineup)), began_(turn.now), world_{.attempt = number} {
-  turn_.send(kEveryAgent, Prepare{settings.job, settings.one_machine, number, lineup_.front()});
+  turn_.send(kEveryAgent, Prepare{settings.job, number, lineup_.front()});
 }
 
 void Attempt::on_message(int agent, const Message& message) {

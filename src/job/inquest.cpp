@@ -75,7 +75,7 @@ void Inquest::weigh(Inspection inspection) {
   const bool all_heard = seen_.silent_hosts.empty();
   const bool timed_out = failures_.at(*first_).exited.symptom.kind == Symptom::Kind::kTimeout;
   if (all_heard && !has_raiser && (timed_out || suspects().empty())) return close();
-  if (turn_.now >= (all_heard || has_raiser ? patience_ends_ : opened_ + settings_.timeouts.node + kPatience))
+  if (turn_.now >= (all_heard || has_raiser ? patience_ends_ : opened_ + settings_.timeouts.node * 5 / 4 + kPatience))
     return close();
   next_look_ = turn_.now + std::clamp<Milliseconds>((turn_.now - opened_) / 2, 20, 500);
 }

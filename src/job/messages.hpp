@@ -63,7 +63,6 @@ struct Finished {};
 
 struct Prepare {
   JobSpec job;
-  bool one_machine = false;
   int attempt = 0;
   int first_agent = 0;  // It holds the ports.
 };
@@ -175,6 +174,8 @@ struct Aborted {
   int rank = 0;
   int code = 0;
   std::string message;
+  std::string fault;  // Or it has broken MPI's rules; this says how.
+  std::string hint;
 };
 
 // Someone, usually the scheduler, told the agent to stop.

@@ -88,8 +88,10 @@ Cause exit_of(const Exited& exited, const Plan& plan) {
 
 Cause abort_of(const Aborted& aborted, const Plan& plan) {
   const int status = aborted.code & 0xff;
-  Cause cause = blame_rank(Cause::Kind::kExit, status == 0 ? 1 : status, plan, aborted.rank,
-                           format("aborted the job with code {}", aborted.code));
+  Cause cause =
+      blame_rank(Cause::Kind::kExit, status == 0 ? 1 : status, plan, aborted.rank,
+                 aborted.fault.empty() ? format("aborted the job with code {}", aborted.code) : aborted.fault);
+  cause.hint = aborted.hint;
   cause.lines = read_symptom(aborted.message).lines;
   return cause;
 }

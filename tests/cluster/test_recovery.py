@@ -36,7 +36,9 @@ runpy.run_path("{EXAMPLES / "resume.py"}", run_name="__main__")
     )
     flags = ["-H", "n1,n2,n3", "--spares=1", "--max-restarts=3", "--node-timeout=3", "--report=r.json"]
     ssh_cluster.write("limit", "5")
-    job = ssh_cluster.start("dlrun", *flags, "--output-dir=broken", "gated.py", "--every=5", "--steps=20", env=torch_env)
+    job = ssh_cluster.start(
+        "dlrun", *flags, "--output-dir=broken", "gated.py", "--every=5", "--steps=20", env=torch_env
+    )
 
     def after_step(step, fault):
         job.wait_for(f"^step {step}:", timeout=TRAINING_TIMEOUT)
@@ -56,7 +58,14 @@ runpy.run_path("{EXAMPLES / "resume.py"}", run_name="__main__")
     assert causes == [("signal", "n2"), ("node_lost", "n1"), ("node_lost", "n3")]
     assert job.wait_for(r"^resumed at step (\d+)") == ["5", "10", "15"]
     unbroken = ssh_cluster.run(
-        "dlrun", "-H", "n2,n3", "--output-dir=unbroken", EXAMPLES / "resume.py", "--steps=20", env=torch_env, timeout=TRAINING_TIMEOUT
+        "dlrun",
+        "-H",
+        "n2,n3",
+        "--output-dir=unbroken",
+        EXAMPLES / "resume.py",
+        "--steps=20",
+        env=torch_env,
+        timeout=TRAINING_TIMEOUT,
     )
     weights = re.findall(r"weights (\w+) after step 20", job.stdout + unbroken.stdout)
     assert weights == weights[:1] * 4

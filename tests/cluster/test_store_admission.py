@@ -114,3 +114,13 @@ print(sum(client.take(1) == b"\\0" for client in clients))
 """
     done = ssh_cluster.run("dlrun", *ALL_NODES, ssh_cluster.write("rush.py", script), env=WITH_CLIENT | DEEP_TREE)
     assert (done.lines, done.stderr) == (["500"] * 4, "")
+
+
+def test_a_job_on_one_node_is_reached_at_the_nodes_own_address(ssh_cluster):
+    """Scripts often put the host's name in MASTER_ADDR."""
+    ping = """import os, socket, struct, sys
+store = socket.create_connection((sys.argv[1], int(os.environ["MASTER_PORT"])))
+store.sendall(struct.pack("=BIB4s", 0, 0x3C85F7CE, 13, b"ping"))
+print(store.recv(4).decode())"""
+    for address in ["n1", ssh_cluster.address("n1")]:
+        assert ssh_cluster.run("dlrun", "python", "-ISc", ping, address, host="n1").stdout == "ping\n"

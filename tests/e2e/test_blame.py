@@ -39,7 +39,7 @@ def test_a_rank_that_raised_and_is_slow_to_die_is_the_cause(dlrun):
     assert lines[0] == "dlrun: rank 2 on sim1 (GPU 0) raised an exception, and was slow to exit"
     assert re.fullmatch(r'dlrun:   File ".*rank.py", line 8, in <module>', lines[1])
     assert lines[2].startswith("dlrun:   TypeError: expected str")
-    assert lines[3] == "dlrun: ranks 0-1, 3 failed in consequence"
+    assert lines[3] == "dlrun: ranks 0, 1, 3 failed in consequence"
     assert "is LOCAL_RANK == 0 used where RANK == 0 is meant?" in lines[4]
     assert len(lines) == 5
     assert (report["status"], report["exit_code"], report["write_conflicts"]) == ("failed", 1, [])

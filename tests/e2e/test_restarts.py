@@ -30,7 +30,12 @@ def test_the_budget_is_the_jobs_and_the_last_cause_gives_the_status(dlrun):
     script = "[ $RANK != $((DLRUN_ATTEMPT + 1)) ] || exit $((10 + RANK)); exec sleep 600"
     done = dlrun.run(*SIMULATED.flags, "--max-restarts=2", "sh", "-c", script, status=13)
     steps = [line for line in own_lines(done) if not line.startswith(("rank", "simulating"))]
-    assert steps == ["restart 1 of 2", "waiting 1s before the next attempt", "restart 2 of 2", "gave up after 2 restarts"]
+    assert steps == [
+        "restart 1 of 2",
+        "waiting 1s before the next attempt",
+        "restart 2 of 2",
+        "gave up after 2 restarts",
+    ]
 
 
 def test_nothing_of_the_last_attempt_is_left(dlrun):
@@ -66,7 +71,9 @@ for step in 1 2; do dlrun-out checkpoint $step -- sh -c "echo $step >\\$DLRUN_CH
 
 
 def test_logs_and_stdin_go_on(dlrun):
-    job = dlrun.start("--max-restarts=1", "--log-dir=logs", "sh", "-c", "echo ready; read word; echo $word; [ $word = b ]")
+    job = dlrun.start(
+        "--max-restarts=1", "--log-dir=logs", "sh", "-c", "echo ready; read word; echo $word; [ $word = b ]"
+    )
     for count, word in enumerate("ab", 1):
         job.wait_for("^ready$", count=count)
         job.write(word + "\n")
@@ -104,7 +111,9 @@ def test_a_node_that_fails_twice_is_replaced(dlrun):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_the_job_shrinks_when_an_inner_agent_is_gone_and_keeps_those_below_it(dlrun, number):
-    script = "[ $DLRUN_ATTEMPT = 0 ] || exec echo last $DLRUN_HOST; echo $DLRUN_HOST $PPID; echo rank $$; exec sleep 600"
+    script = (
+        "[ $DLRUN_ATTEMPT = 0 ] || exec echo last $DLRUN_HOST; echo $DLRUN_HOST $PPID; echo rank $$; exec sleep 600"
+    )
     job = DEEP.start(dlrun, "--max-restarts=1", "--min-nodes=2", "--node-timeout=1", "sh", "-c", script)
     printed_pids(job, "rank", 7)
     (agent,) = printed_pids(job, "n1", 1)
@@ -115,7 +124,15 @@ def test_the_job_shrinks_when_an_inner_agent_is_gone_and_keeps_those_below_it(dl
 
 
 def test_without_enough_nodes_the_job_says_why_it_ends(dlrun):
-    job = dlrun.start("--simulate", "-N2", "--max-restarts=1", "--node-timeout=0.5", "sh", "-c", "[ $RANK = 0 ] || kill -9 $PPID; exec sleep 600")
+    job = dlrun.start(
+        "--simulate",
+        "-N2",
+        "--max-restarts=1",
+        "--node-timeout=0.5",
+        "sh",
+        "-c",
+        "[ $RANK = 0 ] || kill -9 $PPID; exec sleep 600",
+    )
     assert "cannot restart: the job needs 2 nodes, but has 1 left" in job.wait(125).stderr
 
 

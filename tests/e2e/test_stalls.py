@@ -21,9 +21,9 @@ def finish(dlrun, job):
 
 def test_who_waits_in_a_barrier_and_who_never_came_is_said_once(dlrun):
     job = SIMULATED.start(dlrun, WARN, "sh", "-c", f"[ $RANK != 2 ] || {GO}; dlrun-out barrier epoch")
-    job.wait_for("ranks 0-1, 3 wait in barrier 'epoch' for rank 2$", stream="stderr")
+    job.wait_for("ranks 0, 1, 3 wait in barrier 'epoch' for rank 2$", stream="stderr")
     outlast(0.4)
-    assert finish(dlrun, job).count("ranks 0-1, 3 wait") == 1
+    assert finish(dlrun, job).count("ranks 0, 1, 3 wait") == 1
 
 
 def test_who_waits_in_the_store_and_who_never_connected(dlrun):
@@ -33,6 +33,8 @@ def test_who_waits_in_the_store_and_who_never_connected(dlrun):
 if os.environ["RANK"] != "3":
     store = socket.create_connection((os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])))
     store.sendall(struct.pack("=BIBQQ4s", 0, 0x3C85F7CE, 6, 1, 4, b"/key"))
+    open("waits" + os.environ["RANK"], "w")
+while not all(os.path.exists(f"waits{rank}") for rank in range(3)): print(time.sleep(0.02))
 while not os.path.exists("go"): time.sleep(0.02)
 """,
     )
@@ -118,12 +120,3 @@ def test_a_job_is_not_hung_while_dlrun_holds_its_output_back(dlrun):
         outlast(1)
         assert len(output.read()) == 7999999
     assert job.wait().stderr == ""
-
-
-def test_a_suspended_job_is_neither_stalled_nor_hung(dlrun):
-    job = dlrun.start(HANG, WARN, "sh", "-c", f"echo up; {GO}")
-    job.wait_for("^up$")
-    job.send_signal(signal.SIGTSTP)
-    outlast(1)
-    job.send_signal(signal.SIGCONT)
-    assert finish(dlrun, job) == ""

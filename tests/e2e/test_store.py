@@ -57,12 +57,6 @@ def test_each_job_begins_with_an_empty_store_even_on_the_same_port(dlrun):
             store.wait_for_close()
 
 
-def test_on_one_machine_it_listens_on_loopback_only(job, machine):
-    sockets = machine.run("ss", "--no-header", "--listening", "--tcp", "--numeric", f"sport = {address_of(job)[1]}")
-    assert [line.split()[3] for line in sockets.lines] == [f"127.0.0.1:{address_of(job)[1]}"]
-    finish(job)
-
-
 def test_store_rank0_leaves_the_port_to_the_ranks(dlrun):
     script = "import os, socket; socket.create_server(('', int(os.environ['MASTER_PORT'])))"
     script += "; print(os.environ['TORCHELASTIC_USE_AGENT_STORE'])"

@@ -77,9 +77,9 @@ def suspend(shell, flags=""):
     return pids
 
 
-def test_ctrl_z_may_last_longer_than_the_node_timeout(machine, shell):
+def test_ctrl_z_may_last_longer_than_the_time_limits(machine, shell):
     with shell:
-        pids = suspend(shell, "--node-timeout 1")
+        pids = suspend(shell, "--node-timeout 1 --hang-timeout 1.5")
         outlast(1)
         assert states(pids) == {"T"}
         shell.foreground()

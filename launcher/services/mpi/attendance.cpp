@@ -96,7 +96,7 @@ void Attendance::name_late_ranks() const {
 void Attendance::blame(int local_rank, const std::string& fault, std::string hint) {
   if (std::exchange(has_blamed_, true)) return;
   const int rank = venue_.node.first_rank + local_rank;
-  venue_.report(Refused{Error{format("rank {} on {} {}", rank, venue_.node.host, fault), std::move(hint), 1}});
+  venue_.report(Aborted{rank, 1, "", fault, std::move(hint)});
 }
 
 }  // namespace dlrun
