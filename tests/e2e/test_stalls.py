@@ -104,7 +104,10 @@ while not os.path.exists("go"):
 
 
 def test_a_traced_rank_is_not_hung(dlrun):
-    trace_me = "import ctypes, os, time; ctypes.CDLL(None).ptrace(0, 0, 0, 0); print('up')\nwhile not os.path.exists('go'): time.sleep(0.05)"
+    trace_me = """import ctypes, os, time
+ctypes.CDLL(None).ptrace(0, 0, 0, 0)
+print("up")
+while not os.path.exists("go"): time.sleep(0.05)"""
     job = dlrun.start(HANG, "sh", "-c", 'python -c "$0"; :', trace_me)
     job.wait_for("^up$")
     outlast(1)
