@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from support.gpus import Driver, Gpu
 from support.slurm import Batch, salloc
 
 WHOAMI = ["sh", "-c", "echo $RANK/$WORLD_SIZE $DLRUN_HOST $LOCAL_RANK ${DLRUN_GPU:--} ${CUDA_VISIBLE_DEVICES:--}"]
@@ -117,6 +118,19 @@ def test_mpiruns_default_binding_does_not_confine_the_workers(ssh_cluster):
     free = ssh_cluster.run(*CPUS).stdout
     assert ssh_cluster.run("mpirun.openmpi", "-n", "1", *CPUS).stdout != free or os.cpu_count() == 1
     assert ssh_cluster.run("mpirun.openmpi", "-n", "1", "dlrun", *CPUS).stdout == free
+
+
+def test_tasks_that_are_confined_to_their_own_gpus_count_as_nodes(slurm_cluster):
+    """Under a device cgroup each task sees one GPU, and calls it 0."""
+    driver = Driver(slurm_cluster, [])
+    confine = 'export CUDA_VISIBLE_DEVICES=0 GPU_DRIVER_FOLDER=$GPU_DRIVER_FOLDER$SLURM_LOCALID; exec "$@"'
+    for task, gpu in enumerate([Gpu(0x10), Gpu(0x20)]):
+        driver.install([gpu])
+        slurm_cluster.write(f"driver{task}/gpus", (slurm_cluster.directory / "driver/gpus").read_text())
+    tasks = ["srun", "--mpi=pmi2", "-wn1", "-n2", "sh", "-c", confine, "sh", "dlrun"]
+    show = ["sh", "-c", "echo $RANK/$WORLD_SIZE $LOCAL_RANK $DLRUN_GPU ${GPU_DRIVER_FOLDER##*/}"]
+    assert slurm_cluster.run(*tasks, "-g2", *show, env=driver.env).lines == ["0/2 0 0 driver0", "1/2 0 0 driver1"]
+    assert "cannot be divided" in slurm_cluster.run(*tasks, "-g3", *show, env=driver.env, status=125).stderr
 
 
 def test_each_worker_gets_its_share_of_the_tasks_cpus(make_cluster):

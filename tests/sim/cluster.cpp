@@ -71,8 +71,9 @@ void Cluster::perform(const Actions& actions) {
   for (const auto& action : actions) {
     std::visit(Overloaded{
                    [&](const Envelope& envelope) {
-                     if (envelope.agent != kEveryAgent) return send_down(envelope.agent, envelope.message);
-                     for (int agent = 0; agent < std::ssize(agents_); ++agent) send_down(agent, envelope.message);
+                     const auto message = std::make_shared<const Message>(envelope.message);
+                     if (envelope.agent != kEveryAgent) return send_down(envelope.agent, message);
+                     for (int agent = 0; agent < std::ssize(agents_); ++agent) send_down(agent, message);
                    },
                    [&](const Say& say) { said.push_back(say.text); },
                    [&](const Launched& launched) { inject(launched.world.attempt, launched.plan); },
@@ -86,12 +87,12 @@ void Cluster::perform(const Actions& actions) {
   }
 }
 
-void Cluster::send_down(int agent, const Message& message) {
+void Cluster::send_down(int agent, const std::shared_ptr<const Message>& message) {
   Agent& node = agents_[agent];
   if (!node.linked) return;
   node.last_down = std::max(node.last_down, now_ + pick(50));
   after(node.last_down - now_, [this, agent, message, epoch = node.epoch] {
-    if (agents_[agent].epoch == epoch) obey(agent, message);
+    if (agents_[agent].epoch == epoch) obey(agent, *message);
   });
 }
 

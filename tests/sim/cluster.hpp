@@ -72,7 +72,7 @@ class Cluster {
   int pick(Milliseconds end) { return static_cast<int>(random_() % end); }
   void after(Milliseconds delay, std::function<void()> event) { events_.emplace(now_ + delay, std::move(event)); }
   void perform(const Actions& actions);
-  void send_down(int agent, const Message& message);
+  void send_down(int agent, const std::shared_ptr<const Message>& message);
   void report(int agent, Message message);
   void obey(int agent, const Message& message);
   void start(const NodePlan& node);
