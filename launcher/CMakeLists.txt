@@ -1,11 +1,13 @@
 add_subdirectory(sources)
 add_subdirectory(slurm)
+add_subdirectory(queue)
 add_subdirectory(agent)
 add_subdirectory(services)
 add_subdirectory(transports)
 add_subdirectory(root)
 add_subdirectory(cli)
 add_subdirectory(join)
+add_subdirectory(ctl)
 
 add_executable(dlrun main.cpp)
 target_link_libraries(dlrun PRIVATE dlrun_cli dlrun_slurm)

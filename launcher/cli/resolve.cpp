@@ -10,6 +10,7 @@
 #include "cli/job_spec.hpp"
 #include "join/join_choice.hpp"
 #include "os/paths.hpp"
+#include "queue/requeue.hpp"
 #include "root/report.hpp"
 
 namespace dlrun {
@@ -102,10 +103,18 @@ Result<Launch> resolve_launch(const Request& request, const std::optional<OuterL
         request.report_path->find('/') == std::string::npos ? "./" + *request.report_path : *request.report_path;
     if (auto writable = check_report_path(*launch.report_path); !writable) return writable.error();
   }
+  if ((request.recovery.requeue || request.frameworks.requeues_itself) && request.action == Request::Action::kLaunch) {
+    const auto warning = check_requeue(request.timeouts.grace, environment);
+    if (!warning) return warning.error();
+    if (!warning->empty()) notes.push_back({Verbosity::kQuiet, *warning});
+  }
   if (request.ssh_command) launch.transport.ssh_command = *request.ssh_command;
   launch.ways = choose_ways(launch.settings.hosts, choice->via);
   launch.settings.one_machine = is_one_machine(launch.ways);
-  launch.settings.under_slurm = choice->via == Via::kSrun || (launch.meeting && outer && outer->name == "srun");
+  // Slurm also signals an agent that dlrun has forked inside a step.
+  const bool is_in_step = launch.settings.one_machine && environment.contains("SLURM_STEP_ID");
+  launch.settings.under_slurm =
+      choice->via == Via::kSrun || is_in_step || (launch.meeting && outer && outer->name == "srun");
   // Nodes that share this machine would all be bound to the same cores.
   auto& cpu_bind = launch.settings.job.binding.cpus;
   const bool pretends = request.simulate || std::count(launch.ways.begin(), launch.ways.end(), Via::kLocal) > 1;

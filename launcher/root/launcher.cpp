@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <csignal>
+
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
@@ -11,6 +13,10 @@ namespace dlrun {
 namespace {
 
 constexpr unsigned kSecondsToWriteReport = 60;
+
+Outcome stopped_because(std::string message) {
+  return {.failure = Error{.message = std::move(message), .status = kExitSignalBase + SIGTERM}, .was_stopped = true};
+}
 
 }  // namespace
 
@@ -22,7 +28,17 @@ Launcher::Launcher(Setup setup)
                   [this](int agent, Member member, std::shared_ptr<Link> link) {
                     branches_.add_child(agent);
                     branches_.attach(agent, {std::move(member)}, std::move(link));
-                  }) {}
+                  }),
+      control_(launch_.settings.job, controller_,
+               {.inspect =
+                    [this](Inspect::Depth depth, Milliseconds limit, Inspections::Handler on_done) {
+                      perform(controller_.inspect(depth, limit, std::move(on_done), monotonic_now()));
+                    },
+                .pass_signal = [this](int signal) { perform(controller_.on_signal(signal, monotonic_now())); },
+                .stop = [this](int signal) { stop_for_owner(signal); }}) {
+  if (const JobSpec& job = launch_.settings.job; job.recovery.requeue || job.frameworks.requeues_itself)
+    requeuer_.emplace(launch_, [this](Milliseconds left) { on_time_running_out(left); });
+}
 
 void Launcher::begin() {
   Actions actions = controller_.begin(monotonic_now());
@@ -40,6 +56,8 @@ void Launcher::perform(Actions actions) {
             [&](CallBack& call) { call_backs_.begin(call.agent, std::move(call.member)); },
             [&](Conclude& conclusion) {
               call_backs_.cancel_all();
+              control_.on_concluded();
+              if (requeuer_) requeuer_->close();
               conclusion_ = std::move(conclusion);
               conclude(conclusion_.outcome, conclusion_.any_node_lost);
             },
@@ -56,6 +74,7 @@ void Launcher::on_announced(int agent, const std::string& name) {
 }
 
 void Launcher::on_report(Envelope envelope) {
+  if (std::holds_alternative<Interrupted>(envelope.message)) wants_requeue_ = false;
   if (const auto* remark = std::get_if<Remark>(&envelope.message)) {
     if (!remarks_.insert(remark->text).second) return;
     console_.say(remark->is_detail ? Verbosity::kVerbose : Verbosity::kNormal,
@@ -71,12 +90,43 @@ void Launcher::on_failure(Error error) { perform(controller_.on_failure(std::mov
 
 void Launcher::on_branches_done() { perform(controller_.on_branches_done(monotonic_now())); }
 
-void Launcher::on_stop_signal(int signal) { perform(controller_.on_stop_signal(signal, monotonic_now())); }
+void Launcher::on_stop_signal(int signal) {
+  wants_requeue_ = false;
+  perform(controller_.on_stop_signal(signal, monotonic_now()));
+}
+
+void Launcher::stop_for_owner(int signal) {
+  limit_stop();
+  if (signal != SIGTERM) return on_stop_signal(signal);
+  wants_requeue_ = false;
+  perform(controller_.stop(stopped_because("the job was stopped by dlrun-ctl"), monotonic_now()));
+}
+
+void Launcher::on_time_running_out(Milliseconds left) {
+  if (is_stopping()) return;
+  const bool leaves_it_to_ranks = launch_.settings.job.frameworks.requeues_itself;
+  console_.say(Verbosity::kNormal, format("Slurm's time limit is {} away; {}", describe_duration(left),
+                                          leaves_it_to_ranks ? "sending SIGUSR1" : "asking the ranks to stop"));
+  if (leaves_it_to_ranks) return on_user_signal(SIGUSR1);
+  wants_requeue_ = true;
+  limit_stop();
+  perform(controller_.stop(stopped_because("the job was stopped ahead of Slurm's time limit"), monotonic_now()));
+}
 
 void Launcher::on_user_signal(int signal) { perform(controller_.on_signal(signal, monotonic_now())); }
 
+int Launcher::on_reported(const Outcome& outcome, int status) {
+  const int final_status = save_report(status);
+  // A rank may have failed just before the stop.
+  if (wants_requeue_ && outcome.was_stopped) {
+    const Coordinator* coordinator = controller_.attempt().coordinator();
+    requeuer_->finish(first_checkpoint_.value_or(""), coordinator == nullptr ? "" : coordinator->newest_checkpoint());
+  }
+  return final_status;
+}
+
 // The job's own status stays, unless it would hide that the report is missing.
-int Launcher::on_reported(const Outcome& /*outcome*/, int status) {
+int Launcher::save_report(int status) {
   if (!launch_.report_path) return status;
   alarm(kSecondsToWriteReport);  // The file system may be what has failed.
   const auto written = write_report(*launch_.report_path, launch_.settings.job.id, status, conclusion_);
@@ -87,6 +137,7 @@ int Launcher::on_reported(const Outcome& /*outcome*/, int status) {
 
 void Launcher::on_launch(const Launched& launched) {
   on_launched();
+  if (!first_checkpoint_) first_checkpoint_ = launched.world.resume_from;
   console_.label_ranks(launch_.settings.job, launched.plan);
   console_.say(Verbosity::kVerbose, format("job {}: {}; rank 0 is at {} port {}", launch_.settings.job.id,
                                            count_of(launched.world.size, "worker"), launched.world.master_address,

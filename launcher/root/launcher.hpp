@@ -4,6 +4,8 @@
 
 #include "job/controller.hpp"
 #include "root/callbacks.hpp"
+#include "root/control_server.hpp"
+#include "root/requeuer.hpp"
 #include "root/station.hpp"
 
 namespace dlrun {
@@ -30,11 +32,18 @@ class Launcher : public Station {
   void on_impatience() override { on_branches_done(); }
   bool is_stopping() const override { return controller_.is_stopping(); }
   void on_launch(const Launched& launched);
+  int save_report(int status);
+  void stop_for_owner(int signal);
+  void on_time_running_out(Milliseconds left);
 
   Timer controller_timer_;
   CallBacks call_backs_;
   std::set<std::string> remarks_;
   Conclude conclusion_;
+  ControlServer control_;
+  std::optional<Requeuer> requeuer_;
+  std::optional<std::string> first_checkpoint_;  // What the first attempt resumed from.
+  bool wants_requeue_ = false;  // The time limit has stopped the job, and nobody else has asked for its end.
 };
 
 // For a job whose agents dlrun starts itself.

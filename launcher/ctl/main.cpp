@@ -1,0 +1,159 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <exception>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "ctl/search.hpp"
+#include "ctl/table.hpp"
+#include "os/paths.hpp"
+#include "os/spawn.hpp"
+
+namespace dlrun::ctl {
+namespace {
+
+constexpr std::string_view kCtlHelp = R"(Usage: dlrun-ctl COMMAND [--here]
+
+  list                   Your running jobs
+  status [JOB] [--json]  The attempt, the last checkpoint, and a line for each rank
+  stacks [JOB]           Where the ranks are, with equal stacks grouped
+  signal NAME [JOB]      USR1 and USR2 reach each rank once; TERM, INT, QUIT and KILL stop the job
+  stop [JOB]             Ask the ranks to stop, and kill them after the job's --grace
+
+JOB is dlrun's id or Slurm's, and may be left out when you have one job. A Slurm job can be reached from a login node;
+any other, on the host where dlrun was started. --here asks nothing of Slurm. See man dlrun-ctl.
+)";
+
+struct Invocation {
+  Fields request;  // As in protocol.hpp, or "list".
+  std::string job;
+  bool here_only = false;
+};
+
+bool take_flag(Fields& words, const std::string& flag) { return std::erase(words, flag) > 0; }
+
+Result<Invocation> parse_invocation(Fields words) {
+  const std::string see_help = "dlrun-ctl --help lists the commands";
+  Invocation call{.here_only = take_flag(words, "--here")};
+  const bool json = take_flag(words, "--json");
+  if (words.empty()) return Error{"a command is missing", see_help};
+  for (const auto& word : words) {
+    if (word.starts_with('-')) return Error{"unknown option " + quote(word), see_help};
+    // An unset variable in a script must not come to mean the one job that is running.
+    if (word.empty()) return Error{"an argument is empty", see_help};
+  }
+  const std::string& command = words[0];
+  const Fields known{"list", "status", "stacks", "signal", "stop"};
+  if (std::find(known.begin(), known.end(), command) == known.end())
+    return Error{"unknown command " + quote(command), see_help};
+  if (json && command != "status") return Error{"only status takes --json", see_help};
+
+  const std::ptrdiff_t needed = command == "signal" ? 2 : 1;
+  if (std::ssize(words) < needed) return Error{"signal needs a name", "write dlrun-ctl signal USR1"};
+  if (std::ssize(words) > needed + (command == "list" ? 0 : 1))
+    return Error{format("{} does not take {}", command, quote(words.back())), see_help};
+  call.request.assign(words.begin(), words.begin() + needed);
+  if (json) call.request.emplace_back("json");
+  if (std::ssize(words) > needed) call.job = words.back();
+  return call;
+}
+
+void complain(const std::string& text) {
+  for (const auto line : split(text, '\n')) write_all(STDERR_FILENO, format("dlrun-ctl: {}\n", line));
+}
+
+std::string as_job_table(const std::vector<FoundJob>& jobs) {
+  std::vector<Fields> table{{"JOB", "SLURM", "HOST", "STATE", "RANKS", "AGE", "COMMAND"}};
+  for (const auto& [description, slurm_job, route] : jobs) {
+    Fields row{description.job, slurm_job.empty() ? "-" : slurm_job};
+    if (description.fields[0] == "ok") {
+      row.insert(row.end(), description.fields.begin() + 1, description.fields.end());
+    } else {
+      row.insert(row.end(), {route ? route->host : own_host_name(), "silent"});
+    }
+    row.resize(table[0].size(), "-");
+    table.push_back(std::move(row));
+  }
+  return as_columns(table);
+}
+
+// Never a guess: the command may be `stop`.
+Result<FoundJob> choose_job(const Findings& found, const std::string& name) {
+  if (found.jobs.size() > 1) {
+    return Error{format("{} jobs {}:\n{}", found.jobs.size(), name.empty() ? "are running" : "are in Slurm job " + name,
+                        trim(as_job_table(found.jobs))),
+                 "name one as in the first column"};
+  }
+  if (found.jobs.size() == 1 && (!name.empty() || found.gaps.empty())) return found.jobs[0];
+  if (!found.gaps.empty()) {
+    return Error{join(found.gaps, "\n"),
+                 "name a job of this host by dlrun's id, or run dlrun-ctl --here on the launcher's host"};
+  }
+  std::string message =
+      name.empty() ? "found no running job of yours" : "found no running job of yours called " + quote(name);
+  if (!found.notes.empty()) message += "\n" + join_briefly(found.notes);
+  return Error{message,
+               "outside Slurm, run dlrun-ctl on the host where dlrun was started; for a joined job, on the host of its "
+               "rendezvous address"};
+}
+
+Result<std::string> ask(const FoundJob& job, const Fields& request) {
+  const std::string& id = job.description.job;
+  std::vector<Answer> answers;
+  if (job.route) {
+    Relayed relayed = ask_through_slurm({*job.route}, id, request).at(0);
+    if (relayed.answers.empty() && !relayed.problem.empty())
+      return Error{format("cannot reach job {} on {}: {}", id, job.route->host, relayed.problem)};
+    for (auto& [node, answer] : relayed.answers) answers.push_back(std::move(answer));
+  } else {
+    answers = ask_here(id, request);
+  }
+  if (answers.empty()) return Error{format("job {} has ended", id)};
+  Fields& fields = answers[0].fields;
+  fields.resize(3);
+  if (fields[0] != "ok") return Error{fields[1], fields[2]};
+  return fields[1];
+}
+
+Result<std::string> dispatch(Fields words) {
+  if (words.size() >= 3 && words[0] == kRelayFlag)
+    return as_relayed(ask_here(words[1], {words.begin() + 2, words.end()}));
+  if (take_flag(words, "--help") || take_flag(words, "-h")) return std::string(kCtlHelp);
+  if (take_flag(words, "--version")) return std::string("dlrun-ctl " DLRUN_VERSION "\n");
+  const auto call = parse_invocation(std::move(words));
+  if (!call) return call.error();
+  const Findings found = find_jobs(call->job, call->here_only);
+  if (call->request[0] == "list") {
+    for (const auto& gap : found.gaps) complain(gap);
+    return as_job_table(found.jobs);
+  }
+  const auto job = choose_job(found, call->job);
+  return job ? ask(*job, call->request) : job.error();
+}
+
+int fail(const Error& error) {
+  complain(error.hint.empty() ? error.message : format("{}\nhint: {}", error.message, error.hint));
+  return error.status;
+}
+
+int run(Fields words) {
+  // Otherwise a socket could be taken for a standard stream.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+  try {
+    const auto text = dispatch(std::move(words));
+    if (!text) return fail(text.error());
+    const int problem = write_all(STDOUT_FILENO, *text);
+    return problem == 0 ? 0 : fail({"cannot write to stdout: " + error_text(problem)});
+  } catch (const std::exception& exception) {
+    return fail({exception.what(), "check the free memory, and the limits that ulimit -a shows"});
+  }
+}
+
+}  // namespace
+}  // namespace dlrun::ctl
+
+int main(int count, char** arguments) { return dlrun::ctl::run({arguments + 1, arguments + count}); }

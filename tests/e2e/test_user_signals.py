@@ -1,0 +1,39 @@
+"""Which of a rank's processes get SIGUSR1 and SIGUSR2, and what SIGTERM means."""
+
+import json
+import signal
+
+import pytest
+
+from support.control import COUNT_SIGNALS, signals_counted
+
+WRAPPERS = {
+    "none": [],
+    "sh": ["sh", "-c", '"$@"; exit', "sh"],
+    "bash in a pipeline": ["bash", "-c", '"$@" | cat', "bash"],
+    "bash with an exit trap": ["bash", "-c", 'trap "echo tidied" EXIT; "$@"; exit', "bash"],
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_the_program_gets_each_signal_and_neither_its_wrapper_nor_its_loader_does(dlrun, wrapper):
+    job = dlrun.start("-n2", *WRAPPERS[wrapper], *COUNT_SIGNALS, "with a loader")
+    job.wait_for(" up$", count=4)
+    for count, number in [(2, signal.SIGUSR1), (4, signal.SIGUSR1), (6, signal.SIGUSR2)]:
+        job.send_signal(number)
+        job.wait_for(r"^\d SIGUSR", count=count)
+    dlrun.write("end", "")
+    assert signals_counted(job.wait()) == [f"{rank} SIGUSR{number}" for rank in [0, 1] for number in [1, 1, 2]]
+    assert job.stderr == ""
+
+
+def test_a_stop_that_the_ranks_honour_is_no_success_and_brings_no_restart(dlrun):
+    script = "import dlrun, time\njob = dlrun.current()\nsignal.signal(signal.SIGTERM, lambda *_: None)\nprint('up')\n"
+    script += "while not job.stop_requested:\n    time.sleep(0.01)\nprint('saved')"
+    dlrun.write("train.py", "import signal\n" + script)
+    job = dlrun.start("-n2", "--max-restarts=3", "--grace=10m", "--report=report.json", "train.py")
+    job.wait_for("^up$", count=2)
+    job.send_signal(signal.SIGTERM)
+    assert job.wait(-signal.SIGTERM).lines == ["saved", "saved", "up", "up"]
+    report = json.loads((dlrun.directory / "report.json").read_text())
+    assert (report["status"], len(report["attempts"])) == ("stopped", 1)
