@@ -34,8 +34,9 @@ std::string from_hex(std::string_view text) {
 
 // The step takes nothing from the job, so it starts at once beside the job's own.
 Result<Command> relay_command(const Route& route, const std::string& job, const Fields& request) {
+  const auto parts = split(route.slurm_job, '+');
   std::vector<std::string> words{"srun",
-                                 "--jobid=" + route.slurm_job,
+                                 format("--jobid={}", parts[0]),
                                  format("--nodes={}", route.nodes),
                                  format("--ntasks={}", route.nodes),
                                  "--ntasks-per-node=1",
@@ -49,6 +50,7 @@ Result<Command> relay_command(const Route& route, const std::string& job, const 
                                  "--input=none",
                                  "--quiet",
                                  "--job-name=dlrun-ctl"};
+  if (parts.size() > 1) words.push_back(format("--het-group={}", parts[1]));
   if (!route.host.empty()) words.push_back("--nodelist=" + route.host);
   words.insert(words.end(), {"--", own_executable(), std::string(kRelayFlag), job});
   words.insert(words.end(), request.begin(), request.end());

@@ -14,8 +14,8 @@ namespace dlrun::ctl {
 inline constexpr std::string_view kRelayFlag = "--relay";
 
 struct Route {
-  std::string slurm_job;
-  std::string host;  // Empty for all its nodes.
+  std::string slurm_job;  // Its number, or 120+1 for a component of a heterogeneous job.
+  std::string host;       // Empty for all its nodes.
   int nodes = 1;
 };
 

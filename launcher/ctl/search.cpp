@@ -87,8 +87,10 @@ class JobSearch {
 
   void look(bool on_all_nodes) {
     std::vector<Route> routes;
-    for (const auto& queued : queue_)
-      routes.push_back(on_all_nodes ? Route{queued.number, "", queued.nodes} : Route{queued.number, queued.first_host});
+    for (const auto& queued : queue_) {
+      const std::string& job = queued.label.find('+') == std::string::npos ? queued.number : queued.label;
+      routes.push_back(on_all_nodes ? Route{job, "", queued.nodes} : Route{job, queued.first_host});
+    }
     const auto results = ask_through_slurm(routes, "", {"describe"});
     for (std::size_t index = 0; index < results.size(); ++index) {
       const QueuedJob& queued = queue_[index];
@@ -98,7 +100,7 @@ class JobSearch {
       // The node may hold the user's other jobs too.
       for (const auto& [node, answer] : answers) {
         if (slurm_part_of(answer.job) == queued.number && (name_.empty() || names(queued) || name_ == answer.job))
-          found_.jobs.push_back({answer, queued.label, Route{queued.number, node}});
+          found_.jobs.push_back({answer, queued.label, Route{routes[index].slurm_job, node}});
       }
     }
   }

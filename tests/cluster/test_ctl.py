@@ -197,3 +197,10 @@ def test_a_job_that_srun_allocated(slurm_cluster):
     job.wait_for("^up", count=2)
     slurm_cluster.run("dlrun-ctl", "stop")
     assert "stopped by dlrun-ctl" in job.wait(143).stderr
+
+
+def test_a_heterogeneous_job(slurm_cluster):
+    job = Batch(slurm_cluster, "-w n1 : -w n2", "dlrun", *IDLE)
+    job.wait_for("^up", count=2)
+    slurm_cluster.run("dlrun-ctl", "stop")
+    job.wait(143)
