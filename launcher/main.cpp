@@ -11,6 +11,7 @@
 #include "cli/plan_view.hpp"
 #include "cli/resolve.hpp"
 #include "join/entry.hpp"
+#include "join/join_choice.hpp"
 #include "os/paths.hpp"
 #include "os/signals.hpp"
 #include "root/launcher.hpp"
@@ -57,11 +58,17 @@ int show(const Request& request, const Launch& launch) {
   return print(request.json ? preview_as_json(launch, *preview) : preview_as_table(launch, *preview));
 }
 
-int launch_or_show(const Request& request) {
+int launch_or_show(Request request) {
   const Environment environment = current_environment();
   std::vector<Note> notes;
   undo_default_binding(environment);
   const auto outer = find_outer_launcher(environment);
+  if (outer && runs_alone(request, *outer)) {
+    request.via = Via::kLocal;
+    if (outer->task.index == 0)
+      notes.push_back({Verbosity::kNormal, format("each of {}'s {} tasks runs a job of its own on one node",
+                                                  outer->name, outer->task.count)});
+  }
   auto launch = resolve_launch(request, outer, environment, notes);
   const bool dry_run = request.action == Request::Action::kDryRun;
   if (!launch) return fail(launch.error());

@@ -22,6 +22,9 @@ namespace {
 // What is left then, the next run in the output directory removes, or the guard if it is scratch.
 constexpr Milliseconds kLeastTimeToTidy = 10 * kSecond;
 
+// Tidying up after other jobs must not slow the start of this one.
+constexpr Milliseconds kTimeToSettle = kSecond;
+
 // A signal from the launcher that comes this soon after Slurm's own is the same one.
 constexpr Milliseconds kTimeForEcho = 3 * kSecond;
 
@@ -54,6 +57,9 @@ Node::Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scrat
       tidy_limit_([this] {
         is_stuck_ = true;
         on_tidied();
+      }),
+      sweep_([this] {
+        if (!is_stopping()) run_detached([own = venue_->scratch] { ScratchSpace::remove_abandoned(own); });
       }) {}
 
 void Node::obey(Message order) {
@@ -181,6 +187,7 @@ void Node::serve(const NodePlan& plan, std::vector<Logs> logs) {
   }
   inspector_.emplace(*venue_, output_, *clients_, store);
   memory_kills_ = count_memory_kills();
+  sweep_.start(kTimeToSettle);
   logs_ = std::move(logs);
   for (auto& relay : std::exchange(early_relays_, {})) deliver(std::move(relay));
   start_workers_when_ready();

@@ -92,6 +92,7 @@ class Node {
   Stage stage_ = Stage::kLive;
   bool making_files_ = false;
   Timer tidy_limit_;
+  Timer sweep_;
 };
 
 }  // namespace dlrun

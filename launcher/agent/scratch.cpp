@@ -1,10 +1,14 @@
 #include "agent/scratch.hpp"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <climits>
+#include <ctime>
 #include <vector>
 
 #include "base/format.hpp"
@@ -16,6 +20,25 @@
 #include "wire/secret.hpp"
 
 namespace dlrun {
+namespace {
+
+constexpr std::string_view kPrefix = "dlrun-";
+constexpr std::size_t kDigits = 16;
+constexpr std::time_t kSecondsToLock = 60;
+
+// Empty if another holds it.
+Descriptor lock_folder(const std::string& path) {
+  Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  return folder && flock(folder.get(), LOCK_EX | LOCK_NB) == 0 ? std::move(folder) : Descriptor();
+}
+
+// MPI keeps its segments in /dev/shm.
+void remove_with_segments(const std::string& path) {
+  remove_tree(format("/dev/shm/{}-shm", name_of(path)));
+  remove_tree(path);
+}
+
+}  // namespace
 
 ScratchSpace::ScratchSpace()
     : path_(static_cast<char*>(mmap(nullptr, PATH_MAX, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))) {
@@ -37,7 +60,10 @@ Result<> ScratchSpace::create(const Environment& environment, int first_rank, in
     bool made = mkdir(path_, S_IRWXU) == 0;
     for (int rank = first_rank; made && rank < first_rank + workers; ++rank)
       made = mkdir(folder_of(rank).c_str(), S_IRWXU) == 0;
-    if (made) return Done{};
+    if (made) {
+      lock_ = lock_folder(path);
+      return Done{};
+    }
     problem = errno;
     remove();
   }
@@ -46,12 +72,28 @@ Result<> ScratchSpace::create(const Environment& environment, int first_rank, in
       "set TMPDIR to a local directory that you can write to"};
 }
 
+// On a shared file system, a lock may not be seen from another node.
+void ScratchSpace::remove_abandoned(const std::string& beside) {
+  const std::string base = parent_of(beside);
+  if (!is_on_local_file_system(base)) return;
+  for (const auto& name : list_directory(base)) {
+    if (!name.starts_with(kPrefix) || name.size() != kPrefix.size() + kDigits ||
+        name.find_first_not_of("0123456789abcdef", kPrefix.size()) != std::string::npos)
+      continue;
+    const std::string path = resolve_path(base, name);
+    struct stat status {};
+    if (lstat(path.c_str(), &status) != 0 || status.st_uid != geteuid() ||
+        status.st_mtime + kSecondsToLock > std::time(nullptr))
+      continue;
+    if (const Descriptor lock = lock_folder(path)) remove_with_segments(path);
+  }
+}
+
 std::string ScratchSpace::folder_of(int rank) const { return format("{}/rank{}", std::string_view(path_), rank); }
 
 void ScratchSpace::remove() {
   if (path_[0] == '\0') return;
-  remove_tree(path_);
-  remove_tree(format("/dev/shm/{}-shm", name_of(path_)));  // Where MPI keeps its segments.
+  remove_with_segments(path_);
   path_[0] = '\0';
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/environment.hpp"
 #include "base/result.hpp"
+#include "os/descriptor.hpp"
 
 namespace dlrun {
 
@@ -16,12 +17,16 @@ class ScratchSpace {
   // Makes it, with a folder for each rank, in the first of SLURM_TMPDIR, TMPDIR, /tmp, /var/tmp and /dev/shm that is
   // local and writable. It blocks, and so does remove().
   Result<> create(const Environment& environment, int first_rank, int workers);
+  // The same, which blocks too, for the user's folders beside it whose agent and guard were both killed.
+  static void remove_abandoned(const std::string& beside);
+
   std::string path() const { return path_; }
   std::string folder_of(int rank) const;
   void remove();
 
  private:
   char* path_;
+  Descriptor lock_;  // Tells later jobs that the folder is in use.
 };
 
 }  // namespace dlrun

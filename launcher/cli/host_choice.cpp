@@ -16,6 +16,7 @@
 #include "sources/lsf.hpp"
 #include "sources/pbs.hpp"
 #include "sources/sge.hpp"
+#include "sources/text_file.hpp"
 
 namespace dlrun {
 namespace {
@@ -36,8 +37,7 @@ Result<HostChoice> make_up_hosts(const Request& request, bool allocate) {
 }
 
 // Named hosts are reached with srun only if the Slurm job holds them all.
-Result<HostChoice> use_named_hosts(const Request& request, const Environment& environment) {
-  auto named = request.hostfile ? read_hostfile(*request.hostfile) : parse_host_option(request.hosts);
+Result<HostChoice> use_named_hosts(Result<HostSet> named, const Request& request, const Environment& environment) {
   if (!named) return named.error();
   HostChoice choice{std::move(*named), request.via.value_or(Via::kSrun)};
   if (choice.via != Via::kSrun) return choice;
@@ -79,7 +79,9 @@ bool wants_allocation(const Request& request, const Environment& environment) {
 
 Result<HostChoice> find_offer(const Request& request, const Environment& environment) {
   if (request.simulate) return make_up_hosts(request, false);
-  if (request.names_hosts()) return use_named_hosts(request, environment);
+  if (request.names_hosts())
+    return use_named_hosts(request.hostfile ? read_hostfile(*request.hostfile) : parse_host_option(request.hosts),
+                           request, environment);
   if (request.via != Via::kLocal) {
     const auto slurm = slurm_step_or_job(request, environment);
     if (!slurm) return slurm.error();
@@ -89,12 +91,38 @@ Result<HostChoice> find_offer(const Request& request, const Environment& environ
       if (!offer) return offer.error();
       if (const auto& hosts = *offer) return HostChoice{*hosts, request.via.value_or(Via::kSsh)};
     }
+    // Kubeflow's MPI operator names its hostfile in this way.
+    for (const char* variable : {"OMPI_MCA_orte_default_hostfile", "HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"}) {
+      const auto path = lookup(environment, variable);
+      if (!path || *path == "none" || environment.contains("DLRUN_JOB_ID")) continue;
+      auto named = read_hostfile(*path);
+      return named ? use_named_hosts(std::move(named), request, environment) : located(variable, named.error());
+    }
     if (wants_allocation(request, environment)) return make_up_hosts(request, true);
   }
   // DeepSpeed's users write --include localhost:0,1.
   const bool says_localhost =
       join(request.includes, "").starts_with("localhost") || join(request.excludes, "").starts_with("localhost");
   return HostChoice{{"local", {{says_localhost ? "localhost" : own_host_name(), "this machine"}}}};
+}
+
+// -n alone fills each node's GPUs in turn. But a count that equals the scheduler's tasks, or the hosts that were named
+// without slots, is meant to put one worker on each of those.
+void place_as_mpirun_would(HostSet& set, const Request& request) {
+  const Shape& shape = request.shape;
+  if (!shape.workers || shape.per_node() || shape.counted || shape.gpus_per_worker || request.recovery.spares > 0)
+    return;
+  const bool is_named = set.source == "hosts" || set.source == "hostfile";
+  const auto places_on = [&](const Host& host) {
+    return is_named ? (host.slots || host.max_slots ? 0 : 1) : host.tasks.value_or(0);
+  };
+  std::int64_t places = 0;
+  for (const auto& host : set.hosts) {
+    if (places_on(host) == 0) return;
+    places += places_on(host);
+  }
+  if (places != *shape.workers) return;
+  for (auto& host : set.hosts) host.workers = places_on(host);
 }
 
 // Frameworks take rank 0 for the writer, so the writer's host must come first.
@@ -136,6 +164,7 @@ Result<HostChoice> choose_hosts(const Request& request, const Environment& envir
   if (!selected) return selected.error();
   choice->hosts = std::move(selected->set);
   choice->nodes = selected->nodes;
+  place_as_mpirun_would(choice->hosts, request);
   return choice;
 }
 

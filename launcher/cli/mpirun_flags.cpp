@@ -200,12 +200,16 @@ std::span<const RefusedFlag> mpirun_refusals() { return kRefusals; }
 std::span<const RefusedFlag> horovodrun_refusals() { return kHorovodRefusals; }
 
 Result<> settle_mpirun(Draft& draft) {
-  if (!draft.speaks(Dialect::kMpirun) && !draft.typed.contains("-np")) return Done{};
-  if (starts_another_program(draft.program.arguments)) {
+  if (draft.shape.workers && starts_another_program(draft.program.arguments)) {
     if (draft.speaks(Dialect::kMpirun))
       return Error{"mpirun's ':' between programs does not apply to dlrun", "let a script choose the program by RANK"};
     draft.note("':' and what follows are arguments of the first program; all workers run that one");
   }
+  if (!draft.speaks(Dialect::kMpirun) && !draft.typed.contains("-np")) return Done{};
+  leave_store_to_rank0(draft);
+  if (draft.typed.contains("-p") && draft.names_hosts())
+    return Error{"-p is srun's partition here, and means nothing beside named hosts",
+                 "for horovodrun's -p, write --ssh-port"};
   if (draft.typed.contains("-N")) draft.note("-N counts nodes here; for mpirun's workers per node, use -npernode");
   if (!draft.ssh_options.empty()) {
     auto command = draft.ssh_command.value_or(TransportOptions().ssh_command);

@@ -16,4 +16,9 @@ Result<> settle_torchrun(Draft& draft);
 Result<> settle_mpirun(Draft& draft);
 Result<> settle_srun(Draft& draft);
 
+// Scripts written for mpirun or srun choose their own MASTER_PORT, and expect rank 0 to serve it.
+inline void leave_store_to_rank0(Draft& draft) {
+  if (!draft.given.contains("--store") && !draft.speaks(Dialect::kTorchrun)) draft.frameworks.hosts_store = false;
+}
+
 }  // namespace dlrun

@@ -140,12 +140,17 @@ std::span<const Flag> srun_flags() { return kFlags; }
 std::span<const RefusedFlag> srun_refusals() { return kRefusals; }
 
 Result<> settle_srun(Draft& draft) {
-  if (!draft.speaks(Dialect::kSrun)) return Done{};
   Shape& shape = draft.shape;
+  // Fewer workers than -g would give: the line is srun's, and the GPUs are the node's.
+  const bool has_spare_gpus = draft.typed.contains("--gpus-per-node") && shape.nodes && shape.workers &&
+                              *shape.workers < std::int64_t{*shape.nodes} * shape.gpus_per_node.value_or(0);
+  if (!draft.speaks(Dialect::kSrun) && !has_spare_gpus) return Done{};
+  leave_store_to_rank0(draft);
   shape.spread = true;
   const bool allocates = would_allocate(draft);
   const bool under_slurm = allocates || lookup(draft.environment, "SLURM_JOB_ID");
-  const bool counts_tasks = draft.given.contains("--ntasks") || draft.given.contains("--ntasks-per-node");
+  const bool counts_tasks =
+      has_spare_gpus || draft.given.contains("--ntasks") || draft.given.contains("--ntasks-per-node");
   // Beside these, --gpus-per-node has srun's meaning: the node's GPUs, not its workers.
   if (shape.gpus_per_node && (shape.gpus_per_worker || (counts_tasks && !draft.typed.contains("-g")))) {
     const int gpus = *shape.gpus_per_node;

@@ -132,6 +132,13 @@ Result<> check_flags(const Request& request, const Meeting& meeting) {
 
 }  // namespace
 
+bool runs_alone(const Request& request, const OuterLauncher& outer) {
+  const bool one_a_node =
+      outer.hosts.empty() ? outer.task.local_count == 1 : std::ssize(outer.hosts) == outer.task.count;
+  return one_a_node && (request.join.standalone || request.shape.nodes == 1) && !request.via && !request.simulate &&
+         !request.names_hosts() && request.recovery.spares == 0;
+}
+
 Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobSpec& job,
                                               const std::optional<OuterLauncher>& outer, const Environment& environment,
                                               std::vector<Note>& notes) {
@@ -184,6 +191,12 @@ Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobS
     if (!options.is_dynamic && !outer) meeting.self.node_rank = options.node_rank.value_or(0);
   }
   meeting.self.terms = terms_of(request, meeting);
+  const Secret digest = derive_secret(job.program.name + '\0' + join(job.program.arguments, {"\0", 1}));
+  meeting.self.command.assign(digest.begin(), digest.end());
+  if (const auto used = nodes.value_or(offered) + request.recovery.spares;
+      is_whole && used < std::ssize(outer->hosts)) {
+    notes.push_back({Verbosity::kNormal, format("the job takes {} of the step's {} nodes", used, outer->hosts.size())});
+  }
   if (const auto mark = request.output.directory.find('%'); mark != std::string::npos) {
     const std::string stem = request.output.directory.substr(0, mark);
     meeting.output_stem = stem.starts_with('/') ? stem : job.directory + "/";

@@ -9,6 +9,9 @@
 
 namespace dlrun {
 
+// Whether each task of the outer launcher has a node to itself, and asks for a job on that node alone.
+bool runs_alone(const Request& request, const OuterLauncher& outer);
+
 // Absent if dlrun is to start the job's agents itself.
 Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobSpec& job,
                                               const std::optional<OuterLauncher>& outer, const Environment& environment,

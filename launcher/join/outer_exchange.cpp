@@ -189,7 +189,9 @@ Result<OuterExchange> exchange_with_outer(const Environment& environment,
   if (result) return result;
   return Error{format("task {} cannot meet the other tasks through the outer launcher's {}: {}", *rank,
                       socket ? "PMI" : "PMIx", result.error().message),
-               result.error().hint};
+               socket && result.error().hint.empty()
+                   ? "PMI serves one program in each task; start each dlrun with its own srun or mpiexec"
+                   : result.error().hint};
 }
 
 }  // namespace dlrun

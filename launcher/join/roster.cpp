@@ -77,6 +77,12 @@ Result<> Roster::add(const Enrol& newcomer) {
                  newcomer.task ? "a variable in the job script is expanded once, for all nodes; leave --node-rank out"
                                : "give each node its own, from 0 up; it is 0 where it is not given"};
   }
+  if (!group->empty() && group->front().command != newcomer.command) {
+    return Error{format("the tasks on {} have different programs or arguments, but make one job, whose workers there "
+                        "would all get the first's",
+                        newcomer.host),
+                 "for a job from each task, add --via local; a worker finds its number in RANK and LOCAL_RANK"};
+  }
   const auto later = [&](const Enrol& task) { return task.task->index > newcomer.task->index; };
   group->insert(std::find_if(group->begin(), group->end(), later), newcomer);
   ++member_count_;

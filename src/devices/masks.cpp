@@ -4,6 +4,7 @@
 #include <climits>
 #include <utility>
 
+#include "base/format.hpp"
 #include "base/text.hpp"
 
 namespace dlrun {
@@ -101,7 +102,19 @@ std::vector<Gpu> apply_mask(const std::optional<std::string>& mask, const std::v
 }
 
 Machine grant_by_cuda_rules(const Environment& environment, const std::optional<std::vector<Device>>& devices) {
-  return {select(mask_in(environment, kCudaMask), devices)};
+  const auto mask = mask_in(environment, kCudaMask);
+  Machine machine{select(mask, devices)};
+  // An entry such as -1 or none is how people end a list on purpose.
+  const auto entries = split(mask ? std::string_view(*mask) : "", ',');
+  const auto listed =
+      std::find_if(entries.begin(), entries.end(), [](auto entry) { return parse_gpu_mask(entry).empty(); }) -
+      entries.begin();
+  if (std::ssize(machine.gpus) < listed) {
+    machine.notes.push_back(
+        format("{}={} leaves {}: CUDA stops at an entry that names no GPU here, and takes none if one is repeated",
+               kCudaMask, quote(*mask), count_of(std::ssize(machine.gpus), "GPU")));
+  }
+  return machine;
 }
 
 Machine grant_by_rocm_rules(const Environment& environment, const std::optional<std::vector<Device>>& devices) {

@@ -4,6 +4,7 @@
 
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
+#include "base/text.hpp"
 
 namespace dlrun {
 
@@ -127,6 +128,13 @@ void Attempt::on_ready(int agent, const Ready& ready) {
   auto plan = place_ranks();
   if (!plan) return end({plan.error()});
   plan_ = std::move(*plan);
+  std::vector<std::string> idle;
+  for (const int agent : lineup_) {
+    if (!depends_on(agent) && number() == 0) idle.push_back(settings_.hosts[agent].name);
+  }
+  if (!idle.empty())
+    turn_.say(format("the workers fit without {}; -N would spread them over more nodes", join_briefly(idle)));
+
   std::vector<NetworkSearch::Node> nodes;
   for (const auto& node : plan_.nodes) {
     const Ready& report = ready_.at(node.agent);

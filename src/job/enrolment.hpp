@@ -37,8 +37,9 @@ struct Enrol {
   std::optional<int> node_rank;
   std::optional<int> workers;
   std::optional<OuterTask> task;
-  Share share;        // Only from a task that has others beside it.
-  Environment terms;  // By flag: what all must agree on.
+  Share share;          // Only from a task that has others beside it.
+  Environment terms;    // By flag: what all must agree on.
+  std::string command;  // A hash of the program and its arguments.
 };
 
 struct Welcome {

@@ -91,8 +91,10 @@ void bind_cpus(const Machine& machine, Places places, CpuBind mode, std::optiona
     ranks[rank].numa_node = choose_memory_node(machine, shares.of_rank[rank], places[rank].numa_node);
   }
   if (wanted && std::ssize(ranks[0].cpus) < *wanted) {
-    notes.push_back(format("--cpus-per-task asks for {}, but the node's grant leaves each rank {}", *wanted,
-                           count_of(std::ssize(ranks[0].cpus), "CPU")));
+    notes.push_back(
+        format("--cpus-per-task asks for {}, but each rank's equal share of the granted cores near its GPU is {}; "
+               "--cpu-bind none gives it all",
+               *wanted, count_of(std::ssize(ranks[0].cpus), "CPU")));
   }
 }
 

@@ -202,8 +202,9 @@ Result<HostSet> select_hosts(HostSet offered, const Shape& shape) {
     for (const auto& host : offered.hosts) names.push_back(host.name);
     return Error{format("the job needs {}, but only {} {} offered (source: {}): {}", count_of(wanted, "node"),
                         available, available == 1 ? "is" : "are", offered.source, join_briefly(names)),
-                 offered.source == "local" ? "name hosts with --hostfile or -H, run under Slurm, or add --simulate"
-                                           : "ask for fewer nodes or workers, or provide more hosts"};
+                 offered.source == "local"      ? "name hosts with --hostfile or -H, run under Slurm, or add --simulate"
+                 : shape.nodes && shape.workers ? "-N counts nodes; for mpirun's workers per node, use -npernode"
+                                                : "ask for fewer nodes or workers, or provide more hosts"};
   }
   offered.hosts.resize(wanted);
   return offered;

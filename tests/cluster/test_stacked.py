@@ -62,6 +62,26 @@ def test_a_node_rank_that_the_script_expanded_once_is_explained(slurm_cluster):
     assert "expanded once" in done.stderr
 
 
+@pytest.mark.parametrize("flag", ["--standalone", "--nnodes=1"])
+def test_a_task_on_each_node_that_asks_for_one_node_runs_its_own_job(slurm_cluster, flag):
+    script = f"exec dlrun {flag} --nproc-per-node=2 -xSEED=$SLURM_PROCID sh -c 'echo $SEED $DLRUN_HOST $RANK'"
+    done = slurm_cluster.run(*SRUN, "sh", "-c", script)
+    assert done.lines == ["0 n1 0", "0 n1 1", "1 n2 0", "1 n2 1"]
+    assert done.stderr == "dlrun: each of srun's 2 tasks runs a job of its own on one node\n"
+
+
+def test_no_tasks_arguments_are_dropped_in_silence(slurm_cluster):
+    done = slurm_cluster.run("srun", "--mpi=pmi2", "-wn1", "-n2", "sh", "-c", "dlrun echo $SLURM_PROCID", status=125)
+    assert "different programs or arguments" in done.stderr
+
+
+def test_a_count_that_equals_the_jobs_tasks_goes_where_they_would(slurm_cluster):
+    job = salloc("-w n[1-2] --ntasks-per-node=1 --gres=gpu:4")
+    assert slurm_cluster.run(*job, "dlrun", "-n2", "printenv", "DLRUN_HOST").lines == ["n1", "n2"]
+    done = slurm_cluster.run(*job, "dlrun", "-n3", "printenv", "DLRUN_HOST")
+    assert (done.lines, "the workers fit without n2" in done.stderr) == (["n1"] * 3, True)
+
+
 def test_a_step_on_fewer_nodes_gives_way_to_the_allocation(slurm_cluster):
     done = slurm_cluster.run(
         *salloc("-w n[1-2] -n4"), "srun", "-N1", "-n2", "dlrun", "-N2", "-n2", "printenv", "DLRUN_HOST"

@@ -40,7 +40,7 @@ def test_workers_import_the_installed_python_package(machine, prefix):
 
 
 def test_every_program_of_the_build_is_installed(prefix):
-    assert {path.name for path in (prefix / "bin").iterdir()} == {path.name for path in (BUILD / "bin").iterdir()}
+    assert {path.name for path in (prefix / "bin").iterdir()} == {path.name for path in BUILD.glob("bin/dlrun*")}
 
 
 def test_the_man_page_is_installed_and_renders(machine, prefix):

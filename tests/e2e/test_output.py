@@ -77,8 +77,8 @@ def test_last_lines_without_a_newline_are_kept_apart(dlrun):
 
 def test_the_verdict_follows_the_last_words_on_a_line_of_its_own(dlrun):
     done = NAMED.run(dlrun, "sh", "-c", "[ $RANK != 1 ] || { seq 9999; printf oops; exit 3; } >&2", status=3)
-    assert done.stderr.splitlines()[-3:-1] == ["9999", "oops"]
-    assert done.stderr.splitlines()[-1].startswith("dlrun: rank 1 on a exited with status 3")
+    assert "\n9999\noops\ndlrun: rank 1 on a exited with status 3" in done.stderr
+    assert done.stderr.endswith("dlrun:   9999\ndlrun:   oops\n")
 
 
 @flat_and_deep

@@ -161,7 +161,8 @@ def test_the_rank_that_aborts_is_blamed_though_others_fail_first(python_job, cal
             sys.exit(7)
         """,
     )
-    assert job.wait(7).stderr.splitlines()[-1].startswith("dlrun: rank 2 on sim1")
+    assert "\ndlrun: rank 2 on sim1" in job.wait(7).stderr
+    assert "dlrun: ranks 0, 1, 3 failed in consequence" in job.stderr
     assert job.stderr.count("ZeroDivisionError") == 3
 
 

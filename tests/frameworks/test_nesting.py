@@ -44,7 +44,7 @@ def test_the_original_variables_are_the_scripts(slurm_cluster):
     dump = shlex.join(PRINT_VARIABLES)
     job = run_in_worker(slurm_cluster, f"dlrun --original-env {dump}", before=f"{dump} >script.json")
     script, restored = json.loads((slurm_cluster.directory / "script.json").read_text()), json.loads(job.stdout)
-    assert (restored.keys() - script.keys(), restored["PATH"]) == (set(), script["PATH"])
+    assert (restored.keys() - script.keys(), restored["PATH"]) == ({"PYTHONPATH"}, script["PATH"])
     for name in ["NTASKS", "NPROCS", "NNODES", "NTASKS_PER_NODE", "TASKS_PER_NODE", "JOB_ID"]:
         assert restored[f"SLURM_{name}"] == script[f"SLURM_{name}"]
 

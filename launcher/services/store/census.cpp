@@ -62,7 +62,16 @@ void CensusTaker::begin(const Server* server, Milliseconds limit, std::function<
   census_ = {.was_used = server != nullptr && server->was_used()};
   unanswered_.clear();
   if (server != nullptr) {
-    for (auto& visitor : server->visitors()) unanswered_[visitor.node_rank].push_back(std::move(visitor));
+    // Nodes that share a machine, as under --simulate, share its address too.
+    std::multimap<std::string_view, int> nodes_at;
+    const auto& addresses = venue_.world.addresses;
+    for (int node_rank = 0; node_rank < std::ssize(addresses); ++node_rank)
+      nodes_at.emplace(addresses[node_rank], node_rank);
+    for (const auto& visitor : server->visitors()) {
+      ++census_.unidentified;
+      const auto [first, end] = nodes_at.equal_range(addresses.at(visitor.node_rank));
+      for (auto node = first; node != end; ++node) unanswered_[node->second].push_back(visitor);
+    }
   }
   limit_.start(unanswered_.empty() ? 0 : limit);
   for (const auto& [node_rank, visitors] : unanswered_) {
@@ -94,10 +103,8 @@ void CensusTaker::count(const Relay& answer) {
   auto ranks = unpack<int>(answer.fields[2]);
   ranks.resize(entry.mapped().size(), kNoRank);
   for (std::size_t index = 0; index < ranks.size(); ++index) {
-    if (ranks[index] == kNoRank) {
-      ++census_.unidentified;
-      continue;
-    }
+    if (ranks[index] == kNoRank) continue;
+    --census_.unidentified;
     census_.connected.push_back(ranks[index]);
     if (const auto& wait = entry.mapped()[index].wait) {
       census_.blocked.push_back({ranks[index], wait->key.substr(wait->key.starts_with('/') ? 1 : 0), wait->is_barrier});
@@ -108,8 +115,7 @@ void CensusTaker::count(const Relay& answer) {
 
 void CensusTaker::finish() {
   limit_.stop();
-  for (const auto& entry : std::exchange(unanswered_, {}))
-    census_.unidentified += static_cast<int>(entry.second.size());
+  unanswered_.clear();
   std::ranges::sort(census_.connected);
   census_.connected.erase(std::unique(census_.connected.begin(), census_.connected.end()), census_.connected.end());
   std::ranges::sort(census_.blocked, {}, &StoreCensus::Blocked::rank);
