@@ -95,7 +95,8 @@ void add_layout(Machine& machine, const Topology& topology, bool within_affinity
 
 bool may_have_gpus(const Environment& environment) {
   const auto names_gpus = [&](const char* name) {
-    return !parse_gpu_mask(lookup(environment, name).value_or("")).empty();
+    const std::string mask = lookup(environment, name).value_or("");
+    return !parse_gpu_mask(mask.substr(0, mask.find(','))).empty();
   };
   // Only CUDA's mask can hide the GPUs of both makers, and on AMD's it gives way to HIP's.
   if (names_gpus(kHipMask) || names_gpus(kCudaMask)) return true;

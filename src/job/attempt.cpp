@@ -129,8 +129,8 @@ void Attempt::on_ready(int agent, const Ready& ready) {
   if (!plan) return end({plan.error()});
   plan_ = std::move(*plan);
   std::vector<std::string> idle;
-  for (const int agent : lineup_) {
-    if (!depends_on(agent) && number() == 0) idle.push_back(settings_.hosts[agent].name);
+  for (const int other : lineup_) {
+    if (!depends_on(other) && number() == 0) idle.push_back(settings_.hosts[other].name);
   }
   if (!idle.empty())
     turn_.say(format("the workers fit without {}; -N would spread them over more nodes", join_briefly(idle)));

@@ -22,7 +22,7 @@ std::string client(const std::string& requests) {
 
 struct Node {
   JobSpec job;
-  World world{.size = 5, .hosts = {"here"}};
+  World world{.size = 5, .hosts = {"here"}, .addresses = {"127.0.0.1"}};
   NodePlan plan{.host = "here", .workers = 5};
   Hardware hardware;
   Environment environment;
