@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "agent/stack_round.hpp"
 #include "agent/workers.hpp"
+#include "base/format.hpp"
 #include "job/symptoms.hpp"
 #include "os/background.hpp"
 #include "os/descendants.hpp"
@@ -11,13 +13,15 @@
 namespace dlrun {
 namespace {
 
-// Is sent when the last of those who work on it lets go.
-using Answer = std::shared_ptr<Inspected>;
+// The kernel shows this wait as an ordinary sleep, though not even SIGKILL need end it.
+bool waits_for_fuse(pid_t pid) {
+  return read_small_file(format("/proc/{}/wchan", pid)).value_or("").starts_with("request_wait_answer");
+}
 
-RankState state_of(const ProcessStatus& status) {
+RankState state_of(pid_t pid, const ProcessStatus& status) {
   if (status.is_traced) return RankState::kDebugged;
   if (status.state == 'T') return RankState::kStopped;
-  if (status.state == 'D') return RankState::kUninterruptible;
+  if (status.state == 'D' || waits_for_fuse(pid)) return RankState::kUninterruptible;
   return status.state == 'R' ? RankState::kRunning : RankState::kSleeping;
 }
 
@@ -25,7 +29,7 @@ void add_processes(RankView& view) {
   for (const pid_t pid : list_family(view.pid)) {
     const auto status = read_process_status(pid);
     if (!status) continue;
-    view.state = std::max(view.state, state_of(*status));
+    view.state = std::max(view.state, state_of(pid, *status));
     view.cpu += status->cpu;
     view.resident_bytes += status->resident_bytes;
   }
@@ -53,14 +57,30 @@ void Inspector::inspect(const Inspect& request) {
   }
   std::vector<RankView> views;
   for (const auto& [pid, rank] : venue_.workers.ranks_by_process()) views.push_back(first_view(pid, rank));
+  auto go_on = [this, lives = std::weak_ptr(rounds_), held = answer, request,
+                end = monotonic_now() + request.limit](std::vector<RankView> found) {
+    held->ranks = std::move(found);
+    if (request.depth == Inspect::Depth::kStacks && !lives.expired())
+      add_stacks(held, std::max<Milliseconds>(end - monotonic_now(), 0));
+  };
   // The answer changes hands, so that only the loop ever lets go of it.
-  run_in_background([views = std::move(views), held = answer, suspended = suspended_]() mutable {
+  run_in_background([views = std::move(views), then = std::move(go_on), suspended = suspended_]() mutable {
     for (auto& view : views) {
       add_processes(view);
       if (suspended) view.state = RankState::kSleeping;
     }
-    return [found = std::move(views), answer = std::move(held)]() mutable { answer->ranks = std::move(found); };
+    return [found = std::move(views), next = std::move(then)]() mutable { next(std::move(found)); };
   });
+}
+
+// After the states have been read, since a tool would pass for the user's debugger.
+void Inspector::add_stacks(const Answer& answer, Milliseconds limit) {
+  const auto round = std::make_shared<StackRound>(venue_.workers, answer->ranks, [this, answer](auto views) {
+    answer->ranks = std::move(views);
+    rounds_->erase(answer.get());
+  });
+  rounds_->emplace(answer.get(), round);
+  round->start(venue_.environment, limit);
 }
 
 RankView Inspector::first_view(pid_t pid, int rank) const {

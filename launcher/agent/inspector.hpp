@@ -10,7 +10,9 @@
 
 namespace dlrun {
 
-// Answers the launcher's Inspect for one node. It reads /proc on a thread, and disturbs no rank.
+class StackRound;
+
+// Answers the launcher's Inspect for one node. It reads /proc on threads. docs/stacks.md tells how stacks are taken.
 class Inspector {
  public:
   // `store` is null except where this node hosts it. All must outlive the Inspector.
@@ -22,12 +24,18 @@ class Inspector {
   void note_suspended(bool suspended);
 
  private:
+  // Is sent when the last of those who work on it lets go.
+  using Answer = std::shared_ptr<Inspected>;
+  using Rounds = std::map<const Inspected*, std::shared_ptr<StackRound>>;
+
   RankView first_view(pid_t pid, int rank) const;
+  void add_stacks(const Answer& answer, Milliseconds limit);
 
   const Venue& venue_;
   WorkerOutput& output_;
   const Clients& clients_;
   StoreService* store_;
+  std::shared_ptr<Rounds> rounds_ = std::make_shared<Rounds>();  // Threads know by it that the Inspector lives.
   bool suspended_ = false;
   Milliseconds last_excuse_;  // The start, or the end of a suspension.
 };

@@ -39,8 +39,8 @@ void Workers::start(int rank, const Command& command, Streams streams) {
   ranks_.emplace(child.pid, Rank{rank, std::move(child.failure)});
 }
 
-void Workers::start_helper(const Command& command, Streams streams, HelperExit on_exit) {
-  if (!gone_) helpers_.emplace(spawn(command, streams).pid, std::move(on_exit));
+pid_t Workers::start_helper(const Command& command, Streams streams, HelperExit on_exit) {
+  return gone_ ? 0 : helpers_.emplace(spawn(command, streams).pid, std::move(on_exit)).first->first;
 }
 
 void Workers::signal(int number) {

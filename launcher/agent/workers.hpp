@@ -30,7 +30,8 @@ class Workers {
 
   // Starts a process that serves the ranks, and must ignore the signals that ask them to stop. After stop() it is
   // killed as soon as only helpers are left, and `on_exit` hears of a clean exit only.
-  void start_helper(const Command& command, Streams streams, HelperExit on_exit);
+  // Returns its id, or 0 if it is too late to start one.
+  pid_t start_helper(const Command& command, Streams streams, HelperExit on_exit);
 
   // SIGSTOP and SIGCONT reach every descendant, and SIGSTOP also ranks yet to start; other signals only the ranks.
   void signal(int number);

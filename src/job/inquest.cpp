@@ -18,6 +18,13 @@ constexpr Milliseconds kStackLimit = 5 * kSecond;
 bool has_raised(const RankView& view) { return view.symptom.kind == Symptom::Kind::kException; }
 bool is_frozen(const RankView& view) { return view.state == RankState::kStopped; }
 
+// The first to time out closes its connections, and may be slower to exit than those who see that.
+bool has_any_timed_out(const auto& failures, const Inspection& seen) {
+  const auto timed_out = [](const auto& it) { return it.symptom.kind == Symptom::Kind::kTimeout; };
+  return std::any_of(failures.begin(), failures.end(), [&](auto& entry) { return timed_out(entry.second.exited); }) ||
+         std::any_of(seen.ranks.begin(), seen.ranks.end(), timed_out);
+}
+
 }  // namespace
 
 // What it printed earlier does not explain a crash or a kill. SIGABRT is how native libraries give up.
@@ -57,7 +64,7 @@ void Inquest::on_time() {
 
 void Inquest::look() {
   next_look_.reset();
-  const bool timed_out = failures_.at(*first_).exited.symptom.kind == Symptom::Kind::kTimeout;
+  const bool timed_out = has_any_timed_out(failures_, seen_);
   inspections_.begin(timed_out ? Inspect::Depth::kStacks : Inspect::Depth::kRanks, timed_out ? kStackLimit : kLookLimit,
                      [this](Inspection inspection) { weigh(std::move(inspection)); });
 }
@@ -133,7 +140,7 @@ Cause Inquest::best_guess() const {
                         : odd != nullptr ? std::optional(odd->ranks[0])
                                          : std::nullopt;
   if (odd_rank && std::binary_search(left.begin(), left.end(), *odd_rank)) {
-    const bool timed_out = first.exited.symptom.kind == Symptom::Kind::kTimeout;
+    const bool timed_out = has_any_timed_out(failures_, seen_);
     return hang_of(*odd_rank, timed_out ? "did not come to where the others waited for it"
                                         : "dropped its connections to the others, and did not exit");
   }

@@ -19,7 +19,8 @@ bool is_under(const Frame& frame, std::initializer_list<std::string_view> folder
 
 const Frame& own_frame(const std::vector<Frame>& stack) {
   const auto own = std::find_if(stack.begin(), stack.end(), [](const Frame& frame) {
-    return frame.line > 0 && !is_under(frame, {"-packages/", "/lib/python", "<frozen", "/dlrun/_", "/sysdeps/"});
+    return frame.line > 0 &&
+           !is_under(frame, {"-packages/", "/lib/python", "<frozen", "/dlrun/_", "/sysdeps/", "/nptl/", "/csu/"});
   });
   return own == stack.end() ? stack.front() : *own;
 }
@@ -79,7 +80,12 @@ std::vector<std::string> list_stacks(const std::vector<StackGroup>& groups, std:
   for (std::size_t index = 0; index < std::min(groups.size(), most_groups); ++index) {
     const auto& [ranks, stack] = groups[index];
     lines.push_back(describe_ranks(ranks) + ":");
-    if (stack.size() > most_frames) lines.push_back(format("  ({} further out)", stack.size() - most_frames));
+    // The user's own line is shown however deep the libraries go.
+    const auto own = static_cast<std::size_t>(&own_frame(stack) - stack.data());
+    const std::size_t outer = stack.size() - std::min(stack.size(), std::max(own + 1, most_frames));
+    if (outer > 0) lines.push_back(format("  ({} further out)", outer));
+    if (own >= most_frames) lines.push_back("  " + describe(stack[own]));
+    if (own > most_frames) lines.push_back(format("  ({} in between)", own - most_frames));
     for (std::size_t depth = std::min(stack.size(), most_frames); depth > 0; --depth)
       lines.push_back("  " + describe(stack[depth - 1]));
   }

@@ -34,32 +34,65 @@ Lines meaningful_lines(std::string_view tail) {
       line.remove_prefix(end + 2);
       if (line.starts_with(' ')) line.remove_prefix(1);
     }
-    if (!trim(line).empty() && !line.starts_with("frame #")) lines.push_back(line);
+    const bool is_native_frame =
+        line.starts_with("frame #") ||
+        (line.starts_with('#') && parse_natural(line.substr(1, line.find(' ') - 1)) && has(line, " from "));
+    if (!trim(line).empty() && !is_native_frame) lines.push_back(line);
   }
   return lines;
 }
 
-// A broken connection to a database is no consequence of another rank, so the library must be named too.
-Symptom::Kind classify(std::span<const std::string_view> lines) {
+// NCCL's watchdog says these of any error, and on every rank, the guilty one too.
+bool is_said_by_all(std::string_view line) {
+  return has_any(line, {"operations have failed or timed out", "dump signal", "timeout signal", "from another rank"});
+}
+
+// A broken connection to a database is no consequence of another rank, so the library must be named too, if only by
+// the frame that raised: PyTorch 1's store says no more than "Broken pipe".
+Symptom::Kind classify(std::span<const std::string_view> lines, std::string_view innermost_frame = {}) {
   std::string text;
-  for (const auto line : lines) text.append(line).append("\n");
+  for (const auto line : lines) {
+    if (!is_said_by_all(line)) text.append(line).append("\n");
+  }
   text = to_lower(text);
-  const bool among_ranks = has_any(text, {"gloo", "nccl", "c10d", "torch.distributed", "tcpstore", "dlrun", "horovod",
-                                          "mpi_", "mpi4py", "btl_tcp", "coordination service", "coordination_service"});
+  const bool among_ranks =
+      has_any(innermost_frame, {"/distributed_c10d.py", "/distributed/rendezvous.py"}) ||
+      has_any(text, {"gloo", "nccl", "c10d", "torch.distributed", "tcpstore", "dlrun.",
+                     "dlrun:", "dlrun-out:", "horovod", "mpi_", "mpi4py", "btl_tcp", "mpi communication", "ucx  error",
+                     "coordination service", "coordination_service"});
   if (!among_ranks) return Symptom::Kind::kNone;
-  if (has_any(text,
-              {"closed by peer", "reset by peer", "broken pipe", "connection refused", "connection was likely closed",
-               "ncclremoteerror", "remote process exited", "connection closed by remote", "socket closed",
-               "another rank", "has been shut down", "another task", "process failed", "has exited", "have exited"}))
+  if (has_any(text, {"closed by peer",
+                     "reset by peer",
+                     "by remote peer",
+                     "peer closed",
+                     "broken pipe",
+                     "connection refused",
+                     "connection was likely closed",
+                     "socket closed",
+                     "unexpectedly closed",
+                     "ncclremoteerror",
+                     "remote process exited",
+                     "unexpectedly disconnected",
+                     "error with rank",
+                     "process failed",
+                     "another rank",
+                     "another task",
+                     "has been shut down",
+                     "rankgoneerror",
+                     "has exited",
+                     "have exited"}))
     return Symptom::Kind::kPeerGone;
-  const bool timed_out = has_any(text, {"timed out", "operation timeout", "wait timeout", "socket timeout",
-                                        "failed to pass monitoredbarrier", "timeouterror", "deadline_exceeded"});
+  const bool timed_out =
+      has_any(text, {"timed out", "operation timeout", "collective timeout", "timeout after", "timeout waiting",
+                     "socket timeout", "connect timeout", "read timeout", "write timeout", "timeout caused",
+                     "endpoint timeout", "failed to pass monitoredbarrier", "timeouterror", "deadline_exceeded"});
   return timed_out ? Symptom::Kind::kTimeout : Symptom::Kind::kNone;
 }
 
 struct Raised {
   std::string_view frame;  // The innermost outside the libraries, if there is one.
-  std::size_t first = 0;   // The lines of its message.
+  std::string_view innermost_frame;
+  std::size_t first = 0;  // The lines of its message.
   std::size_t end = 0;
   bool wraps_last = false;    // raise ... from ...
   bool follows_last = false;  // While that was being handled.
@@ -86,6 +119,7 @@ std::vector<Raised> find_exceptions(const Lines& lines) {
         return has_any(frame, {"-packages/", "/lib/python", "\"<frozen", "/dlrun/_"});
       };
       if (has(line, ", in ") || has(line, "\", line ")) {
+        next.innermost_frame = line;
         if (next.frame.empty() || !is_library(line) || is_library(next.frame)) next.frame = line;
       }
     } else if (in_message) {
@@ -124,7 +158,8 @@ Symptom read_symptom(std::string_view tail) {
 
   // Of a chain, the first exception tells why the rank failed: the clean-up after it often fails too.
   const auto kind_of = [&](const Raised& raised) {
-    return classify(all.subspan(raised.first, std::min<std::size_t>(raised.end - raised.first, 4)));
+    return classify(all.subspan(raised.first, std::min<std::size_t>(raised.end - raised.first, 4)),
+                    raised.innermost_frame);
   };
   std::size_t origin = found.size() - 1;
   while (origin > 0 && (found[origin].follows_last || found[origin].wraps_last)) --origin;

@@ -31,6 +31,14 @@ bool is_being_debugged(const RankView& view) {
          });
 }
 
+bool has_raised(const RankView& view) { return view.symptom.kind == Symptom::Kind::kException; }
+
+// A script that still runs has caught the exception that it printed, perhaps long ago.
+bool has_died_of_exception(const RankView& view) {
+  const std::string_view outermost = view.stack.empty() ? std::string_view() : view.stack.back().function;
+  return has_raised(view) && outermost != "<module>" && outermost != "_run_module_as_main";
+}
+
 std::vector<int> waiting_in_store(const Inspection& inspection) {
   std::set<int> ranks;
   for (const auto& wait : inspection.store_waits) ranks.insert(wait.rank);
@@ -164,14 +172,14 @@ Cause Vigil::explain_hang(const Inspection& inspection) const {
   const std::vector<int> in_store = waiting_in_store(inspection);
   const std::vector<std::pair<std::vector<int>, const char*>> leads{
       {in_state(inspection, RankState::kStopped), "is stopped"},
-      {inspection.ranks_where([](auto& view) { return view.symptom.kind == Symptom::Kind::kException; }),
-       "has raised an exception and not exited"},
+      {inspection.ranks_where(has_died_of_exception), "has raised an exception and not exited"},
       {minority(stuck_in_kernel(inspection)), "is stuck in the kernel"},
-      {odd != nullptr ? odd->ranks : std::vector<int>(), "is not where the others are"},
       {minority(waits.empty() ? std::vector<int>() : waits[0].missing), "has not come to where the others wait"},
+      {odd != nullptr ? odd->ranks : std::vector<int>(), "is not where the others are"},
       {minority(in_store.empty() ? in_store : others_than(inspection, in_store)),
        "has not come to where the others wait"},
       {minority(waits.empty() ? in_store : waits[0].ranks), "waits where the others do not come"},
+      {minority(inspection.ranks_where(has_raised)), "has printed an exception"},
       {minority({desk.exited_ranks.begin(), desk.exited_ranks.end()}), "has exited before the others"}};
 
   const std::string silence = format("no rank has shown progress for {}", describe_duration(timeouts_.hang));

@@ -55,6 +55,47 @@ TEST_CASE("a fault of a rank's own is told from the lack of another rank") {
   }
 }
 
+TEST_CASE("the libraries' own words for a missing rank are known") {
+  const auto in_store = [](const std::string& exception) {
+    return "  File \"/usr/lib/python3/dist-packages/torch/distributed/distributed_c10d.py\", line 9, in f\n" +
+           exception;
+  };
+  const std::string watchdog = "[rank1]:[E1003 18:37:01.833 ProcessGroupNCCL.cpp:621] [Rank 1] ";
+  const std::string any_error = watchdog + "Some NCCL operations have failed or timed out.\n";
+  std::string native_frames;
+  for (int depth = 0; depth < 40; ++depth) native_frames += "#" + std::to_string(depth) + " f() from ??:0\n";
+  const std::vector<std::pair<std::string, Kind>> cases{
+      {traceback("RuntimeError: [gloo/pair.cc:1] Socket unexpectedly closed [10.0.0.2]:1"), Kind::kPeerGone},
+      {traceback("RuntimeError: [gloo/pair.cc:1] Write timeout [10.0.0.2]:1"), Kind::kTimeout},
+      {traceback("RuntimeError: [gloo/buffer.cc:1] Application timeout caused pair closure"), Kind::kTimeout},
+      {traceback("torch.distributed.DistStoreError: barrier timeout after 10ms, key: a"), Kind::kTimeout},
+      {traceback("torch.distributed.DistNetworkError: Failed to recv, got 0 bytes. Connection was likely closed."),
+       Kind::kPeerGone},
+      {kPeer + native_frames, Kind::kPeerGone},
+      {in_store("RuntimeError: Broken pipe"), Kind::kPeerGone},
+      {in_store("RuntimeError: Socket Timeout"), Kind::kTimeout},
+      {in_store("ValueError: Default process group has not been initialized"), Kind::kException},
+      {any_error + watchdog + "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=6)", Kind::kTimeout},
+      {any_error + "terminate called after throwing an instance of 'c10::DistBackendError'\n"
+                   "  what():  CUDA error: an illegal memory access was encountered",
+       Kind::kException},
+      {watchdog + "Observed flight recorder dump signal from another rank via TCPStore.\n" + watchdog +
+           "Received a dump signal due to a collective timeout from  rank 8",
+       Kind::kNone},
+      {"NCCL WARN socketProgress: Connection closed by remote peer n2<4000>", Kind::kPeerGone},
+      {"An MPI communication peer process has unexpectedly disconnected.  This", Kind::kPeerGone},
+      {"Fatal error in PMPI_Allreduce: Other MPI error\nCommunication error with rank 2", Kind::kPeerGone},
+      {"Fatal error in PMPI_Allreduce: Invalid datatype", Kind::kNone},
+      {traceback("dlrun.RankGoneError: step 3 was not committed: rank 2 exited"), Kind::kPeerGone},
+      {"dlrun-out: barrier 'a' timed out after 1s: rank 2 has not come", Kind::kTimeout},
+      {traceback("TimeoutError: [Errno 110] Connection timed out: '/tmp/dlrun-0f/data'"), Kind::kException},
+  };
+  for (const auto& [tail, kind] : cases) {
+    CAPTURE(tail);
+    CHECK(read_symptom(tail).kind == kind);
+  }
+}
+
 TEST_CASE("last words are few, short and safe for a terminal") {
   const auto lines = read_symptom(std::string(5000, 'x') + "\n10%\r99%\n\x1b[2J\n").lines;
   REQUIRE(lines.size() == 3);

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <vector>
+
+#include "base/result.hpp"
+#include "job/inspection.hpp"
+
+namespace dlrun {
+
+// These block, and need nothing of the process: it may be stopped, or stuck in C with the GIL held.
+
+// Whether the process holds a CPython interpreter. Fails if its memory is closed to this one.
+Result<bool> runs_python(pid_t pid);
+
+// The main thread's, innermost first, and never empty.
+Result<std::vector<Frame>> read_python_stack(pid_t pid);
+
+}  // namespace dlrun
