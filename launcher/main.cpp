@@ -107,7 +107,7 @@ int run(const std::vector<std::string>& words) {
   fill_closed_streams();
   if (words.size() == 1 && words[0].starts_with(kAgentFlag)) {
     block_signals();
-    return run_node({.link_on_stdio = words[0].ends_with("=stdio")});
+    return run_node({.link_on_stdio = !words[0].ends_with("=tcp"), .joined = words[0].ends_with("=joined")});
   }
   if (words.size() == 1 && words[0].starts_with(kProbeFlag)) return run_probe(words[0]);
   if (!words.empty() && words[0] == kOriginalEnvironmentFlag)

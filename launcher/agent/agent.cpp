@@ -46,7 +46,9 @@ Agent::Agent(Setup setup, ScratchSpace& scratch)
   patience_.start(setup.bootstrap.patience);
   if (setup.listener) {
     listener_.emplace(std::move(setup.listener), secret_, contact_.id,
-                      [this](const auto& link, const Envelope& envelope) { on_first_message(link, envelope); });
+                      [this, obeys = setup.obeys_callers](const auto& link, const Envelope& envelope) {
+                        obeys ? on_first_message(link, envelope) : link->close();
+                      });
   }
   if (!stdio_) {
     watch_starter();

@@ -26,6 +26,7 @@ class Agent {
     Descriptor listener;          // Empty if nobody will call.
     std::shared_ptr<Link> stdio;  // The link to the parent; empty if the parent will call.
     bool slurm_task = false;
+    bool obeys_callers = true;
   };
 
   Agent(Setup setup, ScratchSpace& scratch);

@@ -58,6 +58,7 @@ void run_agent(AgentMode mode, bool slurm_task, ScratchSpace& scratch, Descripto
 
   Agent::Setup setup{*bootstrap, announcement.contact, std::move(lifeline), std::move(listener.socket)};
   setup.slurm_task = slurm_task;
+  setup.obeys_callers = !mode.joined;
   if (mode.link_on_stdio) {
     setup.stdio = std::make_shared<Link>(
         mode.forked ? Channel::private_pair() : Channel(Channel::Role::kCallee, bootstrap->secret, setup.contact.id),

@@ -65,7 +65,7 @@ Result<Descriptor> exchange_place(Meeting& meeting, const Environment& environme
 
 // The event loop runs already, so the agent is a new program and not a fork.
 Carrier own_carrier(int agent, const std::optional<Share>& pooled, Launch& launch) {
-  Carrier carrier{.agents = {agent}, .command = {own_executable(), {"dlrun", "--agent=stdio"}, current_environment()}};
+  Carrier carrier{.agents = {agent}, .command = {own_executable(), {"dlrun", "--agent=joined"}, current_environment()}};
   carrier.command.orphan_signal = SIGTERM;
   if (!pooled) return carrier;
   carrier.command.affinity = {pooled->cpus, -1};
@@ -98,7 +98,8 @@ Carrier own_carrier(int agent, const std::optional<Share>& pooled, Launch& launc
   }
   setup.forked.resize(setup.carriers.size());
   settings.one_machine = count == 1 && !meeting.stays_open;
-  settings.nodes_join = meeting.stays_open;
+  settings.nodes_join = true;
+  settings.nodes_may_come_late = meeting.stays_open;
   const int spares = settings.shape.implied_nodes() ? std::max(0, count - *settings.shape.implied_nodes())
                                                     : settings.job.recovery.spares;
   settings.nodes = meeting.stays_open ? meeting.max_nodes : count - std::min(spares, settings.job.recovery.spares);

@@ -20,7 +20,8 @@ struct JobSettings {
   bool one_machine = false;
   bool under_slurm = false;  // The agents are tasks of srun.
   int nodes = 0;             // How many an attempt should have; 0 for all.
-  bool nodes_join = false;   // They come by themselves, also late, and are not called back.
+  bool nodes_join = false;   // They come by themselves, and are not called back.
+  bool nodes_may_come_late = false;
 
   // Those of the first attempt.
   std::vector<Host> working_hosts() const;

@@ -58,7 +58,7 @@ void Controller::try_restart() {
   if (std::ssize(lineup) < fewest_nodes()) {
     const std::string shortage =
         format("the job needs {}, but has {} left", count_of(fewest_nodes(), "node"), lineup.size());
-    bool may_come = settings_.nodes_join;
+    bool may_come = settings_.nodes_may_come_late;
     for (int agent = 0; agent < pool_.size(); ++agent) may_come |= pool_[agent].lost && pool_[agent].contact.port != 0;
     if (may_come && !shortage_deadline_) {
       shortage_deadline_ = turn_.now + settings_.timeouts.start;

@@ -37,6 +37,9 @@ dlrun_unit_test(engine LIBRARIES dlrun_variables dlrun_wire SOURCES
   variables/variables_test.cpp
   wire/channel_test.cpp wire/codec_test.cpp)
 dlrun_unit_test(nccl SOURCES nccl/reports_test.cpp LIBRARIES dlrun_nccl dlrun_coordinator)
+dlrun_unit_test(agent SOURCES agent/joined_test.cpp LIBRARIES dlrun_wire)
+target_compile_definitions(agent_test PRIVATE DLRUN_PROGRAM="$<TARGET_FILE:dlrun>")
+add_dependencies(agent_test dlrun)
 add_subdirectory(output)
 add_subdirectory(store)
 add_subdirectory(pmi)
