@@ -18,7 +18,7 @@ class Table {
     return byte;
   }
 
-  std::int8_t take_signed() { return static_cast<std::int8_t>(take()); }
+  int take_signed() { return (take() ^ 128) - 128; }
 
   // Six bits a byte, lowest first, with the sign in the lowest of all.
   std::int64_t take_varint() {

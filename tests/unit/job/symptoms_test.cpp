@@ -49,9 +49,9 @@ TEST_CASE("a fault of a rank's own is told from the lack of another rank") {
       {kPeer + kOwn, Kind::kException},
       {kOwn + join(std::vector<std::string>(30, "went on"), "\n"), Kind::kNone},
   };
-  for (const auto& [tail, kind] : cases) {
-    CAPTURE(tail);
-    CHECK(read_symptom(tail).kind == kind);
+  for (const auto& example : cases) {
+    CAPTURE(example.first);
+    CHECK(read_symptom(example.first).kind == example.second);
   }
 }
 
@@ -90,9 +90,9 @@ TEST_CASE("the libraries' own words for a missing rank are known") {
       {"dlrun-out: barrier 'a' timed out after 1s: rank 2 has not come", Kind::kTimeout},
       {traceback("TimeoutError: [Errno 110] Connection timed out: '/tmp/dlrun-0f/data'"), Kind::kException},
   };
-  for (const auto& [tail, kind] : cases) {
-    CAPTURE(tail);
-    CHECK(read_symptom(tail).kind == kind);
+  for (const auto& example : cases) {
+    CAPTURE(example.first);
+    CHECK(read_symptom(example.first).kind == example.second);
   }
 }
 
