@@ -55,6 +55,9 @@ def test_status_stacks_and_stop(ssh_cluster):
     assert f"last checkpoint: {found['last_checkpoint']}\n" in table
     assert re.search(rf"^2 +n2 +{pids[2]} +sleeping +\d+s +\d+M +\d+s\n3 +n2 +- +exited", table, re.M)
 
+    stacks = ssh_cluster.run("dlrun-ctl", "stacks").stdout
+    assert re.match(r"rank 0 is at \S*train.py:7 in first; ranks 1\D+2 are at \S*train.py:8 in other\n", stacks)
+
     assert "on the host where dlrun was started" in refusal(ssh_cluster, "stop", host="n1")
     ssh_cluster.run("dlrun-ctl", "stop")
     assert job.wait(143).stderr == "dlrun: the job was stopped by dlrun-ctl\n"
