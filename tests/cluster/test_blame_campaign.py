@@ -15,9 +15,10 @@ HOSTS = ["n1", "n2", "n2"]
 KINDS = ["exception", "segfault", "SIGKILL", "SIGSTOP", "exception"]  # Exceptions come in the most forms.
 TIMEOUT = 200
 
-# A rank that is slow to die may still be alive at the verdict, with its exception yet to be printed.
+# A rank that is slow to die may still be alive at the verdict, with its exception yet to be printed. PyTorch
+# sometimes aborts as it exits with a process group alive.
 EXPECTED = {
-    "exception": [("exit", None), ("hang", None)],
+    "exception": [("exit", None), ("hang", None), ("signal", "SIGABRT")],
     "segfault": [("signal", "SIGSEGV")],
     "SIGKILL": [("signal", "SIGKILL")],
     "SIGSTOP": [("hang", None)],
@@ -50,5 +51,5 @@ def test_the_rank_with_the_fault_is_blamed(ssh_cluster, torch_env, number):
     print(fault, cause["summary"], "with the victims", cause["victims"])
     assert (cause["rank"], cause["host"]) == (fault["rank"], HOSTS[fault["rank"]])
     assert (cause["kind"], cause["signal"]) in EXPECTED[fault["kind"]]
-    if fault["kind"] == "exception" and (fault["linger"] != "finally" or cause["kind"] == "exit"):
+    if fault["kind"] == "exception" and (fault["linger"] != "finally" or cause["kind"] != "hang"):
         assert cause["lines"][-1] == "ValueError: the injected fault"
