@@ -85,7 +85,13 @@ Result<HostChoice> find_offer(const Request& request, const Environment& environ
   if (request.via != Via::kLocal) {
     const auto slurm = slurm_step_or_job(request, environment);
     if (!slurm) return slurm.error();
-    if (const auto& hosts = *slurm) return HostChoice{*hosts, request.via.value_or(Via::kSrun)};
+    if (const auto& hosts = *slurm) {
+      // As in a container that srun has started.
+      const bool stays_here = hosts->hosts.size() == 1 &&
+                              hosts->hosts[0].name == lookup(environment, "SLURMD_NODENAME") &&
+                              !find_executable("srun", environment);
+      return HostChoice{*hosts, request.via.value_or(stays_here ? Via::kLocal : Via::kSrun)};
+    }
     for (const auto source : {pbs_hosts, lsf_hosts, sge_hosts}) {
       const auto offer = source(environment);
       if (!offer) return offer.error();

@@ -1,8 +1,7 @@
 #include "ctl/relay.hpp"
 
-#include <charconv>
-
 #include "base/format.hpp"
+#include "base/hex.hpp"
 #include "base/text.hpp"
 #include "os/paths.hpp"
 #include "queue/tools.hpp"
@@ -14,23 +13,6 @@ namespace {
 constexpr std::string_view kAnswerMark = "dlrun-ctl-answer";
 constexpr Milliseconds kTimeToSearch = 20 * kSecond;
 constexpr Milliseconds kTimeToRelay = 40 * kSecond;
-
-std::string to_hex(std::string_view bytes) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string text;
-  for (const unsigned char byte : bytes) text.append({kDigits[byte >> 4U], kDigits[byte & 15U]});
-  return text;
-}
-
-std::string from_hex(std::string_view text) {
-  std::string bytes;
-  for (; text.size() >= 2; text.remove_prefix(2)) {
-    unsigned char byte = 0;
-    std::from_chars(text.begin(), text.begin() + 2, byte, 16);
-    bytes += static_cast<char>(byte);
-  }
-  return bytes;
-}
 
 // The step takes nothing from the job, so it starts at once beside the job's own.
 Result<Command> relay_command(const Route& route, const std::string& job, const Fields& request) {
@@ -63,7 +45,7 @@ Relayed read_relayed(const ToolResult& result) {
   for (const auto line : split(result.output, '\n')) {
     const auto words = split_words(line);
     if (words.size() != 4 || words[0] != kAnswerMark) continue;
-    if (auto fields = decode_fields(from_hex(words[3])); fields && !fields->empty())
+    if (auto fields = decode_fields(from_hex(words[3]).value_or("")); fields && !fields->empty())
       relayed.answers.emplace_back(words[1], Answer{std::string(words[2]), std::move(*fields)});
   }
   return relayed;

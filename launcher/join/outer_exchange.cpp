@@ -8,11 +8,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <climits>
 
 #include "base/fields.hpp"
 #include "base/format.hpp"
+#include "base/hex.hpp"
 #include "base/text.hpp"
 #include "os/spawn.hpp"
 #include "services/mpi/pmix_command.hpp"
@@ -36,22 +36,6 @@ std::optional<int> pmi_socket(const Environment& environment) {
   struct stat status {};
   if (!number || fstat(*number, &status) != 0 || !S_ISSOCK(status.st_mode)) return std::nullopt;
   return number;
-}
-
-std::string to_hexadecimal(std::string_view bytes) {
-  std::string text;
-  for (const char byte : bytes) text += format("{:02x}", static_cast<unsigned char>(byte));
-  return text;
-}
-
-std::string from_hexadecimal(std::string_view text) {
-  std::string bytes;
-  for (; text.size() >= 2; text.remove_prefix(2)) {
-    unsigned char byte = 0;
-    std::from_chars(text.data(), text.data() + 2, byte, 16);
-    bytes += static_cast<char>(byte);
-  }
-  return bytes;
 }
 
 // One end of a socket, with one time limit for all that is said over it.
@@ -121,8 +105,8 @@ Result<OuterExchange> exchange_over_pmi(Descriptor socket, OuterExchange own, Mi
   if (own.rank == 0) {
     int pieces = 0;
     for (std::size_t start = 0; start < own.offer.size(); start += kPieceSize) {
-      client.ask(format("put kvsname={} key=dlrun-{} value={}", space, pieces++,
-                        to_hexadecimal(own.offer.substr(start, kPieceSize))));
+      client.ask(
+          format("put kvsname={} key=dlrun-{} value={}", space, pieces++, to_hex(own.offer.substr(start, kPieceSize))));
     }
     client.ask(format("put kvsname={} key=dlrun-pieces value={}", space, pieces));
   }
@@ -132,7 +116,7 @@ Result<OuterExchange> exchange_over_pmi(Descriptor socket, OuterExchange own, Mi
       return client.ask(format("get kvsname={} key=dlrun-{}", space, key), "value");
     };
     const int pieces = parse_in_range(get("pieces"), 0, kMostPieces).value_or(0);
-    for (int piece = 0; piece < pieces; ++piece) own.offer += from_hexadecimal(get(std::to_string(piece)));
+    for (int piece = 0; piece < pieces; ++piece) own.offer += from_hex(get(std::to_string(piece))).value_or("");
   }
   client.ask("finalize");
   if (client.failure()) return *client.failure();

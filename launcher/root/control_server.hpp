@@ -4,8 +4,8 @@
 #include <map>
 #include <optional>
 
+#include "os/buffered_socket.hpp"
 #include "root/job_views.hpp"
-#include "services/mpi/buffered_socket.hpp"
 
 namespace dlrun {
 

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/format.hpp"
+#include "base/hex.hpp"
 #include "base/text.hpp"
 #include "output/formats.hpp"
 
@@ -39,17 +40,6 @@ bool read(const Json& object, const char* key, Integer& value) {
 bool is_version_one(const Json& object) {
   int version = 0;
   return read(object, "version", version) && version == 1;
-}
-
-std::optional<std::string> from_hex(std::string_view hex) {
-  if (hex.size() % 2 != 0) return std::nullopt;
-  std::string bytes;
-  for (const char* pair = hex.data(); pair != hex.data() + hex.size(); pair += 2) {
-    unsigned char byte = 0;
-    if (std::from_chars(pair, pair + 2, byte, 16).ptr != pair + 2) return std::nullopt;
-    bytes += static_cast<char>(byte);
-  }
-  return bytes;
 }
 
 bool stays_inside(std::string_view path) {

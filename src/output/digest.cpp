@@ -11,6 +11,7 @@
 #include <new>
 
 #include "base/format.hpp"
+#include "base/hex.hpp"
 #include "output/files.hpp"
 
 namespace dlrun {
@@ -39,13 +40,6 @@ class Digest {
 };
 
 }  // namespace
-
-std::string to_hex(std::string_view bytes) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string hex;
-  for (const unsigned char byte : bytes) hex += {kDigits[byte >> 4U], kDigits[byte & 15U]};
-  return hex;
-}
 
 std::string digest_of(std::string_view bytes) {
   Digest digest;

@@ -8,8 +8,6 @@
 
 namespace dlrun {
 
-std::string to_hex(std::string_view bytes);
-
 std::string digest_of(std::string_view bytes);
 
 // Reads the whole file, and gives its digest and its size. Returns 0 or an errno value.

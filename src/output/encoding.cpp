@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/format.hpp"
+#include "base/hex.hpp"
 #include "base/text.hpp"
 #include "output/digest.hpp"
 #include "output/formats.hpp"

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from support.gpus import Driver, Gpu
+from support.paths import DLRUN
 from support.slurm import Batch, salloc
 
 WHOAMI = ["sh", "-c", "echo $RANK/$WORLD_SIZE $DLRUN_HOST $LOCAL_RANK ${DLRUN_GPU:--} ${CUDA_VISIBLE_DEVICES:--}"]
@@ -80,6 +81,12 @@ def test_a_count_that_equals_the_jobs_tasks_goes_where_they_would(slurm_cluster)
     assert slurm_cluster.run(*job, "dlrun", "-n2", "printenv", "DLRUN_HOST").lines == ["n1", "n2"]
     done = slurm_cluster.run(*job, "dlrun", "-n3", "printenv", "DLRUN_HOST")
     assert (done.lines, "the workers fit without n2" in done.stderr) == (["n1"] * 3, True)
+
+
+def test_a_single_task_needs_no_srun_of_its_own(slurm_cluster):
+    """A container seldom has one."""
+    task = ["srun", "-wn1", "--gres=gpu:2", "env", "PATH=/nonesuch", DLRUN]
+    assert slurm_cluster.run(*task, "/usr/bin/printenv", "DLRUN_GPU").lines == ["0", "1"]
 
 
 def test_a_step_on_fewer_nodes_gives_way_to_the_allocation(slurm_cluster):

@@ -1,5 +1,5 @@
 target_sources(dlrun_agent PRIVATE
-  attendance.cpp buffered_socket.cpp callers.cpp fences.cpp mpi.cpp pmi_server.cpp pmix_server.cpp settings.cpp
+  attendance.cpp callers.cpp fences.cpp mpi.cpp pmi_server.cpp pmix_server.cpp settings.cpp
   ${PROJECT_SOURCE_DIR}/launcher/join/outer_exchange.cpp)
 target_link_libraries(dlrun_agent PRIVATE dlrun_pmi)
 

@@ -6,9 +6,9 @@
 #include <list>
 #include <optional>
 
+#include "os/buffered_socket.hpp"
 #include "os/sockets.hpp"
 #include "services/mpi/attendance.hpp"
-#include "services/mpi/buffered_socket.hpp"
 #include "services/mpi/fences.hpp"
 #include "services/pmi/key_space.hpp"
 

@@ -9,8 +9,8 @@
 #include <optional>
 #include <vector>
 
+#include "os/buffered_socket.hpp"
 #include "services/mpi/attendance.hpp"
-#include "services/mpi/buffered_socket.hpp"
 #include "services/mpi/fences.hpp"
 
 namespace dlrun {

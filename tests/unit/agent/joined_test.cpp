@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "base/text.hpp"
 #include "os/spawn.hpp"
 #include "wire/announcement.hpp"
 #include "wire/dial.hpp"
@@ -18,8 +19,8 @@ bool prepares_a_callers_job(const std::string& flag) {
   const Child guard = spawn({DLRUN_PROGRAM, {"dlrun", flag}}, {theirs.get(), theirs.get(), null.get()});
   theirs.close();
   std::string line;
-  for (char byte = 0; read(ours.get(), &byte, 1) == 1 && byte != '\n';) line += byte;
-  const Contact contact = decode_announcement(line).value().contact;
+  for (char byte = 0; (trim(line).empty() || byte != '\n') && read(ours.get(), &byte, 1) == 1;) line += byte;
+  const Contact contact = decode_announcement(trim(line)).value().contact;
   const Secret secret = make_secret();
   write_all(ours.get(), encode_bootstrap({secret, kMinute}));
 

@@ -1,4 +1,4 @@
-#include "services/mpi/buffered_socket.hpp"
+#include "os/buffered_socket.hpp"
 
 #include <sys/socket.h>
 
