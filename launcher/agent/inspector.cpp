@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "agent/last_words.hpp"
 #include "agent/stack_round.hpp"
 #include "agent/workers.hpp"
 #include "base/format.hpp"
-#include "job/symptoms.hpp"
 #include "os/background.hpp"
 #include "os/descendants.hpp"
 #include "os/processes.hpp"
@@ -92,7 +92,7 @@ RankView Inspector::first_view(pid_t pid, int rank) const {
           .state = activity.is_at_debugger_prompt ? RankState::kDebugged : RankState::kSleeping,
           .since_output = now - activity.last_output,
           .since_progress = suspended_ || activity.is_held_back ? 0 : now - last_progress,
-          .symptom = read_symptom(output_.stderr_tail(rank))};
+          .symptom = read_last_words(rank, false, output_, clients_)};
 }
 
 }  // namespace dlrun

@@ -5,12 +5,12 @@
 #include <memory>
 #include <system_error>
 
+#include "agent/last_words.hpp"
 #include "agent/user_signals.hpp"
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
 #include "coordinator/desk.hpp"
-#include "job/symptoms.hpp"
 #include "os/interfaces.hpp"
 #include "os/processes.hpp"
 #include "variables/placeholders.hpp"
@@ -240,7 +240,8 @@ void Node::on_exit(int rank, int wait_status, std::optional<SpawnFailure> failur
                 .code = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0,
                 .signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0};
   if (failure) exited.spawn_error = explain_spawn_failure(command_, *failure);
-  if (wait_status != 0) exited.symptom = read_symptom(output_.stderr_tail(rank));
+  if (wait_status != 0)
+    exited.symptom = read_last_words(rank, exited.signal == 0 || exited.signal == SIGABRT, output_, *clients_);
   // The kernel may have chosen a child, such as a data loader or the program under a wrapper script.
   const bool may_be_killed = exited.signal == SIGKILL || exited.code == kExitSignalBase + SIGKILL ||
                              join(exited.symptom.lines, "").find("Killed") != std::string::npos;

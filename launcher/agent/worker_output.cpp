@@ -11,7 +11,6 @@ namespace {
 constexpr std::size_t kMostLogBacklog = std::size_t{1} << 20;
 constexpr std::size_t kLongestFilteredLine = std::size_t{1} << 20;
 constexpr std::size_t kTailSize = 16384;  // For a traceback.
-constexpr std::size_t kPromptSize = 16;
 
 }  // namespace
 
@@ -54,10 +53,10 @@ void WorkerOutput::resume() {
 }
 
 // Even a slow reader must not hide a rank's last words, so this reads past the limit, but once only.
-std::string WorkerOutput::stderr_tail(int rank) {
-  Source& source = sources_.at({rank, Stream::kErr});
+WorkerOutput::Tail WorkerOutput::tail(int rank, Stream stream) {
+  Source& source = sources_.at({rank, stream});
   if (has_room_for(source) || !std::exchange(source.has_overdrawn, true)) read(source);
-  return source.tail;
+  return {source.tail, source.last_read};
 }
 
 WorkerOutput::Activity WorkerOutput::activity(int rank) const {
@@ -103,9 +102,8 @@ void WorkerOutput::read(Source& source) {
   if (source.log.file) write_log(source.log.file, bytes);
   if (source.log.filtered) filter(source, bytes.empty() ? "\n" : std::string_view(bytes));
   source.last_read = monotonic_now();
-  const std::size_t kept = source.stream == Stream::kErr ? kTailSize : kPromptSize;
-  source.tail += std::string_view(bytes).substr(bytes.size() - std::min(bytes.size(), kept));
-  source.tail.erase(0, source.tail.size() - std::min(source.tail.size(), kept));
+  source.tail += std::string_view(bytes).substr(bytes.size() - std::min(bytes.size(), kTailSize));
+  source.tail.erase(0, source.tail.size() - std::min(source.tail.size(), kTailSize));
   if (source.shown) handlers_.on_output({source.rank, source.stream, std::move(bytes)});
 }
 

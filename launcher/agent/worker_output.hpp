@@ -32,8 +32,12 @@ class WorkerOutput {
   // Call when has_room may have turned true.
   void resume();
 
-  // The end of what a rank has written to stderr by now.
-  std::string stderr_tail(int rank);
+  struct Tail {
+    std::string text;
+    Milliseconds time = 0;  // Of its last byte.
+  };
+  // The end of what a rank has written by now.
+  Tail tail(int rank, Stream stream);
 
   struct Activity {
     Milliseconds last_output = 0;  // Or its start.

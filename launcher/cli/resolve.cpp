@@ -59,7 +59,7 @@ void settle_master(const JoinOptions& options, const std::optional<Meeting>& mee
     if (options.endpoint_port.value_or(0) != 0) port = options.endpoint_port;
     if (meeting && meeting->self.node_rank && meeting->ports.size() == 1) port = meeting->ports[0];
   }
-  if (meeting && meeting->stays_open && port == meeting->ports.at(0)) port.reset();
+  if (meeting && meeting->stays_open && !meeting->by_exchange && port == meeting->ports.at(0)) port.reset();
   if (const auto chosen = lookup(job.overrides, "MASTER_PORT")) port = parse_in_range(*chosen, 1, USHRT_MAX);
 }
 

@@ -1,6 +1,7 @@
 #include "join/approach.hpp"
 
 #include <algorithm>
+#include <cerrno>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -71,6 +72,11 @@ void Approach::on_called(int port, const std::vector<Route>& routes, std::shared
   }
   std::string problem = problem_;
   if (port == meeting_.ports[0]) problem = link ? std::string(Link::kClosedByPeer) : routes[0].failure;
+  if (meeting_.is_return && problem == error_text(ECONNREFUSED) &&
+      (meeting_.ports.size() == 1 || rounds_ > kRoundsOnFirstPort)) {
+    return handlers_.on_verdict(
+        {Error{format("the job on {} has ended without {}", meeting_.place[0], meeting_.self.host)}, true});
+  }
   if (problem == Channel::kOtherSecret && meeting_.ports.size() == 1) {
     return handlers_.on_verdict(
         {Error{format("the dlrun at {} port {} has another secret than {}, or only one of them has any",
@@ -94,6 +100,8 @@ void Approach::on_message(Envelope envelope) {
   if (verdict == nullptr) return;
   reception_.link->close();
   if (verdict->other_job && meeting_.ports.size() > 1) return try_again("another job has that port");
+  // The host may not yet have noticed that this node's old link is dead.
+  if (meeting_.is_return && verdict->failure && !verdict->other_job) return try_again(verdict->failure->message);
   handlers_.on_verdict(std::move(*verdict));
 }
 

@@ -22,8 +22,10 @@ Deputy::Deputy(Setup setup, const Meeting& meeting, Approach::Reception receptio
 
 void Deputy::begin() {
   const auto on_broken = [this](const std::string& reason) {
+    should_return_ = meeting_.stays_open && meeting_.recovery.max_restarts > 0 && stop_signal_ == 0;
     end(Error{format("{} lost the job's launcher at {}: {}", meeting_.self.host, meeting_.place.at(0), reason),
-              "its own messages tell why, unless its host has failed"});
+              should_return_ ? "this node has stopped its ranks, and tries to join again"
+                             : "its own messages tell why, unless its host has failed"});
   };
   reception_.link->set_handlers(
       {.on_message = [this](Envelope envelope) { on_order(std::move(envelope)); }, .on_broken = on_broken});
@@ -77,6 +79,7 @@ void Deputy::on_branches_done() { tell(Finished{}); }
 // A reader that has gone, or a second Ctrl-C, waits for no answer.
 void Deputy::on_stop_signal(int signal) {
   if (stop_signal_ == 0) stop_signal_ = signal;
+  should_return_ = false;
   tell(Interrupted{signal});
   if (signal == SIGKILL) branches_.send({kEveryAgent, Stop{SIGKILL}});
 }

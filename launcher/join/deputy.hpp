@@ -11,6 +11,9 @@ class Deputy : public Station {
  public:
   Deputy(Setup setup, const Meeting& meeting, Approach::Reception reception);
 
+  // After run(): it has lost the host, in a job that may go on.
+  bool should_return() const { return should_return_; }
+
  private:
   void begin() override;
   void on_report(Envelope envelope) override;
@@ -32,6 +35,7 @@ class Deputy : public Station {
   int attempt_ = 0;
   int stop_signal_ = 0;
   bool stopping_ = false;
+  bool should_return_ = false;
 };
 
 // Leaves out the interfaces that a node's own --iface or --local-addr does not admit.

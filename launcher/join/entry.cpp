@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <climits>
 #include <csignal>
+#include <list>
 
 #include "agent/machine_probe.hpp"
 #include "base/fields.hpp"
@@ -97,19 +98,21 @@ Carrier own_carrier(int agent, const std::optional<Share>& pooled, Launch& launc
     settings.hosts.push_back(berth.host);
   }
   setup.forked.resize(setup.carriers.size());
-  settings.one_machine = count == 1 && !meeting.stays_open;
+  settings.one_machine = count == 1 && (!meeting.stays_open || !meeting.outer.empty());
   settings.nodes_join = true;
   settings.nodes_may_come_late = meeting.stays_open;
   const int spares = settings.shape.implied_nodes() ? std::max(0, count - *settings.shape.implied_nodes())
                                                     : settings.job.recovery.spares;
-  settings.nodes = meeting.stays_open ? meeting.max_nodes : count - std::min(spares, settings.job.recovery.spares);
+  settings.nodes = meeting.stays_open && meeting.outer.empty() ? meeting.max_nodes
+                                                               : count - std::min(spares, settings.job.recovery.spares);
   launch.transport.fan_out = INT_MAX;
   const InterfaceFilter own_interfaces =
       settings.one_machine ? InterfaceFilter() : std::exchange(settings.interfaces, {});
-  HostingLauncher(std::move(setup), meeting, *arrival.lobby(), berths, own_interfaces).run();
+  _exit(HostingLauncher(std::move(setup), meeting, *arrival.lobby(), berths, own_interfaces).run());
 }
 
-[[noreturn]] void run_guest(Launch& launch, Approach::Reception reception, FromFront front) {
+// Returns if it has lost the host, and should come again.
+void run_guest(Launch& launch, Approach::Reception reception, FromFront front) {
   const Welcome& welcome = *reception.welcome;
   Station::Setup setup{launch, {}, {}, {}, as_secret(welcome.secret), std::move(front)};
   if (const auto agent = welcome.agent; agent && *agent >= 0 && *agent < kMaxHosts) {
@@ -119,7 +122,32 @@ Carrier own_carrier(int agent, const std::optional<Share>& pooled, Launch& launc
     setup.forked.resize(1);
     setup.agents = {*agent, *agent + 1};
   }
-  Deputy(std::move(setup), *launch.meeting, std::move(reception)).run();
+  Deputy deputy(std::move(setup), *launch.meeting, std::move(reception));
+  const int status = deputy.run();
+  if (!deputy.should_return()) _exit(status);
+}
+
+// Under srun or mpirun the host's task has the job's status, and a failed task could end a job that is going on.
+[[noreturn]] void give_up(const Meeting& meeting, const Error& error) {
+  if (!error.message.empty()) write_all(STDERR_FILENO, as_own_lines(error));
+  _exit(meeting.is_return && !meeting.outer.empty() && error.status == kExitOwnFailure ? 0 : error.status);
+}
+
+[[noreturn]] void meet_and_run(Launch& launch, Descriptor listener, const FromFront& front) {
+  raise_descriptor_limit();
+  Meeting& meeting = *launch.meeting;
+  std::list<Arrival> arrivals;  // A thread that resolves a name may outlast one.
+  while (true) {
+    Arrival& arrival = arrivals.emplace_back(launch, meeting, std::exchange(listener, {}), front.lifeline);
+    if (const auto met = arrival.wait(); !met) give_up(meeting, met.error());
+    FromFront own{duplicate(front.lifeline.get()), front.input ? duplicate(front.input.get()) : Descriptor()};
+    if (arrival.lobby() != nullptr) run_host(launch, arrival, std::move(own));
+    run_guest(launch, arrival.take_reception(), std::move(own));
+    meeting.role = Meeting::Role::kGuest;
+    meeting.is_return = true;
+    meeting.self.id = random_id();
+    meeting.timeout = launch.settings.timeouts.rejoin;
+  }
 }
 
 }  // namespace
@@ -135,16 +163,8 @@ Result<int> run_joined(Launch launch) {
   auto listener = meeting.by_exchange ? exchange_place(meeting, environment) : Descriptor();
   if (!listener) return listener.error();
 
-  return run_front(launch, [&launch, socket = std::make_shared<Descriptor>(std::move(*listener))](FromFront front) {
-    raise_descriptor_limit();
-    Arrival arrival(launch, *launch.meeting, std::move(*socket), front.lifeline);
-    if (const auto met = arrival.wait(); !met) {
-      if (!met.error().message.empty()) write_all(STDERR_FILENO, as_own_lines(met.error()));
-      _exit(met.error().status);
-    }
-    if (arrival.lobby() != nullptr) run_host(launch, arrival, std::move(front));
-    run_guest(launch, arrival.take_reception(), std::move(front));
-  });
+  return run_front(launch, [&launch, socket = std::make_shared<Descriptor>(std::move(*listener))](
+                               const FromFront& front) { meet_and_run(launch, std::move(*socket), front); });
 }
 
 }  // namespace dlrun

@@ -1,7 +1,5 @@
 #include "join/hosting.hpp"
 
-#include <algorithm>
-
 #include "join/deputy.hpp"
 
 namespace dlrun {
@@ -30,8 +28,7 @@ void HostingLauncher::seat_latecomers() {
   const auto berths = lobby_.roster().arrange(launch_.settings.shape);
   if (!berths || has_concluded()) return;
   for (const auto& berth : *berths) {
-    if (std::any_of(berths_.begin(), berths_.end(), [&](const auto& known) { return known.member == berth.member; }))
-      continue;
+    if (!lobby_.is_waiting(berth.member)) continue;
     const int agent = static_cast<int>(berths_.size());
     berths_.push_back(berth);
     branches_.add_child(agent);

@@ -184,6 +184,7 @@ Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobS
   if (outer && (is_whole || !points)) {
     meeting.outer = outer->name;
     meeting.self.run = outer->run;
+    meeting.stays_open = request.recovery.max_restarts > 0;
   } else {
     meeting.min_nodes = fewest;
     meeting.max_nodes = nodes.value_or(1);

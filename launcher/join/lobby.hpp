@@ -27,6 +27,8 @@ class Lobby {
   // Frees the port.
   void close_door() { listener_.reset(); }
 
+  bool is_waiting(std::uint64_t member) const { return guests_.contains(member) && !guests_.at(member).welcomed; }
+
   // The link's messages are the caller's from now on.
   std::shared_ptr<Link> welcome(std::uint64_t member, const Welcome& welcome);
   // The other tasks of the nodes that are whole only wait for the end. They may ask for it.

@@ -38,6 +38,7 @@ struct Meeting {
   Milliseconds timeout = 0;
   Milliseconds last_call = 0;
   bool stays_open = false;  // Nodes may come later. Otherwise the port passes to PyTorch's store.
+  bool is_return = false;   // This guest was part of the job, and has lost the host.
 };
 
 // The callee's id in the handshake with a host.

@@ -110,10 +110,12 @@ std::vector<std::uint64_t> Roster::tasks_beside(std::uint64_t member) const {
   return tasks;
 }
 
-bool Roster::is_whole(std::uint64_t member) const { return !meeting_.outer.empty() || is_whole(*group_of(member)); }
+bool Roster::is_whole(std::uint64_t member) const {
+  return (!meeting_.outer.empty() && is_full()) || is_whole(*group_of(member));
+}
 
 bool Roster::is_whole(const Group& group) const {
-  return !meeting_.outer.empty() || !group[0].task || std::ssize(group) >= group[0].task->local_count;
+  return (!meeting_.outer.empty() && is_full()) || !group[0].task || std::ssize(group) >= group[0].task->local_count;
 }
 
 bool Roster::is_full() const {

@@ -152,7 +152,7 @@ void run_launcher(const Launch& launch, std::vector<Carrier> carriers, FromFront
   raise_descriptor_limit();
   auto forked = Fleet::fork_local_carriers(carriers);
   const Branch agents{0, static_cast<int>(launch.settings.hosts.size())};
-  Launcher({launch, std::move(carriers), std::move(forked), agents, make_secret(), std::move(front)}).run();
+  _exit(Launcher({launch, std::move(carriers), std::move(forked), agents, make_secret(), std::move(front)}).run());
 }
 
 }  // namespace dlrun

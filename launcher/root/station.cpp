@@ -60,15 +60,14 @@ Station::Station(Setup setup)
       members_(launch_.settings.hosts.size()),
       announced_in_branch_(members_.size()) {}
 
-// A thread may still be blocked on a stalled reader, hence _exit.
-void Station::run() {
+int Station::run() {
   begin();
   fleet_.start();
   run_event_loop();
-  if (!outcome_) _exit(kExitOwnFailure);
+  if (!outcome_) return kExitOwnFailure;
   int status = outcome_->exit_status();
   if (status == 0 && !console_.is_flushed()) status = kExitSignalBase + stop_signal_;
-  _exit(on_reported(*outcome_, status == 0 && output_lost_ ? kExitOwnFailure : status));
+  return on_reported(*outcome_, status == 0 && output_lost_ ? kExitOwnFailure : status);
 }
 
 // A branch is linked once all its agents are known, since its head must be told how to call the others.

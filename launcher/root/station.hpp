@@ -29,8 +29,8 @@ class Station {
   explicit Station(Setup setup);
   virtual ~Station() = default;
 
-  // Exits with the job's status.
-  [[noreturn]] void run();
+  // Returns the job's status. Leave with _exit, since a thread may still be blocked on a stalled reader.
+  int run();
 
  protected:
   virtual void begin() = 0;

@@ -1,5 +1,7 @@
 #include "base/hex.hpp"
 
+#include "base/text.hpp"
+
 namespace dlrun {
 namespace {
 
@@ -14,9 +16,10 @@ std::string to_hex(std::string_view bytes) {
 }
 
 std::optional<std::string> from_hex(std::string_view hex) {
-  if (hex.size() % 2 != 0 || hex.find_first_not_of(kDigits) != std::string_view::npos) return std::nullopt;
+  const std::string lower = to_lower(hex);
+  if (lower.size() % 2 != 0 || lower.find_first_not_of(kDigits) != std::string::npos) return std::nullopt;
   std::string bytes;
-  for (; !hex.empty(); hex.remove_prefix(2))
+  for (hex = lower; !hex.empty(); hex.remove_prefix(2))
     bytes += static_cast<char>(kDigits.find(hex[0]) << 4U | kDigits.find(hex[1]));
   return bytes;
 }

@@ -8,7 +8,7 @@ namespace dlrun {
 
 std::string to_hex(std::string_view bytes);
 
-// Absent for anything that to_hex does not give.
+// Absent unless it is pairs of digits, in either case.
 std::optional<std::string> from_hex(std::string_view hex);
 
 }  // namespace dlrun

@@ -14,30 +14,29 @@ Attempt::Attempt(Turn& turn, const JobSettings& settings, int number, std::vecto
 }
 
 void Attempt::on_message(int agent, const Message& message) {
-  std::visit(
-      Overloaded{
-          [&](const Ready& ready) { on_ready(agent, ready); },
-          [&](const Refused& refused) {
-            if (!has_ended() && !has_launched()) refuser_ = agent;
-            end({refused.error});
-          },
-          [&](const Probed& probed) {
-            if (search_ && !coordinator_ && !has_ended()) follow(search_->on_probed(agent, probed));
-          },
-          [&](const Calls& calls) { coordinate([&](Coordinator& it) { it.on_calls(agent, calls); }); },
-          [&](const ChoreDone& done) { coordinate([&](Coordinator& it) { it.desk().on_chore_done(agent, done); }); },
-          [&](const Exited& exited) { on_exited(exited); },
-          [&](const Aborted& aborted) {
-            if (is_rank(aborted.rank)) fail(abort_of(aborted, plan_));
-          },
-          [&](const Inspected& answer) { inspections_.on_inspected(agent, answer); },
-          [&](const Relay& relay) {
-            if (relay.to < kEveryNode || relay.to >= std::ssize(plan_.nodes)) return;
-            turn_.send(relay.to == kEveryNode ? kEveryAgent : plan_.nodes[relay.to].agent, relay);
-          },
-          [](const auto&) {},
-      },
-      message);
+  std::visit(Overloaded{
+                 [&](const Ready& ready) { on_ready(agent, ready); },
+                 [&](const Refused& refused) {
+                   if (!has_ended() && !has_launched()) refuser_ = agent;
+                   end({refused.error});
+                 },
+                 [&](const Probed& probed) {
+                   if (search_ && !coordinator_ && !has_ended()) follow(search_->on_probed(agent, probed));
+                 },
+                 [&](const Calls& calls) { coordinate([&](Coordinator& it) { it.on_calls(agent, calls); }); },
+                 [&](const ChoreDone& done) { on_chore_done(agent, done); },
+                 [&](const Exited& exited) { on_exited(exited); },
+                 [&](const Aborted& aborted) {
+                   if (is_rank(aborted.rank)) fail(abort_of(aborted, plan_));
+                 },
+                 [&](const Inspected& answer) { inspections_.on_inspected(agent, answer); },
+                 [&](const Relay& relay) {
+                   if (relay.to < kEveryNode || relay.to >= std::ssize(plan_.nodes)) return;
+                   turn_.send(relay.to == kEveryNode ? kEveryAgent : plan_.nodes[relay.to].agent, relay);
+                 },
+                 [](const auto&) {},
+             },
+             message);
   take_verdict();
 }
 
@@ -68,7 +67,41 @@ void Attempt::fail(Cause cause) {
   end({});
 }
 
+void Attempt::write_off(int agent) {
+  if (!has_launched() || !depends_on(agent) || !written_off_.insert(agent).second) return;
+  const NodePlan& node = coordinator_->desk().node_of_agent(agent);
+  for (int rank = node.first_rank; rank < node.first_rank + node.workers; ++rank) {
+    if (!running_[rank]) continue;
+    running_[rank] = false;
+    --running_count_;
+    coordinate([&](Coordinator& it) { it.on_rank_exit(rank); });
+  }
+  fail_chores_of_lost_agents();
+}
+
+void Attempt::on_chore_done(int agent, ChoreDone done) {
+  const auto [first, end] = open_chores_.equal_range(agent);
+  const auto open = std::find_if(first, end, [&](const auto& chore) { return chore.second == done.round; });
+  if (open == end) return;
+  open_chores_.erase(open);
+  coordinate([&](Coordinator& it) { it.desk().on_chore_done(agent, std::move(done)); });
+}
+
+// Each failure may lead to a further round.
+void Attempt::fail_chores_of_lost_agents() {
+  for (auto agent = written_off_.begin(); agent != written_off_.end();) {
+    const auto chore = open_chores_.find(*agent);
+    if (chore == open_chores_.end()) {
+      ++agent;
+      continue;
+    }
+    on_chore_done(*agent, {chore->second, Error{"the node was lost"}});
+    agent = written_off_.begin();
+  }
+}
+
 void Attempt::take_verdict() {
+  fail_chores_of_lost_agents();
   if (inquest_.cause()) return end({});
   if (vigil_ && vigil_->hang() && !inquest_.is_open()) return fail(*vigil_->hang());
   if (has_launched() && running_count_ == 0) end({});
@@ -198,7 +231,10 @@ void Attempt::coordinate(const std::function<void(Coordinator&)>& event) {
   Desk& desk = coordinator_->desk();
   desk.set_time(turn_.now);
   event(*coordinator_);
-  for (auto& envelope : desk.take_envelopes()) turn_.send(envelope.agent, std::move(envelope.message));
+  for (auto& envelope : desk.take_envelopes()) {
+    if (const auto* chore = std::get_if<Chore>(&envelope.message)) open_chores_.emplace(envelope.agent, chore->round);
+    turn_.send(envelope.agent, std::move(envelope.message));
+  }
   for (auto& notice : desk.take_notices())
     notice.is_warning ? turn_.warn(std::move(notice.text)) : turn_.say(std::move(notice.text));
   const auto& opened = coordinator_->opened();

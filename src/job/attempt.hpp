@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "coordinator/coordinator.hpp"
@@ -25,6 +26,8 @@ class Attempt {
   // Of the ways to end, the first counts: whatever follows may be dlrun's own doing.
   void end(Outcome outcome);
   void fail(Cause cause);
+  // Once it has ended: no call need wait for this agent or its ranks any more.
+  void write_off(int agent);
 
   int number() const { return world_.attempt; }
   const std::vector<int>& lineup() const { return lineup_; }
@@ -56,6 +59,8 @@ class Attempt {
   void open_output(const NetworkSearch::Choice& network);
   void launch();
   void coordinate(const std::function<void(Coordinator&)>& event);
+  void on_chore_done(int agent, ChoreDone done);
+  void fail_chores_of_lost_agents();
   void on_exited(const Exited& exited);
   void take_verdict();
   bool is_rank(int rank) const { return rank >= 0 && rank < std::ssize(running_); }
@@ -76,6 +81,8 @@ class Attempt {
   std::vector<bool> running_;
   int running_count_ = 0;
   std::vector<bool> was_running_;  // When it ended.
+  std::set<int> written_off_;
+  std::multimap<int, std::int64_t> open_chores_;  // By agent.
   std::optional<int> refuser_;
   std::optional<Outcome> outcome_;
   Milliseconds ended_ = 0;

@@ -189,12 +189,12 @@ void Controller::check_start() {
 
 void Controller::on_lost(int agent, const Lost& lost) {
   const bool was_lost = pool_[agent].lost;
-  bool is_needed = false;
+  std::vector<int> needed;
   for (int below = agent; below < std::clamp(lost.end, agent + 1, pool_.size()); ++below) {
     Pool::Agent& known = pool_[below];
     if (below != agent && (known.lost || known.direct)) continue;
     if (!known.lost && attempt_->depends_on(below)) {
-      is_needed = true;
+      needed.push_back(below);
       if (!known.cleared) known.fence = turn_.now + time_to_fence(settings_.timeouts, below == agent ? 1 : lost.depth);
     }
     pool_.note_lost(below);
@@ -202,14 +202,16 @@ void Controller::on_lost(int agent, const Lost& lost) {
       turn_.actions.emplace_back(CallBack{below, {label(below), known.contact}});
   }
   if (was_lost) return;
-  if (!is_needed) return turn_.warn(format("lost {}, which has no rank: {}", label(agent), lost.reason));
-  if (!attempt_->has_ended()) return attempt_->fail(loss_of(agent, label(agent), lost.reason));
-  // After a success, the node's last output or checkpoint may be missing.
-  if (!attempt_->record().outcome.failure && !halted_) {
+  if (needed.empty()) return turn_.warn(format("lost {}, which has no rank: {}", label(agent), lost.reason));
+  if (!attempt_->has_ended()) {
+    attempt_->fail(loss_of(agent, label(agent), lost.reason));
+  } else if (!attempt_->record().outcome.failure && !halted_) {
+    // After a success, the node's last output or checkpoint may be missing.
     halted_ = failed_by(loss_of(agent, label(agent), lost.reason));
   } else {
     also_lost_.push_back(label(agent));
   }
+  for (const int below : needed) attempt_->write_off(below);
 }
 
 void Controller::on_returned(int agent) {

@@ -117,9 +117,6 @@ Cause Inquest::best_guess() const {
     };
     return blame_raiser(*view_of(*std::min_element(raisers.begin(), raisers.end(), is_fresher)));
   }
-  // The coordinator's refusal has named the other rank already.
-  if (first.refused_for || first.exited.symptom.kind == Symptom::Kind::kNone) return fallback;
-
   if (!finished_.empty() && 2 * std::ssize(finished_) < plan_.world_size) {
     Cause cause = blame_rank(Cause::Kind::kExit, fallback.status, plan_, finished_[0],
                              "exited with status 0 while the others still needed it");
@@ -133,6 +130,9 @@ Cause Inquest::best_guess() const {
         format("{} had already exited with 0; all ranks must make the same collective calls", describe_ranks(finished));
     return fallback;
   }
+  // The coordinator's refusal has named the other rank already.
+  if (first.refused_for || first.exited.symptom.kind == Symptom::Kind::kNone) return fallback;
+
   const auto left = suspects();
   const auto groups = group_stacks(seen_.ranks);
   const StackGroup* odd = odd_group(groups);
@@ -143,6 +143,14 @@ Cause Inquest::best_guess() const {
     const bool timed_out = has_any_timed_out(failures_, seen_);
     return hang_of(*odd_rank, timed_out ? "did not come to where the others waited for it"
                                         : "dropped its connections to the others, and did not exit");
+  }
+  // A whole node may hang.
+  std::vector<int> absent = left;
+  std::erase_if(absent, [&](int rank) { return is_waiting_for_ranks(view_of(rank)->stack); });
+  if (has_any_timed_out(failures_, seen_) && !absent.empty() && 2 * std::ssize(absent) <= plan_.world_size) {
+    Cause cause = hang_of(absent[0], "did not come to where the others waited for it");
+    if (absent.size() > 1) cause.lines = {format("nor did {}", describe_ranks({absent.begin() + 1, absent.end()}))};
+    return cause;
   }
   fallback.stacks = groups;
   fallback.hint =

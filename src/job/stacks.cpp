@@ -25,10 +25,7 @@ const Frame& own_frame(const std::vector<Frame>& stack) {
   return own == stack.end() ? stack.front() : *own;
 }
 
-bool awaits_other_ranks(const StackGroup& group) {
-  return is_under(group.stack.front(),
-                  {"/torch/distributed/", "/torch/nn/parallel/", "/torch/autograd/", "/dlrun/_", "/horovod/"});
-}
+bool awaits_other_ranks(const StackGroup& group) { return is_waiting_for_ranks(group.stack); }
 
 }  // namespace
 
@@ -55,6 +52,11 @@ const StackGroup* odd_group(const std::vector<StackGroup>& groups) {
   if (std::count_if(groups.begin(), groups.end(), awaits_other_ranks) + 1 == std::ssize(groups))
     return &*std::find_if_not(groups.begin(), groups.end(), awaits_other_ranks);
   return groups[0].ranks.size() < groups[1].ranks.size() ? groups.data() : nullptr;
+}
+
+bool is_waiting_for_ranks(const std::vector<Frame>& stack) {
+  return !stack.empty() && is_under(stack.front(), {"/torch/distributed/", "/torch/nn/parallel/", "/torch/autograd/",
+                                                    "/dlrun/_", "/horovod/"});
 }
 
 std::string describe(const Frame& frame) {

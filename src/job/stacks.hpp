@@ -19,6 +19,9 @@ std::vector<StackGroup> group_stacks(const std::vector<RankView>& views);
 // The group that is not where the others are; null if none stands out.
 const StackGroup* odd_group(const std::vector<StackGroup>& groups);
 
+// Whether its innermost frame is in a collective, or in a call to dlrun.
+bool is_waiting_for_ranks(const std::vector<Frame>& stack);
+
 // "train.py:31 in main".
 std::string describe(const Frame& frame);
 

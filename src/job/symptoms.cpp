@@ -35,7 +35,7 @@ Lines meaningful_lines(std::string_view tail) {
       if (line.starts_with(' ')) line.remove_prefix(1);
     }
     const bool is_native_frame =
-        line.starts_with("frame #") ||
+        line.starts_with("frame #") || line.starts_with("wandb:") ||
         (line.starts_with('#') && parse_natural(line.substr(1, line.find(' ') - 1)) && has(line, " from "));
     if (!trim(line).empty() && !is_native_frame) lines.push_back(line);
   }

@@ -118,6 +118,44 @@ def test_slurms_step_survives_the_loss_of_a_node(slurm_cluster):
     assert last_ranks(job) == ["0 n1", "1 n3"]
 
 
+def test_calls_that_wait_for_a_lost_node_fail_at_once(ssh_cluster):
+    script = "trap '' TERM; echo up; [ $RANK = 0 ] || exec sleep 600; dlrun-out checkpoint 1 -- true; echo woken"
+    flags = ["-H", "n1,n2", "--output-dir=out", "--node-timeout=1", "--grace=1h"]
+    job = ssh_cluster.start("dlrun", *flags, "sh", "-c", script)
+    job.wait_for("^up$", count=2)
+    ssh_cluster.crash("n2")
+    assert "woken" in job.wait(125).stdout
+
+
+def test_under_srun_a_task_that_was_cut_off_joins_again(slurm_cluster):
+    job = slurm_cluster.start(
+        "srun", "-K", "--mpi=pmi2", "-w", "n[1-2]", "--ntasks-per-node=2", "dlrun", *QUICK, *FIRST_WAITS
+    )
+    job.wait_for("^up$", count=4)
+    slurm_cluster.cut("n2")
+    job.wait_for("lost node n2", stream="stderr")
+    slurm_cluster.heal("n2")
+    assert last_ranks(job) == ["0 n1", "1 n1", "2 n2", "3 n2"]
+
+
+def test_a_node_with_a_rank_of_its_own_joins_again_after_a_partition(ssh_cluster):
+    meeting = ["dlrun", "--nnodes=2", "--master-addr=n1", *QUICK]
+    jobs = [ssh_cluster.start(*meeting, f"--node-rank={rank}", *FIRST_WAITS, host=f"n{rank + 1}") for rank in range(2)]
+    jobs[1].wait_for("^up$")
+    ssh_cluster.cut("n2")
+    jobs[1].wait_for("tries to join again", stream="stderr")
+    ssh_cluster.heal("n2")
+    assert [last_ranks(job) for job in jobs] == [["0 n1"], ["1 n2"]]
+
+
+def test_a_guest_does_not_wait_for_a_host_that_was_killed(ssh_cluster):
+    jobs = [join(ssh_cluster, host, "--nnodes=2", "--max-restarts=1", *FIRST_WAITS) for host in ["n1", "n2"]]
+    jobs[1].wait_for("^up$")
+    ssh_cluster.processes("n1", "dlrun")[1].kill()
+    assert "the job on n1 has ended without n2" in jobs[1].wait(125).stderr
+    jobs[0].wait(125)
+
+
 def join(cluster, host, *flags):
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=n1", "--rdzv-conf=last_call_timeout=0", "--node-timeout=1"]
     return cluster.start("dlrun", *meeting, *flags, host=host, env={"DLRUN_SECRET": "known to this job alone"})

@@ -122,3 +122,38 @@ def test_a_report_that_is_lost_is_no_success(dlrun):
     dlrun.write("reports/x", "")
     job = dlrun.start("--report=reports/r.json", "rm", "-r", "reports")
     assert "cannot write the report" in job.wait(125).stderr
+
+
+def test_an_exception_that_a_rank_survived_explains_nothing(dlrun):
+    survive = "import traceback\n    try: import absent\n    except ImportError: traceback.print_exc()"
+    lines, report = run(dlrun, f"{survive}\n    time.sleep(0.5); print('step'); os.kill(os.getpid(), 9)", status=137)
+    assert report["cause"]["lines"] == []
+    assert "out-of-memory killer" in lines[-1]
+
+
+def test_a_wrapper_may_merge_the_streams(dlrun):
+    run(dlrun, "atexit.register(linger); open(None)", status=1, flags=["sh", "-c", 'exec python "$0" 2>&1'])
+    cause = report_of(dlrun)["cause"]
+    assert (cause["rank"], cause["lines"][1][:9]) == (2, "TypeError")
+
+
+@pytest.mark.parametrize(
+    ("absent", "instead", "status", "summary"),
+    [
+        ("1", "sys.exit()", 1, "rank 1 on sim0 (GPU 1) exited with status 0 while the others still needed it"),
+        ("23", "time.sleep(600)", 124, "rank 2 on sim1 (GPU 0) did not come to where the others waited for it"),
+    ],
+    ids=["left", "a_whole_node_hangs"],
+)
+def test_ranks_that_miss_one_of_dlruns_barriers_are_the_cause(dlrun, absent, instead, status, summary):
+    dlrun.write(
+        "rank.py",
+        f"""import dlrun, sys, time
+job = dlrun.current()
+job.barrier("up")
+if str(job.rank) in "{absent}": {instead}
+job.barrier("x", timeout={600 if status == 1 else 0.2})
+""",
+    )
+    SIMULATED.run(dlrun, "--report=report.json", "rank.py", status=status)
+    assert report_of(dlrun)["cause"]["summary"] == summary

@@ -1,0 +1,29 @@
+#include "agent/last_words.hpp"
+
+#include <algorithm>
+
+#include "job/symptoms.hpp"
+
+namespace dlrun {
+namespace {
+
+// The two streams and the client's socket are read in no particular order.
+constexpr Milliseconds kClearlyLater = 100;
+
+}  // namespace
+
+Symptom read_last_words(int rank, bool has_exited, WorkerOutput& output, const Clients& clients) {
+  const auto errors = output.tail(rank, Stream::kErr);
+  const auto prints = output.tail(rank, Stream::kOut);
+  const auto unless_survived = [&](Symptom symptom, Milliseconds time) {
+    const bool went_on = std::max(prints.time, clients.last_call(rank)) > time + kClearlyLater;
+    return symptom.kind == Symptom::Kind::kException && went_on && !has_exited ? Symptom() : symptom;
+  };
+  Symptom symptom = unless_survived(read_symptom(errors.text), errors.time);
+  if (symptom.kind != Symptom::Kind::kNone || !errors.text.empty()) return symptom;
+  // Wrapper scripts often have 2>&1.
+  symptom = unless_survived(read_symptom(prints.text), prints.time);
+  return symptom.kind == Symptom::Kind::kNone ? Symptom() : symptom;
+}
+
+}  // namespace dlrun
