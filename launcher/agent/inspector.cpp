@@ -6,6 +6,7 @@
 #include "agent/stack_round.hpp"
 #include "agent/workers.hpp"
 #include "base/format.hpp"
+#include "job/stacks.hpp"
 #include "os/background.hpp"
 #include "os/descendants.hpp"
 #include "os/processes.hpp"
@@ -76,6 +77,11 @@ void Inspector::inspect(const Inspect& request) {
 // After the states have been read, since a tool would pass for the user's debugger.
 void Inspector::add_stacks(const Answer& answer, Milliseconds limit) {
   const auto round = std::make_shared<StackRound>(venue_.workers, answer->ranks, [this, answer](auto views) {
+    for (RankView& view : views) {
+      // What an exit handler prints is no sign that the script has survived its exception.
+      const bool left_script = !view.stack.empty() && !is_in_script(view.stack);
+      if (left_script) view.symptom = read_last_words(view.rank, true, output_, clients_);
+    }
     answer->ranks = std::move(views);
     rounds_->erase(answer.get());
   });

@@ -59,6 +59,10 @@ bool is_waiting_for_ranks(const std::vector<Frame>& stack) {
                                                     "/dlrun/_", "/horovod/"});
 }
 
+bool is_in_script(const std::vector<Frame>& stack) {
+  return !stack.empty() && (stack.back().function == "<module>" || stack.back().function == "_run_module_as_main");
+}
+
 std::string describe(const Frame& frame) {
   if (frame.file.empty()) return printable(frame.function);
   return printable(format("{}{} in {}", frame.file, frame.line > 0 ? format(":{}", frame.line) : "", frame.function));

@@ -22,6 +22,9 @@ const StackGroup* odd_group(const std::vector<StackGroup>& groups);
 // Whether its innermost frame is in a collective, or in a call to dlrun.
 bool is_waiting_for_ranks(const std::vector<Frame>& stack);
 
+// False once Python has left the main module, and for a stack that is not Python's.
+bool is_in_script(const std::vector<Frame>& stack);
+
 // "train.py:31 in main".
 std::string describe(const Frame& frame);
 

@@ -34,10 +34,7 @@ bool is_being_debugged(const RankView& view) {
 bool has_raised(const RankView& view) { return view.symptom.kind == Symptom::Kind::kException; }
 
 // A script that still runs has caught the exception that it printed, perhaps long ago.
-bool has_died_of_exception(const RankView& view) {
-  const std::string_view outermost = view.stack.empty() ? std::string_view() : view.stack.back().function;
-  return has_raised(view) && outermost != "<module>" && outermost != "_run_module_as_main";
-}
+bool has_died_of_exception(const RankView& view) { return has_raised(view) && !is_in_script(view.stack); }
 
 std::vector<int> waiting_in_store(const Inspection& inspection) {
   std::set<int> ranks;

@@ -1,5 +1,6 @@
 """Who may call PyTorch's store. The job is on n1 and n2, and n3 is a host outside it."""
 
+import codecs
 import ctypes
 import sys
 
@@ -16,6 +17,8 @@ ON_TWO_NODES = ["-H", "n1,n2"]
 
 def call(cluster, host, address, user=None, **options):
     """A client on that host, of the job's user unless another is given."""
+
+    codecs.lookup("idna")  # The other user may be unable to import it.
 
     def connect():
         ctypes.CDLL(None).setfsuid(cluster.home.stat().st_uid if user is None else user)  # Of this thread alone.
