@@ -6,6 +6,7 @@ Files are joined as text rather than included, since some diagnostics are given 
 a batch only if neither mentions a name that is private to the other, so each means what it does alone.
 """
 
+import functools
 import json
 import os
 import re
@@ -17,18 +18,32 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-CONFIGURATION = Path(__file__).resolve().parents[1] / ".clang-tidy"
+ROOT = Path(__file__).resolve().parents[1]
+CONFIGURATION = ROOT / ".clang-tidy"
+HEADER_FOLDERS = [ROOT / "src", ROOT / "env", ROOT / "launcher"]
 LARGEST_BATCH = 40
 
 COMMENT_OR_LITERAL = re.compile(r"""//.*|R"(\w*)\((?s:.*?)\)\1"|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])+'""")
 UNNAMED_NAMESPACE = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.MULTILINE | re.DOTALL)
 UNQUALIFIED_NAME = re.compile(r"(?<![\w.])(?<!->)(?<!\w::)[A-Za-z_]\w*")
 # clang-format leaves what a namespace holds unindented.
+DEFINED_TYPE = re.compile(r"^(?:struct|class|enum(?: class)?|using) (?:\w+::)*(\w+)", re.MULTILINE)
 DEFINED_NAME = re.compile(
-    r"^(?:(?:struct|class|enum(?: class)?|using) (\w+)|(?!template|namespace)[\w\[].*?[ *&](\w+)(?:[({\[;]| =))",
-    re.MULTILINE,
+    rf"{DEFINED_TYPE.pattern}|^(?!template|namespace)[\w\[].*?[ *&](\w+)(?:[({{\[;]| =)", re.MULTILINE
 )
+INCLUDE = re.compile(r'^#include "(.*)"', re.MULTILINE)
 LEAKS_INTO_LATER_FILES = re.compile(r"^#\s*(define|undef|pragma)\b|^int main\(", re.MULTILINE)
+
+
+@functools.cache
+def included_types(path: Path) -> frozenset[str]:
+    """The types in the project's headers that the file includes, directly or not."""
+    types: set[str] = set()
+    for name in INCLUDE.findall(path.read_text()):
+        for header in (folder / name for folder in [path.parent, *HEADER_FOLDERS]):
+            if header.exists():
+                types.update(DEFINED_TYPE.findall(header.read_text()), included_types(header))
+    return frozenset(types)
 
 
 class Source:
@@ -38,7 +53,7 @@ class Source:
         self.folders = [flag for flag in flags or [] if flag.startswith("-I")]
         self.flags = [flag for flag in flags or [] if not flag.startswith("-I")]
         self.stands_alone = not flags or path.suffix != ".cpp" or bool(LEAKS_INTO_LATER_FILES.search(self.text))
-        self.names = set(UNQUALIFIED_NAME.findall(COMMENT_OR_LITERAL.sub("", self.text)))
+        self.names = set(UNQUALIFIED_NAME.findall(COMMENT_OR_LITERAL.sub("", self.text))) | included_types(path)
         private = COMMENT_OR_LITERAL.sub("", "\n".join(UNNAMED_NAMESPACE.findall(self.text)))
         self.private_names = {kind or thing for kind, thing in DEFINED_NAME.findall(private)}
 
@@ -57,7 +72,7 @@ class Source:
             beside = self.path.parent / include[1]
             return f'#include "{beside}"' if beside.exists() else include[0]
 
-        return re.sub(r'^#include "(.*)"', anchored, self.text, flags=re.MULTILINE) + "\n"
+        return INCLUDE.sub(anchored, self.text) + "\n"
 
 
 def read_flags(build: Path) -> dict[Path, list[str]]:

@@ -1,14 +1,13 @@
 #include "wire/codec.hpp"
 
-#include <nlohmann/json.hpp>
-#include <tuple>
+#include <array>
+#include <bit>
 
 #include "wire/integers.hpp"
 
 namespace dlrun {
 namespace {
 
-using Json = nlohmann::json;
 using Discovery = std::variant<Machine, Error>;
 
 constexpr std::size_t kNumberSize = 4;
@@ -31,32 +30,32 @@ constexpr std::size_t count_fields() {
   }
 }
 
-// References to all the fields of a struct, so that a new field cannot be left out of its encoding.
-template <typename Struct>
-auto fields_of([[maybe_unused]] Struct& value) {
+// Calls `use` with all the fields of a struct, so that a new field cannot be left out of its encoding.
+template <typename Struct, typename Use>
+void with_fields([[maybe_unused]] Struct& value, Use use) {
   constexpr std::size_t kCount = count_fields<std::remove_const_t<Struct>>();
   // clang-format off
-  if constexpr (kCount == 0) { return std::tie(); }
-  else if constexpr (kCount == 1) { auto& [a] = value; return std::tie(a); }
-  else if constexpr (kCount == 2) { auto& [a, b] = value; return std::tie(a, b); }
-  else if constexpr (kCount == 3) { auto& [a, b, c] = value; return std::tie(a, b, c); }
-  else if constexpr (kCount == 4) { auto& [a, b, c, d] = value; return std::tie(a, b, c, d); }
-  else if constexpr (kCount == 5) { auto& [a, b, c, d, e] = value; return std::tie(a, b, c, d, e); }
-  else if constexpr (kCount == 6) { auto& [a, b, c, d, e, f] = value; return std::tie(a, b, c, d, e, f); }
-  else if constexpr (kCount == 7) { auto& [a, b, c, d, e, f, g] = value; return std::tie(a, b, c, d, e, f, g); }
-  else if constexpr (kCount == 8) { auto& [a, b, c, d, e, f, g, h] = value; return std::tie(a, b, c, d, e, f, g, h); }
+  if constexpr (kCount == 0) { use(); }
+  else if constexpr (kCount == 1) { auto& [a] = value; use(a); }
+  else if constexpr (kCount == 2) { auto& [a, b] = value; use(a, b); }
+  else if constexpr (kCount == 3) { auto& [a, b, c] = value; use(a, b, c); }
+  else if constexpr (kCount == 4) { auto& [a, b, c, d] = value; use(a, b, c, d); }
+  else if constexpr (kCount == 5) { auto& [a, b, c, d, e] = value; use(a, b, c, d, e); }
+  else if constexpr (kCount == 6) { auto& [a, b, c, d, e, f] = value; use(a, b, c, d, e, f); }
+  else if constexpr (kCount == 7) { auto& [a, b, c, d, e, f, g] = value; use(a, b, c, d, e, f, g); }
+  else if constexpr (kCount == 8) { auto& [a, b, c, d, e, f, g, h] = value; use(a, b, c, d, e, f, g, h); }
   else if constexpr (kCount == 9) { auto& [a, b, c, d, e, f, g, h, i] = value;
-    return std::tie(a, b, c, d, e, f, g, h, i); }
+    use(a, b, c, d, e, f, g, h, i); }
   else if constexpr (kCount == 10) { auto& [a, b, c, d, e, f, g, h, i, j] = value;
-    return std::tie(a, b, c, d, e, f, g, h, i, j); }
+    use(a, b, c, d, e, f, g, h, i, j); }
   else if constexpr (kCount == 11) { auto& [a, b, c, d, e, f, g, h, i, j, k] = value;
-    return std::tie(a, b, c, d, e, f, g, h, i, j, k); }
+    use(a, b, c, d, e, f, g, h, i, j, k); }
   else if constexpr (kCount == 12) { auto& [a, b, c, d, e, f, g, h, i, j, k, l] = value;
-    return std::tie(a, b, c, d, e, f, g, h, i, j, k, l); }
+    use(a, b, c, d, e, f, g, h, i, j, k, l); }
   else if constexpr (kCount == 13) { auto& [a, b, c, d, e, f, g, h, i, j, k, l, m] = value;
-    return std::tie(a, b, c, d, e, f, g, h, i, j, k, l, m); }
+    use(a, b, c, d, e, f, g, h, i, j, k, l, m); }
   else if constexpr (kCount == 14) { auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = value;
-    return std::tie(a, b, c, d, e, f, g, h, i, j, k, l, m, n); }
+    use(a, b, c, d, e, f, g, h, i, j, k, l, m, n); }
   else { static_assert(kCount == 0, "add a line for this many fields"); }
   // clang-format on
 }
@@ -76,56 +75,130 @@ concept List = requires(Value value) {
   value.emplace_back();
 };
 
-// Strings travel as byte strings, since arguments and variables need not be UTF-8.
-template <typename Value>
-Json pack(const Value& value) {
-  Json packed = Json::array();
-  if constexpr (Scalar<Value>) {
-    packed = value;
-  } else if constexpr (std::is_same_v<Value, std::string>) {
-    packed = Json::binary({value.begin(), value.end()});
-  } else if constexpr (std::is_same_v<Value, Environment>) {
-    for (const auto& [name, text] : value) packed.push_back(Json::array({pack(name), pack(text)}));
-  } else if constexpr (Optional<Value>) {
-    if (value) packed.push_back(pack(*value));
-  } else if constexpr (Variant<Value>) {
-    packed = Json::array({value.index(), std::visit([](const auto& held) { return pack(held); }, value)});
-  } else if constexpr (List<Value>) {
-    for (const auto& item : value) packed.push_back(pack(item));
-  } else {
-    std::apply([&](const auto&... fields) { (packed.push_back(pack(fields)), ...); }, fields_of(value));
-  }
-  return packed;
+// Seven bits a byte, the lowest first. The top bit says that more follow.
+void put_number(std::string& bytes, std::uint64_t number) {
+  for (; number >= 0x80; number >>= 7U) bytes += static_cast<char>(number | 0x80U);
+  bytes += static_cast<char>(number);
 }
 
-template <typename Value, std::size_t... Kinds>
-void select(Value& variant, std::size_t kind, std::index_sequence<Kinds...> /*all*/) {
-  ((kind == Kinds ? void(variant.template emplace<Kinds>()) : void()), ...);
-}
+// Once it has met bytes that are missing or wrong, it gives only zeros and empty strings.
+class Reader {
+ public:
+  explicit Reader(std::string_view bytes) : rest_(bytes) {}
 
-template <typename Value>
-void unpack(const Json& packed, Value& value) {
-  if constexpr (Scalar<Value>) {
-    packed.get_to(value);
-  } else if constexpr (std::is_same_v<Value, std::string>) {
-    value.assign(packed.get_binary().begin(), packed.get_binary().end());
-  } else if constexpr (std::is_same_v<Value, Environment>) {
-    for (const auto& entry : packed) {
-      std::string name;
-      unpack(entry.at(0), name);
-      unpack(entry.at(1), value[name]);
+  std::uint64_t number() {
+    std::uint64_t number = 0;
+    for (unsigned shift = 0; shift < 64 && !rest_.empty(); shift += 7) {
+      const std::uint64_t byte = static_cast<unsigned char>(rest_.front());
+      rest_.remove_prefix(1);
+      number |= (byte & 0x7fU) << shift;
+      if (byte < 0x80) return number;
     }
+    return fail();
+  }
+
+  std::size_t number_below(std::size_t limit) {
+    const std::uint64_t found = number();
+    return found < limit ? found : fail();
+  }
+
+  // Of things that take at least a byte each.
+  std::size_t count() {
+    const std::uint64_t found = number();
+    return found <= rest_.size() ? found : fail();
+  }
+
+  std::string_view text() {
+    const std::size_t size = count();
+    const std::string_view text = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+    return text;
+  }
+
+  bool has_failed() const { return has_failed_; }
+  bool has_read_all() const { return !has_failed_ && rest_.empty(); }
+
+ private:
+  std::size_t fail() {
+    rest_ = {};
+    has_failed_ = true;
+    return 0;
+  }
+
+  std::string_view rest_;
+  bool has_failed_ = false;
+};
+
+template <typename Value>
+void pack(std::string& bytes, const Value& value) {
+  if constexpr (std::is_floating_point_v<Value>) {
+    put_number(bytes, std::bit_cast<std::uint64_t>(value));
+  } else if constexpr (Scalar<Value>) {
+    put_number(bytes, static_cast<std::uint64_t>(value));
+  } else if constexpr (std::is_same_v<Value, std::string>) {
+    put_number(bytes, value.size());
+    bytes += value;
+  } else if constexpr (Optional<Value>) {
+    put_number(bytes, value.has_value());
+    if (value) pack(bytes, *value);
+  } else if constexpr (Variant<Value>) {
+    put_number(bytes, value.index());
+    std::visit([&](const auto& held) { pack(bytes, held); }, value);
+  } else if constexpr (std::is_same_v<Value, Environment>) {
+    put_number(bytes, value.size());
+    for (const auto& [name, text] : value) {
+      pack(bytes, name);
+      pack(bytes, text);
+    }
+  } else if constexpr (List<Value>) {
+    put_number(bytes, value.size());
+    for (const auto& item : value) pack(bytes, item);
+  } else {
+    with_fields(value, [&](const auto&... fields) { (pack(bytes, fields), ...); });
+  }
+}
+
+template <typename Value>
+void unpack(Reader& reader, Value& value);
+
+template <typename Holder, typename Kind>
+Holder unpack_as(Reader& reader) {
+  Kind held{};
+  unpack(reader, held);
+  return held;
+}
+
+// `Holder` is that variant, or derives from it.
+template <typename Holder, typename... Kinds>
+Holder unpack_kind(Reader& reader, std::size_t kind, const std::variant<Kinds...>& /*which*/) {
+  static constexpr std::array<Holder (*)(Reader&), sizeof...(Kinds)> kReaders{unpack_as<Holder, Kinds>...};
+  return kReaders.at(kind)(reader);
+}
+
+template <typename Value>
+void unpack(Reader& reader, Value& value) {
+  if constexpr (std::is_floating_point_v<Value>) {
+    value = std::bit_cast<Value>(reader.number());
+  } else if constexpr (Scalar<Value>) {
+    value = static_cast<Value>(reader.number());
+  } else if constexpr (std::is_same_v<Value, std::string>) {
+    value = reader.text();
   } else if constexpr (Optional<Value>) {
     value.reset();
-    if (!packed.empty()) unpack(packed.at(0), value.emplace());
+    if (reader.number_below(2) == 1) unpack(reader, value.emplace());
   } else if constexpr (Variant<Value>) {
-    select(value, packed.at(0).get<std::size_t>(), std::make_index_sequence<std::variant_size_v<Value>>());
-    std::visit([&](auto& held) { unpack(packed.at(1), held); }, value);
+    value = unpack_kind<Value>(reader, reader.number_below(std::variant_size_v<Value>), value);
+  } else if constexpr (std::is_same_v<Value, Environment>) {
+    for (std::size_t left = reader.count(); left > 0 && !reader.has_failed(); --left) {
+      const std::string name(reader.text());
+      value[name] = reader.text();
+    }
   } else if constexpr (List<Value>) {
-    for (const auto& item : packed) unpack(item, value.emplace_back());
+    for (std::size_t left = reader.count(); left > 0 && !reader.has_failed(); --left) {
+      unpack(reader, value.emplace_back());
+    }
   } else {
-    [[maybe_unused]] std::size_t index = 0;
-    std::apply([&](auto&... fields) { (unpack(packed.at(index++), fields), ...); }, fields_of(value));
+    with_fields(value, [&](auto&... fields) { (unpack(reader, fields), ...); });
   }
 }
 
@@ -143,45 +216,40 @@ Encoded encode(const Envelope& envelope) {
     append_integer(encoded.head, output->stream == Stream::kOut ? 0 : 1, 1);
     encoded.body = output->bytes;
   } else {
-    Json::to_cbor(std::visit([](const auto& message) { return pack(message); }, envelope.message), encoded.head);
+    std::visit([&](const auto& message) { pack(encoded.head, message); }, envelope.message);
   }
   return encoded;
 }
 
 std::optional<Envelope> decode(std::string_view frame) {
-  constexpr std::size_t kKinds = std::variant_size_v<AnyMessage>;
-  if (frame.size() < kHeadSize || read_integer(frame.substr(0, 1)) >= kKinds) return std::nullopt;
+  static const std::size_t kOutputKind = Message(Output{}).index();
+  const std::size_t kind = read_integer(frame.substr(0, 1));
+  if (frame.size() < kHeadSize || kind >= std::variant_size_v<AnyMessage>) return std::nullopt;
   Envelope envelope{read_number(frame.substr(1)), {}, read_number(frame.substr(1 + kNumberSize))};
-  select(envelope.message, read_integer(frame.substr(0, 1)), std::make_index_sequence<kKinds>());
   frame.remove_prefix(kHeadSize);
-  if (auto* output = std::get_if<Output>(&envelope.message)) {
+  if (kind == kOutputKind) {
     if (frame.size() <= kNumberSize) return std::nullopt;
-    *output = {read_number(frame), frame[kNumberSize] == 0 ? Stream::kOut : Stream::kErr,
-               std::string(frame.substr(kNumberSize + 1))};
+    envelope.message = Output{read_number(frame), frame[kNumberSize] == 0 ? Stream::kOut : Stream::kErr,
+                              std::string(frame.substr(kNumberSize + 1))};
     return envelope;
   }
-  try {
-    const Json packed = Json::from_cbor(frame);
-    std::visit([&](auto& message) { unpack(packed, message); }, envelope.message);
-  } catch (const Json::exception&) {
-    return std::nullopt;
-  }
+  Reader reader(frame);
+  envelope.message = unpack_kind<Message>(reader, kind, envelope.message);
+  if (!reader.has_read_all()) return std::nullopt;
   return envelope;
 }
 
 std::string encode_discovery(const Result<Machine>& discovery) {
   std::string bytes;
-  Json::to_cbor(pack(discovery ? Discovery(*discovery) : Discovery(discovery.error())), bytes);
+  pack(bytes, discovery ? Discovery(*discovery) : Discovery(discovery.error()));
   return bytes;
 }
 
 std::optional<Result<Machine>> decode_discovery(std::string_view bytes) {
   Discovery discovery;
-  try {
-    unpack(Json::from_cbor(bytes), discovery);
-  } catch (const Json::exception&) {
-    return std::nullopt;
-  }
+  Reader reader(bytes);
+  unpack(reader, discovery);
+  if (!reader.has_read_all()) return std::nullopt;
   return std::visit([](auto& held) { return Result<Machine>(std::move(held)); }, discovery);
 }
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 // Goes through one more collective and MPI_Finalize after SIGTERM, as a program that saves its work does.
@@ -14,12 +15,24 @@ static void await_termination(const sigset_t* termination) {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
+// Returns its wait status.
+static int run_child(const char* program) {
+  int status = 1;
+  const pid_t child = fork();
+  if (child == 0) {
+    execlp(program, program, (char*)NULL);
+    _exit(127);
+  }
+  if (child > 0) waitpid(child, &status, 0);
+  return status;
+}
+
 static void commit(const char* fault, const char* program) {
   if (strcmp(fault, "abort") == 0) MPI_Abort(MPI_COMM_WORLD, 42);
   if (strcmp(fault, "leave") == 0) _exit(0);
   if (strcmp(fault, "fail") == 0) _exit(7);
   if (strcmp(fault, "kill") == 0) raise(SIGKILL);
-  if (strcmp(fault, "child") == 0) _exit(system(program));
+  if (strcmp(fault, "child") == 0) _exit(run_child(program));
 }
 
 int main(int count, char** arguments) {

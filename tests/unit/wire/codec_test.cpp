@@ -46,6 +46,22 @@ TEST_CASE("a frame that is cut short or of no known kind is refused") {
   const std::string frame = frame_of({3, Ready{{"0", "1"}, {{"eth0", "10.0.0.1", 8}}, {1, 2, {"::1"}}, {29500}}});
   for (std::size_t size = 0; size < frame.size(); ++size) CHECK_FALSE(decode(frame.substr(0, size)));
   CHECK_FALSE(decode("\xf0" + frame.substr(1)));
+  CHECK_FALSE(decode(frame + '\0'));
+}
+
+TEST_CASE("numbers arrive whatever their size and sign") {
+  for (const std::int64_t number : {INT64_MIN, -129L, -1L, 0L, 127L, 128L, INT64_MAX}) {
+    CHECK(round_trip(Credit{number}).bytes == number);
+  }
+  CHECK(round_trip(Relay{.to = kEveryNode}).to == kEveryNode);
+}
+
+TEST_CASE("a size that the frame cannot hold, or a number without end, is refused") {
+  for (const Message& message : {Message(Input{}), Message(Reply{})}) {
+    const std::string head = frame_of({0, message}).substr(0, 9);
+    CHECK_FALSE(decode(head + "\xff\xff\xff\xff\x7f" + "abc"));
+    CHECK_FALSE(decode(head + std::string(20, '\x80') + '\0'));
+  }
 }
 
 TEST_CASE("an announcement is found amid chatter, and any release's can be told apart") {
