@@ -123,4 +123,7 @@ int run(const std::vector<std::string>& words) {
 }  // namespace
 }  // namespace dlrun
 
-int main(int count, char** arguments) { return dlrun::run({arguments + 1, arguments + count}); }
+int main(int count, char** arguments) {
+  dlrun::leave_write_guard(arguments);
+  return dlrun::run({arguments + 1, arguments + count});
+}

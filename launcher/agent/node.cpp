@@ -82,6 +82,9 @@ void Node::obey(Message order) {
                  [&](Chore& chore) { chores_.value().run(std::move(chore)); },
                  [&](Reply& reply) { clients_.value().deliver(reply); },
                  [&](Relay& relay) { deliver(std::move(relay)); },
+                 [&](WritesTaken&) {
+                   if (write_guard_) write_guard_->on_taken();
+                 },
                  [](auto&) {},
              },
              order);
@@ -102,6 +105,7 @@ void Node::pass_on(int signal) {
 void Node::retire() {
   stage_ = Stage::kTidied;
   inspector_.reset();
+  write_guard_.reset();
   services_.clear();
   venue_.reset();
   clients_.reset();
@@ -167,10 +171,14 @@ void Node::start(const NodePlan& plan) {
   run_in_background([this, plan] {
     auto logs = std::make_shared<Result<std::vector<Logs>>>(
         make_rank_files(job_, plan, command_.environment, scratch_, world_.attempt));
-    return [this, plan, logs] {
+    std::shared_ptr<const GuardSetup> guard;
+    if (*logs && job_.guards.any())
+      guard = std::make_shared<GuardSetup>(make_guard_setup(job_, plan, command_, scratch_.path(), world_.attempt));
+    return [this, plan, logs, guard] {
       making_files_ = false;
       if (stage_ != Stage::kLive) return tidy_when_idle();
       if (!*logs) return handlers_.report(Refused{logs->error()});
+      if (guard) write_guard_.emplace(guard, job_, plan, handlers_.report);
       serve(plan, std::move(**logs));
     };
   });
@@ -225,6 +233,7 @@ void Node::start_worker(const NodePlan& plan, int local_rank, Logs logs, const D
     command.affinity = {binding.cpus, binding.numa_node};
 
   for (const auto& service : services_) service->equip(local_rank, command);
+  if (write_guard_) write_guard_->equip(seat.rank(), command.environment);
   const bool shown = !job_.streams.shown_ranks || includes(*job_.streams.shown_ranks, seat.rank());
   const Descriptor out = output_.open(seat.rank(), Stream::kOut, shown, std::move(logs.out));
   const Descriptor err = output_.open(seat.rank(), Stream::kErr, shown, std::move(logs.err));
@@ -247,6 +256,7 @@ void Node::on_exit(int rank, int wait_status, std::optional<SpawnFailure> failur
                              join(exited.symptom.lines, "").find("Killed") != std::string::npos;
   exited.out_of_memory = may_be_killed && !is_stopping() && count_memory_kills() > memory_kills_;
   clients_->flush();
+  if (write_guard_) write_guard_->on_exit(rank);
   for (const auto& service : services_) service->on_exit(rank - plan_.first_rank, wait_status);
   handlers_.report(std::move(exited));
 }
@@ -260,11 +270,12 @@ void Node::on_processes_gone(const std::vector<std::string>& stuck) {
   stage_ = Stage::kProcessesGone;
   tidy_limit_.start(std::max(timeouts_.grace, kLeastTimeToTidy));
   output_.drain();
+  if (write_guard_) write_guard_->finish([this] { tidy_when_idle(); });
   tidy_when_idle();
 }
 
 void Node::tidy_when_idle() {
-  if (stage_ != Stage::kProcessesGone || making_files_) return;
+  if (stage_ != Stage::kProcessesGone || making_files_ || (write_guard_ && write_guard_->is_busy())) return;
   if (!chores_) return on_tidied();
   if (!chores_->is_idle()) return;
   stage_ = Stage::kTidying;

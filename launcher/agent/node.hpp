@@ -13,6 +13,7 @@
 #include "agent/rank_input.hpp"
 #include "agent/worker_output.hpp"
 #include "agent/workers.hpp"
+#include "agent/write_guard.hpp"
 #include "services/services.hpp"
 #include "variables/ranks.hpp"
 
@@ -86,6 +87,7 @@ class Node {
   std::vector<std::unique_ptr<Service>> services_;
   std::vector<Relay> early_relays_;
   std::optional<Inspector> inspector_;
+  std::optional<WriteGuard> write_guard_;
   std::int64_t memory_kills_ = 0;  // Before the workers started.
   std::map<int, Milliseconds> signalled_by_slurm_;
   bool is_stuck_ = false;

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 
+#include "agent/guard_setup.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/paths.hpp"
@@ -138,6 +139,7 @@ Result<Command> prepare_node(const JobSpec& job, const std::string& host) {
   for (const auto& logs : {job.streams.log_directory, job.torchrun.logs.directory}) {
     if (auto made = make_log_directory(logs, host); !made) return made.error();
   }
+  if (auto usable = job.guards.any() ? check_guard(job, host) : Done{}; !usable) return usable.error();
   offer_python_package(command.environment);
   return command;
 }

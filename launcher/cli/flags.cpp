@@ -3,6 +3,7 @@
 #include <array>
 #include <climits>
 
+#include "audit/globs.hpp"
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
@@ -63,6 +64,16 @@ std::string set_writer(Draft& request, Value value) {
 std::string set_keep_best(Draft& request, Value value) {
   request.output.retention.best = parse_keep_best(value);
   return request.output.retention.best ? "" : "N:METRIC:min or N:METRIC:max, as in 3:loss:min";
+}
+
+std::string add_writer_only(Draft& request, Value value) {
+  if (value.empty()) return "a pattern such as '*.ckpt' or 'runs/*'";
+  if (value.find(kOutputPlaceholder, 1) != std::string::npos)
+    return "a pattern that has {output_dir} only at its start";
+  if (value != "~" && !value.starts_with("~/")) return add(request.guards.writer_only, value);
+  const auto home = lookup(current_environment(), "HOME");
+  return home ? add(request.guards.writer_only, quote_glob(*home) + value.substr(1))
+              : "a full path, as HOME is not set";
 }
 
 // These two also take srun's words.
@@ -166,6 +177,9 @@ constexpr auto kFlags = std::to_array<Flag>({
    [](Draft& to, Value) { return set(to.output.checksum, true); }},
   {"--expand", "", "fill in {output_dir}, {resume}, {rank}... in ARGS",
    [](Draft& to, Value) { return set(to.program.expand, true); }},
+  {"--audit-writes", "", "report paths that more than one rank changes",
+   [](Draft& to, Value) { return set(to.guards.audits, true); }},
+  {"--writer-only", "GLOB", "divert other ranks' writes to these paths", add_writer_only},
   {"--grace", "TIME", "from SIGTERM to SIGKILL (default: 30s)",
    [](Draft& to, Value value) { return set_duration(to.timeouts.grace, value, 0); }},
   {"--start-timeout", "TIME", "for all nodes to get ready (default: 120s)",

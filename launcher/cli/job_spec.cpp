@@ -101,7 +101,8 @@ Result<JobSpec> make_job_spec(const Request& request, const Environment& environ
               .binding = request.binding,
               .frameworks = request.frameworks,
               .torchrun = request.torchrun,
-              .recovery = request.recovery};
+              .recovery = request.recovery,
+              .guards = request.guards};
   if (const auto port = lookup(job.overrides, "MASTER_PORT"))
     job.frameworks.master_port = parse_in_range(*port, 1, USHRT_MAX);
   if (request.directory) job.forwarded["PWD"] = job.directory;

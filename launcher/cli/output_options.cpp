@@ -3,6 +3,7 @@
 #include <climits>
 #include <ctime>
 
+#include "audit/globs.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "output/location.hpp"
@@ -19,6 +20,9 @@ std::string first_flag_that_needs_a_directory(const Request& request) {
   if (output.per_node) return "--output-per-node";
   for (const char* placeholder : {"{output_dir}", "{rank_dir}", "{resume}"}) {
     if (uses_placeholder(request.program, placeholder)) return placeholder;
+  }
+  for (const auto& pattern : request.guards.writer_only) {
+    if (pattern.starts_with(kOutputPlaceholder)) return "--writer-only " + quote(pattern);
   }
   return {};
 }

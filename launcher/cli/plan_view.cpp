@@ -5,6 +5,7 @@
 
 #include "agent/machine_probe.hpp"
 #include "agent/preparation.hpp"
+#include "audit/globs.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "devices/masks.hpp"
@@ -95,6 +96,15 @@ Result<Preview> make_preview(const Launch& launch) {
   return preview;
 }
 
+std::vector<std::string> writer_only_patterns(const JobSpec& job) {
+  std::vector<std::string> patterns;
+  for (const auto& typed : job.guards.writer_only) {
+    const std::string anchored = anchor_glob(typed, job.directory, job.output.directory);
+    patterns.push_back(resolve_glob(anchored, [](const std::string& path) { return path; }).front());
+  }
+  return patterns;
+}
+
 std::string preview_as_table(const Launch& launch, const Preview& preview) {
   const Plan& plan = preview.plan;
   const World world;
@@ -115,6 +125,9 @@ std::string preview_as_table(const Launch& launch, const Preview& preview) {
     text += format("Output: {}{}, written by rank {}\n", printable(output.directory),
                    output.per_node ? " on each node" : "", output.writer_rank);
   }
+  const JobSpec& job = launch.settings.job;
+  if (job.guards.audits) text += "Writes are audited\n";
+  for (const auto& pattern : writer_only_patterns(job)) text += format("Writer only: {}\n", printable(pattern));
   std::vector<std::string> spares;
   for (auto agent = std::ssize(launch.settings.working_hosts()); agent < std::ssize(launch.settings.hosts); ++agent)
     spares.push_back(host_label(launch.settings.hosts[agent], static_cast<int>(agent)));

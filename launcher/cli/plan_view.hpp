@@ -28,4 +28,7 @@ std::string preview_as_table(const Launch& launch, const Preview& preview);
 // Shows only the variables that dlrun sets, since the user's may hold secrets.
 std::string preview_as_json(const Launch& launch, const Preview& preview);
 
+// With their links as they are, since each node follows its own.
+std::vector<std::string> writer_only_patterns(const JobSpec& job);
+
 }  // namespace dlrun

@@ -52,6 +52,7 @@ struct Request {
   FrameworkOptions frameworks;
   TorchrunOptions torchrun;
   Recovery recovery;
+  GuardOptions guards;
   JoinOptions join;
   std::optional<std::string> report_path;
   std::optional<std::string> directory;  // The workers', if not the present one.

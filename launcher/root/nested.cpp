@@ -1,6 +1,7 @@
 #include "root/nested.hpp"
 
 #include <sys/auxv.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -8,6 +9,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "guard/contract.hpp"
 #include "os/paths.hpp"
 #include "variables/nesting.hpp"
 
@@ -26,15 +28,36 @@ void change_own_environment(Environment (*change)(Environment)) {
   }
 }
 
+// Unlike argv[0], this is the path that was executed.
+const char* executed_path() {
+  return reinterpret_cast<const char*>(getauxval(AT_EXECFN));  // NOLINT(performance-no-int-to-ptr)
+}
+
+Environment without_write_guard(Environment variables) {
+  variables.erase(guard::kVariable);
+  std::vector<std::string> kept;
+  for (const std::string_view library : split(variables["LD_PRELOAD"], ':')) {
+    if (!library.empty() && name_of(library) != guard::kLibraryName) kept.emplace_back(library);
+  }
+  variables["LD_PRELOAD"] = join(kept, ":");
+  if (kept.empty()) variables.erase("LD_PRELOAD");
+  return variables;
+}
+
 }  // namespace
+
+void leave_write_guard(char** arguments) {
+  if (getenv(guard::kVariable) == nullptr) return;
+  change_own_environment(without_write_guard);
+  syscall(SYS_execve, executed_path(), arguments, environ);  // The C library's execve is the guard's.
+}
 
 void forget_outer_worker() {
   if (getenv("DLRUN_JOB_ID") != nullptr) change_own_environment(without_outer_worker);
 }
 
 std::optional<std::string> slurm_command_of_link() {
-  // Unlike argv[0], this is the path that was executed.
-  const auto* path = reinterpret_cast<const char*>(getauxval(AT_EXECFN));  // NOLINT(performance-no-int-to-ptr)
+  const char* path = executed_path();
   if (path == nullptr || name_of(parent_of(path)) != kSlurmCommandsFolder) return std::nullopt;
   return name_of(path);
 }

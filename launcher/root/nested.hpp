@@ -11,6 +11,10 @@
 
 namespace dlrun {
 
+// If a rank's write guard is in this process, runs the program again without it. Another job, or a Slurm command, would
+// carry the guard to nodes where it means nothing.
+void leave_write_guard(char** arguments);
+
 inline constexpr std::string_view kOriginalEnvironmentFlag = "--original-env";
 
 // Takes an outer job's worker out of this process's variables. Call it before anything reads them.

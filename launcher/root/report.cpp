@@ -12,6 +12,7 @@
 #include "base/text.hpp"
 #include "os/descriptor.hpp"
 #include "os/paths.hpp"
+#include "root/findings_json.hpp"
 
 namespace dlrun {
 namespace {
@@ -27,6 +28,13 @@ Json as_json(const StackGroup& group) {
   return {{"ranks", group.ranks}, {"frames", std::move(frames)}};
 }
 
+Json as_json(const MissingFile& file) {
+  return {{"path", file.path},
+          {"renamed_by", file.renamed_by},
+          {"renamed_to", text_or_null(file.new_path)},
+          {"removed_by", file.removed_by}};
+}
+
 Json as_json(const Cause& cause) {
   constexpr std::array kKinds{"exit", "signal", "spawn", "hang", "node_lost"};
   Json stacks = Json::array();
@@ -39,6 +47,7 @@ Json as_json(const Cause& cause) {
           {"signal", cause.signal == 0 ? Json() : Json(signal_name(cause.signal))},
           {"out_of_memory", cause.out_of_memory},
           {"lines", cause.lines},
+          {"missing_file", cause.missing_file ? as_json(*cause.missing_file) : Json()},
           {"victims", cause.victims},
           {"failed_alike", cause.alike},
           {"stacks", std::move(stacks)}};
@@ -88,7 +97,7 @@ Result<> write_report(const std::string& path, const std::string& job_id, int ex
     add_outcome(attempt, record.outcome, record.outcome.exit_status());
     report["attempts"].push_back(std::move(attempt));
   }
-  report["write_conflicts"] = Json::array();
+  add_findings(report, conclusion.findings ? *conclusion.findings : Findings());
   const std::string text = report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 
   const bool in_place = is_special(path);

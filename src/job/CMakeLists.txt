@@ -1,7 +1,7 @@
 add_library(dlrun_job STATIC
   actions.cpp attempt.cpp controller.cpp inquest.cpp inspections.cpp line_mixer.cpp network_search.cpp outcome.cpp
   pool.cpp restarts.cpp signal_waves.cpp spares.cpp stacks.cpp stop_sequence.cpp symptoms.cpp vigil.cpp)
-target_link_libraries(dlrun_job PUBLIC dlrun_coordinator)
+target_link_libraries(dlrun_job PUBLIC dlrun_audit dlrun_coordinator)
 
 add_library(dlrun_messages STATIC messages.cpp)
 target_link_libraries(dlrun_messages PUBLIC dlrun_plan dlrun_output_rules)

@@ -1,6 +1,7 @@
 // What the job's state machines are given, and what they ask the launcher to do.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
@@ -10,6 +11,8 @@
 #include "plan/placement.hpp"
 
 namespace dlrun {
+
+struct Findings;
 
 struct JobSettings {
   std::vector<Host> hosts;  // One for each agent. The spares come last.
@@ -57,6 +60,7 @@ struct Conclude {
   Outcome outcome;
   std::vector<AttemptRecord> attempts;
   bool any_node_lost = false;
+  std::shared_ptr<const Findings> findings;  // Null if no rank was guarded.
 };
 
 using Action = std::variant<Envelope, Say, Launched, CallBack, Conclude>;

@@ -1,7 +1,9 @@
 #include "job/attempt.hpp"
 
 #include <algorithm>
+#include <csignal>
 
+#include "audit/audit.hpp"
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
@@ -12,6 +14,8 @@ Attempt::Attempt(Turn& turn, const JobSettings& settings, int number, std::vecto
     : turn_(turn), settings_(settings), lineup_(std::move(lineup)), began_(turn.now), world_{.attempt = number} {
   turn_.send(kEveryAgent, Prepare{settings.job, number, lineup_.front()});
 }
+
+Attempt::~Attempt() = default;
 
 void Attempt::on_message(int agent, const Message& message) {
   std::visit(Overloaded{
@@ -26,6 +30,7 @@ void Attempt::on_message(int agent, const Message& message) {
                  [&](const Calls& calls) { coordinate([&](Coordinator& it) { it.on_calls(agent, calls); }); },
                  [&](const ChoreDone& done) { on_chore_done(agent, done); },
                  [&](const Exited& exited) { on_exited(exited); },
+                 [&](const Writes& writes) { on_writes(agent, writes); },
                  [&](const Aborted& aborted) {
                    if (is_rank(aborted.rank)) fail(abort_of(aborted, plan_));
                  },
@@ -137,6 +142,10 @@ AttemptRecord Attempt::record() const {
                     static_cast<int>(std::count_if(cause.victims.begin(), cause.victims.end(), was_stopped)) -
                     static_cast<int>(std::count_if(cause.alike.begin(), cause.alike.end(), was_stopped));
   }
+  // What a rank did before it hung, or before a signal killed it, does not explain that.
+  if (audit_ && cause.rank && (cause.kind == Cause::Kind::kExit || cause.signal == SIGABRT))
+    cause.missing_file = audit_->explain(*cause.rank, cause.lines);
+  if (cause.missing_file) cause.hint = cause.missing_file->hint;
   record.outcome = failed_by(std::move(cause));
   return record;
 }
@@ -251,6 +260,13 @@ void Attempt::launch() {
   running_.assign(plan_.world_size, true);
   running_count_ = plan_.world_size;
   vigil_.emplace(turn_, settings_.timeouts, *coordinator_, inspections_);
+}
+
+void Attempt::on_writes(int agent, const Writes& writes) {
+  if (!has_launched()) return;
+  if (!audit_) audit_ = std::make_unique<Audit>(settings_.job, plan_, number());
+  for (auto& line : audit_->take(agent, writes)) turn_.say(std::move(line));
+  turn_.send(agent, WritesTaken{});
 }
 
 void Attempt::on_exited(const Exited& exited) {

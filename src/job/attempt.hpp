@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <vector>
@@ -13,11 +14,14 @@
 
 namespace dlrun {
 
+class Audit;
+
 // One try at the job, from Prepare until it is known how it ends. Stopping its processes is the Controller's work.
 class Attempt {
  public:
   // `lineup` are the agents that may get ranks, ascending.
   Attempt(Turn& turn, const JobSettings& settings, int number, std::vector<int> lineup);
+  ~Attempt();
 
   void on_message(int agent, const Message& message);
   void on_time();
@@ -50,6 +54,7 @@ class Attempt {
   // These are meaningful once it has launched.
   const Plan& plan() const { return plan_; }
   const Coordinator* coordinator() const { return coordinator_ ? &*coordinator_ : nullptr; }
+  const Audit* audit() const { return audit_.get(); }  // Null if no rank is guarded.
   Inspections& inspections() { return inspections_; }
 
  private:
@@ -62,6 +67,7 @@ class Attempt {
   void on_chore_done(int agent, ChoreDone done);
   void fail_chores_of_lost_agents();
   void on_exited(const Exited& exited);
+  void on_writes(int agent, const Writes& writes);
   void take_verdict();
   bool is_rank(int rank) const { return rank >= 0 && rank < std::ssize(running_); }
 
@@ -77,6 +83,7 @@ class Attempt {
   Inspections inspections_{turn_, plan_};
   Inquest inquest_{turn_, settings_, plan_, inspections_};
   std::optional<Vigil> vigil_;
+  std::unique_ptr<Audit> audit_;
 
   std::vector<bool> running_;
   int running_count_ = 0;

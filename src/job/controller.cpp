@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <csignal>
 
+#include "audit/audit.hpp"
+#include "audit/summary.hpp"
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
@@ -274,9 +276,16 @@ void Controller::dismiss() {
   if (pool_.lost_count() == pool_.size()) conclude();
 }
 
+void Controller::record_attempt() {
+  records_.push_back(attempt_->record());
+  if (attempt_->audit() == nullptr) return;
+  if (!findings_) findings_ = std::make_shared<Findings>();
+  findings_->absorb(attempt_->audit()->findings(!records_.back().outcome.failure));
+}
+
 void Controller::conclude() {
   const bool is_recorded = std::ssize(records_) > attempt_->number();
-  if (!is_recorded) records_.push_back(attempt_->record());
+  if (!is_recorded) record_attempt();
   Outcome outcome = records_.back().outcome;
   // Slurm's SIGTERM can end the ranks, in any way, before their agents have told of it.
   const bool died_of_stop = halted_ && outcome.exit_status() == halted_->exit_status();
@@ -288,9 +297,12 @@ void Controller::conclude() {
       message += format("\ncontact with {} was lost while the job stopped", join_briefly(also_lost_));
     if (restarts_used_ > 0 && !halted_) message += format("\ngave up after {}", count_of(restarts_used_, "restart"));
   }
+  if (findings_) {
+    for (auto& [text, is_warning] : summarise(*findings_)) turn_.actions.emplace_back(Say{std::move(text), is_warning});
+  }
   phase_ = Phase::kConcluded;
   restarts_ = false;
-  turn_.actions.emplace_back(Conclude{std::move(outcome), std::move(records_), pool_.lost_count() > 0});
+  turn_.actions.emplace_back(Conclude{std::move(outcome), std::move(records_), pool_.lost_count() > 0, findings_});
 }
 
 std::string Controller::labels(const std::vector<int>& agents) const {

@@ -70,6 +70,7 @@ class Controller {
   void try_restart();
   void dismiss();
   void conclude();
+  void record_attempt();
   void check_start();
 
   int fewest_nodes() const { return settings_.job.recovery.min_nodes.value_or(settings_.nodes); }
@@ -85,6 +86,7 @@ class Controller {
   Phase phase_ = Phase::kAttempting;
   std::unique_ptr<Attempt> attempt_;
   std::vector<AttemptRecord> records_;  // Of the attempts that have been cleared away.
+  std::shared_ptr<Findings> findings_;  // Likewise.
 
   std::optional<Outcome> halted_;  // Why there will be no further attempt, whatever this one's end.
   int stop_signal_ = 0;

@@ -6,7 +6,7 @@
 //   up:                    Ready        Probed               Exited      Cleared          Finished
 //
 // A further attempt goes back from Cleared to Prepare. Chore and ChoreDone come in at any time after Ready, and Calls,
-// Reply, Inspect and Inspected after Start.
+// Reply, Inspect, Inspected, Writes and WritesTaken after Start.
 //
 // A change here is a change of protocol: raise kProtocol in wire/version.hpp.
 
@@ -22,6 +22,7 @@
 #include "job/enrolment.hpp"
 #include "job/inspection.hpp"
 #include "job/spec.hpp"
+#include "job/writes.hpp"
 #include "plan/network.hpp"
 #include "plan/plan.hpp"
 
@@ -228,7 +229,7 @@ struct Relay {
 using AnyMessage = std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input,
                                 Ready, Refused, Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore,
                                 ChoreDone, Calls, Reply, Remark, Aborted, Relay, Enrol, Welcome, Verdict, Dismiss,
-                                Cleared, Returned, Signalled, Unheard, Inspect, Inspected>;
+                                Cleared, Returned, Signalled, Unheard, Inspect, Inspected, Writes, WritesTaken>;
 
 // Its members are compiled once. Inline, they would triple the time that each file with messages takes.
 struct Message : AnyMessage {

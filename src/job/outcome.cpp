@@ -47,6 +47,7 @@ Outcome failed_by(Cause cause) {
   if (cause.stopped == 1) error.message += "; the other rank was stopped";
   if (cause.stopped > 1) error.message += format("; the other {} ranks were stopped", cause.stopped);
   for (const auto& line : cause.lines) error.message += "\n  " + line;
+  if (cause.missing_file) error.message += "\n" + cause.missing_file->summary;
   if (!cause.stacks.empty()) error.message += "\n" + summarise_stacks(cause.stacks);
   for (const auto& line : list_stacks(cause.stacks, kShownGroups, kShownFrames)) error.message += "\n  " + line;
   if (!cause.alike.empty()) error.message += format("\n{} failed in the same way", describe_ranks(cause.alike));

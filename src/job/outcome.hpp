@@ -30,6 +30,7 @@ struct Cause {
   bool out_of_memory = false;
   std::vector<std::string> lines;  // Its exception or last words; for a hang, what dlrun saw.
   std::vector<StackGroup> stacks;
+  std::optional<MissingFile> missing_file;
 
   std::vector<int> victims;
   std::vector<int> alike;  // They failed with the same exception.

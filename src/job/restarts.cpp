@@ -29,7 +29,8 @@ std::vector<int> without(const std::vector<int>& agents, const std::vector<int>&
 void Controller::plan_restart() {
   phase_ = Phase::kPausing;
   notice_time_.reset();
-  const AttemptRecord& record = records_.emplace_back(attempt_->record());
+  record_attempt();
+  const AttemptRecord& record = records_.back();
   restart_time_ = turn_.now;
   if (grows_) return;
 

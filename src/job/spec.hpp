@@ -96,6 +96,13 @@ struct Recovery {
   bool requeue = false;
 };
 
+struct GuardOptions {
+  bool audits = false;
+  std::vector<std::string> writer_only;  // As typed, but for a leading ~.
+
+  bool any() const { return audits || !writer_only.empty(); }
+};
+
 // What to run. It is the same for every node, and sent down the tree once.
 struct JobSpec {
   std::string id;
@@ -110,6 +117,7 @@ struct JobSpec {
   FrameworkOptions frameworks;
   TorchrunOptions torchrun;
   Recovery recovery;
+  GuardOptions guards;
 };
 
 }  // namespace dlrun

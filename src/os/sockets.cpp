@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstring>
 
 #include "base/text.hpp"
 
@@ -66,6 +67,15 @@ BoundSocket bind_free_port(std::initializer_list<const char*> addresses) {
   return {};
 }
 
+Descriptor bind_abstract_address(const std::string& name, int type) {
+  Descriptor bound(must(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a socket"));
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const std::size_t size =
+      offsetof(sockaddr_un, sun_path) + 1 + name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  must(bind(bound.get(), reinterpret_cast<const sockaddr*>(&address), size), "bind a socket");
+  return bound;
+}
+
 }  // namespace
 
 BoundSocket listen_on_free_port(Reach reach) {
@@ -102,11 +112,7 @@ Descriptor accept_connection(int listener) {
 }
 
 Descriptor listen_on_abstract_address(const std::string& name) {
-  Descriptor listener(must(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a socket"));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const std::size_t size =
-      offsetof(sockaddr_un, sun_path) + 1 + name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  must(bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), size), "bind a socket");
+  Descriptor listener = bind_abstract_address(name, SOCK_STREAM);
   must(listen(listener.get(), SOMAXCONN), "listen on a socket");
   return listener;
 }
@@ -117,6 +123,26 @@ Descriptor accept_own_user(int listener) {
   socklen_t size = sizeof peer;
   const bool known = caller && getsockopt(caller.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0;
   return known && (peer.uid == geteuid() || peer.uid == 0) ? std::move(caller) : Descriptor();
+}
+
+Descriptor bind_abstract_datagrams(const std::string& name) {
+  Descriptor bound = bind_abstract_address(name, SOCK_DGRAM);
+  set_option(bound, SOL_SOCKET, SO_PASSCRED, 1);
+  return bound;
+}
+
+// There is room for the credentials alone, so the kernel closes any descriptor that was sent along.
+std::optional<std::size_t> receive_from_own_user(int socket, char* buffer, std::size_t size) {
+  iovec data{buffer, size};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred))> control{};
+  msghdr message{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+  const ssize_t count = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  if (count < 0) return std::nullopt;
+  const cmsghdr* header = CMSG_FIRSTHDR(&message);
+  if (header == nullptr || header->cmsg_type != SCM_CREDENTIALS || (message.msg_flags & MSG_TRUNC) != 0) return 0;
+  ucred sender{};
+  std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
+  return sender.uid == getuid() || sender.uid == 0 ? count : 0;
 }
 
 Result<Descriptor> start_connection(const std::string& address, int port) {

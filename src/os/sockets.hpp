@@ -33,6 +33,12 @@ Descriptor listen_on_abstract_address(const std::string& name);
 // Empty when nobody is calling, or the caller is neither this user nor root.
 Descriptor accept_own_user(int listener);
 
+// The same for datagrams, to be read with receive_from_own_user.
+Descriptor bind_abstract_datagrams(const std::string& name);
+
+// The size of the next datagram, or 0 if it came from a stranger or does not fit. Absent when there is none.
+std::optional<std::size_t> receive_from_own_user(int socket, char* buffer, std::size_t size);
+
 // Begins a connection to a numeric address, without waiting.
 Result<Descriptor> start_connection(const std::string& address, int port);
 

@@ -1,0 +1,41 @@
+// What the write guard (env/guard) needs on a node. These functions touch file systems, so they may block.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.hpp"
+#include "job/spec.hpp"
+#include "job/writes.hpp"
+#include "os/spawn.hpp"
+#include "plan/plan.hpp"
+
+namespace dlrun {
+
+struct GuardSetup {
+  struct Pattern {
+    std::string typed;
+    std::vector<std::string> resolved;
+  };
+
+  GuardedNode node;
+  std::string library;  // As LD_PRELOAD can name it.
+  Descriptor library_folder;
+  std::string static_program;  // PROGRAM, if the guard cannot enter it.
+  std::string boot_id;
+  std::string scratch;
+  std::vector<Pattern> patterns;
+  std::vector<std::string> exempt;
+
+  std::string private_folder(int rank) const;
+  // Caches, which are made to be shared, and dlrun's own files.
+  bool is_of_no_interest(std::string_view path) const;
+};
+
+Result<> check_guard(const JobSpec& job, const std::string& host);
+
+GuardSetup make_guard_setup(const JobSpec& job, const NodePlan& plan, const Command& command,
+                            const std::string& scratch, int attempt);
+
+}  // namespace dlrun

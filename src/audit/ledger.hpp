@@ -1,0 +1,80 @@
+// Which ranks have changed which paths in one attempt. Its memory is bounded: it keeps the first conflicts for good,
+// and of all other paths those that were changed last.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "job/writes.hpp"
+
+namespace dlrun {
+
+class Ledger {
+ public:
+  struct Limits {
+    std::size_t bytes = std::size_t{16} << 20U;  // For the conflicts, and as much again for the others.
+    std::size_t conflicts = 1000;
+  };
+
+  // All that one rank has done to a path.
+  struct Use {
+    Volume volume = kNetworkVolume;
+    int rank = 0;
+    std::uint8_t changes = 0;       // Without the diverted ones.
+    bool moved_to_private = false;  // It renamed the real file onto a diverted name.
+
+    bool did(FileChange change) const { return (changes >> static_cast<unsigned>(change) & 1U) != 0; }
+    // Whoever makes a folder does so for all.
+    bool competes() const { return (changes & ~(1U << static_cast<unsigned>(FileChange::kMakeDirectory))) != 0; }
+  };
+
+  struct Entry {
+    std::string path;
+    std::vector<Use> uses;  // By rank.
+    std::string new_path;   // Of its latest renaming.
+    bool had_other_new_paths = false;
+    bool is_conflict = false;
+    bool is_kept = false;
+
+    const Use* use_of(int rank) const;
+    // The uses that meet another rank's in one file.
+    std::vector<Use> rivals() const;
+  };
+
+  Ledger() = default;
+  explicit Ledger(Limits limits) : limits_(limits) {}
+
+  // Returns the path's entry if this has made it one of conflicts().
+  const Entry* note(const Touch& touch);
+
+  const Entry* find(std::string_view path) const;
+  const std::list<Entry>& conflicts() const { return conflicts_; }
+  const std::list<Entry>& others() const { return others_; }  // The latest comes last.
+
+  std::int64_t forgotten() const { return forgotten_; }
+  std::int64_t surplus_conflicts() const { return surplus_conflicts_; }
+
+ private:
+  using Place = std::list<Entry>::iterator;
+
+  Place enter(const std::string& path);
+  void note_new_path(const Touch& touch);
+  std::size_t& bytes_of(const Entry& entry) { return entry.is_kept ? conflict_bytes_ : other_bytes_; }
+  void make_room();
+
+  Limits limits_;
+  std::list<Entry> conflicts_;
+  std::list<Entry> others_;
+  std::unordered_map<std::string_view, Place> places_;
+  std::size_t conflict_bytes_ = 0;
+  std::size_t other_bytes_ = 0;
+  std::int64_t forgotten_ = 0;
+  std::int64_t surplus_conflicts_ = 0;
+};
+
+}  // namespace dlrun
