@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2154 # Part of ./dev, which sets $root and $cache.
 # The Python environments of tests/frameworks, and the command that runs its whole matrix.
 
-frameworks_from_pip=(pytorch-ignite==0.5.5 accelerate==1.13.0 jax mpi4py==4.1.2) # Each JAX suits few Pythons.
+# JAX is not pinned, since each release suits few Pythons.
+frameworks_from_pip=(pytorch-ignite==0.5.5 accelerate==1.13.0 jax mpi4py==4.1.2 tensorboard==2.22.0)
 mpich_from_pip=(mpich==5.0.2) # Debian's sometimes hangs in MPI_Finalize, under any launcher.
 deepspeed_from_pip=(deepspeed==0.19.8)
 tensorflow_from_pip=(tensorflow-cpu==2.21.0)

@@ -1,5 +1,9 @@
+enable_language(C)
 add_executable(spawn_loop spawn_loop.cpp)
 add_executable(store_rush store_rush.cpp)
 add_executable(coordination coordination.cpp)
 target_link_libraries(coordination PRIVATE dlrun::dlrun)
-set_target_properties(spawn_loop store_rush coordination PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_executable(open_loop open_loop.c)
+target_link_libraries(open_loop PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(spawn_loop store_rush coordination open_loop
+  PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -11,14 +11,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import measure, mpi_rows, rows, store_rows
+from bench import guard_rows, measure, mpi_rows, rows, store_rows
 from bench.rows import HOSTS
 from support import Machine
 from support.cluster import Cluster, why_no_cluster
 from support.paths import SEARCH_PATH, TORCH_PREFIX
 from support.processes import adopt_orphans, reap_orphans
 
-ROWS = [*rows.ROWS, *mpi_rows.ROWS, *store_rows.ROWS]
+ROWS = [*rows.ROWS, *mpi_rows.ROWS, *store_rows.ROWS, *guard_rows.ROWS]
 
 VERSION_COMMANDS = {
     "dlrun": ["dlrun", "--version"],
@@ -80,15 +80,15 @@ def number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
 
 
-def verdict(row, medians):
+def verdict(row, medians, name):
     target = row.target
     if not target:
         return ""
     wanted = f"at most {target.limit:g} {f'x {target.times}' if target.times else row.unit}"
     scale = medians.get(target.times) if target.times else 1
-    if "dlrun" not in medians or scale is None:
+    if name not in medians or scale is None:
         return f"{wanted}: not measured"
-    return f"{wanted}: {'met' if medians['dlrun'] <= target.limit * scale else '**missed**'}"
+    return f"{wanted}: {'met' if medians[name] <= target.limit * scale else '**missed**'}"
 
 
 def table_lines(row, results):
@@ -99,7 +99,8 @@ def table_lines(row, results):
             ratio = number(medians["dlrun"] / medians[name]) if name != "dlrun" and "dlrun" in medians else ""
             spread = f"{number(min(samples))} to {number(max(samples))} ({len(samples)})"
             cells = [f"{number(medians[name])} {row.unit}", spread, ratio]
-        title, target = (row.title, verdict(row, medians)) if name == "dlrun" else ("", "")
+        title = row.title if name == row.contenders[0].name else ""
+        target = verdict(row, medians, name) if name == "dlrun" or "dlrun" not in results else ""
         yield "| " + " | ".join([title, name, *cells, target]) + " |"
 
 

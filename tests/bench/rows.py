@@ -1,4 +1,4 @@
-"""What is measured. To add a row, add to ROWS; dlrun is each row's first contender."""
+"""What is measured. To add a row, add to ROWS; a target is for the contender named dlrun, or without one for all."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
