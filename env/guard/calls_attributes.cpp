@@ -23,6 +23,10 @@ DLRUN_WRAP(int, chmod, const char* path, mode_t mode) {
   return change(AT_FDCWD, path, Links::kFollow, [=](const char* at) { return next_chmod(at, mode); });
 }
 
+DLRUN_WRAP(int, lchmod, const char* path, mode_t mode) {
+  return change(AT_FDCWD, path, Links::kKeep, [=](const char* at) { return next_lchmod(at, mode); });
+}
+
 DLRUN_WRAP(int, fchmodat, int directory, const char* path, mode_t mode, int flags) {
   return change(directory, path, links_of(flags),
                 [=](const char* at) { return next_fchmodat(directory, at, mode, flags); });
@@ -53,6 +57,10 @@ DLRUN_WRAP(int, lutimes, const char* path, const timeval* times) {
   return change(AT_FDCWD, path, Links::kKeep, [=](const char* at) { return next_lutimes(at, times); });
 }
 
+DLRUN_WRAP(int, futimesat, int directory, const char* path, const timeval* times) {
+  return change(directory, path, Links::kFollow, [=](const char* at) { return next_futimesat(directory, at, times); });
+}
+
 DLRUN_WRAP(int, utimensat, int directory, const char* path, const timespec* times, int flags) {
   return change(directory, path, links_of(flags),
                 [=](const char* at) { return next_utimensat(directory, at, times, flags); });
@@ -70,6 +78,10 @@ DLRUN_WRAP(int, lsetxattr, const char* path, const char* name, const void* value
 
 DLRUN_WRAP(int, removexattr, const char* path, const char* name) {
   return change(AT_FDCWD, path, Links::kFollow, [=](const char* at) { return next_removexattr(at, name); });
+}
+
+DLRUN_WRAP(int, lremovexattr, const char* path, const char* name) {
+  return change(AT_FDCWD, path, Links::kKeep, [=](const char* at) { return next_lremovexattr(at, name); });
 }
 
 DLRUN_WRAP(ssize_t, getxattr, const char* path, const char* name, void* value, size_t size) {

@@ -34,8 +34,7 @@ bool starts_with(const char* text, std::string_view start) {
 bool can_access(const char* path, int mode) { return kernel(SYS_faccessat, AT_FDCWD, path, mode) == 0; }
 
 void report_if_static(const char* path) {
-  // Python runs ldconfig to look libraries up.
-  if (last_name(path) == "ldconfig" || !is_static_program(path)) return;
+  if (!is_static_program(path)) return;
   Place place(AT_FDCWD, path, Links::kFollow);
   report(Operation::kRunStatic, place);
 }

@@ -119,7 +119,7 @@ int rename_name(Place&& from, Place&& to, unsigned flags, Call call) {
   if (result == 0) {
     report(Operation::kRenameAway, from);
     report(Operation::kRenameOnto, to);
-  } else if (errno == ENOENT) {
+  } else if (errno == ENOENT && from.type() == 0) {
     report(Operation::kMissRename, from);
   }
   return result;

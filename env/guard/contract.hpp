@@ -36,7 +36,7 @@ enum class Operation : std::uint8_t {
 
 // A datagram is this, followed by the path. It is queued before the call that it describes returns.
 struct Report {
-  std::uint64_t device;  // st_dev of the folder that holds the path.
+  std::uint64_t device;  // st_dev of the nearest folder around the path.
   std::uint32_t rank;
   Operation operation;
   bool diverted;  // It went to the private folder, or was left undone.

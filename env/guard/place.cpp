@@ -97,7 +97,6 @@ bool Place::start_at(int directory) {
 bool Place::walk(Links links) {
   std::string_view rest = buffers_->rest.view();
   for (int followed = 0; !rest.empty();) {
-    const bool is_last = rest.find_first_not_of('/', rest.find('/')) == std::string_view::npos;
     const bool has_slash = rest.find('/') != std::string_view::npos;
     const std::string_view name = take_until(rest, '/');
     if (name == "..") shared().go_up();
@@ -111,8 +110,8 @@ bool Place::walk(Links links) {
     detoured_ |= has_own();
     const long size = read_link(has_own() ? own().c_str() : shared().c_str(), spare());
     if (size == -EINVAL) continue;
-    // The writer may not have made one of its folders yet, or have moved it already.
-    if (size == -ENOENT && (is_last || (settings().diverts() && is_claimed()))) continue;
+    // Another rank may not have made a folder yet, or have taken it away already.
+    if (size == -ENOENT) continue;
     if (size <= 0 || ++followed > kMostLinks) return false;
 
     through_claimed_link_ = settings().diverts() && is_claimed();

@@ -19,7 +19,7 @@ class Place {
   Place& operator=(const Place&) = delete;
   ~Place();
 
-  // False for what the guard leaves to the kernel: /proc, /sys, devices, and paths that lead nowhere.
+  // False for what the guard leaves to the kernel: /proc, /sys, devices, and paths that cannot be walked.
   bool is_known() const { return known_; }
   // Whether this rank's changes must stay in its private folder.
   bool is_diverted() const { return claimed_ || has_own(); }

@@ -19,9 +19,12 @@ void report(Operation operation, Place& place) {
   std::memcpy(address.sun_path + 1, name.data(), name.size());
 
   place.spare().assign(place.shared().view());
-  place.spare().go_up();
   Report header{};
-  header.device = status_of(place.spare().c_str()).st_dev;
+  // The folder may be gone.
+  do {
+    place.spare().go_up();
+    header.device = status_of(place.spare().c_str()).st_dev;
+  } while (header.device == 0 && place.spare().size() > 0);
   header.rank = settings().rank;
   header.operation = operation;
   header.diverted = place.is_diverted();

@@ -92,6 +92,7 @@ GuardSetup make_guard_setup(const JobSpec& job, const NodePlan& plan, const Comm
       .static_program = guard::is_static_program(command.path.c_str()) ? command.path : "",
       .boot_id = std::string(trim(read_small_file("/proc/sys/kernel/random/boot_id").value_or(own_host_name()))),
       .scratch = resolve_links(scratch, follow_links)};
+  clock_gettime(CLOCK_REALTIME, &setup.started);
   // LD_PRELOAD has no way to quote these.
   if (setup.library.find_first_of(" :$") != std::string::npos) {
     setup.library_folder = Descriptor(open(parent_of(setup.library).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));

@@ -1,6 +1,7 @@
 // What the write guard (env/guard) needs on a node. These functions touch file systems, so they may block.
 #pragma once
 
+#include <ctime>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,6 +28,7 @@ struct GuardSetup {
   std::string scratch;
   std::vector<Pattern> patterns;
   std::vector<std::string> exempt;
+  timespec started{};  // By the wall clock, as files' times are.
 
   std::string private_folder(int rank) const;
   // Caches, which are made to be shared, and dlrun's own files.

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <tuple>
 
 #include "guard/contract.hpp"
 #include "os/paths.hpp"
@@ -62,11 +63,18 @@ class Surveyor {
     return has;
   }
 
+  // A shard of an earlier run does not make up for the diverted one: that checkpoint is a mix of the two. Where a
+  // file server's clock is behind, the launcher still knows what the writer has changed.
+  bool has_fresh_twin(const PrivateFile& file) const {
+    struct stat twin {};
+    return lstat(file.path.c_str(), &twin) == 0 && std::tie(twin.st_ctim.tv_sec, twin.st_ctim.tv_nsec) >=
+                                                       std::tie(setup_.started.tv_sec, setup_.started.tv_nsec);
+  }
+
   void add(PrivateFile file) {
     ++survey_.files;
     survey_.bytes += file.bytes;
-    struct stat ignored {};
-    file.stands_alone = !setup_.is_of_no_interest(file.path) && lstat(file.path.c_str(), &ignored) != 0;
+    file.stands_alone = !setup_.is_of_no_interest(file.path) && !has_fresh_twin(file);
     auto& list = file.stands_alone ? survey_.listed : doubles_;
     if (list.size() < kMostListed) return list.push_back(std::move(file));
     survey_.is_complete &= !file.stands_alone;

@@ -148,8 +148,11 @@ void WriteGuard::note(Touch touch) {
 }
 
 void WriteGuard::note_static_program(const std::string& path) {
-  // Python runs it to find libraries, and it writes nothing then.
-  if (name_of(path) == "ldconfig" || static_programs_.size() == kMostStaticPrograms) return;
+  // Python runs ldconfig, on Ubuntu ldconfig.real, only to find libraries. The loader, which ldd runs, does preload.
+  for (const char* harmless : {"ldconfig*", "ld*.so*"}) {
+    if (guard::matching::covers(harmless, name_of(path))) return;
+  }
+  if (static_programs_.size() == kMostStaticPrograms) return;
   if (!static_programs_.insert(path).second) return;
   report_(Remark{format("'{}' is statically linked and cannot be guarded: its writes are neither audited nor diverted",
                         printable(path))});

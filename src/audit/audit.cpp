@@ -69,13 +69,13 @@ void Audit::note_clutter(const Touch& touch) {
   writer_has_event_file_ |= is_event && is_writer(touch.rank);
   if (!found_.audited || touch.path.find(format("/ranks/{}/", touch.rank)) != std::string::npos) return;
   if (is_event) first_made_[std::string(kEventFileGlob)].try_emplace(touch.rank, touch.path);
-  const auto folder = find_stamped_folder(touch.path, is_folder);
+  const auto folder = find_stamped_folder(touch.path, is_folder, found_.directory);
   if (folder && (first_made_.size() < kMostKindsOfClutter || first_made_.contains(folder->glob)))
     first_made_[folder->glob].try_emplace(touch.rank, folder->path);
 }
 
 Conflict Audit::conflict_of(const Ledger::Entry& entry) const {
-  Conflict conflict{.path = entry.path, .attempt = attempt_};
+  Conflict conflict{.path = entry.path, .attempt = attempt_, .new_path = entry.new_path};
   bool all_lead = true;
   bool any_has_company = false;
   for (const Ledger::Use& use : entry.rivals()) {

@@ -50,10 +50,7 @@ Diversion Diversions::sum_up(const Ledger& ledger, const std::function<bool(int 
   if (sum.unique_files.empty()) return sum;
 
   // To have tried to remove a file, and missed it, is not to have had one.
-  const auto is_writers = [&](const Ledger::Use& use) {
-    return is_writer(use.rank) && (use.did(FileChange::kWrite) || use.did(FileChange::kRenameOnto) ||
-                                   use.did(FileChange::kRemove) || use.did(FileChange::kRenameAway));
-  };
+  const auto is_writers = [&](const Ledger::Use& use) { return is_writer(use.rank) && use.changed_file(); };
   std::set<std::string> counterparts;
   for (const auto* entries : {&ledger.conflicts(), &ledger.others()}) {
     for (const auto& entry : *entries) {

@@ -15,8 +15,8 @@ class Diversions {
  public:
   void add(const FolderSurvey& survey);
 
-  // A file is not unique if a writer has had one at that path, even one that it has pruned or that other nodes do not
-  // see yet. Nor is it if only a time stamp tells it from a writer's, or if both are event files.
+  // A file is not unique if a writer has changed one at that path, even one that it has pruned or that other nodes do
+  // not see yet. Nor is it if only a time stamp tells it from a writer's, or if both are event files.
   Diversion sum_up(const Ledger& ledger, const std::function<bool(int rank)>& is_writer,
                    bool writer_has_event_file) const;
 

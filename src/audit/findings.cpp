@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "audit/ledger.hpp"
+#include "audit/quota.hpp"
 
 namespace dlrun {
 
@@ -11,10 +11,14 @@ void Findings::absorb(const Findings& later) {
   audited |= later.audited;
   directory = later.directory;
   std::set<std::string> known;
-  for (const auto& conflict : conflicts) known.insert(conflict.path);
+  ConflictQuota quota;
+  for (const auto& conflict : conflicts) {
+    known.insert(conflict.path);
+    quota.admit(conflict.path);
+  }
   for (const auto& conflict : later.conflicts) {
     if (known.contains(conflict.path)) continue;
-    if (conflicts.size() < Ledger::Limits().conflicts) {
+    if (quota.admit(conflict.path)) {
       conflicts.push_back(conflict);
     } else {
       ++surplus_conflicts;

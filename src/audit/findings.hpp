@@ -17,6 +17,7 @@ struct Conflict {
   std::string path;
   int attempt = 0;  // The first that had it.
   RanksByChange changes;
+  std::string new_path;  // Of its latest renaming, if any.
   std::vector<std::string> hosts;
   bool among_node_leaders = false;  // And their nodes have other ranks.
 };

@@ -1,6 +1,7 @@
 #include "audit/ledger.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 
 #include "audit/volumes.hpp"
@@ -11,7 +12,7 @@ namespace {
 constexpr std::size_t kBookkeeping = 128;  // The list's links, the index, and the allocator's headers.
 
 std::size_t weight_of(const Ledger::Entry& entry) {
-  return kBookkeeping + sizeof entry + entry.path.size() + entry.new_path.size() +
+  return kBookkeeping + sizeof entry + entry.path.capacity() + entry.new_path.capacity() +
          entry.uses.capacity() * sizeof(Ledger::Use);
 }
 
@@ -19,7 +20,16 @@ auto place_of(auto& uses, int rank) {
   return std::partition_point(uses.begin(), uses.end(), [&](const Ledger::Use& use) { return use.rank < rank; });
 }
 
+bool clashes_with_any(const Ledger::Use& use, const std::vector<Ledger::Use>& others) {
+  return std::any_of(others.begin(), others.end(), [&](const Ledger::Use& other) { return use.clashes_with(other); });
+}
+
 }  // namespace
+
+bool Ledger::Use::clashes_with(const Use& other) const {
+  return rank != other.rank && is_same_volume(volume, other.volume) && competes() && other.competes() &&
+         (changed_file() || other.changed_file());
+}
 
 const Ledger::Use* Ledger::Entry::use_of(int rank) const {
   const auto use = place_of(uses, rank);
@@ -27,12 +37,25 @@ const Ledger::Use* Ledger::Entry::use_of(int rank) const {
 }
 
 std::vector<Ledger::Use> Ledger::Entry::rivals() const {
-  std::vector<Use> found = uses;
-  std::erase_if(found, [](const Use& use) { return !use.competes(); });
-  std::map<Volume, int> counts;
-  for (const Use& use : found) ++counts[use.volume];
-  if (!counts.contains(kNetworkVolume)) std::erase_if(found, [&](const Use& use) { return counts[use.volume] < 2; });
-  return found.size() < 2 ? std::vector<Use>() : found;
+  // Two uses of each sort stand for the rest, since there may be thousands.
+  std::map<std::pair<Volume, bool>, std::vector<Use>> samples;
+  for (const Use& use : uses) {
+    auto& alike = samples[{use.volume, use.changed_file()}];
+    if (use.competes() && alike.size() < 2) alike.push_back(use);
+  }
+  const auto has_rival = [&](const Use& use) {
+    const bool is_anywhere = use.volume == kNetworkVolume;
+    for (const Volume volume : {use.volume, kNetworkVolume}) {
+      const auto end = is_anywhere ? samples.end() : samples.upper_bound({volume, true});
+      for (auto sort = samples.lower_bound({volume, false}); sort != end; ++sort) {
+        if (clashes_with_any(use, sort->second)) return true;
+      }
+    }
+    return false;
+  };
+  std::vector<Use> found;
+  std::copy_if(uses.begin(), uses.end(), std::back_inserter(found), has_rival);
+  return found;
 }
 
 const Ledger::Entry* Ledger::note(const Touch& touch) {
@@ -41,7 +64,7 @@ const Ledger::Entry* Ledger::note(const Touch& touch) {
   const auto entry = enter(touch.path);
   auto use = place_of(entry->uses, touch.rank);
   const bool is_newcomer = use == entry->uses.end() || use->rank != touch.rank;
-  if (is_newcomer && entry->is_kept && conflict_bytes_ > limits_.bytes) {
+  if (is_newcomer && entry->is_kept && conflict_bytes_ > most_bytes_) {
     ++forgotten_;
     return nullptr;
   }
@@ -49,14 +72,10 @@ const Ledger::Entry* Ledger::note(const Touch& touch) {
   if (is_newcomer) use = entry->uses.insert(use, {touch.volume, touch.rank});
   use->changes |= 1U << static_cast<unsigned>(touch.change);
 
-  const auto is_rival = [&](const Use& other) {
-    return other.rank != use->rank && other.competes() && is_same_volume(other.volume, use->volume);
-  };
-  const bool is_new =
-      !entry->is_conflict && use->competes() && std::any_of(entry->uses.begin(), entry->uses.end(), is_rival);
+  const bool is_new = !entry->is_conflict && clashes_with_any(*use, entry->uses);
   if (is_new) {
     entry->is_conflict = true;
-    entry->is_kept = conflicts_.size() < limits_.conflicts && conflict_bytes_ < limits_.bytes;
+    entry->is_kept = conflict_bytes_ < most_bytes_ && quota_.admit(entry->path);
     if (entry->is_kept) conflicts_.splice(conflicts_.end(), others_, entry);
     if (!entry->is_kept) ++surplus_conflicts_;
   }
@@ -97,7 +116,7 @@ void Ledger::note_new_path(const Touch& touch) {
 }
 
 void Ledger::make_room() {
-  for (; other_bytes_ > limits_.bytes; ++forgotten_) {
+  for (; other_bytes_ > most_bytes_; ++forgotten_) {
     other_bytes_ -= weight_of(others_.front());
     places_.erase(others_.front().path);
     others_.pop_front();

@@ -1,4 +1,4 @@
-// Which ranks have changed which paths in one attempt. Its memory is bounded: it keeps the first conflicts for good,
+// Which ranks have changed which paths in one attempt. Its memory is bounded: it keeps a quota of conflicts for good,
 // and of all other paths those that were changed last.
 #pragma once
 
@@ -10,16 +10,14 @@
 #include <unordered_map>
 #include <vector>
 
+#include "audit/quota.hpp"
 #include "job/writes.hpp"
 
 namespace dlrun {
 
 class Ledger {
  public:
-  struct Limits {
-    std::size_t bytes = std::size_t{16} << 20U;  // For the conflicts, and as much again for the others.
-    std::size_t conflicts = 1000;
-  };
+  static constexpr std::size_t kMostBytes = std::size_t{16} << 20U;  // For the conflicts, and again for the others.
 
   // All that one rank has done to a path.
   struct Use {
@@ -30,7 +28,13 @@ class Ledger {
 
     bool did(FileChange change) const { return (changes >> static_cast<unsigned>(change) & 1U) != 0; }
     // Whoever makes a folder does so for all.
-    bool competes() const { return (changes & ~(1U << static_cast<unsigned>(FileChange::kMakeDirectory))) != 0; }
+    bool changed_file() const {
+      return did(FileChange::kWrite) || did(FileChange::kRemove) || did(FileChange::kRenameAway) ||
+             did(FileChange::kRenameOnto);
+    }
+    bool competes() const { return changed_file() || did(FileChange::kMissRemove) || did(FileChange::kMissRename); }
+    // Ranks that all miss a file, as with `rm -f`, have changed nothing.
+    bool clashes_with(const Use& other) const;
   };
 
   struct Entry {
@@ -46,8 +50,9 @@ class Ledger {
     std::vector<Use> rivals() const;
   };
 
-  Ledger() = default;
-  explicit Ledger(Limits limits) : limits_(limits) {}
+  explicit Ledger(std::size_t most_bytes = kMostBytes) : most_bytes_(most_bytes) {}
+  Ledger(const Ledger&) = delete;  // The index points into the lists.
+  Ledger& operator=(const Ledger&) = delete;
 
   // Returns the path's entry if this has made it one of conflicts().
   const Entry* note(const Touch& touch);
@@ -56,6 +61,7 @@ class Ledger {
   const std::list<Entry>& conflicts() const { return conflicts_; }
   const std::list<Entry>& others() const { return others_; }  // The latest comes last.
 
+  std::size_t bytes() const { return conflict_bytes_ + other_bytes_; }
   std::int64_t forgotten() const { return forgotten_; }
   std::int64_t surplus_conflicts() const { return surplus_conflicts_; }
 
@@ -67,7 +73,8 @@ class Ledger {
   std::size_t& bytes_of(const Entry& entry) { return entry.is_kept ? conflict_bytes_ : other_bytes_; }
   void make_room();
 
-  Limits limits_;
+  std::size_t most_bytes_;
+  ConflictQuota quota_;
   std::list<Entry> conflicts_;
   std::list<Entry> others_;
   std::unordered_map<std::string_view, Place> places_;

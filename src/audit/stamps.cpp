@@ -4,6 +4,7 @@
 #include <array>
 
 #include "audit/globs.hpp"
+#include "base/text.hpp"
 
 namespace dlrun {
 namespace {
@@ -36,6 +37,15 @@ std::size_t stamp_length(std::string_view text, std::size_t at) {
   return 0;
 }
 
+// What follows the stamp is often a host's name or a random id. TensorBoard's begins with the month, as in Dec25.
+std::string glob_for_name(std::string_view name) {
+  std::string_view fixed = name.substr(0, name.find_first_of("0123456789"));
+  const auto months = split_words("Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec");
+  const bool has_month = std::any_of(months.begin(), months.end(), [&](auto month) { return fixed.ends_with(month); });
+  if (has_month) fixed.remove_suffix(3);
+  return quote_glob(fixed) + (has_month ? "???" : "") + "[0-9]*";
+}
+
 }  // namespace
 
 bool is_event_file(std::string_view path) { return path.find("tfevents", path.rfind('/') + 1) != path.npos; }
@@ -50,16 +60,17 @@ std::string without_stamps(std::string_view path) {
   return rest;
 }
 
-std::optional<StampedFolder> find_stamped_folder(std::string_view path, bool is_folder) {
+std::optional<StampedFolder> find_stamped_folder(std::string_view path, bool is_folder, std::string_view directory) {
   if (!is_folder) path = path.substr(0, path.rfind('/'));
-  for (std::size_t at = path.size(); at-- > 0;) {
+  const bool is_inside = path.starts_with(directory) && (path == directory || path[directory.size()] == '/');
+  const std::size_t fixed = is_inside ? directory.size() : 0;
+  for (std::size_t at = path.size(); at-- > fixed;) {
     if (stamp_length(path, at) == 0) continue;
     const std::size_t start = path.rfind('/', at) + 1;
-    std::size_t first_digit = start;
-    while (!is_digit(path[first_digit])) ++first_digit;
-    // What follows the stamp is often a host's name or a random id.
     return StampedFolder{std::string(path.substr(0, path.find('/', at))),
-                         quote_glob(path.substr(0, first_digit)) + '*'};
+                         quote_glob(path.substr(0, fixed)) +
+                             without_stamps(quote_glob(path.substr(fixed, start - fixed))) +
+                             glob_for_name(path.substr(start))};
   }
   return std::nullopt;
 }

@@ -16,10 +16,10 @@ std::string without_stamps(std::string_view path);
 
 struct StampedFolder {
   std::string path;
-  std::string glob;  // For it and its siblings.
+  std::string glob;  // For it, its siblings, and those of another day's run.
 };
 
-// The innermost folder of this path that has a date or a time in its name.
-std::optional<StampedFolder> find_stamped_folder(std::string_view path, bool is_folder);
+// The innermost folder of this path that has a date or a time in its name. Those of the working directory do not count.
+std::optional<StampedFolder> find_stamped_folder(std::string_view path, bool is_folder, std::string_view directory);
 
 }  // namespace dlrun

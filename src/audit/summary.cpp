@@ -47,6 +47,10 @@ Paragraph describe_conflicts(const Findings& findings) {
   std::vector<std::string> lines;
   std::vector<std::string> flags;
   std::vector<std::string> among_leaders;
+  const auto suggest = [&](const std::vector<std::string>& similar) {
+    std::string flag = flag_for(similar, findings.directory);
+    if (std::find(flags.begin(), flags.end(), flag) == flags.end()) flags.push_back(std::move(flag));
+  };
   for (const auto& group : group_similar(findings.conflicts)) {
     RanksByChange changes;
     for (const Conflict* conflict : group) {
@@ -56,14 +60,18 @@ Paragraph describe_conflicts(const Findings& findings) {
     const std::string shown = format("'{}'", show_path(fold(paths), findings.directory));
     lines.push_back(
         format("{}{}: {}", shown, paths.size() == 1 ? "" : format(" ({} paths)", paths.size()), in_words(changes)));
-    if (flags.size() < kShownFlags) flags.push_back(flag_for(paths, findings.directory));
+    if (flags.size() < kShownFlags) {
+      suggest(paths);
+      // Or each rank would rename its own temporary file onto the real one.
+      if (!group.front()->new_path.empty()) suggest({group.front()->new_path});
+    }
     if (std::all_of(group.begin(), group.end(), [](const Conflict* it) { return it->among_node_leaders; }))
       among_leaders.push_back(shown);
   }
   const std::int64_t count = std::ssize(findings.conflicts) + findings.surplus_conflicts;
   std::string text = format(
       "--audit-writes: more than one rank changed {}{}{}", count_of(count, "path"),
-      findings.surplus_conflicts == 0 ? "" : format("; the first {} are", findings.conflicts.size()), indent(lines));
+      findings.surplus_conflicts == 0 ? "" : format("; {} of them are", findings.conflicts.size()), indent(lines));
   if (!among_leaders.empty()) {
     text +=
         format("\nhint: only the first rank of each node changed {}; is LOCAL_RANK == 0 used where RANK == 0 is meant?",

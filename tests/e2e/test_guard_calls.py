@@ -92,6 +92,9 @@ def test_the_writers_files_survive_all_that_another_rank_does(dlrun, bystander):
     before = (dlrun.directory / "out/kept").stat()
     bystander("""
         os.chmod("out/kept", 0); os.utime("out/kept", (1, 1)); os.rename("out/kept", "out/moved")
+        from libc_writes import call
+        call("lchmod", b"out/kept", 0); call("futimesat", -100, b"out/kept", None)
+        call("lremovexattr", b"out/kept", b"user.absent")
         os.rename("out/kept", "outside"); os.unlink("out/kept"); os.unlink("out/gone"); os.rename("out/gone", "out/b")
         os.link("out/kept", "out/second"); Path("out/second").write_text("mine")
         os.rename("out/old", "out/older"); shutil.rmtree("out/old")

@@ -36,6 +36,8 @@ dlrun_unit_test(engine LIBRARIES dlrun_variables dlrun_wire SOURCES
   plan/binding_test.cpp plan/network_test.cpp plan/placement_test.cpp plan/tree_test.cpp
   variables/variables_test.cpp
   wire/channel_test.cpp wire/codec_test.cpp)
+dlrun_unit_test(audit SOURCES audit/audit_test.cpp audit/paths_test.cpp LIBRARIES dlrun_audit)
+target_include_directories(audit_test PRIVATE ${PROJECT_SOURCE_DIR}/env)
 dlrun_unit_test(nccl SOURCES nccl/reports_test.cpp LIBRARIES dlrun_nccl dlrun_coordinator)
 dlrun_unit_test(agent SOURCES agent/joined_test.cpp LIBRARIES dlrun_wire)
 target_compile_definitions(agent_test PRIVATE DLRUN_PROGRAM="$<TARGET_FILE:dlrun>")
