@@ -1,11 +1,11 @@
 #include "os/affinity.hpp"
 
 #include <linux/mempolicy.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <climits>
+
+#include "os/system_call.hpp"
 
 namespace dlrun {
 namespace {
@@ -29,7 +29,7 @@ Bits bits_of(const std::vector<int>& numbers) {
 
 std::vector<int> own_cpus() {
   Bits bits(kMostCpus / kWordBits);
-  const long bytes = syscall(SYS_sched_getaffinity, 0, kMostCpus / CHAR_BIT, bits.data());
+  const long bytes = system_call(SYS_sched_getaffinity, 0, kMostCpus / CHAR_BIT, bits.data());
   std::vector<int> cpus;
   for (int cpu = 0; cpu < bytes * CHAR_BIT; ++cpu) {
     if (((bits[cpu / kWordBits] >> (cpu % kWordBits)) & 1U) != 0) cpus.push_back(cpu);
@@ -41,11 +41,11 @@ Affinity::Affinity(const std::vector<int>& cpus, int memory_node)
     : cpus_(bits_of(cpus)), nodes_(bits_of({memory_node})) {}
 
 void Affinity::apply() const {
-  if (!cpus_.empty()) syscall(SYS_sched_setaffinity, 0, cpus_.size() * sizeof(unsigned long), cpus_.data());
+  if (!cpus_.empty()) system_call(SYS_sched_setaffinity, 0, cpus_.size() * sizeof(unsigned long), cpus_.data());
   int policy = MPOL_DEFAULT;
-  if (nodes_.empty() || syscall(SYS_get_mempolicy, &policy, nullptr, 0, nullptr, 0) != 0 || policy != MPOL_DEFAULT)
-    return;
-  syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes_.data(), nodes_.size() * kWordBits + 1);  // The kernel drops a bit.
+  if (nodes_.empty() || system_call(SYS_get_mempolicy, &policy) != 0 || policy != MPOL_DEFAULT) return;
+  const std::size_t bits = nodes_.size() * kWordBits + 1;  // The kernel drops one.
+  system_call(SYS_set_mempolicy, MPOL_PREFERRED, nodes_.data(), bits);
 }
 
 }  // namespace dlrun

@@ -2,84 +2,130 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
+#include <atomic>
+#include <climits>
 #include <ctime>
+#include <list>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "os/system_call.hpp"
 
 namespace dlrun {
 namespace {
 
 constexpr int kFailureDescriptor = 3;
 
-const rlimit& inherited_descriptor_limit() {
-  static const rlimit limit = [] {
-    rlimit current{};
-    getrlimit(RLIMIT_NOFILE, &current);
+const rlimit64& inherited_descriptor_limit() {
+  static const rlimit64 limit = [] {
+    rlimit64 current{};
+    getrlimit64(RLIMIT_NOFILE, &current);
     return current;
   }();
   return limit;
 }
 
-std::vector<char*> as_pointers(const std::vector<std::string>& strings) {
+std::vector<char*> as_pointers(std::vector<std::string>& strings) {
   std::vector<char*> pointers;
   pointers.reserve(strings.size() + 1);
-  for (const auto& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
+  for (auto& text : strings) pointers.push_back(text.data());
   pointers.push_back(nullptr);
   return pointers;
 }
 
-// The functions from here to become() run between fork and exec, so they make system calls only.
+// All that a child uses on its way to exec. The parent must leave it alone while `occupant` is set.
+struct Cradle {
+  Cradle(const Command& wanted, Streams of_streams, int of_failure)
+      : command{wanted.path, wanted.arguments, {}, wanted.directory, wanted.orphan_signal, wanted.affinity},
+        streams(of_streams),
+        failure(of_failure) {
+    entries.reserve(wanted.environment.size());
+    for (const auto& [name, value] : wanted.environment) {
+      entries.emplace_back().reserve(name.size() + 1 + value.size());
+      entries.back().append(name).append("=").append(value);
+    }
+    arguments = as_pointers(command.arguments);
+    variables = as_pointers(entries);
+  }
 
-void close_from(int first, const rlimit& limit) {
+  Command command;  // Its environment is in `entries`.
+  Streams streams;
+  int failure;
+  std::vector<std::string> entries;
+  std::vector<char*> arguments;
+  std::vector<char*> variables;
+  pid_t parent = getpid();
+  rlimit64 descriptor_limit = inherited_descriptor_limit();
+  std::atomic<pid_t> occupant = 0;  // The kernel sets it, and clears it at the child's exec or exit.
+  alignas(16) std::array<char, 8192> stack;
+};
+
+// The functions from here to become() run in the child, so they call nothing but system_call().
+
+void close_from(int first, const rlimit64& limit) {
 #ifdef SYS_close_range
-  if (syscall(SYS_close_range, first, ~0U, 0) == 0) return;
+  if (system_call(SYS_close_range, first, ~0U, 0) == 0) return;
 #endif
   // Before Linux 5.9. dlrun's own descriptors close on exec; this is for those that it inherited.
-  const int end = static_cast<int>(std::min<rlim_t>(limit.rlim_cur, 1024));
-  for (int descriptor = first; descriptor < end; ++descriptor) close(descriptor);
+  const int end = static_cast<int>(std::min<rlim64_t>(limit.rlim_cur, 1024));
+  for (int descriptor = first; descriptor < end; ++descriptor) system_call(SYS_close, descriptor);
 }
 
 void reset_signals() {
-  struct sigaction standard {};
-  standard.sa_handler = SIG_DFL;
-  for (int signal = 1; signal < SIGRTMIN; ++signal) sigaction(signal, &standard, nullptr);
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
+  constexpr int kLastStandardSignal = 31;
+  constexpr int kSetSize = NSIG / CHAR_BIT;
+  static constexpr std::array<std::uint64_t, 8> kZeros{};  // To the kernel, both the default action and the empty set.
+  for (int signal = 1; signal <= kLastStandardSignal; ++signal)
+    system_call(SYS_rt_sigaction, signal, kZeros.data(), nullptr, kSetSize);
+  system_call(SYS_rt_sigprocmask, SIG_SETMASK, kZeros.data(), nullptr, kSetSize);
 }
 
-[[noreturn]] void fail(SpawnFailure::Step step) {
-  const SpawnFailure failure{step, errno};
-  write_all(kFailureDescriptor, {reinterpret_cast<const char*>(&failure), sizeof failure});
-  _exit(kExitCannotRun);
+int fail(SpawnFailure::Step step, long result) {
+  const SpawnFailure failure{step, static_cast<int>(-result)};
+  system_call(SYS_write, kFailureDescriptor, &failure, sizeof failure);
+  return kExitCannotRun;
 }
 
-[[noreturn]] void become(const Command& command, char* const* arguments, char* const* variables, Streams streams,
-                         int failure, pid_t parent, const rlimit& limit) {
-  setsid();
-  prctl(PR_SET_PDEATHSIG, command.orphan_signal);
-  if (getppid() != parent) _exit(kExitOwnFailure);
-  dup2(streams.input, STDIN_FILENO);
-  dup2(streams.output, STDOUT_FILENO);
-  dup2(streams.error, STDERR_FILENO);
-  if (failure != kFailureDescriptor) dup3(failure, kFailureDescriptor, O_CLOEXEC);
-  close_from(kFailureDescriptor + 1, limit);
-  setrlimit(RLIMIT_NOFILE, &limit);
+// Returns the child's exit status, if it returns.
+int become(void* address) {
+  const auto& cradle = *static_cast<const Cradle*>(address);
+  const Command& command = cradle.command;
+  system_call(SYS_setsid);
+  system_call(SYS_prctl, PR_SET_PDEATHSIG, command.orphan_signal);
+  if (system_call(SYS_getppid) != cradle.parent) return kExitOwnFailure;
+  system_call(SYS_dup3, cradle.streams.input, STDIN_FILENO, 0);
+  system_call(SYS_dup3, cradle.streams.output, STDOUT_FILENO, 0);
+  system_call(SYS_dup3, cradle.streams.error, STDERR_FILENO, 0);
+  if (cradle.failure != kFailureDescriptor) system_call(SYS_dup3, cradle.failure, kFailureDescriptor, O_CLOEXEC);
+  close_from(kFailureDescriptor + 1, cradle.descriptor_limit);
+  system_call(SYS_prlimit64, 0, RLIMIT_NOFILE, &cradle.descriptor_limit, nullptr);
   reset_signals();
   command.affinity.apply();
-  if (!command.directory.empty() && chdir(command.directory.c_str()) != 0) fail(SpawnFailure::Step::kEnterDirectory);
-  execve(command.path.c_str(), arguments, variables);
-  fail(SpawnFailure::Step::kExecute);
+  if (const long result = command.directory.empty() ? 0 : system_call(SYS_chdir, command.directory.c_str()))
+    return fail(SpawnFailure::Step::kEnterDirectory, result);
+  return fail(SpawnFailure::Step::kExecute,
+              system_call(SYS_execve, command.path.c_str(), cradle.arguments.data(), cradle.variables.data()));
+}
+
+// As with vfork, the child borrows this process's memory, which spares copying its page tables and the faults that
+// follow. Unlike with vfork, the parent goes on at once. An emulator may refuse that.
+pid_t start_child(Cradle& cradle) {
+  if constexpr (kSystemCallSparesErrno) {
+    constexpr int kFlags = CLONE_VM | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID | SIGCHLD;
+    const pid_t pid = clone(become, cradle.stack.end(), kFlags, &cradle, &cradle.occupant, nullptr, &cradle.occupant);
+    if (pid > 0) return pid;
+  }
+  const pid_t pid = must(fork(), "start a process");
+  if (pid == 0) _exit(become(&cradle));
+  return pid;
 }
 
 // Absent if the deadline passes first.
@@ -99,17 +145,10 @@ std::optional<std::string> read_to_end(const Descriptor& source, Milliseconds de
 }  // namespace
 
 Child spawn(const Command& command, Streams streams) {
-  std::vector<std::string> entries;
-  entries.reserve(command.environment.size());
-  for (const auto& [name, value] : command.environment) entries.emplace_back(name).append("=").append(value);
-  const auto arguments = as_pointers(command.arguments);
-  const auto variables = as_pointers(entries);
-  const rlimit& limit = inherited_descriptor_limit();
-  const pid_t parent = getpid();
+  static auto& cradles = *new std::list<Cradle>();  // Never destroyed, as a child may outlive this process.
+  cradles.remove_if([](const Cradle& cradle) { return cradle.occupant == 0; });
   Pipe failure = make_pipe();
-
-  const pid_t pid = must(fork(), "start a process");
-  if (pid == 0) become(command, arguments.data(), variables.data(), streams, failure.write_end.get(), parent, limit);
+  const pid_t pid = start_child(cradles.emplace_back(command, streams, failure.write_end.get()));
   fcntl(failure.read_end.get(), F_SETFL, O_NONBLOCK);
   return {pid, std::move(failure.read_end)};
 }
@@ -121,9 +160,9 @@ std::optional<SpawnFailure> read_spawn_failure(const Descriptor& failure) {
 }
 
 void raise_descriptor_limit() {
-  const rlim_t most = inherited_descriptor_limit().rlim_max;
-  const rlimit raised{most, most};
-  setrlimit(RLIMIT_NOFILE, &raised);
+  const rlim64_t most = inherited_descriptor_limit().rlim_max;
+  const rlimit64 raised{most, most};
+  setrlimit64(RLIMIT_NOFILE, &raised);
 }
 
 Result<std::string> capture_output(const Command& command, Milliseconds limit) {
