@@ -9,6 +9,12 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-Os -DNDEBUG")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+# dlrun_optimise_for_speed(FILE [OPTION...]): for the few files that a profile has singled out.
+function(dlrun_optimise_for_speed file)
+  set_property(SOURCE ${file} PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O2> ${ARGN})
+  set_property(SOURCE ${file} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+endfunction()
+
 # The engine's archives also go into libdlrun, which exports its C interface and nothing else.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)

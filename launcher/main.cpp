@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <exception>
@@ -47,6 +48,16 @@ void fill_closed_streams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
   }
+}
+
+// By default each thread maps a heap of its own, and a stream of output has the heap shrink and grow with every piece.
+void tune_heap() {
+#ifdef __GLIBC__
+  constexpr int kKeptFree = 2 << 20;
+  mallopt(M_ARENA_MAX, 1);
+  mallopt(M_TRIM_THRESHOLD, kKeptFree);
+  mallopt(M_MMAP_THRESHOLD, kKeptFree);
+#endif
 }
 
 int show(const Request& request, const Launch& launch) {
@@ -105,6 +116,7 @@ int run(const std::vector<std::string>& words) {
   std::set_terminate(exit_on_exception);
   if (const auto name = slurm_command_of_link()) return fail(run_with_original_environment(*name, words));
   fill_closed_streams();
+  tune_heap();
   if (words.size() == 1 && words[0].starts_with(kAgentFlag)) {
     block_signals();
     return run_node({.link_on_stdio = !words[0].ends_with("=tcp"), .joined = words[0].ends_with("=joined")});

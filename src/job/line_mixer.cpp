@@ -139,16 +139,22 @@ void LineMixer::emit(Source source, std::string_view text) {
 // A carriage return starts the line afresh, so the prefix is drawn again after it.
 void LineMixer::emit_with_prefix(const std::string& prefix, std::string_view text) {
   const bool any_return = has_return(text);
-  merged_.reserve(merged_.size() + text.size() + text.size() / 4);
+  std::size_t used = merged_.size();
+  const auto append = [&](std::string_view bytes) {  // The string's own takes three calls, and there are two a line.
+    if (merged_.size() < used + bytes.size()) merged_.resize(used + bytes.size() + text.size() + text.size() / 8);
+    std::memcpy(&merged_[used], bytes.data(), bytes.size());
+    used += bytes.size();
+  };
   while (!text.empty()) {
     const std::size_t end = any_return ? text.find_first_of("\r\n") : text.find('\n');
     const std::string_view piece = text.substr(0, std::min(end, text.size() - 1) + 1);
     const bool at_start = last_byte_ == '\n' || (last_byte_ == '\r' && piece != "\n");
-    if (at_start && piece != "\r") merged_ += prefix;
-    merged_ += piece;
+    if (at_start && piece != "\r") append(prefix);
+    append(piece);
     last_byte_ = piece.back();
     text.remove_prefix(piece.size());
   }
+  merged_.resize(used);
 }
 
 }  // namespace dlrun

@@ -34,6 +34,7 @@ Pulse* make_pulse() {
   return new (memory) Pulse();
 }
 
+constexpr int kShortJob = 250;  // Milliseconds.
 constexpr Milliseconds kTimeToLeave = 3 * kSecond;
 constexpr Milliseconds kSweepLimit = 5 * kSecond;
 
@@ -74,7 +75,6 @@ Guard::Guard(const std::function<void(Descriptor)>& body) : inherited_children_(
 void Guard::forward(int signal) { write_all(lifeline_.get(), std::string(1, static_cast<char>(signal))); }
 
 int Guard::watch(const std::function<void(ReceivedSignal)>& on_signal, int upstream, Milliseconds respite) {
-  unmap_idle_code();
   const int status = wait_for_ward(on_signal, upstream);
   // A shell can leave children to us, as in `dlrun train > >(tee log)`. No process of the job shares our session.
   const pid_t session = getsid(0);
@@ -91,7 +91,12 @@ int Guard::wait_for_ward(const std::function<void(ReceivedSignal)>& on_signal, i
   std::array<pollfd, 2> watched{{{signals.get(), POLLIN, 0}, {upstream, POLLRDHUP, 0}}};
   std::optional<Milliseconds> kill_time;
   std::optional<int> ward_status;
+  bool is_settled = false;
   while (!ward_status) {
+    if (!is_settled && poll(watched.data(), watched.size(), kShortJob) == 0) {
+      is_settled = true;
+      unmap_idle_code();
+    }
     const Milliseconds period = pulse_->period;
     const Milliseconds wait = kill_time    ? std::max<Milliseconds>(*kill_time - monotonic_now(), 0)
                               : period > 0 ? period
