@@ -47,10 +47,10 @@ def train(folder):
         print(time.perf_counter() - started, flush=True)
 
 
-def start_trainer(folder, without=()):
+def start_trainer(folder, **variables):
     # Otherwise each process draws its own luck: the order in its dictionaries, and when malloc returns memory.
     steady = {"PYTHONHASHSEED": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
-    env = {name: value for name, value in os.environ.items() if name not in without} | steady
+    env = os.environ | steady | variables
     argv = [sys.executable, __file__, folder, "train"]
     return subprocess.Popen(argv, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
@@ -61,7 +61,8 @@ def epoch_seconds(trainer):
 
 
 def compare(folder):
-    with start_trainer(folder) as guarded, start_trainer(folder, without=["LD_PRELOAD", "DLRUN_GUARD"]) as bare:
+    # Empty and not unset, or the guard would put them back.
+    with start_trainer(folder) as guarded, start_trainer(folder, LD_PRELOAD="", DLRUN_GUARD="") as bare:
         assert guarded.stdout.readline() == f"{'DLRUN_GUARD' in os.environ}\n"
         assert bare.stdout.readline() == "False\n"
         # Strict turns, so that each epoch finds the caches as the other trainer left them.
