@@ -44,7 +44,7 @@ struct PrivateFile {
   std::string path;  // Where the rank meant it to be.
   int rank = 0;
   std::int64_t bytes = 0;
-  bool stands_alone = false;  // Nothing is at that path, and it is no cache.
+  bool stands_alone = false;  // Nothing from this attempt is at that path, and it is no cache.
 };
 
 // What the node's private folders hold in the end.
