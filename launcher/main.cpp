@@ -17,6 +17,7 @@
 #include "os/signals.hpp"
 #include "root/launcher.hpp"
 #include "root/nested.hpp"
+#include "transports/outpost.hpp"
 #include "wire/version.hpp"
 
 namespace dlrun {
@@ -106,10 +107,10 @@ int launch_or_show(Request request) {
     const auto status = run_joined(std::move(*launch));
     return status ? *status : fail(status.error());
   }
-  const auto carriers = plan_carriers(launch->settings.hosts, launch->ways, request.shape, launch->transport,
-                                      name_of(request.program.name), environment);
+  auto carriers =
+      plan_carriers(launch->settings, launch->ways, launch->transport, name_of(request.program.name), environment);
   if (!carriers) return fail(carriers.error());
-  return run_front(*launch, [&](FromFront front) { run_launcher(*launch, *carriers, std::move(front)); });
+  return run_front(*launch, [&](FromFront front) { run_launcher(*launch, std::move(*carriers), std::move(front)); });
 }
 
 int run(const std::vector<std::string>& words) {
@@ -119,7 +120,8 @@ int run(const std::vector<std::string>& words) {
   tune_heap();
   if (words.size() == 1 && words[0].starts_with(kAgentFlag)) {
     block_signals();
-    return run_node({.link_on_stdio = !words[0].ends_with("=tcp"), .joined = words[0].ends_with("=joined")});
+    const AgentMode mode = parse_agent_flag(words[0]);
+    return mode.outpost ? run_outpost() : run_node(mode);
   }
   if (words.size() == 1 && words[0].starts_with(kProbeFlag)) return run_probe(words[0]);
   if (!words.empty() && words[0] == kOriginalEnvironmentFlag)

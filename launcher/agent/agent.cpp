@@ -2,15 +2,18 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 
+#include "job/packed_world.hpp"
 #include "os/descendants.hpp"
 
 namespace dlrun {
 namespace {
 
 constexpr Milliseconds kWaitForSlurm = 500;
+constexpr Milliseconds kBriefWaitForCall = 10 * kSecond;
 
 }  // namespace
 
@@ -18,8 +21,9 @@ Agent::Place::Place(Agent& agent, const std::shared_ptr<Link>& link, const Adopt
     : index(adoption.head),
       name(adoption.members.at(0).name),
       timeouts(adoption.timeouts),
-      uplink(link),
-      branches(index + 1, index + static_cast<int>(adoption.members.size()), adoption.fan_out, adoption.timeouts,
+      uplink(link, static_cast<int>(adoption.members.size())),
+      branches(divide_into_branches(index + 1, index + static_cast<int>(adoption.members.size()), adoption.fan_out),
+               adoption.fan_out, adoption.timeouts,
                {.on_message = [this](Envelope envelope) { uplink.send(std::move(envelope)); },
                 .on_branch_done = [&agent] { agent.on_progress(); },
                 .has_room = [this] { return uplink.has_room(); }}) {
@@ -42,7 +46,8 @@ Agent::Agent(Setup setup, ScratchSpace& scratch)
                                             }}),
       patience_([this] { on_patience_out(); }),
       stdio_(std::move(setup.stdio)),
-      slurm_task_(setup.slurm_task) {
+      slurm_task_(setup.slurm_task),
+      endures_(setup.endures) {
   patience_.start(setup.bootstrap.patience);
   if (setup.listener) {
     listener_.emplace(std::move(setup.listener), secret_, contact_.id,
@@ -70,7 +75,11 @@ void Agent::on_first_message(const std::shared_ptr<Link>& link, const Envelope& 
   if (returns) on_parent_gone(true);
   patience_.stop();
   link->set_handlers({.on_message = [this](Envelope order) { on_order(std::move(order)); },
-                      .on_broken = [this](const std::string&) { on_parent_gone(true); }});
+                      .on_broken =
+                          [this](const std::string& reason) {
+                            parent_hung_up_ = reason == Link::kClosedByPeer;
+                            on_parent_gone(true);
+                          }});
   link->keep_alive(adoption->timeouts.node);
   // A frozen agent would not notice that the job has gone on without it.
   if (adoption->timeouts.rejoin > 0) ward_.have_guard_kill_if_frozen(adoption->timeouts.node);
@@ -81,6 +90,7 @@ void Agent::on_first_message(const std::shared_ptr<Link>& link, const Envelope& 
 }
 
 void Agent::on_order(Envelope envelope) {
+  place_->uplink.note_order(envelope);
   if (envelope.agent != place_->index) place_->branches.send(envelope);
   if (envelope.agent != place_->index && envelope.agent != kEveryAgent) return;
 
@@ -96,6 +106,12 @@ void Agent::on_order(Envelope envelope) {
     stage_ = Stage::kDismissed;
     return stop_alone(0);
   }
+  if (const auto* replies = std::get_if<Replies>(&order)) {
+    auto own = share_of(*replies, {place_->index, place_->index + 1});
+    if (!own) return;
+    order = std::move(own->message);
+  }
+  if (auto* packed = std::get_if<PackedWorld>(&order)) order = unpack_world(std::move(*packed));
   if (const auto* preparation = std::get_if<Prepare>(&order)) begin_attempt(preparation->attempt);
   // The tree stands and the network is chosen, so a job that cannot restart needs no port open to strangers.
   if (std::holds_alternative<World>(order) && place_->timeouts.rejoin == 0) listener_.reset();
@@ -142,9 +158,12 @@ void Agent::on_signal(int signal) {
 void Agent::watch_starter() {
   starter_ = Watch(duplicate(STDIN_FILENO), [this] {
     std::array<char, 4096> ignored{};
-    if (read_some(starter_.descriptor(), ignored.data(), ignored.size()) != 0) return;
+    const auto count = read_some(starter_.descriptor(), ignored.data(), ignored.size());
+    if (!count || (*count > 0 && !endures_)) return;
     starter_.want({});
-    on_parent_gone(false);
+    if (*count > 0 || !endures_ || !place_) return on_parent_gone(false);
+    has_lost_starter_ = true;
+    if (stage_ == Stage::kAwaitingCall) await_call();
   });
   starter_.want({.read = true});
 }
@@ -174,8 +193,15 @@ void Agent::on_patience_out() {
   }
   if (!may_be_called_ || terminated_) return leave();
   stage_ = Stage::kAwaitingCall;
-  patience_.start(place_->timeouts.rejoin);
+  await_call();
   stop_alone(SIGKILL);
+}
+
+// When both its ssh session and its link have been closed, either the launcher is dead or its call is on the way.
+void Agent::await_call() {
+  const Timeouts& timeouts = place_->timeouts;
+  patience_.start(has_lost_starter_ && parent_hung_up_ ? std::min(kBriefWaitForCall, 2 * timeouts.node)
+                                                       : timeouts.rejoin);
 }
 
 void Agent::stop_alone(int signal) {

@@ -27,6 +27,7 @@ class Agent {
     std::shared_ptr<Link> stdio;  // The link to the parent; empty if the parent will call.
     bool slurm_task = false;
     bool obeys_callers = true;
+    bool endures = false;  // As in AgentMode.
   };
 
   Agent(Setup setup, ScratchSpace& scratch);
@@ -46,6 +47,7 @@ class Agent {
   void watch_starter();
   void on_parent_gone(bool may_call_back);
   void on_patience_out();
+  void await_call();
   void stop_alone(int signal);
   void report(Message message) { report(attempt_, std::move(message)); }
   void report(int attempt, Message message);
@@ -78,7 +80,10 @@ class Agent {
   int attempt_ = 0;
   Stage stage_ = Stage::kLinked;
   bool slurm_task_;
-  bool terminated_ = false;  // It has had SIGTERM.
+  bool endures_;
+  bool has_lost_starter_ = false;
+  bool parent_hung_up_ = false;  // As opposed to falling silent.
+  bool terminated_ = false;      // It has had SIGTERM.
   bool may_be_called_ = false;
   bool told_of_clearing_ = false;
 };

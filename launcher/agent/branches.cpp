@@ -1,7 +1,5 @@
 #include "agent/branches.hpp"
 
-#include <algorithm>
-
 #include "agent/uplink.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -24,10 +22,9 @@ std::string explain_broken_stdio(const std::string& reason) {
 
 }  // namespace
 
-Branches::Branches(int first, int end, int fan_out, Timeouts timeouts, Handlers handlers)
-    : fan_out_(fan_out), timeouts_(timeouts), handlers_(std::move(handlers)) {
-  for (const auto& branch : divide_into_branches(first, end, fan_out)) children_.push_back({branch});
-  range_count_ = std::ssize(children_);
+Branches::Branches(std::vector<Branch> branches, int fan_out, Timeouts timeouts, Handlers handlers)
+    : fan_out_(fan_out), timeouts_(timeouts), handlers_(std::move(handlers)), router_(std::move(branches)) {
+  for (const auto& branch : router_.branches()) children_.push_back({branch});
 }
 
 void Branches::attach(int head, std::vector<Member> members, std::shared_ptr<Link> link) {
@@ -40,8 +37,7 @@ void Branches::attach(int head, std::vector<Member> members, std::shared_ptr<Lin
     child.link->keep_alive(timeouts_.node);
   };
   const auto on_broken = [this, &child](const std::string& reason) {
-    lose(child,
-         child.dial || child.is_guest || added_.contains(child.branch.head) ? reason : explain_broken_stdio(reason));
+    lose(child, child.dial || child.is_guest || child.is_added ? reason : explain_broken_stdio(reason));
   };
   child.link->set_handlers({.on_open = greet,
                             .on_message = [this, &child](Envelope envelope) { receive(child, std::move(envelope)); },
@@ -68,19 +64,17 @@ void Branches::dial(int head, std::vector<Member> members, const Secret& secret)
 }
 
 void Branches::add_child(int agent) {
-  added_[agent] = children_.size();
-  children_.push_back({{agent, agent + 1}});
+  router_.add_child(agent);
+  children_.push_back({.branch = {agent, agent + 1}, .is_added = true});
 }
 
 void Branches::send(const Envelope& envelope) {
-  for (auto& child : children_) {
-    if (child.done || (envelope.agent != kEveryAgent && !child.branch.holds(envelope.agent))) continue;
-    if (child.link && child.link->is_open()) {
-      child.link->send(envelope);
-    } else {
-      child.unsent.push_back(envelope);
-    }
-  }
+  router_.route(envelope, [this](std::size_t child, const Envelope& part) { deliver(children_[child], part); });
+}
+
+void Branches::send_together(std::vector<Envelope> envelopes) {
+  router_.route_together(std::move(envelopes),
+                         [this](std::size_t child, const Envelope& part) { deliver(children_[child], part); });
 }
 
 void Branches::grant_credit() {
@@ -91,11 +85,10 @@ void Branches::close() {
   for (auto& child : children_) retire(child);
 }
 
-std::size_t Branches::index_of(int agent) const {
-  if (const auto added = added_.find(agent); added != added_.end()) return added->second;
-  const auto holder = std::partition_point(children_.begin(), children_.begin() + range_count_,
-                                           [&](const Child& child) { return child.branch.end <= agent; });
-  return holder - children_.begin();
+void Branches::deliver(Child& child, const Envelope& envelope) {
+  if (child.done) return;
+  if (child.link && child.link->is_open()) return child.link->send(envelope);
+  child.unsent.push_back(envelope);
 }
 
 void Branches::receive(Child& child, Envelope envelope) {
@@ -121,9 +114,7 @@ void Branches::grant_credit(Child& child) const {
 void Branches::lose(Child& child, const std::string& reason) {
   if (child.link) child.link->close();
   retire(child);
-  int depth = 1;
-  for (int size = child.branch.end - child.branch.head; size > 1; size = (size - 2) / fan_out_ + 1) ++depth;
-  handlers_.on_message({child.branch.head, Lost{reason, child.branch.end, depth}});
+  handlers_.on_message({child.branch.head, Lost{reason, child.branch.end, count_levels(child.branch, fan_out_)}});
   handlers_.on_branch_done();
 }
 

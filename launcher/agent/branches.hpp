@@ -3,13 +3,12 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <map>
 #include <memory>
 #include <vector>
 
-#include "plan/tree.hpp"
 #include "wire/dial.hpp"
 #include "wire/link.hpp"
+#include "wire/router.hpp"
 
 namespace dlrun {
 
@@ -23,10 +22,9 @@ class Branches {
     std::function<bool()> has_room;  // For more output.
   };
 
-  // For the agents [first, end).
-  Branches(int first, int end, int fan_out, Timeouts timeouts, Handlers handlers);
+  Branches(std::vector<Branch> branches, int fan_out, Timeouts timeouts, Handlers handlers);
 
-  // The branch that holds one of those agents.
+  // The branch that holds one of their agents.
   Branch branch_of(int agent) const { return children_[index_of(agent)].branch; }
 
   // `members` are the branch's, from `head` on. The link is that of the agent's own stdin and stdout.
@@ -40,6 +38,7 @@ class Branches {
 
   // Messages for a branch that is not linked yet are kept for it.
   void send(const Envelope& envelope);
+  void send_together(std::vector<Envelope> envelopes);
 
   // Call when has_room may have turned true.
   void grant_credit();
@@ -55,10 +54,12 @@ class Branches {
     std::shared_ptr<Link> link;
     std::int64_t owed_credit = 0;
     bool is_guest = false;
+    bool is_added = false;
     bool done = false;
   };
 
-  std::size_t index_of(int agent) const;
+  std::size_t index_of(int agent) const { return router_.child_of(agent).value(); }
+  static void deliver(Child& child, const Envelope& envelope);
   void receive(Child& child, Envelope envelope);
   void grant_credit(Child& child) const;
   void lose(Child& child, const std::string& reason);
@@ -67,9 +68,8 @@ class Branches {
   int fan_out_;
   Timeouts timeouts_;
   Handlers handlers_;
-  std::deque<Child> children_;  // The ranges in order, then those added.
-  std::map<int, std::size_t> added_;
-  std::ptrdiff_t range_count_ = 0;
+  Router router_;
+  std::deque<Child> children_;  // As the router numbers them.
   std::size_t done_count_ = 0;
 };
 

@@ -11,7 +11,6 @@
 #include "os/descendants.hpp"
 #include "os/interfaces.hpp"
 #include "os/paths.hpp"
-#include "wire/announcement.hpp"
 
 namespace dlrun {
 namespace {
@@ -35,30 +34,17 @@ Announcement introduce(AgentMode mode, int port) {
   return announcement;
 }
 
-// Reads no further than the bootstrap, since the link's handshake follows it.
-std::optional<Bootstrap> read_bootstrap(const Descriptor& lifeline) {
-  std::string text(Bootstrap::kEncodedSize, '\0');
-  for (std::size_t filled = 0; filled < text.size();) {
-    std::array<pollfd, 2> watched{{{STDIN_FILENO, POLLIN, 0}, {lifeline.get(), POLLIN, 0}}};
-    if (poll(watched.data(), watched.size(), 10 * kMinute) == 0 || watched[1].revents != 0) return std::nullopt;
-    const auto count = read_some(STDIN_FILENO, &text[filled], text.size() - filled);
-    if (count == 0) return std::nullopt;
-    filled += count.value_or(0);
-  }
-  return decode_bootstrap(text);
-}
-
 void run_agent(AgentMode mode, bool slurm_task, ScratchSpace& scratch, Descriptor lifeline) {
   raise_descriptor_limit();
   BoundSocket listener = mode.listen ? listen_on_free_port(*mode.listen) : BoundSocket();
   const Announcement announcement = introduce(mode, listener.port);
-  write_all(STDOUT_FILENO, encode_announcement(announcement));
-  const auto bootstrap = read_bootstrap(lifeline);
-  if (!bootstrap) return;  // The launcher has given the job up, and says why.
+  const auto bootstrap = greet_launcher(announcement, lifeline);
+  if (!bootstrap) return;
 
   Agent::Setup setup{*bootstrap, announcement.contact, std::move(lifeline), std::move(listener.socket)};
   setup.slurm_task = slurm_task;
   setup.obeys_callers = !mode.joined;
+  setup.endures = mode.endures;
   if (mode.link_on_stdio) {
     setup.stdio = std::make_shared<Link>(
         mode.forked ? Channel::private_pair() : Channel(Channel::Role::kCallee, bootstrap->secret, setup.contact.id),
@@ -75,12 +61,42 @@ void run_agent(AgentMode mode, bool slurm_task, ScratchSpace& scratch, Descripto
 
 }  // namespace
 
+std::string agent_flag(AgentMode mode) {
+  return format("{}{}", kAgentFlag,
+                mode.outpost         ? "outpost"
+                : mode.endures       ? "enduring"
+                : mode.link_on_stdio ? "stdio"
+                                     : "tcp");
+}
+
+AgentMode parse_agent_flag(std::string_view flag) {
+  flag.remove_prefix(kAgentFlag.size());
+  return {.link_on_stdio = flag != "tcp" && flag != "enduring",
+          .joined = flag == "joined",
+          .endures = flag == "enduring",
+          .outpost = flag == "outpost"};
+}
+
+// Reads no further than the bootstrap, since the link's handshake follows it.
+std::optional<Bootstrap> greet_launcher(const Announcement& announcement, const Descriptor& lifeline) {
+  write_all(STDOUT_FILENO, encode_announcement(announcement));
+  std::string text(Bootstrap::kEncodedSize, '\0');
+  for (std::size_t filled = 0; filled < text.size();) {
+    std::array<pollfd, 2> watched{{{STDIN_FILENO, POLLIN, 0}, {lifeline.get(), POLLIN, 0}}};
+    if (poll(watched.data(), watched.size(), 10 * kMinute) == 0 || watched[1].revents != 0) return std::nullopt;
+    const auto count = read_some(STDIN_FILENO, &text[filled], text.size() - filled);
+    if (count == 0) return std::nullopt;
+    filled += count.value_or(0);
+  }
+  return decode_bootstrap(text);
+}
+
 int run_node(AgentMode mode) {
   const bool slurm_task = process_name(getppid()) == "slurmstepd";
   ScratchSpace scratch;
   Guard guard([&](Descriptor lifeline) { run_agent(mode, slurm_task, scratch, std::move(lifeline)); });
   // Slurm itself ends a step whose srun has gone, so a frozen agent needs no watching there.
-  const int upstream = slurm_task ? -1 : STDIN_FILENO;
+  const int upstream = slurm_task || mode.endures ? -1 : STDIN_FILENO;
   const int status = guard.watch([&](ReceivedSignal signal) { guard.forward(signal.number); }, upstream);
   scratch.remove();
   if (WIFSIGNALED(status)) write_all(STDERR_FILENO, format("dlrun: the agent {}\n", describe_wait_status(status)));

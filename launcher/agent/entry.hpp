@@ -1,14 +1,17 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "os/sockets.hpp"
+#include "wire/announcement.hpp"
+#include "wire/secret.hpp"
 
 namespace dlrun {
 
-// The argument with which a launcher runs dlrun on another node: "--agent=stdio", "--agent=tcp". A node that has joined
-// runs its own with "--agent=joined".
+// The argument with which a launcher runs dlrun on another node: "--agent=" and "stdio", "tcp", "enduring" or
+// "outpost". A node that has joined runs its own with "--agent=joined".
 inline constexpr std::string_view kAgentFlag = "--agent=";
 
 struct AgentMode {
@@ -16,7 +19,17 @@ struct AgentMode {
   bool forked = false;                               // Stdio is a private socket pair, which needs no encryption.
   std::optional<Reach> listen = Reach::kEverywhere;  // Absent when no other agent will call.
   bool joined = false;  // Callers may probe it, but only stdio gives orders: the host knows the secret too.
+  // Its ssh client may be lost with another node, in a job that can restart. So the end of stdin does not dismiss it,
+  // and a further byte there does.
+  bool endures = false;
+  bool outpost = false;  // It is no agent, but starts others.
 };
+
+std::string agent_flag(AgentMode mode);
+AgentMode parse_agent_flag(std::string_view flag);
+
+// Prints the announcement on stdout, and reads the answer from stdin. Absent if the launcher has given the job up.
+std::optional<Bootstrap> greet_launcher(const Announcement& announcement, const Descriptor& lifeline);
 
 // The life of a node's two processes, the guard and the agent. Prints an announcement on stdout, reads a bootstrap from
 // stdin, and serves the job. Returns the guard's exit status.

@@ -1,9 +1,15 @@
 #include "agent/uplink.hpp"
 
+#include "os/spawn.hpp"
+#include "wire/bundle.hpp"
+
 namespace dlrun {
 
+Uplink::Uplink(std::shared_ptr<Link> link, int agents)
+    : link_(std::move(link)), combiner_(agents), hold_([this] { flush(); }) {}
+
 void Uplink::send(Envelope envelope) {
-  if (!std::holds_alternative<Output>(envelope.message)) return link_->send(envelope);
+  if (!std::holds_alternative<Output>(envelope.message)) return combine(std::move(envelope));
   waiting_.push_back(std::move(envelope));
   add_credit(0);
 }
@@ -11,7 +17,7 @@ void Uplink::send(Envelope envelope) {
 void Uplink::add_credit(std::int64_t bytes) {
   for (credit_ += bytes; credit_ > 0 && !waiting_.empty(); waiting_.pop_front()) {
     credit_ -= cost_of(std::get<Output>(waiting_.front().message));
-    link_->send(waiting_.front());
+    combine(std::move(waiting_.front()));
   }
 }
 
@@ -19,6 +25,19 @@ void Uplink::abandon() {
   link_->close();
   credit_ = INT64_MAX;
   waiting_.clear();
+}
+
+void Uplink::combine(Envelope envelope) {
+  const Milliseconds now = monotonic_now();
+  const auto before = combiner_.deadline();
+  combiner_.add(std::move(envelope), now);
+  if (combiner_.deadline() <= now) return flush();
+  if (combiner_.deadline() != before) hold_.set(combiner_.deadline());
+}
+
+void Uplink::flush() {
+  hold_.stop();
+  for (const auto& envelope : bundle(combiner_.take())) link_->send(envelope);
 }
 
 }  // namespace dlrun

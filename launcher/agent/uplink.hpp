@@ -8,6 +8,7 @@
 #include <deque>
 #include <memory>
 
+#include "job/combiner.hpp"
 #include "wire/link.hpp"
 
 namespace dlrun {
@@ -20,9 +21,13 @@ inline std::int64_t cost_of(const Output& output) { return std::ssize(output.byt
 // An agent's way to its parent.
 class Uplink {
  public:
-  explicit Uplink(std::shared_ptr<Link> link) : link_(std::move(link)) {}
+  // `agents` are those of its branch.
+  Uplink(std::shared_ptr<Link> link, int agents);
 
-  // Output waits for credit; all else goes at once.
+  // Every order that passes down, since it tells which reports are to come.
+  void note_order(const Envelope& order) { combiner_.note_order(order); }
+
+  // Output waits for credit, and a report may wait a moment for others to travel with.
   void send(Envelope envelope);
   void add_credit(std::int64_t bytes);
 
@@ -33,7 +38,12 @@ class Uplink {
   bool has_room() const { return waiting_.empty(); }
 
  private:
+  void combine(Envelope envelope);
+  void flush();
+
   std::shared_ptr<Link> link_;
+  Combiner combiner_;
+  Timer hold_;
   std::deque<Envelope> waiting_;
   std::int64_t credit_ = kOutputWindow;
 };

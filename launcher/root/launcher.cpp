@@ -47,14 +47,20 @@ void Launcher::begin() {
 }
 
 void Launcher::perform(Actions actions) {
+  std::vector<Envelope> orders;
+  const auto send_orders = [&] { branches_.send_together(std::exchange(orders, {})); };
   for (auto& action : actions) {
     std::visit(
         Overloaded{
-            [&](const Envelope& envelope) { branches_.send(envelope); },
+            [&](Envelope& order) { orders.push_back(std::move(order)); },
             [&](const Say& say) { console_.say(say.is_warning ? Verbosity::kQuiet : Verbosity::kNormal, say.text); },
-            [&](const Launched& launched) { on_launch(launched); },
+            [&](const Launched& launched) {
+              send_orders();
+              on_launch(launched);
+            },
             [&](CallBack& call) { call_backs_.begin(call.agent, std::move(call.member)); },
             [&](Conclude& conclusion) {
+              send_orders();
               call_backs_.cancel_all();
               control_.on_concluded();
               if (requeuer_) requeuer_->close();
@@ -64,6 +70,7 @@ void Launcher::perform(Actions actions) {
         },
         action);
   }
+  send_orders();
   controller_timer_.set(controller_.deadline());
 }
 

@@ -32,7 +32,8 @@ Station::Station(Setup setup)
     : launch_(setup.launch),
       console_(launch_.style, {.on_progress = [this] { on_console_progress(); },
                                .on_broken = [this](Stream stream, int error) { on_console_broken(stream, error); }}),
-      branches_(setup.agents.head, setup.agents.end, launch_.transport.fan_out, launch_.settings.timeouts,
+      branches_(first_branches(setup.agents, launch_.settings.nodes, launch_.transport.fan_out),
+                launch_.transport.fan_out, launch_.settings.timeouts,
                 {.on_message = [this](Envelope envelope) { on_message(std::move(envelope)); },
                  .on_branch_done =
                      [this] {

@@ -1,7 +1,10 @@
 #include "transports/carrier.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <map>
 
 #include "os/interfaces.hpp"
@@ -40,6 +43,36 @@ Result<std::vector<Carrier>> plan_steps(const std::vector<Host>& hosts, const Sh
   return carriers;
 }
 
+// Two hosts stand for all, as asking ssh about each would cost a third of a login.
+Gate gate_of(const std::vector<Host>& hosts, const std::vector<Via>& ways, const TransportOptions& options,
+             const Environment& environment) {
+  std::vector<const Host*> remote;
+  for (std::size_t index = 0; index < hosts.size(); ++index) {
+    if (ways[index] == Via::kSsh) remote.push_back(&hosts[index]);
+  }
+  if (std::ssize(remote) <= kMostLoginsAtOneSshd) return Gate::kOwn;
+  return find_gate(options.ssh_command, *remote[remote.size() / 2], *remote.back(), environment);
+}
+
+// Absent if the branch needs no outpost.
+std::optional<LogIn> plan_errand(Branch branch, const JobSettings& settings, const std::vector<Via>& ways,
+                                 const TransportOptions& options) {
+  if (ways[branch.head] != Via::kSsh || branch.end - branch.head == 1) return std::nullopt;
+  std::array<char, PATH_MAX> directory{};
+  if (getcwd(directory.data(), directory.size()) == nullptr) return std::nullopt;
+  const AgentMode mode{.link_on_stdio = false, .endures = settings.timeouts.rejoin > 0};
+  LogIn errand{options.ssh_command, directory.data(), agent_command(options.remote_dlrun, mode), {}, settings.timeouts};
+  const OwnNames own_names;
+  for (int agent = branch.head + 1; agent < branch.end; ++agent) {
+    // A port of localhost, such as a tunnel's, would be something else on another node.
+    const Host& host = settings.hosts[agent];
+    if (ways[agent] == Via::kSsh && !own_names.includes(host.name))
+      errand.logins.push_back({agent, host.name, host.user, host.port});
+  }
+  if (errand.logins.empty()) return std::nullopt;
+  return errand;
+}
+
 }  // namespace
 
 std::string name_of(Via via) { return std::array{"local", "ssh", "srun", "join"}.at(static_cast<std::size_t>(via)); }
@@ -60,25 +93,36 @@ bool is_one_machine(const std::vector<Via>& ways) {
   return std::all_of(ways.begin(), ways.end(), [](Via way) { return way == Via::kLocal; });
 }
 
-Result<std::vector<Carrier>> plan_carriers(const std::vector<Host>& hosts, const std::vector<Via>& ways,
-                                           const Shape& shape, const TransportOptions& options,
-                                           const std::string& job_name, const Environment& environment) {
-  if (options.via == Via::kSrun) return plan_steps(hosts, shape, options, job_name, environment);
+Result<std::vector<Carrier>> plan_carriers(const JobSettings& settings, const std::vector<Via>& ways,
+                                           const TransportOptions& options, const std::string& job_name,
+                                           const Environment& environment) {
+  const auto& hosts = settings.hosts;
+  if (options.via == Via::kSrun) return plan_steps(hosts, settings.shape, options, job_name, environment);
 
   const bool one_machine = is_one_machine(ways);
+  const Gate gate = gate_of(hosts, ways, options, environment);
   std::vector<Carrier> carriers;
-  for (const auto& branch : divide_into_branches(0, static_cast<int>(hosts.size()), options.fan_out)) {
+  for (const auto& branch : first_branches({0, static_cast<int>(hosts.size())}, settings.nodes, options.fan_out)) {
+    auto errand = gate == Gate::kOneSshd ? std::nullopt : plan_errand(branch, settings, ways, options);
     for (int agent = branch.head; agent < branch.end; ++agent) {
       AgentMode mode{.link_on_stdio = agent == branch.head, .forked = ways[agent] == Via::kLocal};
       if (one_machine) mode.listen = mode.link_on_stdio ? std::nullopt : std::optional(Reach::kLoopback);
+      mode.endures = errand && !mode.link_on_stdio && !mode.forked && settings.timeouts.rejoin > 0;
       carriers.push_back({ways[agent], {agent}, mode});
-      if (mode.forked) continue;
-      auto command =
-          ssh_command(options.ssh_command, hosts[agent], agent_command(options.remote_dlrun, mode), environment);
-      if (!command) return command.error();
-      carriers.back().command = std::move(*command);
-      carriers.back().login_check = login_check(options.ssh_command, hosts[agent]);
     }
+    if (errand)
+      carriers.push_back(
+          {.via = Via::kSsh, .agents = {branch.head}, .mode = {.outpost = true}, .errand = std::move(errand)});
+  }
+  for (auto& carrier : carriers) {
+    if (carrier.mode.forked) continue;
+    const Host& host = hosts[carrier.agents[0]];
+    auto command =
+        ssh_command(options.ssh_command, host, agent_command(options.remote_dlrun, carrier.mode), environment);
+    if (!command) return command.error();
+    carrier.command = std::move(*command);
+    carrier.login_check = login_check(options.ssh_command, host);
+    carrier.shares_gate = gate != Gate::kOwn;
   }
   return carriers;
 }

@@ -6,8 +6,8 @@
 
 #include "agent/entry.hpp"
 #include "base/result.hpp"
+#include "job/actions.hpp"
 #include "os/spawn.hpp"
-#include "plan/placement.hpp"
 #include "plan/tree.hpp"
 
 namespace dlrun {
@@ -31,18 +31,21 @@ struct Carrier {
   Via via = Via::kLocal;
   std::vector<int> agents;
   AgentMode mode;
-  Command command;          // Unless it is a fork.
-  bool queues = false;      // It may wait in Slurm's queue.
-  std::string login_check;  // For ssh: a command with which the user can try the same login.
+  Command command;           // Unless it is a fork. An ssh client gets this process's variables.
+  bool queues = false;       // It may wait in Slurm's queue.
+  std::string login_check;   // For ssh: a command with which the user can try the same login.
+  bool shares_gate = false;  // Other carriers' logins pass through the same sshd.
+  // For an outpost on the host of `agents`: which other carriers it is to stand in for.
+  std::optional<LogIn> errand;
 };
 
 // How each host is reached: `via`, except that dlrun never uses ssh to reach its own machine.
 std::vector<Via> choose_ways(const std::vector<Host>& hosts, Via via);
 bool is_one_machine(const std::vector<Via>& ways);
 
-// Starts nothing.
-Result<std::vector<Carrier>> plan_carriers(const std::vector<Host>& hosts, const std::vector<Via>& ways,
-                                           const Shape& shape, const TransportOptions& options,
-                                           const std::string& job_name, const Environment& environment);
+// Contacts no host.
+Result<std::vector<Carrier>> plan_carriers(const JobSettings& settings, const std::vector<Via>& ways,
+                                           const TransportOptions& options, const std::string& job_name,
+                                           const Environment& environment);
 
 }  // namespace dlrun

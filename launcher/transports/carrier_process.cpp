@@ -29,18 +29,15 @@ StartedCarrier start_carrier(const Carrier& carrier) {
   auto [ours, theirs] = make_socket_pair();
   Pipe errors = make_pipe();
   const Streams streams{theirs.get(), theirs.get(), errors.write_end.get()};
-  return {carrier.mode.forked ? fork_node(carrier.mode, streams) : spawn(carrier.command, streams), std::move(ours),
+  Command command = carrier.command;
+  if (carrier.via == Via::kSsh) command.environment = current_environment();
+  return {carrier.mode.forked ? fork_node(carrier.mode, streams) : spawn(command, streams), std::move(ours),
           std::move(errors.read_end)};
 }
 
 CarrierProcess::CarrierProcess(StartedCarrier started, Handlers handlers) : child_(std::move(started.child)) {
   stdio_ = {Watch(std::move(started.stdio), [this] { stdio_.read(); }), {}, std::move(handlers.on_output_line)};
-  errors_ = {Watch(std::move(started.errors), [this] { errors_.read(); }),
-             {},
-             [this, on_line = std::move(handlers.on_error_line)](std::string_view line) {
-               remember(line);
-               on_line(line);
-             }};
+  errors_ = {Watch(std::move(started.errors), [this] { errors_.read(); }), {}, std::move(handlers.on_error_line)};
   stdio_.watch.want({.read = true});
   errors_.watch.want({.read = true});
 }
@@ -53,22 +50,16 @@ Descriptor CarrierProcess::take_stdio() {
   return stdio;
 }
 
+void CarrierProcess::dismiss_agent() {
+  write("\n");
+  close_stdio();
+}
+
 void CarrierProcess::drain() {
   constexpr int kMostReads = 64;  // Something that the carrier left behind may write for ever.
   for (Reader* reader : {&stdio_, &errors_}) {
     for (int reads = 0; reads < kMostReads && reader->read();) ++reads;
   }
-}
-
-void CarrierProcess::remember(std::string_view line) {
-  if (recent_errors_.size() == kRecentErrors) recent_errors_.pop_front();
-  recent_errors_.push_back(printable(line.substr(0, kShownLength)));
-}
-
-std::string CarrierProcess::recent_errors() const {
-  std::string text;
-  for (const auto& line : recent_errors_) text += "\n  " + line;
-  return text;
 }
 
 bool CarrierProcess::Reader::read() {
@@ -84,6 +75,17 @@ bool CarrierProcess::Reader::read() {
     if (!trim(line).empty()) on_line(trim(line));
   }
   return *count > 0;
+}
+
+void LastLines::add(std::string_view line) {
+  if (lines_.size() == kRecentErrors) lines_.erase(lines_.begin());
+  lines_.push_back(printable(line.substr(0, kShownLength)));
+}
+
+std::string LastLines::text() const {
+  std::string text;
+  for (const auto& line : lines_) text += "\n  " + line;
+  return text;
 }
 
 }  // namespace dlrun

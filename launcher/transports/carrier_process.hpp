@@ -1,9 +1,9 @@
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "os/event_loop.hpp"
 #include "transports/carrier.hpp"
@@ -38,16 +38,11 @@ class CarrierProcess {
   // Hands stdin and stdout over, to carry a link.
   Descriptor take_stdio();
   void close_stdio() { stdio_.watch = {}; }
+  // The same, for an agent that has announced itself and may be one that endures.
+  void dismiss_agent();
 
   // Reads what has arrived. Call once the process has exited.
   void drain();
-
-  // Counts a line of stdout among the errors: a login shell may well say there why it exits.
-  void remember(std::string_view line);
-
-  // The last lines of stderr, each on a new, indented line.
-  std::string recent_errors() const;
-  void forget_errors() { recent_errors_.clear(); }
 
  private:
   struct Reader {
@@ -61,7 +56,19 @@ class CarrierProcess {
   Child child_;
   Reader stdio_;
   Reader errors_;
-  std::deque<std::string> recent_errors_;
+};
+
+// The end of what a carrier has said.
+class LastLines {
+ public:
+  void add(std::string_view line);
+  void clear() { lines_.clear(); }
+
+  // Each on a new, indented line.
+  std::string text() const;
+
+ private:
+  std::vector<std::string> lines_;
 };
 
 }  // namespace dlrun

@@ -47,6 +47,14 @@ bool is_srun_notice(std::string_view line) {
   return std::any_of(words.begin(), words.end(), [&](const char* word) { return mentions(line, word); });
 }
 
+// Whatever goes wrong at a jump host looks the same to the outer client, but the inner one has said what it was.
+bool was_turned_away(const std::string& errors) {
+  const auto is_mentioned = [&](const char* words) { return mentions(errors, words); };
+  const auto signs = {"_exchange_identification: ", "Connection closed by ", "Connection reset by "};
+  const auto other_causes = {"denied", "open failed", "Could not resolve", "Host key", "connect to host"};
+  return std::ranges::any_of(signs, is_mentioned) && std::ranges::none_of(other_causes, is_mentioned);
+}
+
 Error explain_srun_exit(const std::string& nodes, int wait_status, const std::string& errors) {
   if (exited_with(wait_status, kExitNotFound)) return missing_dlrun(nodes, errors);
   if (mentions(errors, "Job has been cancelled")) return {"the job was cancelled while it waited in Slurm's queue"};

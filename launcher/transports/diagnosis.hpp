@@ -16,6 +16,9 @@ std::optional<Error> explain_failed_task(std::string_view line, const std::strin
 // Whether a line of srun's is the user's business: the queue, and Slurm's reasons for ending a job.
 bool is_srun_notice(std::string_view line);
 
+// Whether sshd hung up before it greeted the client, as one does that has too many callers.
+bool was_turned_away(const std::string& errors);
+
 // Why srun, which was to reach `nodes`, ended before the job started.
 Error explain_srun_exit(const std::string& nodes, int wait_status, const std::string& errors);
 

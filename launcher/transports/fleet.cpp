@@ -9,11 +9,13 @@
 #include "base/text.hpp"
 #include "os/descendants.hpp"
 #include "transports/diagnosis.hpp"
+#include "transports/ssh.hpp"
 
 namespace dlrun {
 namespace {
 
-constexpr int kMostConnecting = 64;
+constexpr int kMostRetries = 5;
+constexpr Milliseconds kFirstPause = 100;
 constexpr Milliseconds kTimeToLeave = 5 * kSecond;
 constexpr Milliseconds kTimeAfterSignal = kSecond;
 
@@ -33,31 +35,73 @@ Fleet::Fleet(const std::vector<Carrier>& carriers, std::vector<StartedCarrier> f
       bootstrap_(bootstrap),
       handlers_(std::move(handlers)),
       slots_(carriers.size()),
-      slot_of_agent_(hosts.size(), SIZE_MAX),
+      slot_of_agent_(hosts.size()),
       announced_(hosts.size()),
+      most_connecting_(kMostLogins),
+      pause_([this] {
+        waiting_.insert(waiting_.begin(), turned_away_.begin(), turned_away_.end());
+        turned_away_.clear();
+        start();
+      }),
       escalation_([this] { escalate(); }) {
   for (std::size_t index = 0; index < carriers.size(); ++index) {
-    slots_[index].carrier = &carriers[index];
-    for (const int agent : carriers[index].agents) slot_of_agent_[agent] = index;
-    if (forked[index].stdio) watch(slots_[index], std::move(forked[index]));
+    const Carrier& carrier = carriers[index];
+    Slot& slot = slots_[index];
+    slot.carrier = &carrier;
+    std::vector<std::string> names;
+    for (const int agent : carrier.agents) {
+      names.push_back(host_label(hosts[agent], agent));
+      if (!carrier.errand) slot_of_agent_[agent] = &slot;
+      if (carrier.via == Via::kSrun) slot.agent_by_name.emplace(hosts[agent].name, agent);
+    }
+    slot.name = join_briefly(names);
+    any_srun_ |= carrier.via == Via::kSrun;
+    if (carrier.shares_gate) most_connecting_ = kMostLoginsAtOneSshd;
+    if (forked[index].stdio) watch(slot, std::move(forked[index]));
+  }
+  // The outposts come first, as their logins have yet to follow.
+  for (Slot& slot : slots_) {
+    if (slot.carrier->errand) add_outpost(slot);
+  }
+  for (Slot& slot : slots_) {
+    if (!slot.process && !slot.outpost && slot.left_to == nullptr) waiting_.push_back(&slot);
   }
 }
 
+void Fleet::add_outpost(Slot& slot) {
+  for (const auto& login : slot.carrier->errand->logins) slot_of_agent_[login.agent]->left_to = &slot;
+  const auto on_line = [this](int agent, const LoginSaid& said) {
+    said.is_error ? on_error_line(*slot_of_agent_[agent], said.line)
+                  : on_output_line(*slot_of_agent_[agent], said.line);
+  };
+  slot.outpost = std::make_unique<OutpostLink>(
+      *slot.carrier->errand,
+      OutpostLink::Handlers{
+          .on_line = on_line,
+          .on_exit = [this](int agent, int status) { on_exit(*slot_of_agent_[agent], status); },
+          .on_taken_back = [this](int agent, const std::string& why) { on_taken_back(*slot_of_agent_[agent], why); }});
+  waiting_.push_back(&slot);
+}
+
 void Fleet::start() {
-  while (next_to_start_ < slots_.size() && connecting_ < kMostConnecting && !dismissed_) {
-    Slot& slot = slots_[next_to_start_++];
-    if (slot.process) continue;
-    const Command& command = slot.carrier->command;
-    handlers_.on_detail("starting " + printable(join(command.arguments, " ")));
+  while (!waiting_.empty() && connecting_ < most_connecting_ && !dismissed_) {
+    Slot& slot = *waiting_.front();
+    waiting_.pop_front();
+    if (slot.outpost && !slot.outpost->has_logins_to_make()) continue;
+    handlers_.on_detail("starting " + printable(join(slot.carrier->command.arguments, " ")));
     watch(slot, start_carrier(*slot.carrier));
   }
 }
 
 std::shared_ptr<Link> Fleet::link_to(int agent, const Contact& contact, bool outlives_link) {
-  Slot& slot = slots_[slot_of_agent_[agent]];
+  Slot& slot = *slot_of_agent_[agent];
   Descriptor stdio = slot.carrier->mode.link_on_stdio ? slot.process->take_stdio() : Descriptor();
   if (!stdio) return nullptr;
   if (outlives_link && contact.port != 0) slot.kept_stdio = duplicate(stdio.get());
+  return link_over(slot, std::move(stdio), contact);
+}
+
+std::shared_ptr<Link> Fleet::link_over(const Slot& slot, Descriptor stdio, const Contact& contact) const {
   return std::make_shared<Link>(slot.carrier->mode.forked
                                     ? Channel::private_pair()
                                     : Channel(Channel::Role::kCaller, bootstrap_.secret, contact.id),
@@ -66,22 +110,21 @@ std::shared_ptr<Link> Fleet::link_to(int agent, const Contact& contact, bool out
 
 void Fleet::on_launched() {
   launched_ = true;
-  for (auto& slot : slots_) {
-    if (slot.process) slot.process->forget_errors();
-  }
+  for (auto& slot : slots_) slot.errors.clear();
 }
 
 void Fleet::reap() {
   const bool any_child = reap_children([this](pid_t pid, int status) {
-    const auto slot = std::find_if(slots_.begin(), slots_.end(),
-                                   [&](const Slot& known) { return known.alive && known.process->pid() == pid; });
-    if (slot != slots_.end()) on_exit(*slot, status);
+    const auto ended = alive_.extract(pid);
+    if (!ended) return;
+    Slot& slot = *ended.mapped();
+    slot.process->drain();
+    if (slot.announcements == 0) --connecting_;
+    on_exit(slot, status);
   });
-  const bool any_carrier = std::any_of(slots_.begin(), slots_.end(), [](const Slot& slot) { return slot.alive; });
+  start();
   // A killed srun leaves a child that gives the step and the allocation back, so orphans get their time then.
-  const bool any_srun =
-      std::any_of(slots_.begin(), slots_.end(), [](const Slot& slot) { return slot.carrier->via == Via::kSrun; });
-  if (!on_gone_ || any_carrier || (any_child && any_srun)) return;
+  if (!on_gone_ || !alive_.empty() || (any_child && any_srun_)) return;
   escalation_.stop();
   std::exchange(on_gone_, {})();
 }
@@ -89,20 +132,25 @@ void Fleet::reap() {
 void Fleet::dismiss(bool node_lost, std::function<void()> on_gone) {
   dismissed_ = true;
   on_gone_ = std::move(on_gone);
-  for (auto& slot : slots_) {
-    if (!slot.alive) continue;
-    slot.process->close_stdio();
-    slot.kept_stdio.close();
-    if (slot.announcements == 0 && slot.carrier->via != Via::kLocal) kill(slot.process->pid(), SIGTERM);
+  for (const auto& slot : slots_) {
+    if (slot.outpost) slot.outpost->dismiss();
+  }
+  for (const auto& [pid, slot] : alive_) {
+    const bool needs_word = slot->carrier->mode.endures && slot->announcements > 0;
+    needs_word ? slot->process->dismiss_agent() : slot->process->close_stdio();
+    slot->kept_stdio.close();
+    if (slot->announcements == 0 && slot->carrier->via != Via::kLocal) kill(pid, SIGTERM);
   }
   escalation_.start(node_lost ? kTimeAfterSignal : kTimeToLeave);
   reap();
 }
 
 std::string Fleet::last_words(int agent) const {
-  if (agent >= std::ssize(slot_of_agent_) || slot_of_agent_[agent] == SIZE_MAX) return {};  // It joined.
-  const Slot& slot = slots_[slot_of_agent_[agent]];
-  return slot.process ? slot.process->recent_errors() : "";
+  if (agent >= std::ssize(slot_of_agent_) || slot_of_agent_[agent] == nullptr) return {};  // It joined.
+  const Slot& slot = *slot_of_agent_[agent];
+  if (slot.left_to == nullptr || !slot.left_to->outpost->has_dropped(agent)) return slot.errors.text();
+  return format("{}\n  its ssh client ran on {}, and dlrun's process for that has gone", slot.errors.text(),
+                slot.left_to->name);
 }
 
 void Fleet::watch(Slot& slot, StartedCarrier started) {
@@ -110,54 +158,64 @@ void Fleet::watch(Slot& slot, StartedCarrier started) {
       std::move(started),
       CarrierProcess::Handlers{.on_output_line = [this, &slot](auto line) { on_output_line(slot, line); },
                                .on_error_line = [this, &slot](auto line) { on_error_line(slot, line); }});
-  slot.alive = true;
+  slot.errors.clear();
+  slot.began = monotonic_now();
+  alive_[slot.process->pid()] = &slot;
   ++connecting_;
 }
 
 void Fleet::on_output_line(Slot& slot, std::string_view line) {
   const auto announcement = decode_announcement(line);
   if (!announcement) {
-    slot.process->remember(line);
-    return handlers_.on_detail(format("{} says: {}", describe(slot), printable(line)));
+    slot.errors.add(line);  // A login shell may well say there why it exits.
+    return handlers_.on_detail(format("{} says: {}", slot.name, printable(line)));
   }
   if (announcement->protocol != kProtocol) {
     return handlers_.on_failure(
         {format("version mismatch: {} has dlrun {} (protocol {}), but this host has {} (protocol {})",
-                slot.carrier->via == Via::kSrun ? announcement->name : describe(slot), announcement->release,
+                slot.carrier->via == Via::kSrun ? announcement->name : slot.name, announcement->release,
                 announcement->protocol, kRelease, kProtocol),
          "install one release on every node, or name a matching dlrun with --remote-dlrun"});
   }
-  const auto agent = identify(slot, *announcement);
-  if (!agent || announced_[*agent]) {
-    return handlers_.on_failure({format("an agent that the plan has no place for started on {}", announcement->name),
-                                 "check that no --slurm-arg changes the nodes or the number of tasks"});
-  }
-  announced_[*agent] = true;
-  if (slot.announcements++ == 0) {
-    slot.process->write(encode_bootstrap(bootstrap_));
-    --connecting_;
-  }
-  handlers_.on_announced(*agent, *announcement);
+  on_announcement(slot, *announcement);
   start();
 }
 
-void Fleet::on_error_line(Slot& slot, std::string_view line) {
-  if (dismissed_) return;
-  if (slot.carrier->via != Via::kSrun) {
-    return handlers_.on_detail(format("{} says: {}", describe(slot), printable(line)));
+void Fleet::on_announcement(Slot& slot, const Announcement& announcement) {
+  const auto agent = identify(slot, announcement);
+  if (!slot.outpost && (!agent || announced_[*agent])) {
+    return handlers_.on_failure({format("an agent that the plan has no place for started on {}", announcement.name),
+                                 "check that no --slurm-arg changes the nodes or the number of tasks"});
   }
+  const bool is_first = slot.announcements++ == 0;
+  if (slot.left_to != nullptr) {
+    slot.left_to->outpost->note_announced(*agent);
+  } else if (is_first) {
+    slot.process->write(encode_bootstrap(bootstrap_));
+    --connecting_;
+  }
+  if (!slot.outpost) {
+    announced_[*agent] = true;
+    return handlers_.on_announced(*agent, announcement);
+  }
+  if (Descriptor stdio = slot.process->take_stdio())
+    slot.outpost->open(link_over(slot, std::move(stdio), announcement.contact), monotonic_now() - slot.began);
+}
+
+void Fleet::on_error_line(Slot& slot, std::string_view line) {
+  slot.errors.add(line);
+  if (dismissed_) return;
+  if (slot.carrier->via != Via::kSrun) return handlers_.on_detail(format("{} says: {}", slot.name, printable(line)));
   if (!launched_) {
-    if (auto failure = explain_failed_task(line, slot.process->recent_errors())) {
-      return handlers_.on_failure(std::move(*failure));
-    }
+    if (auto failure = explain_failed_task(line, slot.errors.text())) return handlers_.on_failure(std::move(*failure));
   }
   (is_srun_notice(line) ? handlers_.on_notice : handlers_.on_detail)(printable(line));
 }
 
 void Fleet::on_exit(Slot& slot, int status) {
-  slot.alive = false;
-  slot.process->drain();
-  if (dismissed_) return;
+  if (dismissed_ || try_again(slot, status)) return;
+  // If its host is at fault, the login of that host's agent says so.
+  if (slot.outpost) return slot.outpost->take_back("the outpost " + describe_wait_status(status));
   if (!launched_) return handlers_.on_failure(explain_exit(slot, status));
   // Slurm ends the step in answer, and the ranks' deaths would be taken for the cause.
   if (slot.carrier->via == Via::kSrun && WIFSIGNALED(status)) {
@@ -165,39 +223,53 @@ void Fleet::on_exit(Slot& slot, int status) {
   }
 }
 
-std::optional<int> Fleet::identify(const Slot& slot, const Announcement& announcement) const {
+// Names that ssh takes for different hosts may yet lead to one sshd, and other users may crowd it too.
+bool Fleet::try_again(Slot& slot, int status) {
+  if (slot.carrier->via != Via::kSsh || slot.announcements > 0 || slot.retries == kMostRetries) return false;
+  if (!WIFEXITED(status) || !was_turned_away(slot.errors.text())) return false;
+  most_connecting_ = kMostLoginsAtOneSshd;
+  slot.process.reset();
+  turned_away_.push_back(&slot);
+  if (!pause_.is_running()) pause_.start(kFirstPause << slot.retries);
+  ++slot.retries;
+  return true;
+}
+
+void Fleet::on_taken_back(Slot& slot, const std::string& reason) {
+  const Slot* outpost = std::exchange(slot.left_to, nullptr);
+  handlers_.on_detail(format("{} did not start {} ({}), so this host does", outpost->name, slot.name, reason));
+  waiting_.push_back(&slot);
+  if (was_turned_away(slot.errors.text()) && most_connecting_ != kMostLoginsAtOneSshd) {
+    most_connecting_ = kMostLoginsAtOneSshd;
+    for (const auto& other : slots_) {
+      if (other.outpost) other.outpost->take_back("an sshd is crowded");
+    }
+  }
+  start();
+}
+
+std::optional<int> Fleet::identify(const Slot& slot, const Announcement& announcement) {
   const auto& agents = slot.carrier->agents;
   if (agents.size() == 1) return agents[0];
   if (slot.carrier->queues) {
     return announcement.index < std::ssize(agents) ? std::optional(agents[announcement.index]) : std::nullopt;
   }
-  const auto named = [&](int agent) { return hosts_[agent].name == announcement.name; };
-  if (announcement.index < std::ssize(agents) && named(agents[announcement.index])) return agents[announcement.index];
-  const auto found = std::find_if(agents.begin(), agents.end(), named);
-  return found == agents.end() ? std::nullopt : std::optional(*found);
-}
-
-std::string Fleet::describe(const Slot& slot) const {
-  std::vector<std::string> names;
-  for (const int agent : slot.carrier->agents) names.push_back(host_label(hosts_[agent], agent));
-  return join_briefly(names);
+  const auto found = slot.agent_by_name.find(announcement.name);
+  return found == slot.agent_by_name.end() ? std::nullopt : std::optional(found->second);
 }
 
 Error Fleet::explain_exit(const Slot& slot, int status) const {
   const Carrier& carrier = *slot.carrier;
-  const std::string errors = slot.process->recent_errors();
-  if (const auto failure = slot.process->spawn_failure()) {
+  if (const auto failure = slot.process ? slot.process->spawn_failure() : std::nullopt) {
     return {format("cannot run {}: {}", quote(carrier.command.path), error_text(failure->error_number))};
   }
-  if (carrier.via == Via::kSrun) return explain_srun_exit(describe(slot), status, errors);
-  return explain_host_exit(carrier, hosts_[carrier.agents[0]], status, errors);
+  if (carrier.via == Via::kSrun) return explain_srun_exit(slot.name, status, slot.errors.text());
+  return explain_host_exit(carrier, hosts_[carrier.agents[0]], status, slot.errors.text());
 }
 
 void Fleet::escalate() {
   if (++escalations_ > 2) return std::exchange(on_gone_, {})();
-  for (const auto& slot : slots_) {
-    if (slot.alive) kill(slot.process->pid(), escalations_ == 1 ? SIGTERM : SIGKILL);
-  }
+  for (const auto& [pid, slot] : alive_) kill(pid, escalations_ == 1 ? SIGTERM : SIGKILL);
   escalation_.start(kTimeAfterSignal);
 }
 

@@ -1,17 +1,21 @@
 #pragma once
 
+#include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "transports/carrier_process.hpp"
+#include "transports/outpost_link.hpp"
 #include "wire/announcement.hpp"
 #include "wire/link.hpp"
 
 namespace dlrun {
 
 // The launcher's carriers, from their start until the last has gone. It is the launcher's only reaper.
+// It leaves most ssh clients of a large job to outposts, and runs those itself that fail there.
 class Fleet {
  public:
   struct Handlers {
@@ -48,18 +52,28 @@ class Fleet {
  private:
   struct Slot {
     const Carrier* carrier = nullptr;
+    std::string name;                          // Its hosts, for messages.
+    std::map<std::string, int> agent_by_name;  // Of srun's.
     std::unique_ptr<CarrierProcess> process;
+    std::unique_ptr<OutpostLink> outpost;  // If that is what it carries.
+    const Slot* left_to = nullptr;         // The outpost that runs it instead of the launcher.
+    LastLines errors;
     Descriptor kept_stdio;
     std::size_t announcements = 0;
-    bool alive = false;
+    Milliseconds began = 0;
+    int retries = 0;
   };
 
+  void add_outpost(Slot& slot);
+  std::shared_ptr<Link> link_over(const Slot& slot, Descriptor stdio, const Contact& contact) const;
   void watch(Slot& slot, StartedCarrier started);
   void on_output_line(Slot& slot, std::string_view line);
+  void on_announcement(Slot& slot, const Announcement& announcement);
   void on_error_line(Slot& slot, std::string_view line);
   void on_exit(Slot& slot, int status);
-  std::optional<int> identify(const Slot& slot, const Announcement& announcement) const;
-  std::string describe(const Slot& slot) const;
+  bool try_again(Slot& slot, int status);
+  void on_taken_back(Slot& slot, const std::string& reason);
+  static std::optional<int> identify(const Slot& slot, const Announcement& announcement);
   Error explain_exit(const Slot& slot, int status) const;
   void escalate();
 
@@ -67,10 +81,15 @@ class Fleet {
   Bootstrap bootstrap_;
   Handlers handlers_;
   std::vector<Slot> slots_;
-  std::vector<std::size_t> slot_of_agent_;
+  std::vector<Slot*> slot_of_agent_;
   std::vector<bool> announced_;
-  std::size_t next_to_start_ = 0;
+  std::map<pid_t, Slot*> alive_;
+  std::deque<Slot*> waiting_;
+  std::vector<Slot*> turned_away_;  // They wait for the end of the pause.
   int connecting_ = 0;
+  int most_connecting_;
+  Timer pause_;
+  bool any_srun_ = false;
   bool launched_ = false;
   bool dismissed_ = false;
   int escalations_ = 0;

@@ -9,7 +9,7 @@
 namespace dlrun {
 
 std::vector<std::string> agent_command(const std::optional<std::string>& remote_dlrun, AgentMode mode) {
-  const std::string flag = format("{}{}", kAgentFlag, mode.link_on_stdio ? "stdio" : "tcp");
+  const std::string flag = agent_flag(mode);
   if (!remote_dlrun) {
     return {"/bin/sh", "-c", R"([ -x "$1" ] && exec "$1" "$2"; exec dlrun "$2")", "sh", own_executable(), flag};
   }

@@ -35,6 +35,12 @@ std::string describe_ranks(const std::vector<int>& ranks) {
   return format("rank{} {}", ranks.size() == 1 ? "" : "s", join_briefly(runs));
 }
 
+std::string describe_crowd(const std::set<int>& ranks) {
+  constexpr std::size_t kCrowd = 256;
+  if (ranks.size() <= kCrowd) return describe_ranks({ranks.begin(), ranks.end()});
+  return format("rank {} and {} others", *ranks.begin(), ranks.size() - 1);
+}
+
 std::vector<int> ranks_of(const Waiters& waiters) {
   std::set<int> ranks;
   for (const auto& [caller, alarm] : waiters) ranks.insert(caller.rank);
@@ -92,13 +98,18 @@ void Desk::refuse(const std::vector<Caller>& callers, const Refusal& refusal) {
 void Desk::send(const std::vector<Caller>& callers, const Fields& fields) {
   std::map<int, std::vector<std::int64_t>> clients;
   for (const auto& caller : callers) clients[caller.agent].push_back(caller.client);
-  for (auto& [agent, numbers] : clients) envelopes_.push_back({agent, Reply{std::move(numbers), fields}});
+  std::vector<Addressee> addressees;
+  addressees.reserve(clients.size());
+  for (auto& [agent, numbers] : clients) addressees.push_back({agent, std::move(numbers)});
+  if (addressees.size() == 1) envelopes_.push_back({addressees[0].agent, Reply{addressees[0].clients, fields}});
+  if (addressees.size() > 1) envelopes_.push_back({kEveryAgent, Replies{std::move(addressees), fields}});
 }
 
 Task<Desk::Answers> Desk::round(Assignments assignments) {
   if (assignments.empty()) co_return Answers();
   const std::int64_t number = ++serial_;
   Round& started = rounds_[number];
+  busy_hosts_.reset();
   for (auto& [agent, work] : assignments) {
     started.awaited.insert(agent);
     envelopes_.push_back({agent, Chore{number, std::move(work)}});
@@ -121,6 +132,7 @@ Task<Desk::Answers> Desk::round(int agent, Work work) {
 void Desk::on_chore_done(int agent, ChoreDone done) {
   const auto found = rounds_.find(done.round);
   if (found == rounds_.end() || found->second.awaited.erase(agent) == 0) return;
+  busy_hosts_.reset();
   found->second.answers.emplace(agent, std::move(done));
   if (!found->second.awaited.empty()) return;
   std::exchange(found->second.waiter, {}).resume();
@@ -143,11 +155,12 @@ bool Desk::any_declined(const Answers& answers) {
 }
 
 std::string Desk::busy_hosts() const {
+  if (busy_hosts_) return *busy_hosts_;
   std::set<std::string> hosts;
   for (const auto& [number, started] : rounds_) {
     for (const int agent : started.awaited) hosts.insert(node_of_agent(agent).host);
   }
-  return join_briefly({hosts.begin(), hosts.end()});
+  return busy_hosts_.emplace(join_briefly({hosts.begin(), hosts.end()}));
 }
 
 void Desk::keep(Task<> task) {

@@ -45,6 +45,9 @@ Refusal io_refusal(const Error& error);
 // "rank 3", "ranks 1-4, 7". `ranks` are sorted.
 std::string describe_ranks(const std::vector<int>& ranks);
 
+// The same, but "rank 3 and 900 others" for a crowd, so that telling each rank of a large job takes little time.
+std::string describe_crowd(const std::set<int>& ranks);
+
 // What all parts of the coordinator work with: who is in the job, replies, alarms, and rounds of chores.
 class Desk {
  public:
@@ -133,6 +136,7 @@ class Desk {
   std::int64_t serial_ = 0;
   std::map<std::pair<Milliseconds, std::int64_t>, std::function<void()>> alarms_;
   std::map<std::int64_t, Round> rounds_;
+  mutable std::optional<std::string> busy_hosts_;  // Every rank may be told them.
   std::map<int, std::pair<int, Milliseconds>> culprits_;
   std::vector<Envelope> envelopes_;
   std::vector<Notice> notices_;

@@ -30,6 +30,7 @@ void Gatherings::arrive(const Caller& caller, Arrival arrival) {
     gathering.payload = std::move(arrival.payload);
   }
   gathering.ranks.insert(caller.rank);
+  gathering.missing.erase(caller.rank);
   gathering.waiters.try_emplace(caller, desk_, arrival.timeout,
                                 [this, caller, timeout = arrival.timeout] { time_out(caller, timeout.value_or(0)); });
   key_of_.emplace(caller, key);
@@ -50,6 +51,7 @@ void Gatherings::hang_up(const Caller& caller) {
   }
   Gathering& gathering = gatherings_.at(entry.mapped());
   gathering.ranks.erase(caller.rank);
+  if (!gathering.timed_out.empty() && !gathering.timed_out.contains(caller.rank)) gathering.missing.insert(caller.rank);
   gathering.parts.erase(caller.rank);
   gathering.waiters.erase(caller);
   if (gathering.ranks.empty()) gatherings_.erase(entry.mapped());
@@ -74,10 +76,10 @@ std::string Gatherings::describe(const Key& key) { return format("{} {}", key.fi
 
 Refusal Gatherings::cannot_end(const Key& key) const {
   const auto& exited = desk_.exited_ranks;
-  return {"rank-gone",
-          format("{} cannot end: {} {} exited", describe(key), describe_ranks({exited.begin(), exited.end()}),
-                 exited.size() == 1 ? "has" : "have"),
-          1, desk_.first_to_exit};
+  return {
+      "rank-gone",
+      format("{} cannot end: {} {} exited", describe(key), describe_crowd(exited), exited.size() == 1 ? "has" : "have"),
+      1, desk_.first_to_exit};
 }
 
 // Ranks that came and timed out earlier are not named as missing.
@@ -89,13 +91,16 @@ void Gatherings::time_out(const Caller& caller, Milliseconds timeout) {
     return hang_up(caller);
   }
   Gathering& gathering = gatherings_.at(key);
-  gathering.timed_out.insert(caller.rank);
-  const auto missing = desk_.ranks_where(
-      [&](int rank) { return !gathering.ranks.contains(rank) && !gathering.timed_out.contains(rank); });
-  const std::vector<int> left(gathering.timed_out.begin(), gathering.timed_out.end());
+  std::set<int>& missing = gathering.missing;
+  std::set<int>& left = gathering.timed_out;
+  if (left.empty()) {
+    const auto absent = desk_.ranks_where([&](int rank) { return !gathering.ranks.contains(rank); });
+    missing = {absent.begin(), absent.end()};
+  }
+  left.insert(caller.rank);
   desk_.refuse({caller}, {"timeout", format("{} timed out after {}: {}", describe(key), describe_duration(timeout),
-                                            missing.empty() ? describe_ranks(left) + " gave up before all had arrived"
-                                                            : describe_ranks(missing) + " did not arrive")});
+                                            missing.empty() ? describe_crowd(left) + " gave up before all had arrived"
+                                                            : describe_crowd(missing) + " did not arrive")});
   hang_up(caller);
 }
 

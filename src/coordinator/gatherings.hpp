@@ -37,6 +37,7 @@ class Gatherings {
     Fields payload;
     std::set<int> ranks;
     std::set<int> timed_out;
+    std::set<int> missing;  // Those in neither. Kept only from the first timeout on.
     Waiters waiters;
     std::map<int, std::string> parts;  // Of a gather, by rank.
   };

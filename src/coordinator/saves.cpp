@@ -25,16 +25,15 @@ void Saves::begin(const Caller& caller, std::int64_t step, Desk::Timeout timeout
   const auto& exited = desk_.exited_ranks;
   if (found == open_.end() && !exited.empty()) {
     return desk_.refuse({caller},
-                        not_committed("rank-gone", step, describe_ranks({exited.begin(), exited.end()}) + " exited",
-                                      desk_.first_to_exit));
+                        not_committed("rank-gone", step, describe_crowd(exited) + " exited", desk_.first_to_exit));
   }
   const bool is_new = found == open_.end();
   const Shared save = is_new ? open_.emplace_back(std::make_shared<Save>(Save{archive_.reserve(step)})) : *found;
   save->joined.insert(caller.rank);
   wait(save, caller, timeout);
   if (save->failure) return wind_up(save);
-  if (is_new) desk_.keep(create(save));
-  if (save->stage == Stage::kWriting) hand_out_directory(save);
+  if (is_new) return desk_.keep(create(save));
+  if (save->stage == Stage::kWriting) hand_out_directory(*save, {caller});
 }
 
 void Saves::vote(const Caller& caller, Desk::Timeout timeout, const std::vector<Metric>& metrics) {
@@ -91,7 +90,7 @@ Task<> Saves::create(Shared save) {
   if (save->failure) {
     wind_up(save);
   } else {
-    hand_out_directory(save);
+    hand_out_directory(*save, take_callers(save->waiters));
   }
   co_return Done();
 }
@@ -108,16 +107,12 @@ Task<> Saves::commit(Shared save) {
   co_return Done();
 }
 
-void Saves::hand_out_directory(const Shared& save) {
-  std::vector<Caller> callers;
-  for (const auto& [caller, alarm] : save->waiters) {
-    if (!save->voted.contains(caller.rank)) callers.push_back(caller);
-  }
+void Saves::hand_out_directory(Save& save, const std::vector<Caller>& callers) {
   for (const auto& caller : callers) {
-    save->waiters.erase(caller);
-    save->writers.insert(caller);
+    save.waiters.erase(caller);
+    save.writers.insert(caller);
   }
-  desk_.reply(callers, {checkpoint_path(desk_.output().directory, save->checkpoint.name)});
+  desk_.reply(callers, {checkpoint_path(desk_.output().directory, save.checkpoint.name)});
 }
 
 void Saves::wait(const Shared& save, const Caller& caller, Desk::Timeout timeout) {

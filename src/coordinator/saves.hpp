@@ -46,7 +46,7 @@ class Saves {
 
   Task<> create(Shared save);
   Task<> commit(Shared save);
-  void hand_out_directory(const Shared& save);
+  void hand_out_directory(Save& save, const std::vector<Caller>& callers);
   void wait(const Shared& save, const Caller& caller, Desk::Timeout timeout);
   void time_out(const Caller& caller, Milliseconds timeout);
   void leave(const Caller& caller, const char* code, const std::string& what);

@@ -7,6 +7,7 @@
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
+#include "job/packed_world.hpp"
 
 namespace dlrun {
 
@@ -94,7 +95,7 @@ void Attempt::on_chore_done(int agent, ChoreDone done) {
 
 // Each failure may lead to a further round.
 void Attempt::fail_chores_of_lost_agents() {
-  for (auto agent = written_off_.begin(); agent != written_off_.end();) {
+  for (auto agent = written_off_.begin(); agent != written_off_.end() && !open_chores_.empty();) {
     const auto chore = open_chores_.find(*agent);
     if (chore == open_chores_.end()) {
       ++agent;
@@ -254,7 +255,13 @@ void Attempt::coordinate(const std::function<void(Coordinator&)>& event) {
 
 void Attempt::launch() {
   world_.resume_from = coordinator_->resume_from();
-  turn_.send(kEveryAgent, world_);
+  // Addresses do not pack as names do. They are for the services of the first node, and for TF_CONFIG.
+  PackedWorld for_first_node = pack_world(world_);
+  PackedWorld for_all = for_first_node;
+  const bool all_get_addresses = settings_.job.frameworks.tf_config || lineup_.size() == 1;
+  if (!all_get_addresses) for_all.rest.addresses.clear();
+  turn_.send(kEveryAgent, std::move(for_all));
+  if (!all_get_addresses) turn_.send(plan_.nodes[0].agent, std::move(for_first_node));
   for (const auto& node : plan_.nodes) turn_.send(node.agent, Start{node});
   turn_.actions.emplace_back(Launched{plan_, world_});
   running_.assign(plan_.world_size, true);

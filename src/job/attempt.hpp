@@ -38,6 +38,7 @@ class Attempt {
   bool depends_on(int agent) const;
   bool has_launched() const { return vigil_.has_value(); }
   bool has_ended() const { return outcome_.has_value(); }
+  bool has_failed() const { return outcome_ && outcome_->failure; }
   // The agent that could not get ready, if that ended it.
   std::optional<int> refuser() const { return refuser_; }
   std::vector<int> running_ranks() const;

@@ -207,7 +207,7 @@ void Controller::on_lost(int agent, const Lost& lost) {
   if (needed.empty()) return turn_.warn(format("lost {}, which has no rank: {}", label(agent), lost.reason));
   if (!attempt_->has_ended()) {
     attempt_->fail(loss_of(agent, label(agent), lost.reason));
-  } else if (!attempt_->record().outcome.failure && !halted_) {
+  } else if (!attempt_->has_failed() && !halted_) {
     // After a success, the node's last output or checkpoint may be missing.
     halted_ = failed_by(loss_of(agent, label(agent), lost.reason));
   } else {

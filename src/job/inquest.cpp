@@ -89,16 +89,15 @@ void Inquest::weigh(Inspection inspection) {
 
 // The ranks that run and have shown no sign of missing another.
 std::vector<int> Inquest::suspects() const {
+  const std::set<int> finished(finished_.begin(), finished_.end());
   return seen_.ranks_where([&](const RankView& view) {
-    return !view.symptom.is_consequence() && !failures_.contains(view.rank) &&
-           std::find(finished_.begin(), finished_.end(), view.rank) == finished_.end();
+    return !view.symptom.is_consequence() && !failures_.contains(view.rank) && !finished.contains(view.rank);
   });
 }
 
 const RankView* Inquest::view_of(int rank) const {
-  const auto found =
-      std::find_if(seen_.ranks.begin(), seen_.ranks.end(), [&](auto& view) { return view.rank == rank; });
-  return found == seen_.ranks.end() ? nullptr : &*found;
+  const auto found = std::ranges::lower_bound(seen_.ranks, rank, {}, &RankView::rank);
+  return found == seen_.ranks.end() || found->rank != rank ? nullptr : &*found;
 }
 
 Cause Inquest::best_guess() const {

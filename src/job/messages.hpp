@@ -60,6 +60,37 @@ struct Adopt {
 // The child's whole branch has no process left and has sent all its output. The parent then closes the link.
 struct Finished {};
 
+// Several envelopes in one frame, each encoded as it would be alone.
+struct Bundle {
+  std::vector<std::string> frames;
+};
+
+// Between the launcher and an outpost (launcher/transports/outpost.hpp).
+
+struct Login {
+  int agent = 0;
+  std::string host;
+  std::string user;
+  std::optional<int> port;
+};
+
+struct LogIn {
+  std::vector<std::string> client;  // --ssh.
+  std::string directory;            // The launcher's own.
+  std::vector<std::string> remote;  // The command that starts an agent.
+  std::vector<Login> logins;
+  Timeouts timeouts;
+};
+
+struct LoginSaid {
+  std::string line;
+  bool is_error = false;
+};
+
+struct LoginEnded {
+  int wait_status = 0;
+};
+
 // From the launcher to agents.
 
 struct Prepare {
@@ -74,6 +105,20 @@ struct Probe {
   Contact target;
   Milliseconds limit = 0;
   Milliseconds settle = 0;  // Once one address has answered, how much longer to wait for the others.
+};
+
+// `count` nodes with the same number of workers, whose names count up from `first`.
+struct HostRange {
+  std::string first;
+  std::size_t suffix = 0;  // How many letters follow the number.
+  int count = 1;
+  int workers = 0;
+};
+
+// How a World travels.
+struct PackedWorld {
+  World rest;  // Without hosts and workers.
+  std::vector<HostRange> ranges;
 };
 
 struct Start {
@@ -101,6 +146,17 @@ struct Input {
 // The answer to these clients' calls.
 struct Reply {
   std::vector<std::int64_t> clients;
+  Fields fields;
+};
+
+struct Addressee {
+  int agent = 0;
+  std::vector<std::int64_t> clients;
+};
+
+// One answer for several nodes. Each parent passes on only what concerns a branch.
+struct Replies {
+  std::vector<Addressee> addressees;  // Ascending.
   Fields fields;
 };
 
@@ -226,10 +282,11 @@ struct Relay {
   Fields fields;
 };
 
-using AnyMessage = std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input,
-                                Ready, Refused, Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore,
-                                ChoreDone, Calls, Reply, Remark, Aborted, Relay, Enrol, Welcome, Verdict, Dismiss,
-                                Cleared, Returned, Signalled, Unheard, Inspect, Inspected, Writes, WritesTaken>;
+using AnyMessage =
+    std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input, Ready, Refused,
+                 Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore, ChoreDone, Calls, Reply,
+                 Remark, Aborted, Relay, Enrol, Welcome, Verdict, Dismiss, Cleared, Returned, Signalled, Unheard,
+                 Inspect, Inspected, Writes, WritesTaken, Bundle, PackedWorld, Replies, LogIn, LoginSaid, LoginEnded>;
 
 // Its members are compiled once. Inline, they would triple the time that each file with messages takes.
 struct Message : AnyMessage {

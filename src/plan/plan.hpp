@@ -63,7 +63,7 @@ struct World {
   std::vector<int> workers;        // By node rank.
   std::string master_address;      // Numeric. Empty until the network has been chosen.
   Ports ports;
-  std::vector<std::string> addresses;  // By node rank, on that network.
+  std::vector<std::string> addresses;  // By node rank, on that network. Other nodes than the first may get blanks.
   std::string resume_from;             // Empty if there is no checkpoint.
 };
 

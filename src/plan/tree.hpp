@@ -14,7 +14,13 @@ struct Branch {
   bool holds(int agent) const { return head <= agent && agent < end; }
 };
 
-// Divides the agents [first, end) into at most `fan_out` branches of nearly equal size.
+// Divides the agents [first, end) into at most `fan_out` branches of nearly equal size. If they are more than that, the
+// branches are about as many as each has agents.
 std::vector<Branch> divide_into_branches(int first, int end, int fan_out);
+
+// The launcher's. Spares have branches of their own, since a branch waits for its slowest node.
+std::vector<Branch> first_branches(Branch agents, int first_spare, int fan_out);
+
+int count_levels(Branch branch, int fan_out);
 
 }  // namespace dlrun

@@ -71,10 +71,21 @@ void Link::read() {
     }
     if (!*frame || !input_) return;
     auto envelope = decode(**frame);
-    if (!envelope) return fail(Channel::kDamaged);
-    if (std::holds_alternative<Heartbeat>(envelope->message)) continue;
-    if (const auto on_message = handlers_.on_message) on_message(std::move(*envelope));
+    const Bundle* bundle = envelope ? std::get_if<Bundle>(&envelope->message) : nullptr;
+    if (bundle == nullptr) {
+      deliver(std::move(envelope));
+    } else {
+      for (const auto& packed : bundle->frames) deliver(decode(packed));
+    }
   }
+}
+
+void Link::deliver(std::optional<Envelope> envelope) {
+  if (!input_) return;
+  // A bundle within a bundle could carry an order past a handler that screens them.
+  if (!envelope || std::holds_alternative<Bundle>(envelope->message)) return fail(Channel::kDamaged);
+  if (std::holds_alternative<Heartbeat>(envelope->message)) return;
+  if (const auto on_message = handlers_.on_message) on_message(std::move(*envelope));
 }
 
 // A failed write is only noted: the reading side reports it, after the peer's last messages.

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "job/messages.hpp"
@@ -40,6 +41,7 @@ class Link : public std::enable_shared_from_this<Link> {
  private:
   void on_ready();
   void read();
+  void deliver(std::optional<Envelope> envelope);
   void flush();
   void beat();
   void fail(const std::string& reason);

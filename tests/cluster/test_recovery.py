@@ -73,7 +73,7 @@ runpy.run_path("{EXAMPLES / "resume.py"}", run_name="__main__")
 
 @pytest.mark.parametrize("fan_out", [64, 2], ids=["flat", "inner"])
 def test_a_writer_that_is_cut_off_has_stopped_before_the_next_one_starts(ssh_cluster, fan_out):
-    flags = ["-H", "n[1-4]", "--spares=1", "--output-dir=out", *QUICK]
+    flags = ["-H", "n2,n1,n3,n4", "--spares=1", "--output-dir=out", *QUICK]  # With a fan-out of 2, n1 heads n3.
     job = ssh_cluster.start("dlrun", *flags, "sh", "-c", WRITER, env={"DLRUN_FAN_OUT": fan_out})
     job.wait_for("^up$", count=3)
     ssh_cluster.cut("n1")

@@ -8,6 +8,11 @@ def test_a_low_soft_limit_is_no_obstacle(machine):
     assert sorted(map(int, done.lines)) == list(range(160))
 
 
+def test_1024_ranks_on_one_host_under_the_usual_soft_limit(machine):
+    done = machine.run("bash", "-c", "ulimit -Sn 1024; dlrun -n1024 sh -c 'echo $RANK $(ulimit -Sn)'")
+    assert sorted(done.lines) == sorted(f"{rank} 1024" for rank in range(1024))
+
+
 @pytest.mark.parametrize("flags", ["-n64", "-n64 --log-dir logs", "--simulate -N64"])
 def test_a_low_hard_limit_gives_one_message_that_names_it(machine, flags):
     done = machine.run("bash", "-c", f"ulimit -n 48; dlrun -q {flags} sleep 600", status=125)

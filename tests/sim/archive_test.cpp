@@ -60,6 +60,8 @@ class Run {
     for (auto& envelope : coordinator.desk().take_envelopes()) {
       if (const auto* reply = std::get_if<Reply>(&envelope.message)) {
         replies[envelope.agent] = reply->fields;
+      } else if (const auto* shared = std::get_if<Replies>(&envelope.message)) {
+        for (const auto& addressee : shared->addressees) replies[addressee.agent] = shared->fields;
       } else {
         chores_.push_back(std::move(envelope));
       }

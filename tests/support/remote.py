@@ -7,6 +7,8 @@ ALL_NODES = ["-H", "n[1-4]"]
 # With four nodes, n1 is then the parent of n2, and n3 of n4.
 DEEP_TREE = {"DLRUN_FAN_OUT": 2}
 
+_OUTPOST = "--agent=outpost"
+
 
 def the_error(command):
     """All of stderr, once it has proved to be one message of dlrun's with at most one hint."""
@@ -20,18 +22,26 @@ def the_error(command):
 
 
 def guard_and_agent(cluster, host):
-    guard, agent = cluster.processes(host, "dlrun")
+    guard, agent = [process for process in cluster.processes(host, "dlrun") if _OUTPOST not in process.argv]
     return guard, agent
 
 
+def outpost(cluster, host):
+    """Its guard and itself."""
+    return [process for process in cluster.processes(host, "dlrun") if _OUTPOST in process.argv]
+
+
 def ssh_client(cluster, host):
-    (client,) = [process for process in cluster.processes("head", "ssh") if host in process.argv]
+    """The one that carries the host's agent, wherever it runs."""
+    clients = cluster.processes(name="ssh")
+    (client,) = [process for process in clients if host in process.argv and not process.argv[-1].endswith("outpost")]
     return client
 
 
 def delay_login(cluster, host):
-    """Options under which the login to `host` waits until the file "log-in" exists."""
-    script = f'#!/bin/sh\nwhile [ "$1" = {host} ] && [ ! -e log-in ]; do sleep 0.02; done\nexec ssh "$@"\n'
+    """Options under which the login for the agent of `host` waits until the file "log-in" exists."""
+    is_held = f'[ "$1" = {host} ] && [ "$2" = "${{2%outpost}}" ] && [ ! -e log-in ]'
+    script = f'#!/bin/sh\nwhile {is_held}; do sleep 0.02; done\nexec ssh "$@"\n'
     return ["--ssh", cluster.write("slow-ssh", script)]
 
 

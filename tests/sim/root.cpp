@@ -1,0 +1,101 @@
+#include "root.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "wire/announcement.hpp"
+#include "wire/codec.hpp"
+
+namespace dlrun::sim {
+namespace {
+
+JobSettings make_settings(int nodes) {
+  JobSettings settings{.shape = {.gpus_per_node = Root::kWorkers}, .job = {"0123456789abcdef", {"train.py"}, "/work"}};
+  constexpr int kVariables = 64;
+  for (int index = 0; index < kVariables; ++index)
+    settings.job.forwarded[format("VARIABLE_{}", index)] = std::string(50, 'x');
+  for (int agent = 0; agent < nodes; ++agent) settings.hosts.push_back({host_name(agent)});
+  return settings;
+}
+
+}  // namespace
+
+std::string frame_of(const Envelope& envelope) {
+  Encoded encoded = encode(envelope);
+  return std::move(encoded.head.append(encoded.body));
+}
+
+std::vector<Envelope> messages_in(std::string_view frame) {
+  std::vector<Envelope> messages;
+  Envelope envelope = decode(frame).value();
+  if (const auto* bundle = std::get_if<Bundle>(&envelope.message)) {
+    messages.reserve(bundle->frames.size());
+    for (const auto& packed : bundle->frames) messages.push_back(decode(packed).value());
+  } else {
+    messages.push_back(std::move(envelope));
+  }
+  return messages;
+}
+
+std::string host_name(int agent) { return format("gpu-{:04}", agent); }
+
+Root::Root(int nodes, Send send)
+    : send_(std::move(send)),
+      controller_(make_settings(nodes)),
+      router_(first_branches({0, nodes}, nodes, kDefaultFanOut)),
+      members_(nodes) {}
+
+void Root::begin() {
+  for (const Branch branch : router_.branches()) {
+    children_.push_back({branch.end - branch.head});
+    LogIn errand{{"ssh"}, "/work", {std::string(100, 'x')}};
+    for (int agent = branch.head + 1; agent < branch.end; ++agent) errand.logins.push_back({agent, host_name(agent)});
+    if (!errand.logins.empty()) send_(branch, frame_of({.message = errand}), true);
+  }
+  perform(controller_.begin(0));
+  controller_.expect_agents(0);
+}
+
+void Root::on_frame(std::string_view frame, Milliseconds now) {
+  for (const auto& report : messages_in(frame)) on_message(report, now);
+}
+
+void Root::on_message(const Envelope& report, Milliseconds now) {
+  if (const auto* said = std::get_if<LoginSaid>(&report.message)) {
+    on_announced(report.agent, said->line);
+  } else if (const auto* output = std::get_if<Output>(&report.message)) {
+    mixer_.add(output->rank, output->stream, output->bytes);
+    lines_shown += std::ranges::count(mixer_.take(), '\n');
+  } else if (!std::holds_alternative<Finished>(report.message)) {
+    perform(controller_.on_message(report, now));
+  } else if (++finished_ == children_.size()) {
+    perform(controller_.on_branches_done(now));
+  }
+}
+
+void Root::on_announced(int agent, const std::string& line) {
+  members_[agent] = {host_name(agent), decode_announcement(line).value().contact};
+  controller_.on_announced(agent, members_[agent].name);
+  const std::size_t child = router_.child_of(agent).value();
+  if (--children_[child].unannounced > 0) return;
+  const auto [head, end] = router_.branches()[child];
+  deliver(child, {head, Adopt{head, {members_.begin() + head, members_.begin() + end}, kDefaultFanOut}});
+  for (const auto& order : std::exchange(children_[child].unsent, {})) deliver(child, order);
+}
+
+void Root::perform(Actions actions) {
+  std::vector<Envelope> orders;
+  for (auto& action : actions) {
+    if (auto* order = std::get_if<Envelope>(&action)) orders.push_back(std::move(*order));
+    if (auto* end = std::get_if<Conclude>(&action)) conclusion = std::move(*end);
+  }
+  router_.route_together(std::move(orders),
+                         [this](std::size_t child, const Envelope& order) { deliver(child, order); });
+}
+
+void Root::deliver(std::size_t child, const Envelope& order) {
+  if (children_[child].unannounced > 0) return children_[child].unsent.push_back(order);
+  send_(router_.branches()[child], frame_of(order), false);
+}
+
+}  // namespace dlrun::sim
