@@ -1,4 +1,4 @@
-"""Takes the samples and prints a Markdown table."""
+"""Takes the samples, prints a Markdown table, and can save the figures to docs/benchmarks.md."""
 
 import argparse
 import contextlib
@@ -6,16 +6,18 @@ import os
 import platform
 import re
 import shutil
-import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from bench import guard_rows, measure, mpi_rows, rows, store_rows
+from bench import guard_rows, measure, mpi_rows, rows, store_rows, table
+from bench.figures import Figure, Run
+from bench.page import Page
 from bench.rows import HOSTS
 from support import Machine
 from support.cluster import Cluster, why_no_cluster
-from support.paths import SEARCH_PATH, TORCH_PREFIX
+from support.paths import ROOT, SEARCH_PATH, TORCH_PREFIX
 from support.processes import adopt_orphans, reap_orphans
 
 ROWS = [*rows.ROWS, *mpi_rows.ROWS, *store_rows.ROWS, *guard_rows.ROWS]
@@ -25,7 +27,8 @@ VERSION_COMMANDS = {
     "Open MPI": ["mpirun.openmpi", "--version"],
     "Hydra": ["mpiexec.hydra", "--version"],
     "Slurm": ["slurmd", "-V"],
-    "PyTorch": [TORCH_PREFIX / "bin" / "python", "-c", "import torch; print(torch.__version__)"],
+    "OpenSSH": ["sh", "-c", "ssh -V 2>&1"],
+    "PyTorch": [TORCH_PREFIX / "bin" / "python", "-c", "import importlib.metadata as m; print(m.version('torch'))"],
 }
 
 
@@ -50,18 +53,17 @@ class Places:
 
 
 def take_samples(row, places, repetitions):
-    """Gives each contender's samples, or the reason why it has none. They take turns, after one round to warm up."""
+    """Gives each contender's samples, or the reason why it has none. They take turns; turn 0 only warms up."""
     results = {}
     for contender in row.contenders:
         if places.no_cluster and contender.place != "one node":
             results[contender.name] = "needs root"
         else:
             results[contender.name] = [] if shutil.which(contender.argv[0], path=SEARCH_PATH) else "not installed"
-    for turn in range(repetitions + 1):
-        print(f"bench: {row.name}: {f'{turn} of {repetitions}' if turn else 'warming up'}", file=sys.stderr)
+    for turn in range(0 if row.warms_up else 1, (repetitions or row.repetitions) + 1):
         first = turn % len(row.contenders)
         for contender in row.contenders[first:] + row.contenders[:first]:
-            if isinstance(results[contender.name], str):
+            if isinstance(results[contender.name], str) or turn > (repetitions or contender.most_runs or turn):
                 continue
             place = places.get(contender.place)
             try:
@@ -76,43 +78,19 @@ def take_samples(row, places, repetitions):
     return results
 
 
-def number(value):
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
-
-
-def verdict(row, medians, name):
-    target = row.target
-    if not target:
-        return ""
-    wanted = f"at most {target.limit:g} {f'x {target.times}' if target.times else row.unit}"
-    scale = medians.get(target.times) if target.times else 1
-    if name not in medians or scale is None:
-        return f"{wanted}: not measured"
-    return f"{wanted}: {'met' if medians[name] <= target.limit * scale else '**missed**'}"
-
-
-def table_lines(row, results):
-    medians = {name: statistics.median(samples) for name, samples in results.items() if isinstance(samples, list)}
-    for name, samples in results.items():
-        cells = [samples, "", ""]
-        if name in medians:
-            ratio = number(medians["dlrun"] / medians[name]) if name != "dlrun" and "dlrun" in medians else ""
-            spread = f"{number(min(samples))} to {number(max(samples))} ({len(samples)})"
-            cells = [f"{number(medians[name])} {row.unit}", spread, ratio]
-        title = row.title if name == row.contenders[0].name else ""
-        target = verdict(row, medians, name) if name == "dlrun" or "dlrun" not in results else ""
-        yield "| " + " | ".join([title, name, *cells, target]) + " |"
-
-
 def describe_setting(machine):
-    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    processor = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"^model name\s*: (.*)", processor, re.MULTILINE)
     versions = []
     for name, argv in VERSION_COMMANDS.items():
         output = machine.run(*argv, env={"PATH": f"{SEARCH_PATH}:/usr/sbin"}, status=None).stdout
         if version := re.search(r"\d+\.\d+[\w.+]*", output):
             versions.append(f"{name} {version[0]}")
     cores = len(os.sched_getaffinity(0))
-    return f"{cores} cores ({model[1] if model else platform.machine()}); {', '.join(versions)}."
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    virtual = "virtual " if re.search(r"^flags.* hypervisor", processor, re.MULTILINE) else ""
+    hardware = f"{cores} {virtual}cores ({model[1] if model else platform.machine()}) with {memory:.0f} GiB"
+    return f"{hardware}; Linux {platform.release().partition('-')[0]}, {', '.join(versions)}"
 
 
 def parse_arguments():
@@ -123,30 +101,48 @@ def parse_arguments():
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help="default: all")
-    parser.add_argument("-r", "--repetitions", type=int, metavar="N", help="default: 3 to 15, by row")
+    parser.add_argument("-r", "--repetitions", type=int, metavar="N", help="default: by row and launcher")
+    parser.add_argument("--save", action="store_true", help="replace these rows in docs/benchmarks.md and its chart")
+    parser.add_argument("--redraw", action="store_true", help="measure nothing; write both from the saved figures")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - {row.name for row in ROWS}:
         parser.error(f"no row is named {min(unknown)}; there are: {', '.join(row.name for row in ROWS)}")
+    if arguments.redraw and (arguments.rows or arguments.repetitions):
+        parser.error("--redraw measures nothing, so it takes no row and no --repetitions")
     if arguments.repetitions is not None and arguments.repetitions < 1:
         parser.error("--repetitions must be at least 1")
     return arguments
 
 
+def chosen_rows(arguments):
+    if arguments.redraw:
+        return []
+    return [row for row in ROWS if row.name in arguments.rows or not arguments.rows]
+
+
 def main():
     arguments = parse_arguments()
     adopt_orphans()
-    lines = ["| Work | Launcher | Median | Range (runs) | dlrun / this | Target |", "|---|---|--:|--:|--:|---|"]
-    failed = False
+    page = Page(ROOT / "docs", ROWS)
+    measured = []
     with contextlib.ExitStack() as exit_stack:
         places = Places(exit_stack)
-        setting = describe_setting(places.here)
-        for row in ROWS:
-            if row.name in arguments.rows or not arguments.rows:
-                results = take_samples(row, places, arguments.repetitions or row.repetitions)
-                lines += table_lines(row, results)
-                failed |= "failed" in results.values()
-    print(*lines, "", setting, sep="\n")
-    return int(failed)
+        setting = "" if arguments.redraw else describe_setting(places.here)
+        for row in chosen_rows(arguments):
+            started = time.monotonic()
+            results = take_samples(row, places, arguments.repetitions)
+            run = Run(setting, {name: it if isinstance(it, str) else Figure.of(it) for name, it in results.items()})
+            measured.append((row, run))
+            print(f"bench: {row.name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
+            if arguments.save:
+                page.update({row.name: run})
+    if arguments.redraw:
+        page.update({})
+    else:
+        print(table.render(measured))
+    for name in page.unexplained_misses() if arguments.save or arguments.redraw else []:
+        print(f"bench: {name} misses its target; explain it in {page.text}, under a heading", file=sys.stderr)
+    return int(any("failed" in run.figures.values() for _, run in measured))
 
 
 if __name__ == "__main__":

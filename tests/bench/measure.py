@@ -15,6 +15,7 @@ IDLE_WORKER = ["sleep", "600"]
 FAILING_WORKER = ["sh", "-c", "sleep 600; exit 7"]  # It fails when its sleep is killed.
 WORKERS = 8
 SETTLE_SECONDS = 1  # Lets a launcher finish starting up once its workers exist.
+IDLE_SECONDS = 8  # Four heartbeats.
 
 
 def elapsed_ms(place, contender, lines=0):
@@ -52,20 +53,15 @@ def failure_to_exit_ms(place, contender):
 
 
 def resident_mb(place, contender):
-    command = place.start(*contender.within, *contender.argv, env=contender.env)
-    _wait_for_workers(place, command)
-    return _megabytes(process for process in _processes(place) if process.argv != IDLE_WORKER)
+    return sum(process.resident_bytes for process in _idle_launcher(place, contender)) / 1e6
 
 
-def resident_on_first_node_mb(cluster, contender):
-    """In a batch job of two nodes. A contender named "dlrun" is spared the srun that it starts."""
-    cluster.run(*contender.within, "--wrap", "exec " + " ".join(contender.argv), env=contender.env)
-    wait_until(lambda: len(cluster.processes(name="sleep")) == 2 * WORKERS, "the batch job's workers")
-    time.sleep(SETTLE_SECONDS)
-    counted = [process for process in cluster.processes("n1") if process.argv != IDLE_WORKER]
-    if contender.name == "dlrun":
-        counted = [process for process in counted if Path(f"/proc/{process.pid}/exe").resolve().is_relative_to(BUILD)]
-    return _megabytes(counted)
+def idle_percent_of_core(place, contender):
+    # What clock_getcpuclockid gives: exact to the nanosecond, and with the threads that have ended.
+    clocks = [~process.pid << 3 | 2 for process in _idle_launcher(place, contender)]
+    started, before = time.perf_counter(), sum(map(time.clock_gettime, clocks))
+    time.sleep(IDLE_SECONDS)
+    return 100 * (sum(map(time.clock_gettime, clocks)) - before) / (time.perf_counter() - started)
 
 
 def clear(place):
@@ -101,7 +97,24 @@ def _wait_for_workers(place, command):
     return workers
 
 
-def _megabytes(processes):
-    total = sum(process.resident_bytes for process in processes)
-    assert total > 0, "no process of the launcher was found"
-    return total / 1e6
+def _idle_launcher(place, contender):
+    """Starts a job of idle workers, and gives the launcher's processes on its first node."""
+    if "sbatch" in contender.within:
+        found = _first_node_of_batch_job(place, contender)
+    else:
+        _wait_for_workers(place, place.start(*contender.within, *contender.argv, env=contender.env))
+        found = _processes(place)
+    found = [process for process in found if process.argv != IDLE_WORKER]
+    assert found, "no process of the launcher was found"
+    return found
+
+
+def _first_node_of_batch_job(cluster, contender):
+    """The job has two nodes. A contender named "dlrun" is spared the srun that it starts."""
+    cluster.run(*contender.within, "--wrap", "exec " + " ".join(contender.argv), env=contender.env)
+    wait_until(lambda: len(cluster.processes(name="sleep")) == 2 * WORKERS, "the batch job's workers")
+    time.sleep(SETTLE_SECONDS)
+    found = cluster.processes("n1")
+    if contender.name != "dlrun":
+        return found
+    return [process for process in found if Path(f"/proc/{process.pid}/exe").resolve().is_relative_to(BUILD)]

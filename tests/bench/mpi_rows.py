@@ -18,7 +18,7 @@ ROWS = [
         "An Open MPI all-reduce job, 8 ranks on one node",
         eight_lines_ms,
         [dlrun("--nproc-per-node=8", OPEN_MPI), mpirun("-n", 8, OPEN_MPI)],
-        repetitions=15,
+        repetitions=7,
         target=Target(1.0, times="mpirun"),
     ),
     Row(
@@ -26,6 +26,7 @@ ROWS = [
         "The same on 4 hosts x 2, over ssh",
         eight_lines_ms,
         [dlrun("-H", SLOTS, OPEN_MPI, place="ssh"), mpirun("-H", SLOTS, "-n", 8, OPEN_MPI, place="ssh")],
+        repetitions=5,
         target=Target(1.0, times="mpirun"),
     ),
     Row(
@@ -33,6 +34,6 @@ ROWS = [
         "An MPICH all-reduce job, 8 ranks on one node",
         eight_lines_ms,
         [dlrun("--nproc-per-node=8", MPICH), local_hydra("-n", 8, MPICH)],
-        repetitions=15,
+        repetitions=7,
     ),
 ]

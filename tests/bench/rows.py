@@ -20,6 +20,7 @@ class Contender:
     place: str = "one node"  # Or "ssh" or "slurm", which need the test cluster.
     within: list = field(default_factory=list)  # Gets the allocation; not measured.
     env: dict = field(default_factory=dict)
+    most_runs: int | None = None  # For a slow one that no target depends on.
 
 
 @dataclass
@@ -35,8 +36,9 @@ class Row:
     measure: Callable
     contenders: list[Contender]
     unit: str = "ms"
-    repetitions: int = 5
+    repetitions: int = 3
     target: Target | None = None
+    warms_up: bool = True  # Pointless where no start is timed.
 
 
 def bare(count, *worker):
@@ -51,8 +53,8 @@ def hydra(*argv, **options):
     return Contender("Hydra", ["mpiexec.hydra", *argv], **options)
 
 
-def local_hydra(*argv):
-    return hydra("-localhost", "127.0.0.1", *argv)
+def local_hydra(*argv, **options):
+    return hydra("-localhost", "127.0.0.1", *argv, **options)
 
 
 def mpirun(*argv, **options):
@@ -63,12 +65,18 @@ def srun(*argv, **options):
     return Contender("srun", ["srun", *argv], **options)
 
 
-def torchrun(*argv):
-    return Contender("torchrun", [TORCH_PREFIX / "bin" / "torchrun", "--standalone", "--nproc-per-node=8", *argv])
+def torchrun(*argv, **options):
+    command = [TORCH_PREFIX / "bin" / "torchrun", "--standalone", "--nproc-per-node=8"]
+    return Contender("torchrun", [*command, *argv], **options)
 
 
 def allocation(nodes, tasks, command="salloc"):
     return {"place": "slurm", "within": [command, "--quiet", f"--nodes={nodes}", f"--ntasks-per-node={tasks}"]}
+
+
+def parallel_ssh(nodes, *command, name="parallel ssh"):
+    script = f'printf "%s\\n" {" ".join(nodes)} | xargs -P{len(nodes)} -IHOST ssh HOST "$@"'
+    return Contender(name, ["sh", "-c", script, "sh", *command], place="ssh")
 
 
 def labelled_lines_ms(place, contender):
@@ -101,7 +109,8 @@ TRUE, IDLE, FAILING = "/bin/true", measure.IDLE_WORKER, measure.FAILING_WORKER
 ALL_REDUCE = Path(__file__).with_name("all_reduce.py")
 NODES = [f"n{number}" for number in range(1, HOSTS + 1)]
 SLOTS = ",".join(f"{node}:4" for node in NODES)
-PARALLEL_SSH = f'printf "%s\\n" {" ".join(NODES)} | xargs -P{HOSTS} -IHOST ssh HOST "$@"'
+FOUR_HOSTS = ",".join(f"{node}:1" for node in NODES[:4])
+BATCH_JOB = allocation(2, 8, "sbatch")
 
 ROWS = [
     Row(
@@ -112,12 +121,12 @@ ROWS = [
             dlrun("--nproc-per-node=8", TRUE),
             bare(8, TRUE),
             local_hydra("-n", 8, TRUE),
-            mpirun("-n", 8, TRUE),
-            srun(TRUE, **allocation(1, 8)),
-            torchrun("--no-python", TRUE),
+            mpirun("-n", 8, TRUE, most_runs=5),
+            srun(TRUE, most_runs=5, **allocation(1, 8)),
+            torchrun("--no-python", TRUE, most_runs=2),
         ],
-        repetitions=15,
-        target=Target(0.5, times="mpirun"),
+        repetitions=31,
+        target=Target(0.9, times="Hydra"),
     ),
     Row(
         "ssh",
@@ -125,16 +134,20 @@ ROWS = [
         measure.elapsed_ms,
         [
             dlrun("-H", SLOTS, TRUE, place="ssh"),
-            Contender("parallel ssh", ["sh", "-c", PARALLEL_SSH, "sh", *bare(4, TRUE).argv], place="ssh"),
+            parallel_ssh(NODES, *bare(4, TRUE).argv),
             hydra("-hosts", SLOTS, "-n", 4 * HOSTS, TRUE, place="ssh"),
-            mpirun("-H", SLOTS, "-n", 4 * HOSTS, TRUE, place="ssh"),
+            mpirun("-H", SLOTS, "-n", 4 * HOSTS, TRUE, place="ssh", most_runs=3),
         ],
+        repetitions=7,
+        target=Target(1.1, times="Hydra"),
     ),
     Row(
         "slurm",
         f"{HOSTS} hosts x 4 x `/bin/true`, in a Slurm allocation",
         measure.elapsed_ms,
         [dlrun("--nproc-per-node=4", TRUE, **allocation(HOSTS, 4)), srun(TRUE, **allocation(HOSTS, 4))],
+        repetitions=7,
+        target=Target(1.1, times="srun"),
     ),
     Row(
         "output",
@@ -143,9 +156,33 @@ ROWS = [
         [
             dlrun("--nproc-per-node=4", "--label", "cat", "lines"),
             Contender("unlabelled pipe", bare(4, "cat", "lines").argv),
-            local_hydra("-prepend-rank", "-n", 4, "cat", "lines"),
+            local_hydra("-prepend-rank", "-n", 4, "cat", "lines", most_runs=1),
             mpirun("--tag-output", "-n", 4, "cat", "lines"),
         ],
+        target=Target(0.2, times="mpirun"),
+    ),
+    Row(
+        "output-ssh",
+        "The same from 4 hosts, over ssh",
+        labelled_lines_ms,
+        [
+            dlrun("-H", FOUR_HOSTS, "--label", "cat", "lines", place="ssh"),
+            parallel_ssh(NODES[:4], "cat", "lines", name="unlabelled ssh"),
+            mpirun("-H", FOUR_HOSTS, "--tag-output", "-n", 4, "cat", "lines", place="ssh"),
+        ],
+        target=Target(0.2, times="mpirun"),
+        warms_up=False,
+    ),
+    Row(
+        "output-slurm",
+        "The same in a Slurm allocation",
+        labelled_lines_ms,
+        [
+            dlrun("--nproc-per-node=1", "--label", "cat", "lines", **allocation(4, 1)),
+            mpirun("--tag-output", "-n", 4, "cat", "lines", **allocation(4, 1)),  # srun --label cuts some lines in two.
+        ],
+        target=Target(0.2, times="mpirun"),
+        warms_up=False,
     ),
     Row(
         "pytorch",
@@ -155,7 +192,7 @@ ROWS = [
             dlrun("--nproc-per-node=8", ALL_REDUCE, env=WITH_TORCH),
             torchrun(ALL_REDUCE),
         ],
-        repetitions=3,
+        repetitions=2,
     ),
     Row(
         "failure",
@@ -163,11 +200,13 @@ ROWS = [
         measure.failure_to_exit_ms,
         [  # Hydra lets the job carry on.
             dlrun("--nproc-per-node=8", *FAILING),
-            mpirun("-n", 8, *FAILING),
-            srun("--kill-on-bad-exit", *FAILING, **allocation(1, 8)),
-            torchrun("--no-python", *FAILING),
+            mpirun("-n", 8, *FAILING, most_runs=2),
+            srun("--kill-on-bad-exit", *FAILING, most_runs=2, **allocation(1, 8)),
+            torchrun("--no-python", *FAILING, most_runs=2),
         ],
+        repetitions=5,
         target=Target(50),
+        warms_up=False,
     ),
     Row(
         "memory",
@@ -175,26 +214,39 @@ ROWS = [
         measure.resident_mb,
         [
             dlrun("--nproc-per-node=8", *IDLE),
-            local_hydra("-n", 8, *IDLE),
-            mpirun("-n", 8, *IDLE),
-            torchrun("--no-python", *IDLE),
+            local_hydra("-n", 8, *IDLE, most_runs=1),
+            mpirun("-n", 8, *IDLE, most_runs=1),
+            torchrun("--no-python", *IDLE, most_runs=1),
         ],
         unit="MB",
-        repetitions=3,
         target=Target(10),
+        warms_up=False,
     ),
     Row(
         "slurm-memory",
         "Resident memory beside 8 workers, first node of a batch job",
-        measure.resident_on_first_node_mb,
+        measure.resident_mb,
         [
-            dlrun("--nproc-per-node=8", *IDLE, **allocation(2, 8, "sbatch")),
-            dlrun("--nproc-per-node=8", *IDLE, name="dlrun with its srun", **allocation(2, 8, "sbatch")),
-            srun(*IDLE, **allocation(2, 8, "sbatch")),
+            dlrun("--nproc-per-node=8", *IDLE, **BATCH_JOB),
+            dlrun("--nproc-per-node=8", *IDLE, name="dlrun with its srun", most_runs=1, **BATCH_JOB),
+            srun(*IDLE, most_runs=1, **BATCH_JOB),
         ],
         unit="MB",
-        repetitions=3,
         target=Target(10),
+        warms_up=False,
+    ),
+    Row(
+        "idle",
+        "CPU time beside 8 idle workers",
+        measure.idle_percent_of_core,
+        [
+            dlrun("--nproc-per-node=8", *IDLE, name="on one node"),
+            dlrun("--nproc-per-node=8", *IDLE, name="in a batch job, with its srun", **BATCH_JOB),
+        ],
+        unit="% of a core",
+        repetitions=1,
+        target=Target(0.1),
+        warms_up=False,
     ),
     Row(
         "barrier",
@@ -203,10 +255,12 @@ ROWS = [
         [
             dlrun("--nproc-per-node=8", COORDINATION, "barrier"),
             dlrun("--nproc-per-node=8", BARRIERS, "dlrun", name="dlrun from Python", env=WITH_TORCH),
-            dlrun("--nproc-per-node=8", BARRIERS, "gloo", name="Gloo", env=WITH_TORCH),
+            dlrun("--nproc-per-node=8", BARRIERS, "gloo", name="Gloo", env=WITH_TORCH, most_runs=1),
         ],
         unit="us",
+        repetitions=7,
         target=Target(200),
+        warms_up=False,
     ),
     Row(
         "commit",
@@ -224,7 +278,7 @@ ROWS = [
         "A job in a directory with 10,000 checkpoints",
         opening_ms,
         [opening(10_000, "dlrun"), opening(1000, "1,000 checkpoints")],
-        repetitions=9,
+        repetitions=7,
         target=Target(11, times="1,000 checkpoints"),
     ),
     Row(
@@ -235,7 +289,7 @@ ROWS = [
             dlrun("--dry-run", TRUE, env={"HWLOC_XMLFILE": "node.xml"}),
             dlrun("--dry-run", "-n16", TRUE, name="no GPUs", env={"CUDA_VISIBLE_DEVICES": ""}),
         ],
-        repetitions=9,
+        repetitions=5,
         target=Target(10),
     ),
 ]

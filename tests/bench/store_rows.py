@@ -18,7 +18,9 @@ def row(name, title, shape):
         dlrun(*shape, RUSH, place="ssh"),
         dlrun(*shape, "--store=rank0", TORCH_STORE, RUSH, name=PEER, place="ssh", env=WITH_TORCH),
     ]
-    return Row(name, title, measure.printed_number, contenders, repetitions=9, target=Target(1, times=PEER))
+    return Row(
+        name, title, measure.printed_number, contenders, repetitions=5, target=Target(1, times=PEER), warms_up=False
+    )
 
 
 ROWS = [
