@@ -8,6 +8,7 @@ include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/WorkerFiles.cmake)
 
 add_subdirectory(src)
 add_subdirectory(env)

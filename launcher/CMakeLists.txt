@@ -1,6 +1,7 @@
 add_subdirectory(sources)
 add_subdirectory(slurm)
 add_subdirectory(queue)
+add_subdirectory(preload)
 add_subdirectory(agent)
 add_subdirectory(services)
 add_subdirectory(transports)

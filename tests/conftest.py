@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from support import forked
 from support.cluster import Cluster, why_no_cluster
 from support.command import Command, Machine
 from support.paths import DLRUN, LIGHTNING_PREFIX, SEARCH_PATH, TORCH_PREFIX
@@ -12,6 +13,14 @@ from support.processes import adopt_orphans, descendants, reap_orphans, wait_unt
 from support.scripts import Scripts
 
 SURVIVOR_TIMEOUT = 15
+RUN_BOTH_WAYS = {
+    "test_guard_calls.py",
+    "test_python_processes.py",
+    "test_restarts.py",
+    "test_supervision.py",
+    "test_user_signals.py",
+    "test_workers.py",
+}
 _FAILED = pytest.StashKey[bool]()
 
 
@@ -162,6 +171,23 @@ def _nothing_survives(request):
             cluster.directory = cluster.home
             if cluster.changed or not clean:
                 cluster.down()
+
+
+@pytest.fixture(autouse=True)
+def _start(request, monkeypatch):
+    monkeypatch.setattr(forked, "is_on", getattr(request, "param", None) == "forked")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--preload", action="store_true", help="give --preload to every job that runs Python or a shell")
+
+
+def pytest_generate_tests(metafunc):
+    name = metafunc.definition.path.name
+    if metafunc.config.getoption("preload") and name != "test_preload.py":
+        metafunc.parametrize("_start", ["forked"], indirect=True)
+    elif name in RUN_BOTH_WAYS:
+        metafunc.parametrize("_start", ["plain", "forked"], indirect=True)
 
 
 def pytest_configure():

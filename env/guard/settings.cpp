@@ -105,3 +105,9 @@ const Settings& settings() {
 }
 
 }  // namespace dlrun::guard
+
+// For --preload, whose ranks get their variables after the library has loaded. No other thread may exist.
+extern "C" [[gnu::visibility("default")]] void dlrun_reload_guard() {
+  dlrun::guard::current = nullptr;
+  dlrun::guard::settings();
+}

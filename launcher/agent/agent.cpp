@@ -124,7 +124,7 @@ void Agent::begin_attempt(int attempt) {
   attempt_ = attempt;
   told_of_clearing_ = false;
   nodes_.emplace_back(
-      place_->index, Member{place_->name, contact_}, place_->timeouts, scratch_,
+      place_->index, Member{place_->name, contact_}, place_->timeouts, scratch_, preloader_,
       Node::Handlers{.report = [this, attempt](Message message) { report(attempt, std::move(message)); },
                      .has_room = [this] { return place_->uplink.has_room(); },
                      .on_progress = [this] { on_progress(); }});

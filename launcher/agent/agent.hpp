@@ -76,6 +76,7 @@ class Agent {
   std::optional<Listener> listener_;
   std::unique_ptr<Dial> probe_;
   std::unique_ptr<Place> place_;
+  Preloader preloader_{[this](Message message) { report(std::move(message)); }};
   std::list<Node> nodes_;  // Those of earlier attempts stay, since a stalled thread may still use one.
   int attempt_ = 0;
   Stage stage_ = Stage::kLinked;

@@ -1,6 +1,5 @@
 #include "agent/guard_setup.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include <climits>
 #include <cstdlib>
 
+#include "agent/installation.hpp"
 #include "audit/globs.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -23,14 +23,6 @@ namespace {
 std::string follow_links(const std::string& path) {
   std::array<char, PATH_MAX> real{};
   return realpath(path.c_str(), real.data()) != nullptr ? real.data() : path;
-}
-
-// A build tree has it in lib, whatever the system's habit.
-std::string library_path() {
-  const std::string programs = parent_of(own_executable());
-  const std::string built = format("{}/lib/{}", parent_of(programs), guard::kLibraryName);
-  if (check_file(built, R_OK) == 0) return built;
-  return resolve_links(format("{}/{}/{}", programs, DLRUN_LIBRARIES_FROM_PROGRAMS, guard::kLibraryName), follow_links);
 }
 
 // What dlrun itself has the ranks write.
@@ -64,8 +56,10 @@ bool GuardSetup::is_of_no_interest(std::string_view path) const {
          std::any_of(kNames.begin(), kNames.end(), [&](auto name) { return guard::matches(name, path, home); });
 }
 
+std::string guard_library() { return as_list_entry(own_library(guard::kLibraryName)); }
+
 Result<> check_guard(const JobSpec& job, const std::string& host) {
-  const std::string library = library_path();
+  const std::string library = own_library(guard::kLibraryName);
   if (const int problem = check_file(library, R_OK)) {
     return Error{format("{} needs '{}' on {}: {}", job.guards.writer_only.empty() ? "--audit-writes" : "--writer-only",
                         printable(library), host, error_text(problem)),
@@ -88,16 +82,11 @@ GuardSetup make_guard_setup(const JobSpec& job, const NodePlan& plan, const Comm
   GuardSetup setup{
       .node = {job.guards.audits, job.guards.writer_only, resolve_links(job.directory, follow_links),
                resolve_links(output, follow_links), resolve_links(root, follow_links)},
-      .library = library_path(),
+      .library = guard_library(),
       .static_program = guard::is_static_program(command.path.c_str()) ? command.path : "",
       .boot_id = std::string(trim(read_small_file("/proc/sys/kernel/random/boot_id").value_or(own_host_name()))),
       .scratch = resolve_links(scratch, follow_links)};
   clock_gettime(CLOCK_REALTIME, &setup.started);
-  // LD_PRELOAD has no way to quote these.
-  if (setup.library.find_first_of(" :$") != std::string::npos) {
-    setup.library_folder = Descriptor(open(parent_of(setup.library).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
-    setup.library = format("/proc/{}/fd/{}/{}", getpid(), setup.library_folder.get(), guard::kLibraryName);
-  }
   for (const auto& typed : job.guards.writer_only)
     setup.patterns.push_back({typed, resolve_glob(anchor_glob(typed, job.directory, output), follow_links)});
   for (const auto& place : own_places(job, plan, scratch, attempt)) {

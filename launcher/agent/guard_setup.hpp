@@ -21,8 +21,7 @@ struct GuardSetup {
   };
 
   GuardedNode node;
-  std::string library;  // As LD_PRELOAD can name it.
-  Descriptor library_folder;
+  std::string library;
   std::string static_program;  // PROGRAM, if the guard cannot enter it.
   std::string boot_id;
   std::string scratch;
@@ -34,6 +33,9 @@ struct GuardSetup {
   // Caches, which are made to be shared, and dlrun's own files.
   bool is_of_no_interest(std::string_view path) const;
 };
+
+// As LD_PRELOAD can name it.
+std::string guard_library();
 
 Result<> check_guard(const JobSpec& job, const std::string& host);
 

@@ -5,7 +5,9 @@
 #include <memory>
 #include <system_error>
 
+#include "agent/installation.hpp"
 #include "agent/last_words.hpp"
+#include "agent/preload_setup.hpp"
 #include "agent/user_signals.hpp"
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
@@ -30,11 +32,13 @@ constexpr Milliseconds kTimeForEcho = 3 * kSecond;
 
 }  // namespace
 
-Node::Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scratch, Handlers handlers)
+Node::Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scratch, Preloader& preloader,
+           Handlers handlers)
     : agent_(agent),
       self_(std::move(self)),
       timeouts_(timeouts),
       scratch_(scratch),
+      preloader_(preloader),
       handlers_(std::move(handlers)),
       workers_(timeouts.grace,
                {.on_exit = [this](int rank, int status, auto failure) { on_exit(rank, status, failure); },
@@ -42,7 +46,9 @@ Node::Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scrat
                     [this](const auto& names) {
                       handlers_.report(Remark{"stopping what the ranks left running: " + join_briefly(names)});
                     },
-                .on_gone = [this](const auto& stuck) { on_processes_gone(stuck); }}),
+                .on_gone = [this](const auto& stuck) { on_processes_gone(stuck); },
+                .resident = [this] { return preloader_.parent(); },
+                .on_other_exit = [this](pid_t pid, int status) { preloader_.on_exit(pid, status); }}),
       output_({.on_output = [this](Output output) { handlers_.report(std::move(output)); },
                .has_room = handlers_.has_room,
                .on_log_failure =
@@ -67,6 +73,10 @@ void Node::obey(Message order) {
                  [&](Prepare& preparation) { prepare(std::move(preparation)); },
                  [&](World& world) { world_ = std::move(world); },
                  [&](Start& share) { start(share.node); },
+                 [&](StandBy&) {
+                   stands_by_ = true;
+                   stand_by();
+                 },
                  [&](Signal& signal) { pass_on(signal.number); },
                  [&](Inspect& request) {
                    inspector_ ? inspector_->inspect(request) : handlers_.report(Inspected{request.round});
@@ -74,6 +84,7 @@ void Node::obey(Message order) {
                  [&](Stop& stop) {
                    stage_ = std::max(stage_, Stage::kStopping);
                    if (clients_) clients_->note_stopping();
+                   preloader_.cancel();
                    workers_.stop(stop.signal);
                  },
                  [&](Input& input) {
@@ -97,7 +108,7 @@ void Node::pass_on(int signal) {
   }
   const auto direct = signalled_by_slurm_.find(signal);
   if (direct != signalled_by_slurm_.end() && monotonic_now() < direct->second + kTimeForEcho) return;
-  bool all_reached = true;
+  bool all_reached = logs_.empty();  // Or the ranks are yet to start.
   for (const auto& [pid, rank] : workers_.ranks_by_process()) all_reached &= pass_signal(pid, signal);
   if (!all_reached) handlers_.report(Unheard{signal});
 }
@@ -139,8 +150,12 @@ void Node::prepare(Prepare preparation) {
   run_in_background([this] {
     auto command = prepare_node(job_, self_.name);
     const bool probe = command && needs_probe(command->environment, job_.binding);
-    return [this, command, probe, interfaces = list_interfaces()] {
+    std::optional<Result<PreloadSetup>> setup;
+    if (command && !job_.program.preloaded_modules.empty()) setup = find_preload_setup(job_, *command);
+    return [this, command, probe, setup, interfaces = list_interfaces()] {
       if (!command) return handlers_.report(Refused{command.error()});
+      if (setup && *setup) preload_setup_ = **setup;
+      if (setup && !*setup) handlers_.report(Remark{"--preload is off: " + setup->error().message});
       on_prepared(*command, {{}, interfaces, self_.contact, ports_.numbers(), static_cast<int>(own_cpus().size())},
                   probe);
     };
@@ -150,7 +165,7 @@ void Node::prepare(Prepare preparation) {
 void Node::on_prepared(Command command, Ready ready, bool probe) {
   if (is_stopping()) return;
   command_ = std::move(command);
-  if (!probe) return handlers_.report(std::move(ready));
+  if (!probe) return on_ready(std::move(ready));
   probe_.emplace(command_.environment, job_.binding, self_.name, timeouts_.start,
                  [this, report = std::move(ready)](Result<Machine> machine) mutable {
                    if (!machine) return handlers_.report(Refused{machine.error()});
@@ -158,8 +173,14 @@ void Node::on_prepared(Command command, Ready ready, bool probe) {
                    for (auto& note : std::exchange(hardware_.machine.notes, {}))
                      handlers_.report(Remark{std::move(note)});
                    report.gpus = hardware_.machine.gpu_ids();
-                   handlers_.report(std::move(report));
+                   on_ready(std::move(report));
                  });
+}
+
+void Node::on_ready(Ready ready) {
+  is_ready_ = true;
+  handlers_.report(std::move(ready));
+  stand_by();
 }
 
 void Node::start(const NodePlan& plan) {
@@ -210,38 +231,77 @@ void Node::deliver(Relay relay) {
 void Node::start_workers_when_ready() {
   const auto is_ready = [](const auto& service) { return service->is_ready(); };
   if (logs_.empty() || stage_ != Stage::kLive || !std::all_of(services_.begin(), services_.end(), is_ready)) return;
-  const NodePlan& plan = plan_;
-  std::vector<Logs> logs = std::exchange(logs_, {});
-  int local_rank = 0;
-  try {
-    const Descriptor null = open_null();
-    for (; local_rank < plan.workers; ++local_rank) start_worker(plan, local_rank, std::move(logs[local_rank]), null);
-  } catch (const std::system_error& error) {
-    handlers_.report(
-        Exited{.rank = plan.first_rank + local_rank,
-               .spawn_error = Error{error.what(), "use fewer workers per node, or raise ulimit -n and -u"}});
-  }
+  if (std::exchange(has_begun_start_, true)) return;
+  if (!preload_setup_)
+    return start_workers(
+        [this](int local_rank, Streams streams) { return spawn(equip_rank(local_rank).command, streams); });
+  std::vector<RankStart> ranks;
+  ranks.reserve(plan_.workers);
+  for (int local_rank = 0; local_rank < plan_.workers; ++local_rank) ranks.push_back(equip_rank(local_rank));
+  preload(std::move(ranks), [this] { start_workers(std::bind_front(&Preloader::start, &preloader_)); });
 }
 
-void Node::start_worker(const NodePlan& plan, int local_rank, Logs logs, const Descriptor& null) {
-  const Seat seat{
-      job_, world_, plan, hardware_, local_rank, clients_->address(), scratch_.folder_of(plan.first_rank + local_rank)};
-  Command command = command_;
-  for (auto& argument : expand_arguments(seat)) command.arguments.push_back(std::move(argument));
-  command.environment = worker_environment(seat, std::move(command.environment));
-  if (const RankBinding binding = seat.binding(); !binding.cpus.empty())
-    command.affinity = {binding.cpus, binding.numa_node};
+// A spare imports for the ranks that it would probably get.
+void Node::stand_by() {
+  if (!stands_by_ || !is_ready_ || !preload_setup_ || is_stopping() || world_.workers.empty()) return;
+  const NodePlan guess{.host = self_.name, .workers = world_.workers.front()};
+  std::vector<RankStart> ranks;
+  for (int local_rank = 0; local_rank < guess.workers; ++local_rank) {
+    Environment& variables = ranks.emplace_back(describe_rank(guess, local_rank)).command.environment;
+    if (job_.guards.any()) add_preloaded_library(variables["LD_PRELOAD"], preload_setup_->guard_library);
+  }
+  preload(std::move(ranks), nullptr);
+}
 
-  for (const auto& service : services_) service->equip(local_rank, command);
-  if (write_guard_) write_guard_->equip(seat.rank(), command.environment);
-  const bool shown = !job_.streams.shown_ranks || includes(*job_.streams.shown_ranks, seat.rank());
-  const Descriptor out = output_.open(seat.rank(), Stream::kOut, shown, std::move(logs.out));
-  const Descriptor err = output_.open(seat.rank(), Stream::kErr, shown, std::move(logs.err));
-  Pipe input = seat.rank() == job_.streams.input_rank ? make_pipe() : Pipe();
-  workers_.start(seat.rank(), command, {(input.read_end ? input.read_end : null).get(), out.get(), err.get()});
-  if (!input.write_end) return;
-  input_.emplace(std::move(input.write_end), [this] { handlers_.report(InputWanted{}); });
-  handlers_.report(InputWanted{});
+void Node::preload(std::vector<RankStart> ranks, std::function<void()> on_ready) {
+  preloader_.take({*preload_setup_, job_.program.preloaded_modules, std::move(ranks), timeouts_.start,
+                   timeouts_.rejoin > 0, std::move(on_ready)});
+}
+
+RankStart Node::describe_rank(const NodePlan& plan, int local_rank) const {
+  const Seat seat{job_,
+                  world_,
+                  plan,
+                  hardware_,
+                  local_rank,
+                  clients_ ? clients_->address() : "",
+                  scratch_.folder_of(plan.first_rank + local_rank)};
+  const RankBinding binding = seat.binding();
+  RankStart rank{command_, binding.cpus, binding.numa_node};
+  for (auto& argument : expand_arguments(seat)) rank.command.arguments.push_back(std::move(argument));
+  rank.command.environment = worker_environment(seat, std::move(rank.command.environment));
+  if (!binding.cpus.empty()) rank.command.affinity = {binding.cpus, binding.numa_node};
+  return rank;
+}
+
+RankStart Node::equip_rank(int local_rank) {
+  RankStart rank = describe_rank(plan_, local_rank);
+  for (const auto& service : services_) service->equip(local_rank, rank.command);
+  if (write_guard_) write_guard_->equip(plan_.first_rank + local_rank, rank.command.environment);
+  return rank;
+}
+
+void Node::start_workers(const std::function<Child(int local_rank, Streams)>& start) {
+  int rank = plan_.first_rank;
+  try {
+    const Descriptor null = open_null();
+    for (Logs& logs : std::exchange(logs_, {})) {
+      const bool shown = !job_.streams.shown_ranks || includes(*job_.streams.shown_ranks, rank);
+      const Descriptor out = output_.open(rank, Stream::kOut, shown, std::move(logs.out));
+      const Descriptor err = output_.open(rank, Stream::kErr, shown, std::move(logs.err));
+      Pipe input = rank == job_.streams.input_rank ? make_pipe() : Pipe();
+      workers_.add(
+          rank, start(rank - plan_.first_rank, {(input.read_end ? input.read_end : null).get(), out.get(), err.get()}));
+      if (input.write_end) {
+        input_.emplace(std::move(input.write_end), [this] { handlers_.report(InputWanted{}); });
+        handlers_.report(InputWanted{});
+      }
+      ++rank;
+    }
+  } catch (const std::system_error& error) {
+    handlers_.report(Exited{
+        .rank = rank, .spawn_error = Error{error.what(), "use fewer workers per node, or raise ulimit -n and -u"}});
+  }
 }
 
 void Node::on_exit(int rank, int wait_status, std::optional<SpawnFailure> failure) {

@@ -14,6 +14,7 @@
 #include "agent/worker_output.hpp"
 #include "agent/workers.hpp"
 #include "agent/write_guard.hpp"
+#include "preload/preloader.hpp"
 #include "services/services.hpp"
 #include "variables/ranks.hpp"
 
@@ -28,7 +29,8 @@ class Node {
     std::function<void()> on_progress;  // is_finished() may have changed.
   };
 
-  Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scratch, Handlers handlers);
+  Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scratch, Preloader& preloader,
+       Handlers handlers);
 
   void obey(Message order);
   // Slurm has sent this signal to every process of the node.
@@ -55,11 +57,16 @@ class Node {
   void prepare(Prepare preparation);
   void pass_on(int signal);
   void on_prepared(Command command, Ready ready, bool probe);
+  void on_ready(Ready ready);
   void start(const NodePlan& plan);
   void serve(const NodePlan& plan, std::vector<Logs> logs);
   void deliver(Relay relay);
   void start_workers_when_ready();
-  void start_worker(const NodePlan& plan, int local_rank, Logs logs, const Descriptor& null);
+  void stand_by();
+  RankStart describe_rank(const NodePlan& plan, int local_rank) const;
+  RankStart equip_rank(int local_rank);
+  void preload(std::vector<RankStart> ranks, std::function<void()> on_ready);
+  void start_workers(const std::function<Child(int local_rank, Streams)>& start);
   void on_exit(int rank, int wait_status, std::optional<SpawnFailure> failure);
   void on_processes_gone(const std::vector<std::string>& stuck);
   void tidy_when_idle();
@@ -69,11 +76,13 @@ class Node {
   Member self_;
   Timeouts timeouts_;
   ScratchSpace& scratch_;
+  Preloader& preloader_;
   Handlers handlers_;
   HeldPorts ports_;
   JobSpec job_;
   World world_;
   Command command_;
+  std::optional<PreloadSetup> preload_setup_;
   std::optional<MachineProbe> probe_;
   Hardware hardware_;
   Workers workers_;
@@ -91,6 +100,9 @@ class Node {
   std::int64_t memory_kills_ = 0;  // Before the workers started.
   std::map<int, Milliseconds> signalled_by_slurm_;
   bool is_stuck_ = false;
+  bool is_ready_ = false;
+  bool stands_by_ = false;
+  bool has_begun_start_ = false;
   Stage stage_ = Stage::kLive;
   bool making_files_ = false;
   Timer tidy_limit_;

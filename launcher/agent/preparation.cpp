@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "agent/guard_setup.hpp"
+#include "agent/installation.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/paths.hpp"
@@ -117,7 +118,7 @@ Result<> make_log_directory(const std::string& path, const std::string& host) {
 
 // So that `import dlrun` needs no installation. A user's own value arrives unchanged, like any other variable.
 void offer_python_package(Environment& environment) {
-  const std::string folder = parent_of(parent_of(own_executable())) + "/share/dlrun/python";
+  const std::string folder = own_data("python");
   if (!lookup(environment, "PYTHONPATH") && check_directory(folder, X_OK) == 0) environment["PYTHONPATH"] = folder;
 }
 

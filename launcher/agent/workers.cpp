@@ -33,8 +33,7 @@ void ask_to_stop(pid_t group, int signal) {
 Workers::Workers(Milliseconds grace, Handlers handlers)
     : handlers_(std::move(handlers)), sequence_(grace), timer_([this] { reap(); }) {}
 
-void Workers::start(int rank, const Command& command, Streams streams) {
-  Child child = spawn(command, streams);
+void Workers::add(int rank, Child child) {
   if (suspended_) kill(child.pid, SIGSTOP);
   ranks_.emplace(child.pid, Rank{rank, std::move(child.failure)});
 }
@@ -71,7 +70,8 @@ void Workers::reap() {
   dismiss_idle_helpers();
 
   using Alive = StopSequence::Alive;
-  const Alive alive = !ranks_.empty() ? Alive::kRanks : any_child ? Alive::kLeftovers : Alive::kNothing;
+  const bool has_leftovers = stopping_ && any_child && (handlers_.resident() == 0 || !own_children().empty());
+  const Alive alive = !ranks_.empty() ? Alive::kRanks : has_leftovers ? Alive::kLeftovers : Alive::kNothing;
   const auto step = sequence_.advance(alive, monotonic_now());
   timer_.set(sequence_.deadline());
   switch (step) {
@@ -87,7 +87,7 @@ void Workers::reap() {
       return end({});
     case StopSequence::Step::kGiveUp:
       std::vector<std::string> stuck;
-      for (const pid_t pid : list_descendants()) stuck.push_back(describe_process(pid));
+      for (const pid_t pid : own_descendants()) stuck.push_back(describe_process(pid));
       return end(std::move(stuck));
   }
 }
@@ -95,15 +95,31 @@ void Workers::reap() {
 void Workers::on_child_exit(pid_t pid, int status) {
   if (const auto rank = ranks_.extract(pid)) {
     handlers_.on_exit(rank.mapped().rank, status, read_spawn_failure(rank.mapped().spawn_failure));
-  } else if (const auto helper = helpers_.extract(pid); helper && (status == 0 || !stopping_)) {
-    helper.mapped()(status);
+  } else if (const auto helper = helpers_.extract(pid)) {
+    if (status == 0 || !stopping_) helper.mapped()(status);
+  } else {
+    handlers_.on_other_exit(pid, status);
   }
+}
+
+std::vector<pid_t> Workers::own_children() const {
+  std::vector<pid_t> children = list_children();
+  std::erase(children, handlers_.resident());
+  return children;
+}
+
+std::vector<pid_t> Workers::own_descendants() const {
+  std::vector<pid_t> descendants = list_descendants();
+  if (const pid_t resident = handlers_.resident()) {
+    for (const pid_t pid : list_family(resident)) std::erase(descendants, pid);
+  }
+  return descendants;
 }
 
 // What a rank left running may still need them, as a program does that saves its work after its wrapper has died.
 void Workers::dismiss_idle_helpers() const {
   if (!stopping_ || !ranks_.empty() || helpers_.empty()) return;
-  const auto children = list_children();
+  const auto children = own_children();
   if (!std::all_of(children.begin(), children.end(), [this](pid_t pid) { return helpers_.contains(pid); })) return;
   for (const pid_t pid : children) kill(pid, SIGKILL);
 }
@@ -111,14 +127,14 @@ void Workers::dismiss_idle_helpers() const {
 std::set<pid_t> Workers::all_groups() const {
   std::set<pid_t> groups;
   for (const auto& [pid, rank] : ranks_) groups.insert(pid);
-  for (const pid_t pid : list_descendants()) groups.insert(group_of(pid));
+  for (const pid_t pid : own_descendants()) groups.insert(group_of(pid));
   return groups;
 }
 
 void Workers::signal_all_to_stop() {
   if (orderly_) {
     std::set<std::string> names;
-    for (const pid_t pid : list_descendants()) {
+    for (const pid_t pid : own_descendants()) {
       if (!helpers_.contains(pid)) names.insert(printable(process_name(pid)));
     }
     names.erase("");
@@ -132,7 +148,7 @@ void Workers::signal_all_to_stop() {
 // No process is signalled twice, as the second might cut its clean-up short. The exception is one that ignored
 // Ctrl-C, as a shell's background jobs do.
 void Workers::terminate_leftovers() {
-  for (const pid_t pid : list_descendants()) {
+  for (const pid_t pid : own_descendants()) {
     const pid_t group = group_of(pid);
     if (signalled_groups_.insert(group).second) {
       ask_to_stop(group, SIGTERM);

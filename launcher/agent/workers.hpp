@@ -20,13 +20,17 @@ class Workers {
     std::function<void(std::vector<std::string> names)> on_leftovers;
     // After stop(), once no process remains but those named, which SIGKILL could not end.
     std::function<void(std::vector<std::string> stuck)> on_gone;
+    // A child that outlives the attempt, and is left alone with all that it has started; 0 for none.
+    std::function<pid_t()> resident;
+    std::function<void(pid_t, int wait_status)> on_other_exit;
   };
 
   using HelperExit = std::function<void(int wait_status)>;
 
   Workers(Milliseconds grace, Handlers handlers);
 
-  void start(int rank, const Command& command, Streams streams);
+  // The child leads a session of its own.
+  void add(int rank, Child child);
 
   // Starts a process that serves the ranks, and must ignore the signals that ask them to stop. After stop() it is
   // killed as soon as only helpers are left, and `on_exit` hears of a clean exit only.
@@ -54,6 +58,8 @@ class Workers {
   };
 
   void on_child_exit(pid_t pid, int status);
+  std::vector<pid_t> own_children() const;
+  std::vector<pid_t> own_descendants() const;
   void dismiss_idle_helpers() const;
   std::set<pid_t> all_groups() const;
   void signal_all_to_stop();

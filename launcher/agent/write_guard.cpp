@@ -8,6 +8,7 @@
 #include <climits>
 #include <cstring>
 
+#include "agent/installation.hpp"
 #include "agent/private_folders.hpp"
 #include "audit/audit.hpp"
 #include "audit/volumes.hpp"
@@ -94,9 +95,7 @@ void WriteGuard::equip(int rank, Environment& environment) const {
     for (const auto& glob : setup_->exempt) add(Field::kExempt, glob);
   }
   environment[guard::kVariable] = std::move(fields);
-  // A sanitizer's library must come first.
-  std::string& preloaded = environment["LD_PRELOAD"];
-  preloaded += (preloaded.empty() ? "" : ":") + setup_->library;
+  add_preloaded_library(environment["LD_PRELOAD"], setup_->library);
 }
 
 void WriteGuard::receive() {

@@ -1,6 +1,8 @@
 #include "cli/flags.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cctype>
 #include <climits>
 
 #include "audit/globs.hpp"
@@ -74,6 +76,24 @@ std::string add_writer_only(Draft& request, Value value) {
   const auto home = lookup(current_environment(), "HOME");
   return home ? add(request.guards.writer_only, quote_glob(*home) + value.substr(1))
               : "a full path, as HOME is not set";
+}
+
+std::string add_preloaded_modules(Draft& request, Value value) {
+  const auto is_in_name = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter > 127;
+  };
+  const auto is_name = [&](std::string_view name) {
+    return !name.empty() && std::all_of(name.begin(), name.end(), is_in_name);
+  };
+  auto& modules = request.program.preloaded_modules;
+  for (const std::string_view entry : split(value, ',')) {
+    const std::string module(trim(entry));
+    const auto names = split(module, '.');
+    if (!std::all_of(names.begin(), names.end(), is_name) || module.ends_with(".py"))
+      return "Python modules as they are imported, such as torch,torch.distributed.fsdp";
+    if (std::find(modules.begin(), modules.end(), module) == modules.end()) modules.push_back(module);
+  }
+  return "";
 }
 
 // These two also take srun's words.
@@ -177,6 +197,7 @@ constexpr auto kFlags = std::to_array<Flag>({
    [](Draft& to, Value) { return set(to.output.checksum, true); }},
   {"--expand", "", "fill in {output_dir}, {resume}, {rank}... in ARGS",
    [](Draft& to, Value) { return set(to.program.expand, true); }},
+  {"--preload", "MODULES", "import these once a node, and fork the ranks", add_preloaded_modules},
   {"--audit-writes", "", "report paths that more than one rank changes",
    [](Draft& to, Value) { return set(to.guards.audits, true); }},
   {"--writer-only", "GLOB", "divert other ranks' writes to these paths", add_writer_only},

@@ -51,6 +51,7 @@ std::string preview_as_json(const Launch& launch, const Preview& preview) {
                            {"provisional", plan.provisional},
                            {"writer_rank", job.output.writer_rank},
                            {"output_dir", job.output.directory.empty() ? Json() : Json(job.output.directory)},
+                           {"preload", job.program.preloaded_modules},
                            {"audit_writes", job.guards.audits},
                            {"writer_only", writer_only_patterns(job)},
                            {"end_time", or_null(launch.end_time)}});

@@ -126,6 +126,8 @@ std::string preview_as_table(const Launch& launch, const Preview& preview) {
                    output.per_node ? " on each node" : "", output.writer_rank);
   }
   const JobSpec& job = launch.settings.job;
+  if (const auto& modules = job.program.preloaded_modules; !modules.empty())
+    text += format("Preloaded: {}\n", printable(join(modules, ", ")));
   if (job.guards.audits) text += "Writes are audited\n";
   for (const auto& pattern : writer_only_patterns(job)) text += format("Writer only: {}\n", printable(pattern));
   std::vector<std::string> spares;

@@ -263,6 +263,9 @@ void Attempt::launch() {
   turn_.send(kEveryAgent, std::move(for_all));
   if (!all_get_addresses) turn_.send(plan_.nodes[0].agent, std::move(for_first_node));
   for (const auto& node : plan_.nodes) turn_.send(node.agent, Start{node});
+  for (int agent = 0; agent < std::ssize(settings_.hosts); ++agent) {
+    if (!settings_.job.program.preloaded_modules.empty() && !depends_on(agent)) turn_.send(agent, StandBy{});
+  }
   turn_.actions.emplace_back(Launched{plan_, world_});
   running_.assign(plan_.world_size, true);
   running_count_ = plan_.world_size;

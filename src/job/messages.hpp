@@ -125,6 +125,9 @@ struct Start {
   NodePlan node;
 };
 
+// In place of Start, for a node without ranks in a job with --preload.
+struct StandBy {};
+
 // Passes a signal on without ending the job.
 struct Signal {
   int number = 0;
@@ -282,11 +285,11 @@ struct Relay {
   Fields fields;
 };
 
-using AnyMessage =
-    std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input, Ready, Refused,
-                 Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore, ChoreDone, Calls, Reply,
-                 Remark, Aborted, Relay, Enrol, Welcome, Verdict, Dismiss, Cleared, Returned, Signalled, Unheard,
-                 Inspect, Inspected, Writes, WritesTaken, Bundle, PackedWorld, Replies, LogIn, LoginSaid, LoginEnded>;
+using AnyMessage = std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input,
+                                Ready, Refused, Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore,
+                                ChoreDone, Calls, Reply, Remark, Aborted, Relay, Enrol, Welcome, Verdict, Dismiss,
+                                Cleared, Returned, Signalled, Unheard, Inspect, Inspected, Writes, WritesTaken, Bundle,
+                                PackedWorld, Replies, LogIn, LoginSaid, LoginEnded, StandBy>;
 
 // Its members are compiled once. Inline, they would triple the time that each file with messages takes.
 struct Message : AnyMessage {

@@ -39,6 +39,7 @@ struct Program {
   std::string python;             // The interpreter without PYTHON_EXEC; empty to search PATH.
   std::string local_rank_flag;    // Comes before the arguments, with "=N"; empty for none.
   bool fills_local_rank = false;  // torchrun's ${local_rank}.
+  std::vector<std::string> preloaded_modules;
 };
 
 struct StreamOptions {

@@ -125,6 +125,12 @@ Descriptor accept_own_user(int listener) {
   return known && (peer.uid == geteuid() || peer.uid == 0) ? std::move(caller) : Descriptor();
 }
 
+pid_t process_at_other_end(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
+}
+
 Descriptor bind_abstract_datagrams(const std::string& name) {
   Descriptor bound = bind_abstract_address(name, SOCK_DGRAM);
   set_option(bound, SOL_SOCKET, SO_PASSCRED, 1);

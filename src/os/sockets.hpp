@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
 
 #include "base/result.hpp"
@@ -33,7 +35,10 @@ Descriptor listen_on_abstract_address(const std::string& name);
 // Empty when nobody is calling, or the caller is neither this user nor root.
 Descriptor accept_own_user(int listener);
 
-// The same for datagrams, to be read with receive_from_own_user.
+// The process that called a Unix socket; 0 if it is not known.
+pid_t process_at_other_end(int socket);
+
+// An abstract socket for datagrams, to be read with receive_from_own_user.
 Descriptor bind_abstract_datagrams(const std::string& name);
 
 // The size of the next datagram, or 0 if it came from a stranger or does not fit. Absent when there is none.

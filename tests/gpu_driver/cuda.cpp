@@ -10,6 +10,7 @@ using gpu_driver::Gpu;
 namespace {
 
 constexpr int kInvalidValue = 1;
+constexpr int kNotInitialised = 3;
 constexpr int kNoDevice = 100;
 constexpr int kInvalidDevice = 101;
 constexpr int kPciBus = 33;
@@ -17,6 +18,7 @@ constexpr int kPciDevice = 34;
 constexpr int kPciDomain = 50;
 
 std::vector<Gpu> visible;
+bool is_initialised = false;
 
 std::vector<Gpu> in_order() {
   auto gpus = gpu_driver::gpus();
@@ -46,6 +48,7 @@ std::vector<Gpu> named_by(const std::string& entry, const std::vector<Gpu>& gpus
 // NOLINTBEGIN(readability-identifier-naming)
 EXPORTED int cuInit(unsigned /*flags*/) {
   if (const int status = gpu_driver::happen("cuInit")) return status;
+  is_initialised = true;
   visible = in_order();
   if (const char* mask = std::getenv("CUDA_VISIBLE_DEVICES")) {
     const auto all = std::move(visible);
@@ -62,7 +65,7 @@ EXPORTED int cuInit(unsigned /*flags*/) {
 
 EXPORTED int cuDeviceGetCount(int* count) {
   *count = static_cast<int>(visible.size());
-  return 0;
+  return is_initialised ? 0 : kNotInitialised;
 }
 
 EXPORTED int cuDeviceGet(int* device, int ordinal) {

@@ -11,6 +11,7 @@ import subprocess
 import threading
 from pathlib import Path
 
+from support.forked import with_preload
 from support.paths import SEARCH_PATH
 from support.processes import TIMEOUT, Process, descendants, wait_until
 
@@ -173,7 +174,7 @@ class Machine:
 
     def start(self, *argv, env=None, cwd=None, **options):
         """Starts a Command. `env` adds variables; None as a value removes one."""
-        return self._start([*self._program, *argv], env or {}, self.directory / (cwd or ""), options)
+        return self._start(with_preload([*self._program, *argv]), env or {}, self.directory / (cwd or ""), options)
 
     def run(self, *argv, input=None, status=0, timeout=TIMEOUT, **options):
         """Runs a Command to its end, and checks its status unless that is None."""

@@ -39,7 +39,7 @@ dlrun_unit_test(engine LIBRARIES dlrun_variables dlrun_wire SOURCES
 dlrun_unit_test(audit SOURCES audit/audit_test.cpp audit/paths_test.cpp LIBRARIES dlrun_audit)
 target_include_directories(audit_test PRIVATE ${PROJECT_SOURCE_DIR}/env)
 dlrun_unit_test(nccl SOURCES nccl/reports_test.cpp LIBRARIES dlrun_nccl dlrun_coordinator)
-dlrun_unit_test(agent SOURCES agent/joined_test.cpp LIBRARIES dlrun_wire)
+dlrun_unit_test(agent SOURCES agent/joined_test.cpp agent/python_command_test.cpp LIBRARIES dlrun_preload)
 target_compile_definitions(agent_test PRIVATE DLRUN_PROGRAM="$<TARGET_FILE:dlrun>")
 add_dependencies(agent_test dlrun)
 add_subdirectory(output)

@@ -1,0 +1,112 @@
+"""What an import can leave in a process that its forks would lose, or would share where plain ranks have their own."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import os
+import stat
+import time
+
+from . import reads
+from .agent import native, read_file
+
+_CUDA_NOT_INITIALISED = 3
+_GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/")
+_OPENMP_RUNTIMES = (b"/libgomp", b"/libomp", b"/libiomp")
+_OPENMP_BINDING = (b"OMP_PROC_BIND", b"OMP_PLACES", b"GOMP_CPU_AFFINITY", b"KMP_AFFINITY")
+
+
+def _open_descriptors() -> set[int]:
+    return {int(name) for name in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{name}")}
+
+
+def _shared_memory(maps: bytes) -> set[bytes]:
+    lines = [line.split(None, 5) for line in maps.splitlines()]
+    return {words[-1] for words in lines if words[1] == b"rw-s" and b"ffi" not in words[-1]}
+
+
+def _has_started_cuda() -> bool:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_NOT_INITIALISED)
+    except (OSError, AttributeError):
+        return False
+
+
+def _has_threads() -> bool:
+    return len(os.listdir("/proc/self/task")) > 1
+
+
+def _has_lasting_threads() -> bool:
+    """A pool that is ready for forks, as OpenBLAS's is, ends its threads before one and starts them again on demand."""
+    if not _has_threads():
+        return False
+    process = ctypes.PyDLL(None).fork()  # Python's own fork would warn of the threads.
+    if process == 0:
+        os._exit(0)
+    native.waitpid(process, None, 0)
+    for _ in range(100):  # A thread is listed for a moment after it was joined.
+        if not _has_threads():
+            return False
+        time.sleep(0.002)
+    return True
+
+
+def _has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0] != 0:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+class Hazards:
+    """Make it before the imports."""
+
+    def __init__(self) -> None:
+        self._descriptors = _open_descriptors()
+        self._memory = _shared_memory(read_file("/proc/self/maps"))
+        self._cpus = os.sched_getaffinity(0)
+        self._binds_openmp = any(native.getenv(name) for name in _OPENMP_BINDING)
+        self._files_being_read: list[int] = []
+
+    def find(self) -> str | None:
+        """Completes the sentence "its import ..."."""
+        maps = read_file("/proc/self/maps")
+        has_openmp = any(name in maps for name in _OPENMP_RUNTIMES)
+        if os.sched_getaffinity(0) != self._cpus or (self._binds_openmp and has_openmp):
+            reads.note(reads.CPUS, "")
+        if _has_started_cuda():
+            return "starts CUDA"
+        if _has_lasting_threads():
+            return "starts a thread"
+        if _has_children():
+            return "starts a process"
+        if b"/libdlrun.so" in maps:
+            return "loads libdlrun, which would take each rank for a rank's child"
+        if _shared_memory(maps) - self._memory:
+            return "maps shared memory"
+        return self._check_descriptors()
+
+    def _check_descriptors(self) -> str | None:
+        self._files_being_read = []
+        for number in sorted(_open_descriptors() - self._descriptors):
+            target = os.readlink(f"/proc/self/fd/{number}")
+            mode, flags = os.fstat(number).st_mode, fcntl.fcntl(number, fcntl.F_GETFL)
+            if target.startswith(_GPU_DEVICES):
+                return f"opens the GPU ({target})"
+            if stat.S_ISREG(mode) and flags & os.O_ACCMODE == os.O_RDONLY:
+                self._files_being_read.append(number)
+            elif not (stat.S_ISCHR(mode) or stat.S_ISDIR(mode) or (stat.S_ISREG(mode) and flags & os.O_APPEND)):
+                return f"keeps {target} open"
+        return None
+
+    def unshare_positions(self) -> None:
+        """Call in a rank. Forks share their position in an open file."""
+        for number in self._files_being_read:
+            own = os.open(f"/proc/self/fd/{number}", os.O_RDONLY)
+            os.lseek(own, os.lseek(number, 0, os.SEEK_CUR), os.SEEK_SET)
+            os.dup2(own, number, os.get_inheritable(number))
+            os.close(own)

@@ -1,0 +1,102 @@
+"""The life of the warm parent: import, then fork on request."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import site
+import time
+
+from .agent import Connection, native, split
+from .hazards import Hazards
+from .program import Program
+from .rank import Basis
+from .reads import Watch
+from .seeds import Seeds
+
+
+def serve(own_folder: str) -> None:
+    """Returns in each rank, and in a Python that is not the agent's child, such as one that a wrapper has started."""
+    agent_id, _, address = os.environ.pop("DLRUN_PRELOAD", "0").partition(":")
+    _remove_entry("PYTHONPATH", own_folder)
+    _remove_entry("LD_PRELOAD", "/libdlrun-preload.so")
+    if os.getppid() != int(agent_id):
+        return _customise()
+    native.dlrun_watch_variables(-1, None)  # It fails before the agent is called if the library is not there.
+
+    agent = Connection(address)
+    modules, forbidden, *started_with = agent.receive()
+    basis, hazards, seeds = Basis(*started_with), Hazards(), Seeds()
+    watch = Watch(agent.fileno(), split(forbidden))
+    _customise()
+    program = Program()
+    for module in map(os.fsdecode, split(modules)):
+        agent.send("importing", module)
+        problem = _import(module)
+        watch.note_kept_values()
+        if problem := problem or hazards.find():
+            agent.send("unfit", problem)
+            agent.receive()
+    watch.end()
+    seeds.end()
+    gc.collect()  # Or each rank would, and copy every page that it touches.
+
+    # Slurm signals every process of the job.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    agent.send("ready")
+    while not _fork_blanks(int(agent.receive()[0]), int(agent_id)):
+        pass
+    agent.close()
+    basis.become_rank(Connection(address))
+    hazards.unshare_positions()
+    seeds.renew()
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    return program.hand_back()
+
+
+def _remove_entry(name: str, ending: str) -> None:
+    entries = [entry for entry in os.environ.pop(name, ending).split(":") if not entry.endswith(ending)]
+    if entries:
+        os.environ[name] = ":".join(entries)
+
+
+def _customise() -> None:
+    """What Python would have run here."""
+    site.execsitecustomize()
+    if site.ENABLE_USER_SITE:
+        site.execusercustomize()
+
+
+def _import(module: str) -> str | None:
+    try:
+        __import__(module)
+    except BaseException as error:
+        first_line = str(error).strip().partition("\n")[0]
+        return f"fails ({type(error).__name__}: {first_line})"
+    return None
+
+
+def _fork_blanks(count: int, agent_id: int) -> bool:
+    """True in each new process. A go-between forks them and ends, which leaves them to the agent as its children."""
+    ended, alive = os.pipe()
+    go_between = os.fork()
+    if go_between != 0:
+        os.close(ended)
+        os.close(alive)
+        native.waitpid(go_between, None, 0)
+        return False
+
+    go_between = os.getpid()
+    if all(os.fork() for _ in range(count)):
+        os._exit(0)
+    os.close(alive)
+    os.setsid()
+    os.read(ended, 1)
+    os.close(ended)
+    while os.getppid() == go_between:
+        time.sleep(0.0002)
+    native.dlrun_die_with_parent()
+    if os.getppid() != agent_id:
+        os._exit(0)
+    return True

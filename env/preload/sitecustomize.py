@@ -1,0 +1,28 @@
+"""The door to --preload. Python runs this just before the user's program, whose real command line it was given.
+
+The warm parent stays in here for good. Each rank returns, so the interpreter itself goes on to run the program.
+"""
+
+import os
+import sys
+
+
+def _enter() -> None:
+    from _dlrun_preload import parent
+
+    folder = os.path.dirname(__file__)
+    sys.path.remove(folder)
+    sys.path_importer_cache.pop(folder, None)
+    for name in [name for name in sys.modules if name.split(".")[0] in (__name__, "_dlrun_preload")]:
+        del sys.modules[name]
+    parent.serve(folder)
+
+
+try:
+    _enter()
+except BaseException:  # Python would print it, and run the program in the warm parent.
+    sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+    os._exit(1)
+
+if __name__ not in sys.modules:  # The installation has no module of this name.
+    raise ImportError(name=__name__)

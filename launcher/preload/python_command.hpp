@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace dlrun {
+
+// A command line that runs a Python program.
+struct PythonCommand {
+  std::vector<std::string> interpreter;  // Its path and options, as a command of its own.
+  std::size_t head = 0;                  // How many words come before the program's own arguments.
+};
+
+// `start` is the beginning of the file at `path`, for its #! line. Absent if the command is not Python, or has Python
+// read its program from stdin.
+std::optional<PythonCommand> parse_python_command(const std::string& path, const std::vector<std::string>& arguments,
+                                                  std::string_view start);
+
+}  // namespace dlrun
