@@ -8,7 +8,6 @@
 #include "agent/installation.hpp"
 #include "agent/last_words.hpp"
 #include "agent/preload_setup.hpp"
-#include "agent/user_signals.hpp"
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
@@ -108,9 +107,10 @@ void Node::pass_on(int signal) {
   }
   const auto direct = signalled_by_slurm_.find(signal);
   if (direct != signalled_by_slurm_.end() && monotonic_now() < direct->second + kTimeForEcho) return;
-  bool all_reached = logs_.empty();  // Or the ranks are yet to start.
-  for (const auto& [pid, rank] : workers_.ranks_by_process()) all_reached &= pass_signal(pid, signal);
-  if (!all_reached) handlers_.report(Unheard{signal});
+  if (!logs_.empty()) handlers_.report(Unheard{signal});  // The ranks are yet to start.
+  user_signals_.pass(signal);
+  if (!logs_.empty()) handlers_.report(Unheard{signal});  // The ranks are yet to start.
+  user_signals_.pass(signal);
 }
 
 void Node::retire() {

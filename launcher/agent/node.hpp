@@ -11,6 +11,7 @@
 #include "agent/preparation.hpp"
 #include "agent/rank_files.hpp"
 #include "agent/rank_input.hpp"
+#include "agent/user_signals.hpp"
 #include "agent/worker_output.hpp"
 #include "agent/workers.hpp"
 #include "agent/write_guard.hpp"
@@ -86,6 +87,7 @@ class Node {
   std::optional<MachineProbe> probe_;
   Hardware hardware_;
   Workers workers_;
+  UserSignals user_signals_{workers_, [this](int signal) { handlers_.report(Unheard{signal}); }};
   WorkerOutput output_;
   std::optional<RankInput> input_;
   std::optional<ChoreRunner> chores_;

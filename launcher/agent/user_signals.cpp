@@ -14,6 +14,10 @@
 namespace dlrun {
 namespace {
 
+// A process that has woken in sigtimedwait shows no sign of its wait until it has had its turn on a CPU.
+constexpr int kTries = 10;
+constexpr Milliseconds kPause = 20;
+
 // With a trap on EXIT, bash catches every fatal signal, only to run that trap and die. Nothing shows whether it has
 // another trap for this one. Nobody traps SIGVTALRM.
 bool is_bash_with_exit_trap(pid_t pid) {
@@ -32,6 +36,28 @@ bool signal_outermost(pid_t pid, int signal) {
 
 }  // namespace
 
-bool pass_signal(pid_t rank, int signal) { return signal_outermost(rank, signal) || ignores_signal(rank, signal); }
+UserSignals::UserSignals(const Workers& workers, std::function<void(int)> on_unheard)
+    : workers_(workers), on_unheard_(std::move(on_unheard)), retry_([this] { deliver(); }) {}
+
+void UserSignals::pass(int signal) {
+  Delivery& delivery = deliveries_[signal] = {};
+  for (const auto& [pid, rank] : workers_.ranks_by_process()) delivery.ranks.insert(pid);
+  deliver();
+}
+
+void UserSignals::deliver() {
+  const auto running = workers_.ranks_by_process();
+  for (auto next = deliveries_.begin(); next != deliveries_.end();) {
+    const int signal = next->first;
+    Delivery& delivery = next->second;
+    std::erase_if(delivery.ranks, [&](pid_t rank) {
+      return !running.contains(rank) || signal_outermost(rank, signal) || ignores_signal(rank, signal);
+    });
+    const bool is_over = delivery.ranks.empty() || ++delivery.tries == kTries;
+    if (is_over && !delivery.ranks.empty()) on_unheard_(signal);
+    next = is_over ? deliveries_.erase(next) : std::next(next);
+  }
+  if (!deliveries_.empty()) retry_.start(kPause);
+}
 
 }  // namespace dlrun
