@@ -120,6 +120,7 @@ void Agent::on_order(Envelope envelope) {
 
 void Agent::begin_attempt(int attempt) {
   if (node() != nullptr) node()->retire();
+  probe_delay_.reset();
   probe_.reset();
   attempt_ = attempt;
   told_of_clearing_ = false;
@@ -131,6 +132,11 @@ void Agent::begin_attempt(int attempt) {
 }
 
 void Agent::probe(const Probe& probe) {
+  if (probe.delay == 0) return dial(probe);
+  probe_delay_.emplace([this, probe] { dial(probe); }).start(probe.delay);
+}
+
+void Agent::dial(const Probe& probe) {
   probe_ = std::make_unique<Dial>(probe.target, secret_, probe.limit, probe.settle,
                                   [this, round = probe.round](std::vector<Route> routes, const auto&) {
                                     report(Probed{round, std::move(routes)});

@@ -42,6 +42,7 @@ class Agent {
   void on_order(Envelope envelope);
   void begin_attempt(int attempt);
   void probe(const Probe& probe);
+  void dial(const Probe& probe);
   void on_own_signal(ReceivedSignal signal);
   void on_signal(int signal);
   void watch_starter();
@@ -74,6 +75,7 @@ class Agent {
   Timer patience_;
   std::shared_ptr<Link> stdio_;
   std::optional<Listener> listener_;
+  std::optional<Timer> probe_delay_;
   std::unique_ptr<Dial> probe_;
   std::unique_ptr<Place> place_;
   Preloader preloader_{[this](Message message) { report(std::move(message)); }};

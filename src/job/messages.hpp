@@ -105,6 +105,7 @@ struct Probe {
   Contact target;
   Milliseconds limit = 0;
   Milliseconds settle = 0;  // Once one address has answered, how much longer to wait for the others.
+  Milliseconds delay = 0;   // Before it begins.
 };
 
 // `count` nodes with the same number of workers, whose names count up from `first`.

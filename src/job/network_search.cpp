@@ -11,6 +11,11 @@ namespace {
 constexpr Milliseconds kProbeLimit = 8 * kSecond;  // Outlasts three lost SYNs.
 constexpr Milliseconds kSettle = 200;              // What an address that swallows packets costs each round.
 
+// If all nodes called the first at once, its backlog would overflow, and a lost SYN would make a good network look
+// slow.
+constexpr std::size_t kCallersAtOnce = 32;
+constexpr Milliseconds kTimeForCallers = 8;
+
 const Route* route_to(const std::vector<Route>& routes, const std::string& target) {
   const auto found = std::find_if(routes.begin(), routes.end(),
                                   [&](const Route& route) { return route.target == target && !route.source.empty(); });
@@ -58,7 +63,9 @@ NetworkSearch::Step NetworkSearch::survey() {
   answers_.assign(nodes_.size(), {});
   Step step;
   for (std::size_t index = 1; index < nodes_.size(); ++index) {
-    step.probes.push_back({nodes_[index].agent, probe_of(master)});
+    Probe probe = probe_of(master);
+    probe.delay = static_cast<Milliseconds>(index / kCallersAtOnce) * kTimeForCallers;
+    step.probes.push_back({nodes_[index].agent, std::move(probe)});
   }
   return step;
 }

@@ -11,16 +11,16 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import guard_rows, measure, mpi_rows, rows, store_rows, table
+from bench import guard_rows, measure, mpi_rows, rows, scale_rows, store_rows, table
 from bench.figures import Figure, Run
 from bench.page import Page
-from bench.rows import HOSTS
+from bench.rows import HOSTS, MANY_HOSTS
 from support import Machine
 from support.cluster import Cluster, why_no_cluster
 from support.paths import ROOT, SEARCH_PATH, TORCH_PREFIX
 from support.processes import adopt_orphans, reap_orphans
 
-ROWS = [*rows.ROWS, *mpi_rows.ROWS, *store_rows.ROWS, *guard_rows.ROWS]
+ROWS = [*rows.ROWS, *mpi_rows.ROWS, *store_rows.ROWS, *guard_rows.ROWS, *scale_rows.ROWS]
 
 VERSION_COMMANDS = {
     "dlrun": ["dlrun", "--version"],
@@ -44,12 +44,12 @@ class Places:
     def get(self, name):
         if self.no_cluster:
             return self.here
-        slurm = name == "slurm"
-        if slurm not in self._clusters:
+        shape = hosts, slurm = MANY_HOSTS if name == "many hosts" else HOSTS, name == "slurm"
+        if shape not in self._clusters:
             # Some of the peers hang where a host resolves its own name to 127.0.1.1.
-            self._clusters[slurm] = Cluster(HOSTS, slurm=slurm, clean_hosts=True)
-            self._exit_stack.callback(self._clusters[slurm].down)
-        return self._clusters[slurm]
+            self._clusters[shape] = Cluster(hosts, slurm=slurm, clean_hosts=True)
+            self._exit_stack.callback(self._clusters[shape].down)
+        return self._clusters[shape]
 
 
 def take_samples(row, places, repetitions):

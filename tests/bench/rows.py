@@ -10,6 +10,7 @@ from support.paths import SEARCH_PATH, TORCH_PREFIX
 from support.topologies import describe, server
 
 HOSTS = 16
+MANY_HOSTS = 128
 LINES_PER_RANK = 640_000  # Of 100 bytes: 256 MB from 4 ranks.
 
 
@@ -17,7 +18,7 @@ LINES_PER_RANK = 640_000  # Of 100 bytes: 256 MB from 4 ranks.
 class Contender:
     name: str
     argv: list
-    place: str = "one node"  # Or "ssh" or "slurm", which need the test cluster.
+    place: str = "one node"  # Or "ssh", "slurm" or "many hosts", which need the test cluster.
     within: list = field(default_factory=list)  # Gets the allocation; not measured.
     env: dict = field(default_factory=dict)
     most_runs: int | None = None  # For a slow one that no target depends on.

@@ -218,7 +218,9 @@ void LargeJob::on_order(int agent, Envelope order) {
                      report(agent, Ready{gpus, interfaces_of(agent), contact_of(agent)});
                    });
                  },
-                 [&](const Probe& request) { probe(agent, request); },
+                 [&](const Probe& request) {
+                   at(now_ + request.delay * kMillisecond, [this, agent, request] { probe(agent, request); });
+                 },
                  [&](const Start& share) { start(share.node); },
                  [&](const Inspect& request) { inspect(agent, request); },
                  [&](const Reply& reply) { figures_.released_ranks += static_cast<int>(reply.clients.size()); },

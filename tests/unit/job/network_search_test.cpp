@@ -3,6 +3,7 @@
 #include <doctest/doctest.h>
 
 #include <functional>
+#include <map>
 
 #include "base/format.hpp"
 
@@ -44,6 +45,15 @@ std::string direct(int agent, const std::string& target, const Probe& /*probe*/)
 bool is_fast(const std::string& target) { return target.starts_with("10.1."); }
 
 }  // namespace
+
+TEST_CASE("the first node gets no more calls at once than a small backlog holds") {
+  std::vector<NetworkSearch::Node> nodes(1000, {.interfaces = {{"eth0", "10.2.0.1", 16}}});
+  std::map<Milliseconds, int> callers;
+  const auto survey = NetworkSearch(nodes, {}, false).begin();
+  for (const auto& order : survey.probes) ++callers[std::get<Probe>(order.message).delay];
+  CHECK(callers.begin()->first == 0);
+  for (const auto& [delay, count] : callers) CHECK(count <= 32);
+}
 
 TEST_CASE("the best network that all nodes share wins, unless --iface names another") {
   CHECK(search(direct)->at(2).address == "10.1.0.2");
