@@ -109,8 +109,6 @@ void Node::pass_on(int signal) {
   if (direct != signalled_by_slurm_.end() && monotonic_now() < direct->second + kTimeForEcho) return;
   if (!logs_.empty()) handlers_.report(Unheard{signal});  // The ranks are yet to start.
   user_signals_.pass(signal);
-  if (!logs_.empty()) handlers_.report(Unheard{signal});  // The ranks are yet to start.
-  user_signals_.pass(signal);
 }
 
 void Node::retire() {
