@@ -56,24 +56,16 @@ bool is_virtual(std::string_view name) {
   return std::any_of(kPrefixes.begin(), kPrefixes.end(), [&](const char* prefix) { return name.starts_with(prefix); });
 }
 
-// Lower is better.
-auto rank_of(const Interface& interface) {
-  constexpr int kInfiniBand = 32;  // ARPHRD_INFINIBAND
-  const bool real = !interface.is_loopback() && !is_virtual(interface.name);
-  return std::tuple(interface.is_loopback(), !real, interface.address.find(':') != std::string::npos,
-                    !real || read_property(interface.name, "type") != kInfiniBand,
-                    real ? -read_property(interface.name, "speed") : 0);
-}
+bool is_hardware(const Interface& interface) { return !interface.is_loopback() && !is_virtual(interface.name); }
 
-std::vector<Interface> list_unranked() {
-  std::vector<Interface> interfaces;
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return interfaces;
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (is_usable(*entry)) interfaces.push_back({entry->ifa_name, numeric(entry->ifa_addr), prefix_length(*entry)});
-  }
-  freeifaddrs(first);
-  return interfaces;
+// Lower is better. A driver is asked only if its interface has a rival.
+auto rank_of(const Interface& interface, const std::vector<Interface>& all) {
+  constexpr int kInfiniBand = 32;  // ARPHRD_INFINIBAND
+  const auto is_rival = [&](const Interface& other) { return is_hardware(other) && other.name != interface.name; };
+  const bool asks = is_hardware(interface) && std::any_of(all.begin(), all.end(), is_rival);
+  return std::tuple(interface.is_loopback(), !is_hardware(interface), interface.address.find(':') != std::string::npos,
+                    !asks || read_property(interface.name, "type") != kInfiniBand,
+                    asks ? -read_property(interface.name, "speed") : 0);
 }
 
 std::vector<std::string> resolve(const std::string& name, int flags) {
@@ -90,11 +82,22 @@ std::vector<std::string> resolve(const std::string& name, int flags) {
 
 }  // namespace
 
+std::vector<Interface> list_unranked_interfaces() {
+  std::vector<Interface> interfaces;
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return interfaces;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (is_usable(*entry)) interfaces.push_back({entry->ifa_name, numeric(entry->ifa_addr), prefix_length(*entry)});
+  }
+  freeifaddrs(first);
+  return interfaces;
+}
+
 std::vector<Interface> list_interfaces() {
-  const auto interfaces = list_unranked();
-  std::vector<std::pair<decltype(rank_of({})), std::size_t>> order;
+  const auto interfaces = list_unranked_interfaces();
+  std::vector<std::pair<decltype(rank_of({}, {})), std::size_t>> order;
   order.reserve(interfaces.size());
-  for (const auto& interface : interfaces) order.emplace_back(rank_of(interface), order.size());
+  for (const auto& interface : interfaces) order.emplace_back(rank_of(interface, interfaces), order.size());
   std::sort(order.begin(), order.end());
   std::vector<Interface> ranked;
   ranked.reserve(order.size());
@@ -104,7 +107,7 @@ std::vector<Interface> list_interfaces() {
 
 std::vector<std::string> resolve_host(const std::string& name) { return resolve(name, 0); }
 
-OwnNames::OwnNames() : interfaces_(list_unranked()) {
+OwnNames::OwnNames() : interfaces_(list_unranked_interfaces()) {
   const std::string own = to_lower(own_host_name());
   short_name_ = own.substr(0, own.find('.'));
   names_ = {"localhost", own, short_name_};

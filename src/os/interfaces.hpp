@@ -11,6 +11,9 @@ namespace dlrun {
 // interfaces, loopback. IPv4 comes before IPv6, and link-local IPv6 is left out.
 std::vector<Interface> list_interfaces();
 
+// The same in no order, which spares asking each driver for its speed.
+std::vector<Interface> list_unranked_interfaces();
+
 // A name's numeric addresses; none if it does not resolve. It blocks.
 std::vector<std::string> resolve_host(const std::string& name);
 

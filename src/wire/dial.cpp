@@ -9,7 +9,7 @@ namespace dlrun {
 namespace {
 
 bool is_own_address(const std::string& address) {
-  static const auto interfaces = list_interfaces();
+  static const auto interfaces = list_unranked_interfaces();
   return std::any_of(interfaces.begin(), interfaces.end(), [&](const auto& own) { return own.address == address; });
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <vector>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -12,6 +13,12 @@
 
 namespace dlrun {
 namespace {
+
+// One message often leads to several. They are held until the read is dealt with, as each write wakes the peer, and on
+// the way to it ssh and sshd. A long one gains nothing by waiting.
+constexpr std::size_t kMostHeldBytes = 16384;
+bool is_reading = false;
+std::vector<std::weak_ptr<Link>> holding_links;
 
 Milliseconds pulse_period(Milliseconds timeout) { return std::clamp<Milliseconds>(timeout / 8, 1, 2 * kSecond); }
 
@@ -28,7 +35,9 @@ void Link::send(const Envelope& envelope) {
   const bool was_idle = channel_.outgoing().empty();
   const Encoded encoded = encode(envelope);
   channel_.send(encoded.head, encoded.body);
-  if (was_idle) flush();
+  if (!was_idle && !holds_bytes_) return;
+  if (!is_reading || channel_.outgoing().size() > kMostHeldBytes) return flush();
+  if (!std::exchange(holds_bytes_, true)) holding_links.push_back(weak_from_this());
 }
 
 void Link::keep_alive(Milliseconds timeout) {
@@ -37,6 +46,7 @@ void Link::keep_alive(Milliseconds timeout) {
 }
 
 void Link::close() {
+  flush();
   input_ = {};
   output_ = {};
   pulse_.stop();
@@ -45,8 +55,14 @@ void Link::close() {
 void Link::on_ready() {
   const auto keep = shared_from_this();
   flush();
+  is_reading = true;
   read();
+  is_reading = false;
   flush();
+  for (const auto& holder : holding_links) {
+    if (const auto link = holder.lock()) link->flush();
+  }
+  holding_links.clear();
 }
 
 void Link::read() {
@@ -66,7 +82,7 @@ void Link::read() {
     const auto frame = channel_.next_frame();
     if (!frame) return fail(frame.error().message);
     if (!was_open && channel_.is_open()) {
-      flush();
+      holds_bytes_ = true;  // The proof.
       if (const auto on_open = handlers_.on_open) on_open();
     }
     if (!*frame || !input_) return;
@@ -91,6 +107,7 @@ void Link::deliver(std::optional<Envelope> envelope) {
 // A failed write is only noted: the reading side reports it, after the peer's last messages.
 void Link::flush() {
   if (!input_) return;
+  holds_bytes_ = false;
   while (!channel_.outgoing().empty()) {
     const auto bytes = channel_.outgoing();
     const ssize_t count = write((output_ ? output_ : input_).descriptor(), bytes.data(), bytes.size());

@@ -25,6 +25,7 @@ class Link : public std::enable_shared_from_this<Link> {
 
   // For a socket, leave `output` empty.
   Link(Channel channel, Descriptor input, Descriptor output);
+  ~Link() { flush(); }
 
   void set_handlers(Handlers handlers) { handlers_ = std::move(handlers); }
   bool is_open() const { return input_ && channel_.is_open(); }
@@ -50,6 +51,7 @@ class Link : public std::enable_shared_from_this<Link> {
   Watch input_;
   Watch output_;
   Handlers handlers_;
+  bool holds_bytes_ = false;  // Of its own accord, and not for lack of room.
   int write_error_ = 0;
   Timer pulse_;
   Milliseconds timeout_ = 0;

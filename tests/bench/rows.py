@@ -139,7 +139,7 @@ ROWS = [
             hydra("-hosts", SLOTS, "-n", 4 * HOSTS, TRUE, place="ssh"),
             mpirun("-H", SLOTS, "-n", 4 * HOSTS, TRUE, place="ssh", most_runs=3),
         ],
-        repetitions=7,
+        repetitions=15,
         target=Target(1.1, times="Hydra"),
     ),
     Row(
