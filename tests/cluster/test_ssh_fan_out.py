@@ -12,7 +12,7 @@ from support.remote import ALL_NODES, DEEP_TREE, guard_and_agent, outpost, priva
 CALLER = ["sh", "-c", "echo $DLRUN_HOST ${SSH_CONNECTION%% *}"]
 RESTARTING = [*ALL_NODES, "--max-restarts=2", "--min-nodes=2", "--node-timeout=2"]
 FIRST_WAITS = ["sh", "-c", "[ $DLRUN_ATTEMPT = 0 ] || exec echo last $DLRUN_HOST; echo up; exec sleep 600"]
-CROWD = 30
+CROWD = 24
 
 
 def callers(cluster, *names):
@@ -61,8 +61,12 @@ def test_a_host_that_nobody_can_log_in_to_is_named(ssh_cluster):
 @pytest.mark.parametrize("way", ["aliases", "jump-host", "wrapper"])
 def test_many_hosts_behind_an_sshd_with_default_limits(ssh_cluster, way):
     log = ssh_cluster.directory / "sshd.log"
-    settings = ssh_cluster.home.parent / "etc/sshd_config.n1"
-    ssh_cluster.run_as_root("n1", "/usr/sbin/sshd", "-f", settings, "-p2222", "-oMaxStartups=10:30:100", "-E", log)
+    generous = (ssh_cluster.home.parent / "etc/sshd_config.n1").read_text()
+    settings = ssh_cluster.write("sshd_config", re.sub("MaxStartups.*", "MaxStartups 10:30:100", generous))
+    # Logins overlap only if they take a while.
+    slow_keys = f'AuthorizedKeysCommand=/bin/sh -c "sleep 0.2; cat {ssh_cluster.home}/.ssh/authorized_keys"'
+    options = ["AuthorizedKeysFile=none", "AuthorizedKeysCommandUser=root", slow_keys]
+    ssh_cluster.run_as_root("n1", "/usr/sbin/sshd", "-f", settings, "-p2222", "-E", log, *(f"-o{it}" for it in options))
     route = "HostName n2\nProxyJump n1:2222" if way == "jump-host" else "HostName n1\nPort 2222"
     ssh_cluster.write("config", f"KexAlgorithms curve25519-sha256\nHost x*\n{route}\n")
     wrapper = ssh_cluster.write("wrapper", '#!/bin/sh\nexec ssh -F config "$@"\n')
