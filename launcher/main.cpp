@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <malloc.h>
 #include <unistd.h>
 
 #include <exception>
@@ -13,6 +12,7 @@
 #include "cli/resolve.hpp"
 #include "join/entry.hpp"
 #include "join/join_choice.hpp"
+#include "os/heap.hpp"
 #include "os/paths.hpp"
 #include "os/signals.hpp"
 #include "root/launcher.hpp"
@@ -49,16 +49,6 @@ void fill_closed_streams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
   }
-}
-
-// By default each thread maps a heap of its own, and a stream of output has the heap shrink and grow with every piece.
-void tune_heap() {
-#ifdef __GLIBC__
-  constexpr int kKeptFree = 2 << 20;
-  mallopt(M_ARENA_MAX, 1);
-  mallopt(M_TRIM_THRESHOLD, kKeptFree);
-  mallopt(M_MMAP_THRESHOLD, kKeptFree);
-#endif
 }
 
 int show(const Request& request, const Launch& launch) {

@@ -7,6 +7,7 @@
 
 #include "os/descriptor.hpp"
 #include "os/event_loop.hpp"
+#include "os/heap.hpp"
 
 namespace dlrun {
 
@@ -44,6 +45,7 @@ struct BackgroundWriter::State {
 
   void note_written(int descriptor, std::size_t size, int error) {
     backlog -= size;
+    note_traffic(size);
     if (error != 0 && !abandoned) handlers.on_error(descriptor, error);
     if (!abandoned) handlers.on_progress();
   }

@@ -9,6 +9,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "os/heap.hpp"
 #include "wire/codec.hpp"
 
 namespace dlrun {
@@ -108,6 +109,7 @@ void Link::deliver(std::optional<Envelope> envelope) {
 void Link::flush() {
   if (!input_) return;
   holds_bytes_ = false;
+  note_traffic(channel_.outgoing().size());
   while (!channel_.outgoing().empty()) {
     const auto bytes = channel_.outgoing();
     const ssize_t count = write((output_ ? output_ : input_).descriptor(), bytes.data(), bytes.size());

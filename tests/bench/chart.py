@@ -32,6 +32,7 @@ def _bar(row, run, top):
     value, limit, missed = worst_standing(row.target, run), row.target.limit, is_missed(row, run)
     length = min(max((TARGET - ZERO) * value / limit, 1), LONGEST - ZERO)
     caption = f"{'missed: ' if missed else ''}{number(value)} {unit_of_target(row)} (target {limit:g})"
+    caption += ", simulated" if row.name.startswith("sim-") else ""
     return [
         _text(ZERO - 8, top + 12, row.name, INK, 'text-anchor="end"'),
         f'<rect x="{ZERO}" y="{top}" width="{length:.0f}" height="{BAR_HEIGHT}" fill="{MISSED if missed else MET}"/>',

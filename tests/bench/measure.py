@@ -14,7 +14,7 @@ STOPWATCH = Path(__file__).with_name("stopwatch.py")
 IDLE_WORKER = ["sleep", "600"]
 FAILING_WORKER = ["sh", "-c", "sleep 600; exit 7"]  # It fails when its sleep is killed.
 WORKERS = 8
-SETTLE_SECONDS = 1  # Lets a launcher finish starting up once its workers exist.
+SETTLE_SECONDS = 1.5  # Lets a launcher finish starting up once its workers exist.
 IDLE_SECONDS = 8  # Four heartbeats.
 
 

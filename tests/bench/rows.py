@@ -110,6 +110,7 @@ TRUE, IDLE, FAILING = "/bin/true", measure.IDLE_WORKER, measure.FAILING_WORKER
 ALL_REDUCE = Path(__file__).with_name("all_reduce.py")
 NODES = [f"n{number}" for number in range(1, HOSTS + 1)]
 SLOTS = ",".join(f"{node}:4" for node in NODES)
+TALKATIVE = ["sh", "-c", 'yes "$0" | head -c 2000000; exec "$@"', "x" * 99, *IDLE]
 FOUR_HOSTS = ",".join(f"{node}:1" for node in NODES[:4])
 BATCH_JOB = allocation(2, 8, "sbatch")
 
@@ -215,6 +216,7 @@ ROWS = [
         measure.resident_mb,
         [
             dlrun("--nproc-per-node=8", *IDLE),
+            dlrun("--nproc-per-node=8", "--label", *TALKATIVE, name="dlrun after 16 MB of output", most_runs=1),
             local_hydra("-n", 8, *IDLE, most_runs=1),
             mpirun("-n", 8, *IDLE, most_runs=1),
             torchrun("--no-python", *IDLE, most_runs=1),
