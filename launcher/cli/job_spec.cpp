@@ -37,6 +37,22 @@ Result<> check_not_reserved(const std::string& name, const std::string& where) {
   return Error{format("{} sets {}, which dlrun sets for each worker", where, name), "leave it out"};
 }
 
+// These are the limits of Linux's execve. They also keep the job far below the size of a frame.
+Result<> check_sizes(const Environment& variables, const std::string& where) {
+  constexpr std::size_t kMostBytes = std::size_t{6} << 20U;
+  const auto longest = 32 * static_cast<std::size_t>(getpagesize());
+  const std::string hint = "put large data in a file, and pass its path";
+  std::size_t total = 0;
+  for (const auto& [name, value] : variables) {
+    const std::size_t size = name.size() + value.size() + sizeof "=";
+    if (size > longest)
+      return Error{format("{}: the variable {} is longer than {} KiB", where, quote(name), longest >> 10U), hint};
+    total += size;
+  }
+  if (total <= kMostBytes) return Done{};
+  return Error{format("{}: the variables come to more than {} MiB", where, kMostBytes >> 20U), hint};
+}
+
 Result<Environment> read_overrides(const Request& request, const Environment& environment, std::vector<Note>& notes) {
   Environment overrides;
   for (const auto& path : request.env_files) {
@@ -50,6 +66,7 @@ Result<Environment> read_overrides(const Request& request, const Environment& en
       }
       overrides[name] = value;
     }
+    if (auto fits = check_sizes(overrides, printable(path)); !fits) return fits.error();
   }
   for (const auto& word : request.exports) {
     const auto equals = word.find('=');

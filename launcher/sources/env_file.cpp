@@ -10,6 +10,7 @@ namespace dlrun {
 namespace {
 
 constexpr std::string_view kNameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+constexpr std::size_t kMostVariables = 65536;
 
 // What a backslash and this letter stand for between double quotes.
 std::optional<char> unescape(char letter) {
@@ -37,7 +38,8 @@ class Parser {
     auto value = read_value();
     if (!value) return value.error();
     environment.insert_or_assign(std::string(*name), std::move(*value));
-    return Done{};
+    if (environment.size() <= kMostVariables) return Done{};
+    return Error{format("there are more than {} variables", kMostVariables), "check that this is the right file"};
   }
 
  private:

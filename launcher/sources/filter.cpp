@@ -30,7 +30,22 @@ struct Choice {
 
 using Choices = std::map<std::size_t, Choice>;  // By position in the HostSet.
 
-Result<> add_devices(std::string_view text, std::set<int>& devices) {
+// Ranges of hosts times ranges of devices could otherwise fill the memory.
+class Tally {
+ public:
+  Result<> add(std::size_t mentions) {
+    mentions_ += mentions;
+    if (mentions_ <= kMostMentions) return Done{};
+    return Error{format("it names more than {} hosts and devices in all", kMostMentions),
+                 "check the bounds of its ranges"};
+  }
+
+ private:
+  static constexpr std::size_t kMostMentions = std::size_t{2} * kMaxRanks;
+  std::size_t mentions_ = 0;
+};
+
+Result<> add_devices(std::string_view text, std::set<int>& devices, Tally& tally) {
   const auto bounds = split(text, '-');
   const auto low = parse_in_range(bounds.front(), 0, kMaxWorkersPerNode - 1);
   const auto high = parse_in_range(bounds.back(), low.value_or(0), kMaxWorkersPerNode - 1);
@@ -38,11 +53,11 @@ Result<> add_devices(std::string_view text, std::set<int>& devices) {
     return Error{format("{} is not a device number or a range of them", quote(text)), kSyntaxHint};
   }
   for (int device = *low; device <= *high; ++device) devices.insert(device);
-  return Done{};
+  return tally.add(*high - *low + 1);
 }
 
 // A comma parts both hosts and devices. In "a:0,1,b" the 1 is a device, since no host is named by digits alone.
-Result<std::vector<Term>> parse_terms(std::string_view text) {
+Result<std::vector<Term>> parse_terms(std::string_view text, Tally& tally) {
   std::vector<Term> terms;
   for (const auto item : split_host_list(text)) {
     std::optional<std::string_view> devices = item;
@@ -50,11 +65,12 @@ Result<std::vector<Term>> parse_terms(std::string_view text) {
     if (!numeric || terms.empty() || terms.back().devices.empty()) {
       auto hosts = parse_qualified_hosts(item);
       if (!hosts) return hosts.error();
+      if (const auto counted = tally.add(hosts->names.size()); !counted) return counted.error();
       terms.push_back({.names = std::move(hosts->names)});
       devices = hosts->qualifier;
     }
     if (!devices) continue;
-    if (const auto added = add_devices(*devices, terms.back().devices); !added) return added.error();
+    if (const auto added = add_devices(*devices, terms.back().devices, tally); !added) return added.error();
   }
   return terms;
 }
@@ -71,9 +87,10 @@ class Chooser {
 
   Result<Choices> choose(std::string_view flag, const std::vector<std::string>& values) const {
     Choices choices;
+    Tally tally;
     for (const auto& value : values) {
       for (const auto part : split(value, '@')) {
-        const auto added = add_part(part, choices);
+        const auto added = add_part(part, choices, tally);
         if (!added) return located(format("{} {}", flag, quote(value)), added.error());
       }
     }
@@ -81,10 +98,11 @@ class Chooser {
   }
 
  private:
-  Result<> add_part(std::string_view part, Choices& choices) const {
-    const auto terms = parse_terms(part);
+  Result<> add_part(std::string_view part, Choices& choices, Tally& tally) const {
+    const auto terms = parse_terms(part, tally);
     if (!terms) return terms.error();
     for (const auto& term : *terms) {
+      if (auto counted = tally.add(term.names.size() * term.devices.size()); !counted) return counted;
       for (const auto& name : term.names) {
         const auto position = positions_.find(to_lower(name));
         if (position == positions_.end()) return unknown(name);

@@ -1,6 +1,8 @@
 #include "sources/text_file.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -19,6 +21,10 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr const char* kSaveAsText = "check that this is the right file, and save it as plain UTF-8 text";
+constexpr const char* kCheckFile = "check that this is the right file";
+constexpr std::size_t kMostFileLines = std::size_t{2} * kMaxRanks;  // A node file has one for each rank.
+constexpr std::size_t kLongestFileLine = std::size_t{1} << 20U;
+constexpr int kSecondsForWriter = 3;
 
 enum class ByteOrder : std::uint8_t { kLittle, kBig };
 
@@ -29,9 +35,24 @@ Error unreadable(int error_number) {
 
 // Counts as it reads, since pipes and devices have no size to ask for.
 Result<std::string> read_bytes(const std::string& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY));
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK));
   if (!file) return unreadable(errno);
+  // A plain open would wait for ever for a named pipe that nobody writes to. A slow writer is waited for.
+  struct stat status {};
+  pollfd awaited{.fd = file.get(), .events = POLLIN};
+  const bool is_silent_pipe = fstat(file.get(), &status) == 0 && S_ISFIFO(status.st_mode) &&
+                              TEMP_FAILURE_RETRY(poll(&awaited, 1, kSecondsForWriter * 1000)) == 0;
   std::string bytes;
+  if (is_silent_pipe) {
+    char first = 0;
+    const ssize_t count = read(file.get(), &first, 1);
+    if (count > 0) bytes += first;
+    if (count == 0) {
+      return Error{format("it is a pipe, and nothing has opened it for writing within {}s", kSecondsForWriter),
+                   "start the program that writes to it first"};
+    }
+  }
+  fcntl(file.get(), F_SETFL, 0);
   std::array<char, 65536> buffer{};
   while (bytes.size() <= kMaxInputFileBytes) {
     const ssize_t count = TEMP_FAILURE_RETRY(read(file.get(), buffer.data(), buffer.size()));
@@ -39,7 +60,7 @@ Result<std::string> read_bytes(const std::string& path) {
     if (count == 0) return bytes;
     bytes.append(buffer.data(), static_cast<std::size_t>(count));
   }
-  return Error{format("it is larger than {} MiB", kMaxInputFileBytes >> 20U), "check that this is the right file"};
+  return Error{format("it is larger than {} MiB", kMaxInputFileBytes >> 20U), kCheckFile};
 }
 
 std::uint32_t unit_at(std::string_view bytes, std::size_t offset, ByteOrder order) {
@@ -103,12 +124,24 @@ std::string with_plain_lines(std::string_view text) {
   return plain;
 }
 
+Result<> check_lines(std::string_view text) {
+  for (std::size_t number = 1; !text.empty(); ++number) {
+    const std::size_t length = std::min(text.find('\n'), text.size());
+    if (number > kMostFileLines) return Error{format("it has more than {} lines", kMostFileLines), kCheckFile};
+    if (length > kLongestFileLine)
+      return Error{format("line {} is longer than {} MiB", number, kLongestFileLine >> 20U), kCheckFile};
+    text.remove_prefix(std::min(length + 1, text.size()));
+  }
+  return Done{};
+}
+
 Result<std::string> read_text(const std::string& path) {
   auto content = read_bytes(path);
   if (!content) return content;
   if (const auto order = detect_utf16(*content)) content = from_utf16(*content, *order);
   if (!content) return content;
   std::string text = with_plain_lines(*content);
+  if (const auto fits = check_lines(text); !fits) return fits.error();
   const auto nul = std::find(text.begin(), text.end(), '\0');
   if (nul == text.end()) return text;
   return Error{format("it is not text: line {} has a NUL byte", std::count(text.begin(), nul, '\n') + 1), kSaveAsText};

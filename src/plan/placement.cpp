@@ -35,6 +35,15 @@ std::vector<int> kept_positions(const Host& host, int count) {
   return kept;
 }
 
+// Without listing them: a short host list can name a billion slots.
+int count_kept(const Host& host, int count) {
+  const auto& included = host.included_devices;
+  const auto& excluded = host.excluded_devices;
+  const auto is_kept = [&](int position) { return position < count && !contains(excluded, position); };
+  if (!included.empty()) return static_cast<int>(std::count_if(included.begin(), included.end(), is_kept));
+  return count - static_cast<int>(std::lower_bound(excluded.begin(), excluded.end(), count) - excluded.begin());
+}
+
 Result<> check_filter(const Host& host, const std::string& label, int gpu_count) {
   for (const auto* positions : {&host.included_devices, &host.excluded_devices}) {
     if (positions->empty() || positions->back() < gpu_count) continue;
@@ -57,7 +66,7 @@ Result<Capacity> measure(const Host& host, const std::string& label, const Shape
   Capacity capacity;
   capacity.gpu_count = grant ? static_cast<int>(grant->size()) : host.gpu_count;
   if (grant) capacity.gpus = NodeGpus{.narrowed = is_filtered(host) && !grant->empty()};
-  const auto usable = [&](int count) { return static_cast<int>(kept_positions(host, count).size()); };
+  const auto usable = [&](int count) { return count_kept(host, count); };
 
   // As in DeepSpeed, a device named by --include counts even when it lies beyond the slots.
   std::optional<int> slots = host.slots ? std::optional(usable(*host.slots)) : std::nullopt;
