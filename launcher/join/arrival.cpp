@@ -17,6 +17,7 @@ constexpr Milliseconds kSlowMeeting = 10 * kSecond;
 // A host that has failed stays this long for those still on their way, who would otherwise wait out their timeout.
 constexpr Milliseconds kTimeForStragglers = 3 * kSecond;
 
+constexpr Milliseconds kSlowMeetingReminder = 30 * kSecond;
 // A guest outwaits the host, which alone knows who is missing.
 constexpr Milliseconds kGuestsExtraTime = 2 * kSecond;
 
@@ -28,6 +29,7 @@ Arrival::Arrival(const Launch& launch, const Meeting& meeting, Descriptor listen
       notice_([this] {
         const bool speaks = lobby_ || meeting_.outer.empty() || !approach_->reception().link;
         if (speaks) say("still starting: " + describe());
+        notice_.start(kSlowMeetingReminder);
       }),
       limit_([this] {
         if (failure_) return end(*failure_);

@@ -13,6 +13,7 @@ namespace dlrun {
 namespace {
 
 constexpr Milliseconds kSlowStart = 10 * kSecond;
+constexpr Milliseconds kSlowStartReminder = 30 * kSecond;
 constexpr Milliseconds kSlowStop = 3 * kSecond;
 constexpr Milliseconds kWaitForSlurm = 500;
 constexpr Milliseconds kWaitForMoreNodes = 2 * kSecond;  // They tend to come together.
@@ -154,7 +155,10 @@ Actions Controller::on_time(Milliseconds now) {
   if (notice_time_ && now >= *notice_time_) {
     notice_time_.reset();
     if (phase_ != Phase::kAttempting) turn_.say(what_delays_stop());
-    if (phase_ == Phase::kAttempting && !attempt_->has_ended()) turn_.say("still starting: " + what_delays_start());
+    if (phase_ == Phase::kAttempting && !attempt_->has_ended()) {
+      turn_.say("still starting: " + what_delays_start());
+      notice_time_ = now + kSlowStartReminder;
+    }
   }
   if (growth_time_ && now >= *growth_time_) {
     growth_time_.reset();

@@ -6,7 +6,7 @@ import pytest
 
 from support import DLRUN
 from support.network import filter_input
-from support.remote import DEEP_TREE, the_error
+from support.remote import DEEP_TREE, delay_login, the_error
 
 MARK = ["touch", "started"]
 
@@ -111,3 +111,17 @@ def test_dlrun_that_cannot_load(ssh_cluster):
     error = refusal(ssh_cluster, *broken_on_n2(ssh_cluster, f"echo '{complaint}' >&2; exit 127"), *MARK)
     assert "dlrun did not start on n2" in error
     assert complaint in error
+
+
+def test_a_slow_start_names_the_missing_nodes(ssh_cluster):
+    launched = ssh_cluster.start("dlrun", "-H", "n1,n2,n3", *delay_login(ssh_cluster, "n2"), "true")
+    # Beside it, to share the wait.
+    joining = ["dlrun", "--nnodes=2", "--master-addr=n3", "--master-port=23457"]
+    env = {"DLRUN_SECRET": "only the nodes of this job know it"}
+    first = ssh_cluster.start(*joining, "--node-rank=0", "true", host="n3", env=env)
+    launched.wait_for("^dlrun: still starting: no answer from n2$", stream="stderr")
+    first.wait_for("^dlrun: still starting: .*node rank 1", stream="stderr")
+    ssh_cluster.write("log-in", "")
+    ssh_cluster.run(*joining, "--node-rank=1", "true", host="n4", env=env)
+    launched.wait()
+    first.wait()
