@@ -6,7 +6,7 @@
 #include "agent/machine_probe.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "cli/flags.hpp"
+#include "cli/help.hpp"
 #include "cli/parse.hpp"
 #include "cli/plan_view.hpp"
 #include "cli/resolve.hpp"
@@ -38,6 +38,8 @@ int print(std::string_view text) {
 [[noreturn]] void exit_on_exception() {
   try {
     if (const auto thrown = std::current_exception()) std::rethrow_exception(thrown);
+  } catch (const std::bad_alloc&) {  // There may be no memory to build a message in.
+    write_all(STDERR_FILENO, "dlrun: out of memory\ndlrun: hint: check the free memory, and ulimit -v\n");
   } catch (const std::exception& exception) {
     fail({exception.what(), "check the free memory, and the limits that ulimit -a shows"});
   }
@@ -57,7 +59,14 @@ int show(const Request& request, const Launch& launch) {
   for (const auto& note : preview->notes) {
     if (request.style.verbosity != Verbosity::kQuiet) write_all(STDERR_FILENO, as_own_lines(note));
   }
-  return print(request.json ? preview_as_json(launch, *preview) : preview_as_table(launch, *preview));
+  constexpr std::size_t kPiece = 65536;
+  std::string pending;
+  (request.json ? write_preview_as_json : write_preview_as_table)(launch, *preview, [&](std::string_view text) {
+    pending += text;
+    if (pending.size() < kPiece) return;
+    if (const int status = print(std::exchange(pending, {})); status != 0) _exit(status);
+  });
+  return print(pending);
 }
 
 int launch_or_show(Request request) {
@@ -90,7 +99,7 @@ int launch_or_show(Request request) {
       !fits)
     return fail(fits.error());
   for (const auto& note : notes) {
-    if (note.verbosity <= request.style.verbosity) write_all(STDERR_FILENO, as_own_lines(note.text));
+    if (note.verbosity <= request.style.verbosity) write_all(STDERR_FILENO, as_own_lines(note.verbosity, note.text));
   }
   if (dry_run) return show(request, *launch);
   if (launch->meeting) {
@@ -119,7 +128,7 @@ int run(const std::vector<std::string>& words) {
   forget_outer_worker();
   const auto request = parse_command_line(words);
   if (!request) return fail(request.error());
-  if (request->action == Request::Action::kHelp) return print(help_text());
+  if (request->action == Request::Action::kHelp) return print(help_text(request->helps_with_peers));
   if (request->action == Request::Action::kVersion) return print(format("dlrun {}\n", kRelease));
   return launch_or_show(*request);
 }

@@ -9,8 +9,8 @@
 #include <csignal>
 #include <vector>
 
-#include "base/format.hpp"
 #include "os/descriptor.hpp"
+#include "os/own_lines.hpp"
 
 namespace dlrun::client {
 namespace {
@@ -59,7 +59,7 @@ PrivateSocket::~PrivateSocket() {
 }
 
 void warn(std::string_view text) {
-  const std::string line = format("dlrun: {}\n", text);
+  const std::string line = lines_of("dlrun", text, Tone::kWarning);
   sigset_t broken_pipe;
   sigset_t before;
   sigemptyset(&broken_pipe);

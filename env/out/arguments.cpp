@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "base/format.hpp"
+#include "base/spelling.hpp"
 #include "base/text.hpp"
 #include "client/handle.hpp"
 
@@ -53,7 +54,8 @@ Result<> take_option(Words::const_iterator& word, Words::const_iterator end, con
   const auto equals = word->find('=');
   const std::string option = word->substr(0, equals);
   const auto known = split_words(grammar.options);
-  if (std::find(known.begin(), known.end(), option) == known.end()) return Error{"unknown option " + quote(option)};
+  if (std::find(known.begin(), known.end(), option) == known.end())
+    return Error{"unknown option " + quote(option), suggest(option, known).value_or("")};
   if (bool* flag = switch_named(option, arguments)) {
     if (equals != std::string::npos) return Error{option + " takes no value"};
     *flag = true;

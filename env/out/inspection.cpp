@@ -6,8 +6,10 @@
 #include <tuple>
 
 #include "base/format.hpp"
+#include "base/spelling.hpp"
 #include "base/text.hpp"
 #include "os/descriptor.hpp"
+#include "os/own_lines.hpp"
 #include "os/paths.hpp"
 #include "output/checkpoints.hpp"
 #include "output/files.hpp"
@@ -28,6 +30,13 @@ Result<Request> parse_request(const std::vector<std::string>& arguments, std::st
                               std::initializer_list<std::string_view> known) {
   const auto refuse = [&](std::string message) { return Error{std::move(message), format("dlrun-out {}", usage)}; };
   const auto knows = [&](std::string_view name) { return std::find(known.begin(), known.end(), name) != known.end(); };
+  const auto unknown_option = [&](const std::string& word) {
+    std::vector<std::string_view> names;
+    for (const auto name : known) names.push_back(name.substr(0, name.find('=')));
+    Error error = refuse(format("unknown option {}", quote(word)));
+    error.hint = suggest(word.substr(0, word.find('=')), names).value_or(error.hint);
+    return error;
+  };
   Request request;
   std::vector<std::string> directories;
   bool options_ended = false;
@@ -42,7 +51,7 @@ Result<Request> parse_request(const std::vector<std::string>& arguments, std::st
     const std::string name = word->substr(0, equals);
     std::string value;
     if (!knows(name + '=')) {
-      if (!knows(*word)) return refuse(format("unknown option {}", quote(*word)));
+      if (!knows(*word)) return unknown_option(*word);
     } else if (equals != std::string::npos) {
       value = word->substr(equals + 1);
     } else if (++word != arguments.end()) {
@@ -59,14 +68,10 @@ Result<Request> parse_request(const std::vector<std::string>& arguments, std::st
   return request;
 }
 
-void tell(std::string_view message) {
-  std::string text;
-  for (const auto line : split(message, '\n')) text += format("dlrun-out: {}\n", line);
-  write_all(STDERR_FILENO, text);
-}
+void tell(std::string_view message) { write_all(STDERR_FILENO, lines_of("dlrun-out", message)); }
 
 int report(const Error& error) {
-  tell(error.hint.empty() ? error.message : format("{}\nhint: {}", error.message, error.hint));
+  write_all(STDERR_FILENO, lines_of("dlrun-out", error));
   return error.status;
 }
 

@@ -6,9 +6,10 @@
 #include <exception>
 
 #include "base/format.hpp"
+#include "base/spelling.hpp"
 #include "base/text.hpp"
-#include "os/descriptor.hpp"
 #include "out/inspect.hpp"
+#include "out/inspection.hpp"
 #include "out/job_commands.hpp"
 
 namespace dlrun::out {
@@ -73,13 +74,28 @@ std::string describe(const auto& commands) {
   return text;
 }
 
+// The scripts in completions/ read this text.
 std::string help_text() {
-  return format(
-      "Usage: dlrun-out COMMAND [ARGS...]\n\nIn a worker of dlrun, or alone as a job of one rank:\n{}\n"
-      "On an output directory, with no job:\n{}\n"
-      "T is 500ms, 30s, 5m or 2h. CMD's status passes through; a timeout is 124, and dlrun-out's own failure 125.\n"
-      "See man dlrun-out.\n",
-      describe(kJobCommands), describe(kDirectoryCommands));
+  return format(R"(Usage: dlrun-out COMMAND [ARGS...]
+Write a job's results and checkpoints safely, and look after them.
+
+Examples:
+  dlrun-out once data -- ./download.sh     one rank runs it; the others wait
+  dlrun-out publish eval.json < result     it appears whole or not at all
+  dlrun-out ls runs/first                  list a run's checkpoints
+
+In a worker of dlrun, or alone as a job of one rank:
+{}
+On an output directory, with no job:
+{}
+Options:
+  --version   print the version
+  -h, --help  print this help
+
+T is 500ms, 30s, 5m or 2h. CMD's status passes through; a timeout is 124, and
+dlrun-out's own failure 125. See man dlrun-out.
+)",
+                describe(kJobCommands), describe(kDirectoryCommands));
 }
 
 Result<int> run_in_job(const JobCommand& command, const Words& words) {
@@ -87,7 +103,8 @@ Result<int> run_in_job(const JobCommand& command, const Words& words) {
   if (!arguments || arguments->bad_value) {
     if (arguments && command.run == checkpoint) forfeit_checkpoint(*arguments);
     const Error& error = arguments ? *arguments->bad_value : arguments.error();
-    return Error{format("{}: {}", command.name, error.message), "usage: dlrun-out " + usage_of(command)};
+    return Error{format("{}: {}", command.name, error.message),
+                 error.hint.empty() ? "usage: dlrun-out " + usage_of(command) : error.hint};
   }
   const auto job = client::Job::current();
   return job ? command.run(**job, *arguments) : as_error(job.error());
@@ -101,21 +118,16 @@ Result<int> dispatch(const Words& words) {
   if (words[0] == "--version") return print("dlrun-out " DLRUN_VERSION "\n");
 
   const Words rest(words.begin() + 1, words.end());
+  std::vector<std::string_view> known{"--help", "--version"};
   for (const auto& command : kJobCommands) {
     if (command.name == words[0]) return run_in_job(command, rest);
+    known.push_back(command.name);
   }
   for (const auto& command : kDirectoryCommands) {
     if (command.name == words[0]) return command.run(rest);
+    known.push_back(command.name);
   }
-  return Error{"unknown command " + quote(words[0]), see_help};
-}
-
-int fail(const Error& error) {
-  const std::string text = error.hint.empty() ? error.message : format("{}\nhint: {}", error.message, error.hint);
-  std::string lines;
-  for (const auto line : split(text, '\n')) lines += format("dlrun-out: {}\n", line);
-  write_all(STDERR_FILENO, lines);
-  return error.status;
+  return Error{"unknown command " + quote(words[0]), suggest(words[0], known).value_or(see_help)};
 }
 
 // Otherwise the next file to be opened would be taken for one. They face the wrong way, so that using them still fails.
@@ -129,9 +141,9 @@ int run(const Words& words) {
   fill_closed_streams();
   try {
     const auto status = dispatch(words);
-    return status ? *status : fail(status.error());
+    return status ? *status : inspection::report(status.error());
   } catch (const std::exception& exception) {
-    return fail({exception.what(), "check the free memory, and the limits that ulimit -a shows"});
+    return inspection::report({exception.what(), "check the free memory, and the limits that ulimit -a shows"});
   }
 }
 

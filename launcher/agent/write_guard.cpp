@@ -153,8 +153,8 @@ void WriteGuard::note_static_program(const std::string& path) {
   }
   if (static_programs_.size() == kMostStaticPrograms) return;
   if (!static_programs_.insert(path).second) return;
-  report_(Remark{format("'{}' is statically linked and cannot be guarded: its writes are neither audited nor diverted",
-                        printable(path))});
+  report_(Warning{format("'{}' is statically linked and cannot be guarded: its writes are neither audited nor diverted",
+                         printable(path))});
 }
 
 // An automounter brings new devices, and Btrfs has some that are no mounts.

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "base/format.hpp"
+#include "base/spelling.hpp"
 #include "base/text.hpp"
 #include "cli/setters.hpp"
 
@@ -37,19 +37,6 @@ std::string with_hyphens(std::string_view typed) {
   std::string name(typed == "-np" ? "--np" : typed);
   std::replace(name.begin(), name.end(), '_', '-');
   return name;
-}
-
-std::size_t edit_distance(std::string_view left, std::string_view right) {
-  std::vector<std::size_t> row(right.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : left) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t column = 1; column < row.size(); ++column) {
-      const std::size_t replaced = diagonal + (letter == right[column - 1] ? 0 : 1);
-      diagonal = std::exchange(row[column], std::min({replaced, row[column] + 1, row[column - 1] + 1}));
-    }
-  }
-  return row.back();
 }
 
 }  // namespace
@@ -96,22 +83,18 @@ std::optional<Error> find_refusal(std::string_view typed) {
   return std::nullopt;
 }
 
-Error unknown_option(std::string_view typed) {
-  constexpr std::size_t kFarthest = 2;
-  const std::string name = with_hyphens(typed);
-  std::string hint = "dlrun --help lists the options; those for the program go after its name";
-  std::size_t best = kFarthest + 1;
+std::optional<std::string> suggest_flag(std::string_view typed) {
+  std::vector<std::string_view> known;
   for (const auto& table : tables()) {
     for (const auto& flag : table.flags) {
-      const std::string_view known = flag.last_name();
-      if (!known.starts_with("--") || name.size() <= 4) continue;
-      const std::size_t distance = known.starts_with(name) ? kFarthest : edit_distance(name, known);
-      if (distance >= best) continue;
-      best = distance;
-      hint = format("did you mean {}?", known);
+      for (const auto name : split_words(flag.names)) known.push_back(name);
     }
   }
-  return {format("unknown option {}", quote(typed)), hint};
+  return suggest(to_lower(with_hyphens(typed.starts_with("--") ? std::string(typed) : format("-{}", typed))), known);
+}
+
+Error unknown_option(std::string_view typed) {
+  return {format("unknown option {}", quote(typed)), suggest_flag(typed).value_or(kSeeHelp)};
 }
 
 std::vector<KnownFlag> flags_of_torchrun() {
@@ -135,7 +118,10 @@ Result<> apply_flag(KnownFlag known, std::string_view typed, const std::string& 
   draft.given.emplace(draft.flag);
   const std::string expected = known.flag->apply(draft, value);
   if (expected.empty()) return Done{};
-  return Error{format("{} cannot be {}", typed, quote(value)), format("give {}", expected)};
+  // A variable's value may be a secret.
+  const auto equals = draft.flag == "--export" ? value.find('=') : std::string::npos;
+  const std::string shown = equals == std::string::npos ? value : value.substr(0, equals) + "=...";
+  return Error{format("{} cannot be {}", typed, quote(shown)), format("give {}", expected)};
 }
 
 }  // namespace dlrun

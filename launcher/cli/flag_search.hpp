@@ -12,6 +12,8 @@
 
 namespace dlrun {
 
+inline constexpr const char* kSeeHelp = "dlrun --help lists the options; those for the program go after its name";
+
 struct KnownFlag {
   const Flag* flag;
   Dialect dialect;
@@ -24,6 +26,7 @@ std::optional<KnownFlag> find_flag(std::string_view typed);
 Result<KnownFlag> find_flag_or_prefix(std::string_view typed);
 
 std::optional<Error> find_refusal(std::string_view typed);
+std::optional<std::string> suggest_flag(std::string_view typed);
 Error unknown_option(std::string_view typed);
 
 // All that torchrun itself has, with those that are also dlrun's own.

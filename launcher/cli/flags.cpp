@@ -142,11 +142,17 @@ std::string set_limit(Milliseconds& field, Value value) {
   return span ? set(field, *span) : "a time such as 500ms, 30s, 5m or 2h, or off";
 }
 
+std::string set_help(Draft& request, Value value) {
+  request.action = Request::Action::kHelp;
+  request.helps_with_peers = value == "all";
+  return value.empty() || value == "all" ? "" : "all, or no value";
+}
+
 // clang-format off
 constexpr auto kFlags = std::to_array<Flag>({
   {"-N --nodes", "N", "nodes (default: all that are offered)",
    [](Draft& to, Value value) { return set_count(to.shape.nodes, value, kMaxHosts); }},
-  {"-g --gpus-per-node", "N", "workers per node, one GPU each (default: every GPU)",
+  {"-g --gpus-per-node", "N", "workers per node, one GPU each (default: all GPUs)",
    [](Draft& to, Value value) { return set_count(to.shape.gpus_per_node, value, kMaxWorkersPerNode); }},
   {"--nproc-per-node", "N", "workers per node, GPUs or not; or gpu, cpu, auto",
    set_workers_per_node},
@@ -163,16 +169,18 @@ constexpr auto kFlags = std::to_array<Flag>({
    [](Draft& to, Value value) { return add(to.excludes, value); }},
   {"--simulate", "", "pretend nodes and GPUs on this machine",
    [](Draft& to, Value) { return set(to.simulate, true); }},
-  {"--via", "local|ssh|srun", "how to reach nodes (default: srun in Slurm, else ssh)", set_via},
+  {"--via", "local|ssh|srun", "how to reach them (default: srun in Slurm, else ssh)", set_via},
   {"--ssh", "COMMAND", "the ssh client and its options", set_ssh},
   {"--slurm-arg", "ARG", "one more argument for srun",
    [](Draft& to, Value value) { return add(to.slurm_arguments, value); }},
   {"--remote-dlrun", "PATH", "where dlrun is on the nodes", set_remote_dlrun},
   {"--iface", "NAME|CIDR", "the network to use (default: found by trying)", set_interfaces},
+  {"--secret-file", "FILE", "the secret of nodes that join one another",
+   [](Draft& to, Value value) { return set_text(to.join.secret_file, value); }},
   {"--gpu-bind", "all|one", "the GPUs that a worker sees (default: all)", set_gpu_bind},
   {"--virtual-local-rank", "", "each sees one GPU, and has LOCAL_RANK=0",
    [](Draft& to, Value) { return set(to.binding.virtual_local_rank, true); }},
-  {"--cpu-bind", "gpu|numa|none", "its cores (default: a share near its GPU)", set_cpu_bind},
+  {"--cpu-bind", "gpu|numa|socket|none", "its cores (default: a share near its GPU)", set_cpu_bind},
   {"-x", "NAME[=VALUE]", "set a variable for the workers",
    [](Draft& to, Value value) { return add(to.exports, value); }},
   {"--env-file", "FILE", "read such variables from a file",
@@ -185,19 +193,18 @@ constexpr auto kFlags = std::to_array<Flag>({
   {"--log-dir", "DIR", "also write each rank's output to files in DIR",
    [](Draft& to, Value value) { return set_text(to.streams.log_directory, value); }},
   {"--stdin", "RANK|none", "the rank that reads stdin (default: 0)", set_input_rank},
-  {"--output-dir", "DIR", "for checkpoints and results; %j job id, %t start time",
+  {"--output-dir", "DIR", "for checkpoints and results; %j job id, %t time",
    [](Draft& to, Value value) { return set_text(to.output.directory, value); }},
   {"--output-per-node", "", "DIR is not shared: each node has its own",
    [](Draft& to, Value) { return set(to.output.per_node, true); }},
   {"--writer", "RANK|HOST", "who writes shared files (default: rank 0)", set_writer},
   {"--keep-last", "N", "keep the newest N checkpoints (default: all)",
    [](Draft& to, Value value) { return set_count(to.output.retention.last, value, INT_MAX); }},
-  {"--keep-best", "N:NAME:min|max", "keep the best N by a metric", set_keep_best},
+  {"--keep-best", "N:METRIC:min|max", "keep the best N by a metric", set_keep_best},
   {"--checksum", "", "record the hashes of checkpoints' files",
    [](Draft& to, Value) { return set(to.output.checksum, true); }},
   {"--expand", "", "fill in {output_dir}, {resume}, {rank}... in ARGS",
    [](Draft& to, Value) { return set(to.program.expand, true); }},
-  {"--preload", "MODULES", "import these once a node, and fork the ranks", add_preloaded_modules},
   {"--audit-writes", "", "report paths that more than one rank changes",
    [](Draft& to, Value) { return set(to.guards.audits, true); }},
   {"--writer-only", "GLOB", "divert other ranks' writes to these paths", add_writer_only},
@@ -223,51 +230,26 @@ constexpr auto kFlags = std::to_array<Flag>({
    [](Draft& to, Value) { return set(to.frameworks.horovod_gloo, true); }},
   {"--tf-config", "", "set TF_CONFIG for TensorFlow",
    [](Draft& to, Value) { return set(to.frameworks.tf_config, true); }},
-  {"--secret-file", "FILE", "the secret of nodes that join one another",
-   [](Draft& to, Value value) { return set_text(to.join.secret_file, value); }},
+  {"--preload", "MODULES", "import these once a node, and fork the ranks", add_preloaded_modules},
+  {"--original-env", "", "as first word: run PROGRAM outside a worker's rank", is_the_default},
   {"--report", "FILE", "write the outcome as JSON",
    [](Draft& to, Value value) { return set_text(to.report_path, value); }},
-  {"--original-env", "", "as first word: run PROGRAM outside a worker's rank", is_the_default},
   {"--dry-run", "", "print the plan and start nothing",
    [](Draft& to, Value) { return set(to.action, Request::Action::kDryRun); }},
   {"--json", "", "print it as JSON",
    [](Draft& to, Value) { return set(to.json, true); }},
-  {"-q --quiet", "", "say nothing but errors",
+  {"-q --quiet", "", "say nothing but errors and warnings",
    [](Draft& to, Value) { return set(to.style.verbosity, Verbosity::kQuiet); }},
   {"-v --verbose", "", "say how the job is started",
    [](Draft& to, Value) { return set(to.style.verbosity, Verbosity::kVerbose); }},
   {"--version", "", "print the version",
    [](Draft& to, Value) { return set(to.action, Request::Action::kVersion); }},
-  {"-h --help", "", "print this help",
-   [](Draft& to, Value) { return set(to.action, Request::Action::kHelp); }},
+  {"-h --help", "[=all]", "print this help; all adds other launchers' flags", set_help},
 });
 // clang-format on
-
-constexpr std::string_view kIntroduction = R"(Usage: dlrun [OPTIONS] [--] PROGRAM [ARGS...]
-Start one worker per GPU on every node, and supervise them as one job.
-
-Examples:
-  dlrun -N2 -g4 train.py                   in sbatch, in salloc, or on a login node
-  dlrun --hostfile hosts -g8 train.py      over ssh
-  dlrun --simulate -N2 -g4 train.py        the same job on this machine
-
-Options:
-)";
 
 }  // namespace
 
 std::span<const Flag> own_flags() { return kFlags; }
-
-std::string help_text() {
-  std::string text(kIntroduction);
-  for (const auto& flag : kFlags) {
-    const auto names = split_words(flag.names);
-    std::string usage = names.size() == 2 ? format("{}, {}", names[0], names[1]) : std::string(names[0]);
-    if (usage.starts_with("--")) usage.insert(0, 4, ' ');
-    text += format("  {:30} {}\n", format("{}{}{}", usage, flag.value_is_optional() ? "" : " ", flag.value), flag.help);
-  }
-  return text +
-         "\nThe flags of torchrun, and the usual ones of mpirun and srun, work too. The reference is dlrun(1).\n";
-}
 
 }  // namespace dlrun

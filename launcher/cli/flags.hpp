@@ -11,7 +11,7 @@ namespace dlrun {
 struct Flag {
   std::string_view names;  // "-N --nodes".
   std::string_view value;  // Its value's name; empty for a switch.
-  std::string_view help;   // Empty for a peer's flag: those are in the man page only.
+  std::string_view help;   // Empty for a peer's flag: only the man page explains those.
 
   // Returns what it expected instead of `value`, or nothing. A pair arrives as "NAME=VALUE".
   std::string (*apply)(Draft& request, const std::string& value);
@@ -36,7 +36,5 @@ std::span<const RefusedFlag> srun_refusals();
 std::span<const Flag> mpirun_flags();
 std::span<const RefusedFlag> mpirun_refusals();
 std::span<const RefusedFlag> horovodrun_refusals();
-
-std::string help_text();
 
 }  // namespace dlrun

@@ -10,8 +10,6 @@
 namespace dlrun {
 namespace {
 
-constexpr const char* kSeeHelp = "dlrun --help lists the options; those for the program go after its name";
-
 bool looks_like_flag(std::string_view word) {
   return word.starts_with("--") || (word.starts_with('-') && (find_flag(word) || find_flag(word.substr(0, 2))));
 }
@@ -47,7 +45,11 @@ class Parser {
     const std::string typed = word.substr(0, equals);
     if (auto refusal = find_refusal(typed)) return std::move(*refusal);
     // A whole name comes first, or mpirun's -hostfile would be read as -h, and -npernode as -n with a bad number.
-    if (!word.starts_with("--") && !find_flag(typed)) return take_letters(word);
+    if (!word.starts_with("--") && !find_flag(typed)) {
+      const auto taken = take_letters(word, typed);
+      // -hostfiel is a slip in a long name, and not -h with more letters.
+      return taken || !suggest_flag(typed) ? taken : unknown_option(typed);
+    }
     const auto known = find_flag_or_prefix(typed);
     if (!known) return known.error();
     if (equals == std::string::npos) return apply(*known, typed, std::nullopt);
@@ -55,12 +57,12 @@ class Parser {
     return apply(*known, typed, word.substr(equals + 1));
   }
 
-  Result<> take_letters(const std::string& word) {
-    if (word.size() == 1 || find_flag("-" + word)) return unknown_option(word);
+  Result<> take_letters(const std::string& word, const std::string& typed) {
+    if (word.size() == 1 || find_flag("-" + word)) return unknown_option(typed);
     for (std::size_t index = 1; index < word.size(); ++index) {
       const std::string name{'-', word[index]};
       const auto known = find_flag(name);
-      if (!known) return find_refusal(name).value_or(unknown_option(word));
+      if (!known) return find_refusal(name).value_or(unknown_option(typed));
       const bool attached = !known->flag->value.empty() && index + 1 < word.size();
       auto applied = apply(*known, name, attached ? std::optional(word.substr(index + 1)) : std::nullopt);
       if (!applied || attached) return applied;

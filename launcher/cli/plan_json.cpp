@@ -38,7 +38,7 @@ Json describe_rank(const Seat& seat, Via way, const Environment& base) {
 }  // namespace
 
 // One rank a line, so that a large job needs no large document in memory and grep is of some use.
-std::string preview_as_json(const Launch& launch, const Preview& preview) {
+void write_preview_as_json(const Launch& launch, const Preview& preview, const TextSink& write) {
   const Plan& plan = preview.plan;
   const JobSpec& job = launch.settings.job;
   Environment base = job.forwarded;
@@ -56,15 +56,15 @@ std::string preview_as_json(const Launch& launch, const Preview& preview) {
                            {"writer_only", writer_only_patterns(job)},
                            {"end_time", or_null(launch.end_time)}});
   text.pop_back();
-  text += ",\"ranks\":[";
+  write(text + ",\"ranks\":[");
   for (const auto& node : plan.nodes) {
     const Hardware hardware = preview.hardware[node.node_rank].value_or(Hardware());
     for (int local_rank = 0; local_rank < node.workers; ++local_rank) {
-      text += text.back() == '[' ? "\n" : ",\n";
-      text += dump(describe_rank({job, world, node, hardware, local_rank}, launch.ways[node.agent], base));
+      write(node.first_rank + local_rank == 0 ? "\n" : ",\n");
+      write(dump(describe_rank({job, world, node, hardware, local_rank}, launch.ways[node.agent], base)));
     }
   }
-  return text + "\n]}\n";
+  write("\n]}\n");
 }
 
 }  // namespace dlrun

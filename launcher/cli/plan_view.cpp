@@ -17,23 +17,6 @@ namespace {
 
 using Row = std::array<std::string, 9>;
 
-std::string align(const std::vector<Row>& rows) {
-  std::array<std::size_t, std::tuple_size_v<Row>> widths{};
-  for (const auto& row : rows) {
-    for (std::size_t column = 0; column < row.size(); ++column) {
-      widths.at(column) = std::max(widths.at(column), row.at(column).size());
-    }
-  }
-  std::string text;
-  for (const auto& row : rows) {
-    for (std::size_t column = 0; column + 1 < row.size(); ++column) {
-      text += format("{:{}}  ", row.at(column), widths.at(column));
-    }
-    text += row.back() + "\n";
-  }
-  return text;
-}
-
 Row row_of(const Seat& seat, Via way, bool is_known) {
   const NodePlan& node = seat.node;
   const RankBinding binding = seat.binding();
@@ -47,6 +30,31 @@ Row row_of(const Seat& seat, Via way, bool is_known) {
           shown(binding.numa_node < 0 ? "" : std::to_string(binding.numa_node)),
           shown(describe_ranges(binding.cpus)),
           shown(binding.nic)};
+}
+
+void for_each_row(const Launch& launch, const Preview& preview, const std::function<void(const Row&)>& visit) {
+  const World world;
+  visit({"RANK", "LOCAL", "NODE", "HOST", "VIA", "GPU", "NUMA", "CPUS", "NIC"});
+  for (const auto& node : preview.plan.nodes) {
+    const auto& known = preview.hardware[node.node_rank];
+    const Hardware hardware = known.value_or(Hardware());
+    for (int local_rank = 0; local_rank < node.workers; ++local_rank)
+      visit(
+          row_of({launch.settings.job, world, node, hardware, local_rank}, launch.ways[node.agent], known.has_value()));
+  }
+}
+
+void write_rows(const Launch& launch, const Preview& preview, const TextSink& write) {
+  std::array<std::size_t, std::tuple_size_v<Row>> widths{};
+  for_each_row(launch, preview, [&](const Row& row) {
+    for (std::size_t column = 0; column < row.size(); ++column)
+      widths.at(column) = std::max(widths.at(column), row.at(column).size());
+  });
+  for_each_row(launch, preview, [&](const Row& row) {
+    for (std::size_t column = 0; column + 1 < row.size(); ++column)
+      write(format("{:{}}  ", row.at(column), widths.at(column)));
+    write(row.back() + "\n");
+  });
 }
 
 }  // namespace
@@ -105,22 +113,12 @@ std::vector<std::string> writer_only_patterns(const JobSpec& job) {
   return patterns;
 }
 
-std::string preview_as_table(const Launch& launch, const Preview& preview) {
+void write_preview_as_table(const Launch& launch, const Preview& preview, const TextSink& write) {
   const Plan& plan = preview.plan;
-  const World world;
-  std::vector<Row> rows{{"RANK", "LOCAL", "NODE", "HOST", "VIA", "GPU", "NUMA", "CPUS", "NIC"}};
-  bool unknowns = false;
-  for (const auto& node : plan.nodes) {
-    const auto& known = preview.hardware[node.node_rank];
-    const Hardware hardware = known.value_or(Hardware());
-    unknowns |= !known;
-    for (int local_rank = 0; local_rank < node.workers; ++local_rank) {
-      rows.push_back(
-          row_of({launch.settings.job, world, node, hardware, local_rank}, launch.ways[node.agent], known.has_value()));
-    }
-  }
-  std::string text = format("{} on {} (source: {})\n{}", count_of(plan.world_size, "worker"),
-                            count_of(std::ssize(plan.nodes), "node"), launch.source, align(rows));
+  write(format("{} on {} (source: {})\n", count_of(plan.world_size, "worker"), count_of(std::ssize(plan.nodes), "node"),
+               launch.source));
+  write_rows(launch, preview, write);
+  std::string text;
   if (const OutputOptions& output = launch.settings.job.output; !output.directory.empty()) {
     text += format("Output: {}{}, written by rank {}\n", printable(output.directory),
                    output.per_node ? " on each node" : "", output.writer_rank);
@@ -134,13 +132,14 @@ std::string preview_as_table(const Launch& launch, const Preview& preview) {
   for (auto agent = std::ssize(launch.settings.working_hosts()); agent < std::ssize(launch.settings.hosts); ++agent)
     spares.push_back(host_label(launch.settings.hosts[agent], static_cast<int>(agent)));
   if (!spares.empty()) text += format("Spares: {}\n", join_briefly(spares));
-  if (unknowns) text += "?: known only once the node is reached\n";
+  if (std::any_of(preview.hardware.begin(), preview.hardware.end(), [](const auto& known) { return !known; }))
+    text += "?: known only once the node is reached\n";
   if (plan.provisional) {
     text += launch.settings.shape.counted
                 ? "Each node will count its own workers.\n"
                 : "A node that turns out to have GPUs gets one worker per GPU, up to its slots.\n";
   }
-  return text;
+  write(text);
 }
 
 }  // namespace dlrun

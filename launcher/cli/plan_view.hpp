@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,10 +24,13 @@ struct Preview {
 // The nodes on this machine are known. With HWLOC_XMLFILE, every node is taken to be the machine that it describes.
 Result<Preview> make_preview(const Launch& launch);
 
-std::string preview_as_table(const Launch& launch, const Preview& preview);
+// Takes a text piece by piece, since that of a million ranks would fill the memory.
+using TextSink = std::function<void(std::string_view)>;
+
+void write_preview_as_table(const Launch& launch, const Preview& preview, const TextSink& write);
 
 // Shows only the variables that dlrun sets, since the user's may hold secrets.
-std::string preview_as_json(const Launch& launch, const Preview& preview);
+void write_preview_as_json(const Launch& launch, const Preview& preview, const TextSink& write);
 
 // With their links as they are, since each node follows its own.
 std::vector<std::string> writer_only_patterns(const JobSpec& job);

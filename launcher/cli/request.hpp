@@ -25,6 +25,7 @@ struct Request {
 
   Action action = Action::kLaunch;
   bool json = false;
+  bool helps_with_peers = false;
 
   Shape shape;
   std::optional<std::string> hostfile;

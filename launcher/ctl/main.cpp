@@ -5,25 +5,46 @@
 #include <exception>
 
 #include "base/format.hpp"
+#include "base/spelling.hpp"
 #include "base/text.hpp"
 #include "ctl/search.hpp"
 #include "ctl/table.hpp"
+#include "os/own_lines.hpp"
 #include "os/paths.hpp"
 #include "os/spawn.hpp"
 
 namespace dlrun::ctl {
 namespace {
 
+// The scripts in completions/ read this text.
 constexpr std::string_view kCtlHelp = R"(Usage: dlrun-ctl COMMAND [--here]
+Look at, signal or stop a running job.
 
-  list                   Your running jobs
-  status [JOB] [--json]  The attempt, the last checkpoint, and a line for each rank
-  stacks [JOB]           Where the ranks are, with equal stacks grouped
-  signal NAME [JOB]      USR1 and USR2 reach each rank once; TERM, INT, QUIT and KILL stop the job
-  stop [JOB]             Ask the ranks to stop, and kill them after the job's --grace
+Examples:
+  dlrun-ctl status            is my one job making progress?
+  dlrun-ctl stacks 120        where are the ranks of Slurm job 120?
+  dlrun-ctl signal USR1 120   tell them to save, if they catch USR1
 
-JOB is dlrun's id or Slurm's, and may be left out when you have one job. A Slurm job can be reached from a login node;
-any other, on the host where dlrun was started. --here asks nothing of Slurm. See man dlrun-ctl.
+Commands:
+  list
+      Your running jobs
+  status [JOB] [--json]
+      The attempt, the last checkpoint, and a line for each rank
+  stacks [JOB]
+      Where the ranks are, with equal stacks grouped
+  signal USR1|USR2|TERM|INT|QUIT|KILL [JOB]
+      USR1 and USR2 reach each rank once; the others stop the job
+  stop [JOB]
+      Ask the ranks to stop, and kill them after the job's grace period
+
+Options:
+  --here      with any command: ask nothing of Slurm
+  --version   print the version
+  -h, --help  print this help
+
+JOB is dlrun's id or Slurm's, and may be left out when you have one job. A Slurm
+job can be reached from a login node; any other, on the host where dlrun was
+started. See man dlrun-ctl.
 )";
 
 struct Invocation {
@@ -40,14 +61,16 @@ Result<Invocation> parse_invocation(Fields words) {
   const bool json = take_flag(words, "--json");
   if (words.empty()) return Error{"a command is missing", see_help};
   for (const auto& word : words) {
-    if (word.starts_with('-')) return Error{"unknown option " + quote(word), see_help};
+    if (word.starts_with('-'))
+      return Error{"unknown option " + quote(word),
+                   suggest(word, {"--here", "--json", "--help", "--version"}).value_or(see_help)};
     // An unset variable in a script must not come to mean the one job that is running.
     if (word.empty()) return Error{"an argument is empty", see_help};
   }
   const std::string& command = words[0];
-  const Fields known{"list", "status", "stacks", "signal", "stop"};
+  const std::vector<std::string_view> known{"list", "status", "stacks", "signal", "stop"};
   if (std::find(known.begin(), known.end(), command) == known.end())
-    return Error{"unknown command " + quote(command), see_help};
+    return Error{"unknown command " + quote(command), suggest(command, known).value_or(see_help)};
   if (json && command != "status") return Error{"only status takes --json", see_help};
 
   const std::ptrdiff_t needed = command == "signal" ? 2 : 1;
@@ -58,10 +81,6 @@ Result<Invocation> parse_invocation(Fields words) {
   if (json) call.request.emplace_back("json");
   if (std::ssize(words) > needed) call.job = words.back();
   return call;
-}
-
-void complain(const std::string& text) {
-  for (const auto line : split(text, '\n')) write_all(STDERR_FILENO, format("dlrun-ctl: {}\n", line));
 }
 
 std::string as_job_table(const std::vector<FoundJob>& jobs) {
@@ -126,7 +145,7 @@ Result<std::string> dispatch(Fields words) {
   if (!call) return call.error();
   const Findings found = find_jobs(call->job, call->here_only);
   if (call->request[0] == "list") {
-    for (const auto& gap : found.gaps) complain(gap);
+    for (const auto& gap : found.gaps) write_all(STDERR_FILENO, lines_of("dlrun-ctl", gap, Tone::kWarning));
     return as_job_table(found.jobs);
   }
   const auto job = choose_job(found, call->job);
@@ -134,7 +153,7 @@ Result<std::string> dispatch(Fields words) {
 }
 
 int fail(const Error& error) {
-  complain(error.hint.empty() ? error.message : format("{}\nhint: {}", error.message, error.hint));
+  write_all(STDERR_FILENO, lines_of("dlrun-ctl", error));
   return error.status;
 }
 

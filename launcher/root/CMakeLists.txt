@@ -1,4 +1,4 @@
 add_library(dlrun_root STATIC
   callbacks.cpp console.cpp control_server.cpp findings_json.cpp front.cpp job_views.cpp launcher.cpp nested.cpp
-  report.cpp requeuer.cpp station.cpp)
+  report.cpp requeuer.cpp secrets.cpp station.cpp)
 target_link_libraries(dlrun_root PUBLIC dlrun_queue dlrun_transports PRIVATE nlohmann_json::nlohmann_json)

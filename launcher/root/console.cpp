@@ -8,7 +8,7 @@
 #include <ctime>
 
 #include "base/format.hpp"
-#include "base/text.hpp"
+#include "os/own_lines.hpp"
 #include "variables/torchrun_logs.hpp"
 
 namespace dlrun {
@@ -34,15 +34,12 @@ std::string local_time() {
 
 }  // namespace
 
-std::string as_own_lines(std::string_view text) {
-  std::string lines;
-  if (text.empty()) return lines;
-  for (const auto line : split(text, '\n')) lines += format("dlrun: {}\n", line);
-  return lines;
-}
+std::string as_own_lines(std::string_view text) { return lines_of("dlrun", text); }
 
-std::string as_own_lines(const Error& error) {
-  return as_own_lines(error.hint.empty() ? error.message : format("{}\nhint: {}", error.message, error.hint));
+std::string as_own_lines(const Error& error) { return lines_of("dlrun", error); }
+
+std::string as_own_lines(Verbosity verbosity, std::string_view text) {
+  return lines_of("dlrun", text, verbosity == Verbosity::kQuiet ? Tone::kWarning : Tone::kPlain);
 }
 
 Console::Destination::Destination(Console& console, Stream of_stream)
@@ -74,7 +71,8 @@ void Console::label_ranks(const JobSpec& job, const Plan& plan) {
 void Console::write(const Output& output) { write(output.rank, output.stream, output.bytes); }
 
 void Console::say(Verbosity verbosity, std::string_view text) {
-  if (verbosity <= style_.verbosity && !text.empty()) write(LineMixer::kOwnRank, Stream::kErr, as_own_lines(text));
+  if (verbosity <= style_.verbosity && !text.empty())
+    write(LineMixer::kOwnRank, Stream::kErr, as_own_lines(verbosity, text));
 }
 
 void Console::finish(const std::optional<Error>& failure) {

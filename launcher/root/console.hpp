@@ -17,6 +17,7 @@ enum class Verbosity { kQuiet, kNormal, kVerbose };
 // Begins each line with "dlrun: ".
 std::string as_own_lines(std::string_view text);
 std::string as_own_lines(const Error& error);
+std::string as_own_lines(Verbosity verbosity, std::string_view text);  // What even -q shows is a warning.
 
 // The launcher's stdout and stderr. They stay blocking, since they are shared with the shell, and threads write them.
 class Console {

@@ -87,7 +87,7 @@ void Launcher::on_report(Envelope envelope) {
     console_.say(remark->is_detail ? Verbosity::kVerbose : Verbosity::kNormal,
                  format("on {}: {}", controller_.hosts().at(envelope.agent).name, remark->text));
   } else if (const auto* warning = std::get_if<Warning>(&envelope.message)) {
-    console_.say(Verbosity::kQuiet, warning->text);
+    if (remarks_.insert(warning->text).second) console_.say(Verbosity::kQuiet, warning->text);
   } else {
     perform(controller_.on_message(envelope, monotonic_now()));
   }
@@ -136,7 +136,7 @@ int Launcher::on_reported(const Outcome& outcome, int status) {
 int Launcher::save_report(int status) {
   if (!launch_.report_path) return status;
   alarm(kSecondsToWriteReport);  // The file system may be what has failed.
-  const auto written = write_report(*launch_.report_path, launch_.settings.job.id, status, conclusion_);
+  const auto written = write_report(*launch_.report_path, launch_.settings.job, status, conclusion_);
   alarm(0);
   if (!written) write_all(STDERR_FILENO, as_own_lines(written.error()));
   return written || status != 0 ? status : kExitOwnFailure;

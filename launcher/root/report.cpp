@@ -13,6 +13,7 @@
 #include "os/descriptor.hpp"
 #include "os/paths.hpp"
 #include "root/findings_json.hpp"
+#include "root/secrets.hpp"
 
 namespace dlrun {
 namespace {
@@ -35,31 +36,33 @@ Json as_json(const MissingFile& file) {
           {"removed_by", file.removed_by}};
 }
 
-Json as_json(const Cause& cause) {
+Json as_json(const Cause& cause, const Secrets& secrets) {
   constexpr std::array kKinds{"exit", "signal", "spawn", "hang", "node_lost"};
+  Json lines = Json::array();
+  for (const auto& line : cause.lines) lines.push_back(secrets.hide_in(line));
   Json stacks = Json::array();
   for (const auto& group : cause.stacks) stacks.push_back(as_json(group));
   return {{"kind", kKinds.at(static_cast<std::size_t>(cause.kind))},
           {"rank", cause.rank ? Json(*cause.rank) : Json()},
           {"host", text_or_null(cause.host)},
           {"gpu", text_or_null(cause.gpu.value_or(""))},
-          {"summary", cause.summary},
+          {"summary", secrets.hide_in(cause.summary)},
           {"signal", cause.signal == 0 ? Json() : Json(signal_name(cause.signal))},
           {"out_of_memory", cause.out_of_memory},
-          {"lines", cause.lines},
+          {"lines", std::move(lines)},
           {"missing_file", cause.missing_file ? as_json(*cause.missing_file) : Json()},
           {"victims", cause.victims},
           {"failed_alike", cause.alike},
           {"stacks", std::move(stacks)}};
 }
 
-void add_outcome(Json& to, const Outcome& outcome, int exit_status) {
+void add_outcome(Json& to, const Outcome& outcome, int exit_status, const Secrets& secrets) {
   const Error failure = outcome.failure.value_or(Error());
   to["status"] = exit_status == 0 ? "ok" : outcome.was_stopped ? "stopped" : "failed";
   to["exit_code"] = exit_status;
-  to["cause"] = outcome.cause ? as_json(*outcome.cause) : Json();
-  to["message"] = text_or_null(failure.message);
-  to["hint"] = text_or_null(failure.hint);
+  to["cause"] = outcome.cause ? as_json(*outcome.cause, secrets) : Json();
+  to["message"] = text_or_null(secrets.hide_in(failure.message));
+  to["hint"] = text_or_null(secrets.hide_in(failure.hint));
 }
 
 Error cannot_write(const std::string& path, int problem) {
@@ -84,9 +87,10 @@ Result<> check_report_path(const std::string& path) {
   return Done{};
 }
 
-Result<> write_report(const std::string& path, const std::string& job_id, int exit_status, const Conclude& conclusion) {
-  Json report{{"version", 1}, {"job_id", job_id}};
-  add_outcome(report, conclusion.outcome, exit_status);
+Result<> write_report(const std::string& path, const JobSpec& job, int exit_status, const Conclude& conclusion) {
+  const Secrets secrets(job);
+  Json report{{"version", 1}, {"job_id", job.id}};
+  add_outcome(report, conclusion.outcome, exit_status, secrets);
   report["attempts"] = Json::array();
   for (const auto& record : conclusion.attempts) {
     Json attempt{{"attempt", report["attempts"].size()},
@@ -94,14 +98,14 @@ Result<> write_report(const std::string& path, const std::string& job_id, int ex
                  {"world_size", record.world_size},
                  {"resumed_from", text_or_null(record.resumed_from)},
                  {"seconds", static_cast<double>(record.duration) / kSecond}};
-    add_outcome(attempt, record.outcome, record.outcome.exit_status());
+    add_outcome(attempt, record.outcome, record.outcome.exit_status(), secrets);
     report["attempts"].push_back(std::move(attempt));
   }
   add_findings(report, conclusion.findings ? *conclusion.findings : Findings());
   const std::string text = report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 
   const bool in_place = is_special(path);
-  const std::string draft = in_place ? path : format("{}.{}.tmp", path, job_id);
+  const std::string draft = in_place ? path : format("{}.{}.tmp", path, job.id);
   const Descriptor file(open(draft.c_str(), O_WRONLY | O_CLOEXEC | (in_place ? O_APPEND : O_CREAT | O_EXCL), 0666));
   int problem = file ? write_all(file.get(), text) : errno;
   if (problem == 0 && !in_place && (fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0))

@@ -11,6 +11,6 @@ namespace dlrun {
 Result<> check_report_path(const std::string& path);
 
 // Readers see the old file or the whole new one.
-Result<> write_report(const std::string& path, const std::string& job_id, int exit_status, const Conclude& conclusion);
+Result<> write_report(const std::string& path, const JobSpec& job, int exit_status, const Conclude& conclusion);
 
 }  // namespace dlrun

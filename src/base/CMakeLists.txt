@@ -1,4 +1,4 @@
-add_library(dlrun_base STATIC environment.cpp fields.cpp format.cpp hex.cpp text.cpp time.cpp)
+add_library(dlrun_base STATIC environment.cpp fields.cpp format.cpp hex.cpp spelling.cpp text.cpp time.cpp)
 target_include_directories(dlrun_base PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(dlrun_base SYSTEM PUBLIC
   $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -28,7 +28,9 @@ std::size_t printable_length(std::string_view text) {
   }
   constexpr std::array<std::uint32_t, 5> kLowest = {0, 0, 0xa0, 0x800, 0x10000};  // 0x80-0x9f are controls.
   const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  return code >= kLowest.at(length) && code <= 0x10ffff && !surrogate ? length : 0;
+  // These break a line, or reverse the direction of all that follows.
+  const bool rearranges = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+  return code >= kLowest.at(length) && code <= 0x10ffff && !surrogate && !rearranges ? length : 0;
 }
 
 }  // namespace

@@ -78,6 +78,11 @@ def test_strangers_at_an_agents_port_do_no_harm(ssh_cluster):
                     connection.sendall(greeting)
 
         on_network_of(ssh_cluster, "head", call)
+
+        def kept():
+            return len(ssh_cluster.run("ss", "-Htn", "state", "established", f"sport = :{port}", host="n2").lines)
+
+        wait_until(lambda: kept() == 512, "the oldest callers to be dropped")
         ssh_cluster.write("log-in", "")
         job.wait()
     assert (job.lines, job.stderr) == (ssh_cluster.nodes, "")

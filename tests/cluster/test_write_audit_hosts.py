@@ -2,6 +2,10 @@
 
 import json
 
+from support.slurm import salloc
+
+BOTH_GUARDS = ["--audit-writes", "--writer-only=model", "sh", "-c", "echo $RANK >model; echo >>log"]
+
 
 def run(cluster, *argv, **options):
     """Returns the command and its report."""
@@ -41,3 +45,28 @@ def test_with_a_directory_per_node_each_leader_writes_in_place(ssh_cluster):
     assert [ssh_cluster.run("cat", f"{out}/log", host=host).stdout for host in ["n1", "n2"]] == ["0\n", "2\n"]
     assert report["writer_only"]["diverted"][0]["ranks"] == [1, 3]
     assert "warning" not in done.stderr
+
+
+def check_both_guards(cluster):
+    report = json.loads((cluster.directory / "report.json").read_text())
+    assert (cluster.directory / "model").read_text() == "0\n"
+    assert report["writer_only"]["diverted"][0]["ranks"] == [1]
+    conflicts = [(it["path"], it["hosts"]) for it in report["write_conflicts"]]
+    assert conflicts == [(f"{cluster.directory}/log", ["n1", "n2"])]
+
+
+def test_the_guards_work_under_slurm(slurm_cluster):
+    slurm_cluster.run(*salloc("-w n[1-2]"), "dlrun", "--nproc-per-node=1", "--report=report.json", *BOTH_GUARDS)
+    check_both_guards(slurm_cluster)
+
+
+def test_the_guards_work_in_a_joined_job(ssh_cluster):
+    command = ["dlrun", "--nnodes=2", "--master-addr=n1", "--report=report.json"]
+    env = {"DLRUN_SECRET": "only the nodes of this job know it"}
+    jobs = [
+        ssh_cluster.start(*command, f"--node-rank={rank}", *BOTH_GUARDS, host=f"n{rank + 1}", env=env)
+        for rank in [0, 1]
+    ]
+    for job in jobs:
+        job.wait()
+    check_both_guards(ssh_cluster)

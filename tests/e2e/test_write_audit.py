@@ -320,8 +320,8 @@ def test_a_stopped_job_gives_its_account_too(dlrun):
 
 
 @pytest.mark.parametrize("program", [[STATIC], everyone(f"{STATIC}; {STATIC}")], ids=["itself", "child"])
-def test_a_static_program_is_named_once(dlrun, program):
-    job = Job(dlrun, "--writer-only=out", *program)
+def test_a_static_program_is_named_once_even_under_quiet(dlrun, program):
+    job = Job(dlrun, "-q", "--writer-only=out", *program)
     assert job.stderr.count(f"'{STATIC.resolve()}' is statically linked and cannot be guarded") == 1
 
 
