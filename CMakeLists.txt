@@ -13,6 +13,7 @@ include(cmake/WorkerFiles.cmake)
 add_subdirectory(src)
 add_subdirectory(env)
 add_subdirectory(launcher)
+add_subdirectory(completions)
 include(cmake/PrecompiledHeader.cmake)
 
 if(DLRUN_BUILD_TESTS)

@@ -57,7 +57,7 @@ lint() {
       tests/*.py) python+=("$file") ;;
       *.py) python+=("$file") typed+=("$file") ;;
       man/*.[1-9] | man/*.[1-9].in) man+=("$file") ;;
-      *.sh) shell+=("$file") ;;
+      *.sh | *.bash) shell+=("$file") ;;
       *) if head -n 1 "$file" | grep -qE '^#!.*[/ ](ba)?sh$'; then shell+=("$file"); fi ;;
     esac
   done

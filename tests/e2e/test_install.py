@@ -55,6 +55,12 @@ def test_the_clients_man_pages_are_installed(machine, prefix, page):
     assert machine.run("mandoc", "-T", "lint", "-W", "warning", prefix / "share/man" / page).stdout == ""
 
 
+def test_the_completions_are_where_the_shells_look(prefix):
+    for program in ["dlrun", "dlrun-out", "dlrun-ctl"]:
+        assert "complete -F" in (prefix / "share/bash-completion/completions" / program).read_text()
+    assert (prefix / "share/zsh/site-functions/_dlrun").read_text().startswith("#compdef dlrun dlrun-out dlrun-ctl\n")
+
+
 def test_the_library_exports_what_its_header_declares_and_its_manual_describes(machine, prefix):
     headers = "".join(path.read_text() for path in prefix.glob("include/dlrun/*.h"))
     declared = set(re.findall(r"^DLRUN_API .*?(dlrun_\w+)\(", headers, re.M))
