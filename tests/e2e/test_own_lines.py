@@ -109,6 +109,17 @@ def test_a_workers_last_words_stay_text_in_the_message_and_the_report(dlrun):
     assert line in done.stderr
 
 
+def test_an_exceptions_text_stays_text_in_the_python_packages_lines(python_alone):
+    done = python_alone.check(r"""
+        import concurrent.futures
+        failed = concurrent.futures.Future()
+        failed.set_exception(ValueError("\u00e9\x1b[2J\nforged\udcff\ud800"))
+        with raises(ValueError):
+            job.begin_checkpoint(1).commit_after(failed).result()
+    """)
+    assert done.stderr.endswith("ValueError: \u00e9" + r"\x1b[2J\x0aforged\xff\xed\xa0\x80" + "\n")
+
+
 def test_a_directorys_name_stays_text_in_the_tools(machine):
     script = 'dlrun-out checkpoint 1 -- true; echo "$DLRUN_JOB_ID"; exec sleep 600'
     job = machine.start("dlrun", "-n1", b"--output-dir=" + NASTY, "sh", "-c", script, NASTY)

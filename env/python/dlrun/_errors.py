@@ -70,9 +70,20 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
 
 
+def _printable(text: str) -> str:
+    """Escapes what could drive a terminal, as dlrun does in its own lines."""
+
+    def escaped(letter: str) -> str:
+        # The file system's undecodable bytes are lone surrogates of this range.
+        errors = "surrogateescape" if "\udc80" <= letter <= "\udcff" else "surrogatepass"
+        return "".join(f"\\x{byte:02x}" for byte in letter.encode(errors=errors))
+
+    return "".join(letter if letter.isprintable() else escaped(letter) for letter in text)
+
+
 def say(message: str) -> None:
     """For what the user must know when there is no caller to raise to."""
     if sys.stderr is not None:
         with contextlib.suppress(OSError, ValueError):
-            sys.stderr.write(f"dlrun: {message}\n")
+            sys.stderr.write(f"dlrun: {_printable(message)}\n")
             sys.stderr.flush()
