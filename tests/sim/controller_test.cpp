@@ -93,6 +93,13 @@ TEST_CASE("a node that never answers is named at the start timeout") {
   }
 }
 
+TEST_CASE("a slow start names the missing node, and goes on doing so") {
+  Cluster cluster(1, 5, {}, {Fault::kNeverReady});
+  cluster.run();
+  const std::string notice = format("still starting: no answer from n{}", cluster.injected[0].agent);
+  CHECK(cluster.said == std::vector(4, notice));  // After 10, 40, 70 and 100 of the 120 seconds.
+}
+
 TEST_CASE("a job of 4096 nodes starts each rank once, and succeeds") {
   Cluster cluster(1, 4096, {}, {}, 64);
   cluster.run();
