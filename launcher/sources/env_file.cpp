@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "base/format.hpp"
+#include "base/text.hpp"
 #include "sources/text_file.hpp"
 
 namespace dlrun {
@@ -21,6 +22,17 @@ std::optional<char> unescape(char letter) {
   return kMeanings[index];
 }
 
+// Whether a shell would end this bare value early, or unquote it. Taking it as it stands would be a silent misreading.
+bool needs_shell(std::string_view value) {
+  if (value.starts_with("$'")) return true;
+  const auto words = split_words(value);
+  return std::any_of(words.begin(), words.end(), [&](const std::string_view& word) {
+    const auto end = word.find_first_not_of(kNameCharacters);
+    const bool assigns = &word != words.data() && end > 0 && end != std::string_view::npos && word[end] == '=';
+    return assigns || word.ends_with(';') || word.ends_with('\\');
+  });
+}
+
 // Works on the whole text, not on lines, because a quoted value may span several.
 class Parser {
  public:
@@ -32,17 +44,23 @@ class Parser {
   // Reads one assignment, comment or blank line.
   Result<> read_statement(Environment& environment) {
     skip_blanks();
-    if (finish_line()) return Done{};
-    const auto name = read_name();
-    if (!name) return name.error();
+    if (finish_line() || ((skip_words({"set", "-a"}) || skip_words({"set", "+a"})) && finish_line())) return Done{};
+    lead_ = skip_words({"export"}) ? Lead::kExport : skip_words({"declare", "-x"}) ? Lead::kDeclare : Lead::kNone;
+    const auto name = read_word();
+    // Bash lists a variable without a value so, and a script may export one that it has set.
+    const bool may_lack_value = lead_ == Lead::kDeclare || (lead_ == Lead::kExport && environment.contains(name));
+    if (may_lack_value && finish_line()) return Done{};
+    if (const auto named = read_equals_sign(name); !named) return named.error();
     auto value = read_value();
     if (!value) return value.error();
-    environment.insert_or_assign(std::string(*name), std::move(*value));
+    environment.insert_or_assign(std::string(name), std::move(*value));
     if (environment.size() <= kMostVariables) return Done{};
     return Error{format("there are more than {} variables", kMostVariables), "check that this is the right file"};
   }
 
  private:
+  enum class Lead { kNone, kExport, kDeclare };  // What stands before the name.
+
   std::string_view take(std::size_t count) {
     const auto taken = rest_.substr(0, count);
     rest_.remove_prefix(taken.size());
@@ -73,17 +91,25 @@ class Parser {
     return word;
   }
 
-  // Reads up to and including the '='.
-  Result<std::string_view> read_name() {
-    auto name = read_word();
-    if (name == "export" && !rest_.starts_with('=')) name = read_word();
+  // All of them or none, and not where the last is a variable's name.
+  bool skip_words(std::initializer_list<std::string_view> words) {
+    Parser ahead = *this;
+    for (const auto word : words) {
+      if (ahead.take(word.size()) != word || (ahead.skip_blanks().empty() && !ahead.at_line_end())) return false;
+    }
+    if (ahead.rest_.starts_with('=')) return false;
+    *this = ahead;
+    return true;
+  }
+
+  Result<> read_equals_sign(std::string_view name) {
     if (rest_.starts_with('=') && !name.empty() && (name[0] < '0' || name[0] > '9')) {
       take(1);
-      return name;
+      return Done{};
     }
     if (rest_.substr(0, rest_.find('\n')).find('=') == std::string_view::npos) {
       return Error{"expected NAME=VALUE, but the line has no '='",
-                   "put a value of several lines between quotes, and start a comment with #"};
+                   "put a value of several lines between quotes, and start a comment with #; no command is run"};
     }
     return Error{"what stands before '=' is not a variable's name",
                  "a name has only letters, digits and '_', and does not start with a digit"};
@@ -99,7 +125,10 @@ class Parser {
                      "use plain \" or ' quotes; if the mark is part of the value, put them around it"};
       }
     }
-    return read_bare();
+    std::string value = read_bare();
+    if (lead_ == Lead::kNone || !needs_shell(value)) return value;
+    return Error{"a shell would read this exported value in another way than dlrun",
+                 "write one assignment a line, with no ; or \\ after it, and put the value between plain quotes"};
   }
 
   // As in a shell, '#' starts a comment only after a blank, so that passwords and URLs may hold one.
@@ -113,17 +142,29 @@ class Parser {
     }
   }
 
-  Result<std::string> read_quoted() {
+  Result<> read_between_quotes(std::string& value) {
     const char mark = take(1)[0];
-    std::string value;
     while (!rest_.starts_with(mark)) {
       if (at_end())
         return Error{"the quote that opens this value is not closed", format("end the value with {}", mark)};
-      const auto escaped = mark == '"' && rest_.size() > 1 && rest_[0] == '\\' ? unescape(rest_[1]) : std::nullopt;
+      auto escaped = mark == '"' && rest_.size() > 1 && rest_[0] == '\\' ? unescape(rest_[1]) : std::nullopt;
+      if (lead_ == Lead::kDeclare && mark == '"' && rest_.starts_with("\\`")) escaped = '`';
       value += escaped.value_or(rest_[0]);
       take(escaped ? 2 : 1);
     }
     take(1);
+    return Done{};
+  }
+
+  // Shells and shlex.quote put an apostrophe between two pieces in single quotes: 'it'\''s', or 'it'"'"'s'.
+  Result<std::string> read_quoted() {
+    const bool is_single = rest_.starts_with('\'');
+    std::string value;
+    for (bool more = true; more;) {
+      if (const auto read = read_between_quotes(value); !read) return read.error();
+      for (; is_single && rest_.starts_with("\\'"); take(2)) value += '\'';
+      more = is_single && (rest_.starts_with("\"'") || (value.ends_with('\'') && rest_.starts_with('\'')));
+    }
     skip_blanks();
     if (finish_line()) return value;
     return Error{format("text follows the quote that closes this value, on line {}", line_),
@@ -132,6 +173,7 @@ class Parser {
 
   std::string_view rest_;
   std::size_t line_ = 1;
+  Lead lead_ = Lead::kNone;
 };
 
 }  // namespace

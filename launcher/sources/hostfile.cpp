@@ -16,7 +16,8 @@ namespace {
 
 constexpr const char* kLineHint = "write one host a line, as HOST, HOST:N or HOST slots=N; a comment starts with #";
 
-// Drops comments, and leaves single spaces between words but none around '=' and ','.
+// Drops comments, and the double quotes that spreadsheets and jq put around words. Leaves single spaces between words
+// but none around '=' and ','.
 class LineCleaner {
  public:
   std::string clean(std::string_view line, std::size_t number) {
@@ -53,6 +54,7 @@ class LineCleaner {
       open_comment_ = number;
       return 2;
     }
+    if (rest.starts_with('"')) return 1;
     return rest.starts_with('#') || rest.starts_with("//") ? rest.size() : blank_length(rest);
   }
 
@@ -110,7 +112,31 @@ bool is_rank_line(const std::vector<std::string_view>& words) {
   return words.size() > 1 && to_lower(words[0]) == "rank" && parse_natural(split(words[1], '=')[0]);
 }
 
+// A spreadsheet's row has commas before its settings, and for its empty cells.
+std::string without_cell_commas(std::string line) {
+  line.erase(line.find_last_not_of(", ") + 1);
+  for (auto end = line.find_first_of(", "); end != std::string::npos;) {
+    const auto start = line.find_first_not_of(',', end + 1);
+    const auto next = line.find_first_of(", ", start);
+    const bool is_setting = std::string_view(line).substr(start, next - start).find('=') != std::string_view::npos;
+    if (is_setting) line.replace(end, start - end, start - end, ' ');
+    end = next;
+  }
+  return line;
+}
+
+// What sinfo, kubectl and spreadsheets put above a list. It would pass for a host.
+Result<> refuse_heading(std::string_view first_line) {
+  if (!is_one_of(to_lower(first_line), {"hostname", "hostnames", "hosts", "name", "nodelist", "nodes"})) return Done{};
+  return Error{format("{} looks like a heading, not a host", quote(first_line)),
+               format("remove the line; if there is such a host, write {} slots=N", first_line)};
+}
+
 Result<> add_line(std::string_view line, const std::string& place, HostCollector& collector) {
+  if (line.find("\x1b[") != std::string_view::npos) {
+    return Error{"the line has a terminal's colour codes", "make the file again with --color=never"};
+  }
+  if (auto refused = collector.empty() ? refuse_heading(line) : Done{}; !refused) return refused;
   const auto words = split_words(line);
   if (is_rank_line(words)) {
     return Error{"Open MPI's rankfile lines (rank N=HOST) are not supported",
@@ -151,7 +177,7 @@ Result<HostSet> read_hostfile(const std::string& path) {
   LineCleaner cleaner;
   std::size_t number = 0;
   for (const auto written : split(*text, '\n')) {
-    const std::string line = cleaner.clean(written, ++number);
+    const std::string line = without_cell_commas(cleaner.clean(written, ++number));
     if (line.empty()) continue;
     const std::string place = place_in_file(path, number);
     if (const auto added = add_line(line, place, collector); !added) return located(place, added.error());

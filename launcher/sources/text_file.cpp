@@ -111,6 +111,7 @@ Result<std::string> from_utf16(std::string_view bytes, ByteOrder order) {
 }
 
 std::string with_plain_lines(std::string_view text) {
+  if (text.ends_with('\x1a')) text.remove_suffix(1);  // Windows's `copy a+b` ends its file with Ctrl-Z.
   std::string plain;
   while (!text.empty()) {
     // On every line, because `cat a b` leaves the second file's mark in the middle.

@@ -36,10 +36,26 @@ TEST_CASE("quotes keep blanks and lines, and only double ones know escapes") {
   CHECK(variables(R"(A='\n"\')") == R"(A<\n"\>)");
 }
 
+TEST_CASE("what shells print and source is read as they mean it") {
+  CHECK(variables(R"(declare -x A="a \"b\" \$c \`d\` \\n")"
+                  "\ndeclare -x OLDPWD\n") == R"(A<a "b" $c `d` \n>)");
+  CHECK(variables(R"(export A='it'\''s')") == "A<it's>");
+  CHECK(variables(R"(export A='it'"'"'s '"''" # dash)") == "A<it's ''>");
+  CHECK(variables("set -a\nA=1\nexport A # again\nset +a") == "A<1>");
+  CHECK(variables("set=1\ndeclare = 2\nexport = 3") == "declare<2>export<3>set<1>");
+  CHECK(variables("export A=--b=1 --c=2\nexport D=e=1;f\nG=h=1 i=2;") == "A<--b=1 --c=2>D<e=1;f>G<h=1 i=2;>");
+}
+
 TEST_CASE("errors in env files give the line and none of its text") {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"SECRET", "no '='"},
       {"export SECRET", "no '='"},
+      {"set -a SECRET", "no '='"},
+      {"export SECRET=1 SECRET=2", "a shell would read"},
+      {"export SECRET=SECRET;", "a shell would read"},
+      {"export SECRET=SECRET\\\nB=1", "a shell would read"},
+      {"declare -x SECRET=$'SECRET\\n'", "a shell would read"},
+      {"SECRET='SECRET''SECRET'", "text follows the quote"},
       {"SECRET: SECRET\nB=1", "no '='"},
       {"=SECRET", "not a variable's name"},
       {"1SECRET=SECRET", "not a variable's name"},

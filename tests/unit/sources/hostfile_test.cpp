@@ -22,6 +22,9 @@ TEST_CASE("every dialect and spelling gives the same hosts") {
            "b*2, a*3,\n",
            "b\na\nb\na\na\n",
            "b\na:2\nB slots=1\na\n",
+           "\"b\"\t\"slots=2\"\na slots=\"3\"\n",
+           "b,slots=2,,\n,,,\n\"a\",,\"slots=3\"\n",
+           "b:2\r\na:3\r\n\x1a",
            "b count=2\na cpu = 3",
            "\ufeff# GPUs\r\n\r\n  b\tSLOTS=2 \r\na\u00a0Slots\u00a0=\u202f3# spare\r\n",
            "b slots=2 // c slots=4\n/* d\n# e */ a /* f */ slots=3\n# /* g\n",
@@ -63,7 +66,8 @@ TEST_CASE("a bad hostfile line is named with its cause or its alternative") {
       {"a b", "one host a line"},
       {"a,4", "'4' is a number, not a host"},
       {"slots=4", "expected a host"},
-      {",", "expected a host"},
+      {",slots=4", "expected a host"},
+      {"\x1b[01;31ma\x1b[m", "colour codes"},
       {":4", "neither HOST nor HOST:N"},
       {"a:2:2", "neither HOST nor HOST:N"},
       {"a slots=0", "to leave a host out"},
@@ -99,6 +103,8 @@ TEST_CASE("a bad hostfile line is named with its cause or its alternative") {
   }
   check_error(hostfile("a max_slots=2\na max_slots=3"), "another max_slots at FILE:1");
   check_error(hostfile("a:2\na max_slots=2"), "FILE:2: a has 3 slots");
+  check_error(hostfile("# sinfo\nHOSTNAMES\na"), "FILE:2: 'HOSTNAMES' looks like a heading");
+  CHECK(hostfile("name slots=2\nnodes") == "name slots=2; nodes");
   check_error(hostfile("# none\n\n"), "hostfile 'FILE' names no host");
 }
 
