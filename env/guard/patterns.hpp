@@ -44,34 +44,41 @@ inline bool take_letter(std::string_view& pattern, char letter) {
   return same;
 }
 
-// Only the latest `*` is ever widened, so the work grows with the number of `**` alone.
+// Where to go on if the stars before `pattern` have to take more of the text.
+struct Retry {
+  std::string_view pattern, text;
+  bool takes_folders = false;  // `/**/`.
+};
+
+// Only the latest `*` and the latest `**` are ever widened, so no pattern takes exponential time.
 inline bool covers(std::string_view pattern, std::string_view text) {
-  std::string_view after_star, swallowed;
-  bool has_star = false;
+  const char* const start = pattern.data();
+  Retry narrow, wide;
   for (;;) {
     if (pattern.empty()) {
       if (text.empty() || text[0] == '/') return true;
     } else if (pattern.size() > 1 && pattern[0] == '*' && pattern[1] == '*') {
+      const bool follows_slash = pattern.data() != start && pattern.data()[-1] == '/';
       while (!pattern.empty() && pattern[0] == '*') pattern.remove_prefix(1);
-      if (!pattern.empty() && pattern[0] == '/' && covers({pattern.data() + 1, pattern.size() - 1}, text)) return true;
-      for (; !covers(pattern, text); text.remove_prefix(1)) {
-        if (text.empty()) return false;
-      }
-      return true;
+      const bool takes_folders = follows_slash && !pattern.empty() && pattern[0] == '/';
+      if (takes_folders) pattern.remove_prefix(1);
+      wide = {pattern, text, takes_folders};
+      narrow = {};
+      continue;
     } else if (pattern[0] == '*') {
       pattern.remove_prefix(1);
-      after_star = pattern;
-      swallowed = text;
-      has_star = true;
+      narrow = {pattern, text};
       continue;
     } else if (!text.empty() && take_letter(pattern, text[0])) {
       text.remove_prefix(1);
       continue;
     }
-    if (!has_star || swallowed.empty() || swallowed[0] == '/') return false;
-    swallowed.remove_prefix(1);
-    pattern = after_star;
-    text = swallowed;
+    Retry& retry = narrow.text.empty() || narrow.text[0] == '/' ? wide : narrow;
+    const std::size_t last = retry.takes_folders ? retry.text.find('/') : 0;
+    if (last >= retry.text.size()) return false;
+    retry.text.remove_prefix(last + 1);
+    pattern = retry.pattern;
+    text = retry.text;
   }
 }
 

@@ -49,11 +49,12 @@ std::vector<std::string> resolve_glob(std::string_view anchored, const FollowLin
   std::string link;  // `real`, before its last name was followed.
   std::string wild;
   for (const std::string_view name : split(anchored, '/')) {
-    if (name.empty() || name == ".") continue;
-    if (name == "..") {
+    const auto literal = literal_of(name);
+    if (name.empty() || literal == ".") continue;
+    if (literal == "..") {
       go_up(wild.empty() ? real : wild);
       link = real;
-    } else if (const auto literal = literal_of(name); literal && wild.empty()) {
+    } else if (literal && wild.empty()) {
       link = real + '/' + *literal;
       go_down(real, *literal, follow);
     } else {

@@ -36,7 +36,9 @@ std::optional<Announcement> decode_announcement(std::string_view line) {
   const auto port = parse_in_range(words[5], 0, USHRT_MAX);
   if (!index || !id || !port) return std::nullopt;
   announcement.index = *index;
-  announcement.contact = {static_cast<std::uint64_t>(*id), *port, {words.begin() + kFixedWords, words.end()}};
+  announcement.contact = {static_cast<std::uint64_t>(*id), *port};
+  for (std::size_t word = kFixedWords; word < words.size(); ++word)
+    announcement.contact.addresses.push_back(printable(words[word]));
   return announcement;
 }
 
