@@ -24,6 +24,15 @@ namespace {
 
 constexpr int kFailureDescriptor = 3;
 
+// These sanitizers keep state for each thread, which a child must not share.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr bool kIsSanitized = true;
+#elif defined(__has_feature)
+constexpr bool kIsSanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
+#else
+constexpr bool kIsSanitized = false;
+#endif
+
 const rlimit64& inherited_descriptor_limit() {
   static const rlimit64 limit = [] {
     rlimit64 current{};
@@ -118,7 +127,7 @@ int become(void* address) {
 // As with vfork, the child borrows this process's memory, which spares copying its page tables and the faults that
 // follow. Unlike with vfork, the parent goes on at once. An emulator may refuse that.
 pid_t start_child(Cradle& cradle) {
-  if constexpr (kSystemCallSparesErrno) {
+  if constexpr (kSystemCallSparesErrno && !kIsSanitized) {
     constexpr int kFlags = CLONE_VM | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID | SIGCHLD;
     const pid_t pid = clone(become, cradle.stack.end(), kFlags, &cradle, &cradle.occupant, nullptr, &cradle.occupant);
     if (pid > 0) return pid;
