@@ -1,6 +1,6 @@
 add_library(dlrun_guard MODULE
   calls_attributes.cpp calls_exec.cpp calls_list.cpp calls_look.cpp calls_names.cpp calls_open.cpp
-  filter.cpp interpose.cpp own_files.cpp place.cpp reports.cpp settings.cpp)
+  filter.cpp folders.cpp interpose.cpp own_files.cpp place.cpp raw_calls.cpp reports.cpp settings.cpp temporaries.cpp)
 target_include_directories(dlrun_guard PRIVATE ${PROJECT_SOURCE_DIR}/env)
 dlrun_use_only_libc(dlrun_guard)
 set_target_properties(dlrun_guard PROPERTIES OUTPUT_NAME dlrun-guard)

@@ -1,9 +1,11 @@
 // Making, removing, renaming and linking names.
 #include <cstdio>
 
+#include "guard/folders.hpp"
 #include "guard/look.hpp"
 #include "guard/own_files.hpp"
 #include "guard/reports.hpp"
+#include "guard/temporaries.hpp"
 
 namespace dlrun::guard {
 namespace {
@@ -26,13 +28,15 @@ int make_name(Place& place, Operation operation, Call call) {
 }
 
 template <class Call>
-int make_directory(int directory, const char* path, Call call) {
+int make_directory(int directory, const char* path, mode_t mode, Call call) {
   Place place(directory, path, Links::kKeep);
   if (place.is_diverted() && !place.has_own()) {
     const mode_t type = place.type();
     if (type != 0 && !S_ISDIR(type)) return fail(EEXIST);
   }
-  return make_name(place, Operation::kMakeDirectory, call);
+  const int result = make_name(place, Operation::kMakeDirectory, call);
+  if (result == 0 && is_temporary_folder(place, mode)) note_temporary_folder(place);
+  return result;
 }
 
 template <class Call>
@@ -65,15 +69,8 @@ int remove_name(int directory, const char* path, Call call) {
     result = call(place.for_reading());
   }
   if (result == 0 || errno == ENOENT) report(result == 0 ? Operation::kRemove : Operation::kMissRemove, place);
+  if (result == 0) temporaries::note_gone(place);
   return result;
-}
-
-int move_link(const char* from, const char* to, Path& target) {
-  const long size = kernel(SYS_readlinkat, AT_FDCWD, from, target.data(), PATH_MAX - 1L);
-  if (size < 0) return static_cast<int>(-size);
-  target.resize(static_cast<std::size_t>(size));
-  kernel(SYS_unlinkat, AT_FDCWD, to, 0);
-  return static_cast<int>(-kernel(SYS_symlinkat, target.c_str(), AT_FDCWD, to));
 }
 
 // One end at least is diverted, and the source is the rank's to move.
@@ -91,7 +88,7 @@ int move_diverted(Place& from, mode_t type, Place& to, unsigned flags, Call call
 
   // It is the guard that put the two names on different file systems.
   errno = before;
-  const int error = S_ISLNK(type) ? move_link(source, target, to.spare())
+  const int error = S_ISLNK(type) ? copy_link(source, target, to.spare())
                                   : copy_file(source, target, to.spare(), (flags & RENAME_NOREPLACE) == 0);
   if (error == 0) kernel(SYS_unlinkat, AT_FDCWD, source, 0);
   return succeed_unless(error);
@@ -103,13 +100,15 @@ int rename_name(Place&& from, Place&& to, unsigned flags, Call call) {
   int result = 0;
   if (!from.is_diverted() && !to.is_diverted()) {
     result = call(from.undiverted(), to.undiverted());
+    if (result == 0 && (flags & RENAME_EXCHANGE) == 0) result = succeed_unless(move_own_files(from, to));
   } else if ((flags & RENAME_EXCHANGE) != 0) {
     // Callers know this answer from file systems that cannot exchange.
     result = from.has_own() && to.has_own() ? call(from.own().c_str(), to.own().c_str()) : fail(EINVAL);
   } else {
     const mode_t type = from.type();
-    // A shared folder may hold every rank's work, so it is left for the writer to rename.
-    if (!from.has_own() && (from.is_diverted() || type == 0 || S_ISDIR(type))) {
+    if (!from.is_diverted() && S_ISDIR(type)) return succeed_unless(divert_folder(from, to));
+    if (!from.has_own() && (from.is_diverted() || type == 0)) {
+      if (!from.is_diverted()) drop_replaced_copies(to);
       report(Operation::kRenameAway, from.is_diverted() ? from : to);
       return 0;
     }
@@ -119,6 +118,7 @@ int rename_name(Place&& from, Place&& to, unsigned flags, Call call) {
   if (result == 0) {
     report(Operation::kRenameAway, from);
     report(Operation::kRenameOnto, to);
+    temporaries::note_gone(from);
   } else if (errno == ENOENT && from.type() == 0) {
     report(Operation::kMissRename, from);
   }
@@ -128,11 +128,11 @@ int rename_name(Place&& from, Place&& to, unsigned flags, Call call) {
 }  // namespace
 
 DLRUN_WRAP(int, mkdir, const char* path, mode_t mode) {
-  return make_directory(AT_FDCWD, path, [=](const char* at) { return next_mkdir(at, mode); });
+  return make_directory(AT_FDCWD, path, mode, [=](const char* at) { return next_mkdir(at, mode); });
 }
 
 DLRUN_WRAP(int, mkdirat, int directory, const char* path, mode_t mode) {
-  return make_directory(directory, path, [=](const char* at) { return next_mkdirat(directory, at, mode); });
+  return make_directory(directory, path, mode, [=](const char* at) { return next_mkdirat(directory, at, mode); });
 }
 
 DLRUN_WRAP(int, symlink, const char* target, const char* path) {

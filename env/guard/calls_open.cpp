@@ -2,9 +2,11 @@
 #include <cstdarg>
 #include <cstdio>
 
+#include "guard/folders.hpp"
 #include "guard/look.hpp"
 #include "guard/own_files.hpp"
 #include "guard/reports.hpp"
+#include "guard/temporaries.hpp"
 
 namespace dlrun::guard {
 namespace {
@@ -22,16 +24,27 @@ Links links_of_open(int flags) {
 }
 
 template <class Call>
-auto open_to_write(int directory, const char* path, int flags, Call call) -> decltype(call(path)) {
-  Place place(directory, path, links_of_open(flags));
-  if (!place.is_file_or_free()) return call(place.for_reading());
-
+auto open_file(Place& place, int flags, Call call) -> decltype(call("")) {
   if (place.is_diverted()) {
-    if (const int error = prepare_to_open(place, flags)) return fail<decltype(call(path))>(error);
+    if (const int error = prepare_to_open(place, flags)) return fail<decltype(call(""))>(error);
   }
   const auto result = call(place.is_diverted() ? place.own().c_str() : place.undiverted());
   if (!failed(result)) report(Operation::kWrite, place);
   return result;
+}
+
+template <class Call>
+auto open_to_write(int directory, const char* path, int flags, Call call) -> decltype(call(path)) {
+  Place place(directory, path, links_of_open(flags));
+  if (!place.is_file_or_free()) return call(place.for_reading());
+  if constexpr (std::is_pointer_v<decltype(call(path))>) {
+    return open_file(place, flags, call);
+  } else {
+    auto* temporary = temporaries::expect(place, flags);
+    const int file = open_file(place, flags, call);
+    temporaries::note_opened(temporary, file);
+    return file;
+  }
 }
 
 // `call` takes the path and the flags.
@@ -78,6 +91,7 @@ int make_temporary(char* pattern, int suffix_size, Operation operation, Call cal
   }
   if (result < 0) return result;
   Place made(AT_FDCWD, pattern, Links::kKeep);
+  if (operation == Operation::kMakeDirectory) note_temporary_folder(made);
   report(operation, made);
   return result;
 }

@@ -32,6 +32,8 @@ enum class Operation : std::uint8_t {
   kMissRemove,     // It was not there to be removed.
   kMissRename,     // It was not there to be renamed.
   kRunStatic,      // The path is a program that the guard cannot enter.
+  kEscape,         // A raw system call has renamed a file onto the writer's.
+  kLoseSight,      // The path is a temporary file, which a raw system call may rename unseen.
 };
 
 // A datagram is this, followed by the path. It is queued before the call that it describes returns.

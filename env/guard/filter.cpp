@@ -10,9 +10,10 @@
 namespace dlrun::guard::filter {
 namespace {
 
-// Two bits of the filter double as flags.
+// Three bits of the filter double as flags.
 constexpr std::uint64_t kAnyName = 0;
 constexpr std::uint64_t kAnyLink = 1;
+constexpr std::uint64_t kAnyTemporary = 2;
 
 std::atomic_ref<std::uint8_t> byte_of(std::uint64_t bit) {
   return std::atomic_ref(settings().filter[bit / 8 % kFilterBytes]);
@@ -49,6 +50,8 @@ void add_name(std::string_view name) { add(name, kAnyName); }
 
 void add_link(std::string_view name) { add(name, kAnyLink); }
 
+void add_temporary(std::string_view path) { add(path, kAnyTemporary); }
+
 bool is_empty() { return !settings().diverts() || !has_bit(kAnyName); }
 
 bool may_have_name(std::string_view name) { return !is_empty() && may_have(name, kAnyName); }
@@ -62,5 +65,7 @@ bool may_concern(std::string_view path) {
   }
   return false;
 }
+
+bool may_be_temporary(std::string_view path) { return settings().filter != nullptr && may_have(path, kAnyTemporary); }
 
 }  // namespace dlrun::guard::filter

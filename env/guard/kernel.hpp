@@ -22,6 +22,8 @@ long kernel(long number, Arguments... arguments) {
   return result;
 }
 
+inline int error_of(long result) { return result < 0 ? static_cast<int>(-result) : 0; }
+
 // Of the link itself, if it is one. All zeros if nothing is there.
 inline struct stat status_of(const char* path) {
   struct stat status {};
@@ -40,7 +42,7 @@ class OpenFile {
   }
 
   long number() const { return number_; }
-  int error() const { return number_ < 0 ? static_cast<int>(-number_) : 0; }
+  int error() const { return error_of(number_); }
 
  private:
   long number_;

@@ -10,22 +10,16 @@
 namespace dlrun::guard {
 namespace {
 
-enum class Stamp : bool { kAsSource, kUntouched };
+enum class Stamp : std::uint8_t { kAsSource, kUntouched, kStandIn };
 
-int error_of(long result) { return result < 0 ? static_cast<int>(-result) : 0; }
+constexpr long kFirstStandInTime = 999'000'000;
 
-int make_parents(Path& path) {
-  const std::size_t size = path.size();
-  const std::size_t slash = path.view().rfind('/');
-  if (slash == 0) return 0;
-  path.resize(slash);
-  int error = error_of(kernel(SYS_mkdirat, AT_FDCWD, path.c_str(), 0777));
-  if (error == ENOENT && (error = make_parents(path)) == 0) {
-    error = error_of(kernel(SYS_mkdirat, AT_FDCWD, path.c_str(), 0777));
-  }
-  path.data()[slash] = '/';
-  path.resize(size);
-  return error == EEXIST ? 0 : error;
+// The nanoseconds of a stand-in's time tell which file it stands for. An inode's number alone is soon used again.
+long stand_in_time(const char* original) {
+  struct statx status {};
+  if (kernel(SYS_statx, AT_FDCWD, original, AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &status) != 0) return 0;
+  const auto birth = (status.stx_mask & STATX_BTIME) != 0 ? status.stx_btime.tv_nsec : 0;
+  return kFirstStandInTime + static_cast<long>((status.stx_ino * 31 + birth) % 999'983);
 }
 
 int announce(Place& place) {
@@ -47,6 +41,8 @@ int fill(const char* from, const char* to, Stamp stamp) {
   struct stat status {};
   kernel(SYS_fstat, source.number(), &status);
   if (!S_ISREG(status.st_mode)) return EXDEV;
+  if (stamp == Stamp::kStandIn && (status.st_mtim.tv_nsec = stand_in_time(from)) == 0 && status_of(from).st_mode == 0)
+    return ENOENT;
   const OpenFile target(to, O_WRONLY | O_CREAT | O_TRUNC, (status.st_mode & 0777) | 0600);
   if (target.error() != 0) return target.error();
 
@@ -94,6 +90,20 @@ int copy_writers_file(Place& place, const struct stat& source) {
 
 }  // namespace
 
+int make_parents(Path& path) {
+  const std::size_t size = path.size();
+  const std::size_t slash = path.view().rfind('/');
+  if (slash == 0) return 0;
+  path.resize(slash);
+  int error = error_of(kernel(SYS_mkdirat, AT_FDCWD, path.c_str(), 0777));
+  if (error == ENOENT && (error = make_parents(path)) == 0) {
+    error = error_of(kernel(SYS_mkdirat, AT_FDCWD, path.c_str(), 0777));
+  }
+  path.data()[slash] = '/';
+  path.resize(size);
+  return error == EEXIST ? 0 : error;
+}
+
 void drop_untouched_copy(Place& place) {
   if (is_untouched_copy(status_of(place.own().c_str()))) kernel(SYS_unlinkat, AT_FDCWD, place.own().c_str(), 0);
 }
@@ -121,6 +131,26 @@ int prepare_to_open(Place& place, int flags) {
 
 int copy_file(const char* from, const char* to, Path& temporary, bool replace) {
   return copy_through(temporary, from, to, Stamp::kAsSource, replace);
+}
+
+int copy_link(const char* from, const char* to, Path& target) {
+  const long size = kernel(SYS_readlinkat, AT_FDCWD, from, target.data(), PATH_MAX - 1L);
+  if (size < 0) return error_of(size);
+  target.resize(static_cast<std::size_t>(size));
+  kernel(SYS_unlinkat, AT_FDCWD, to, 0);
+  return error_of(kernel(SYS_symlinkat, target.c_str(), AT_FDCWD, to));
+}
+
+int make_stand_in(const char* from, const char* to, Path& temporary) {
+  return copy_through(temporary, from, to, Stamp::kStandIn, true);
+}
+
+bool may_be_stand_in(const struct stat& status) {
+  return S_ISREG(status.st_mode) && status.st_mtim.tv_nsec >= kFirstStandInTime;
+}
+
+bool stands_in_for(const struct stat& status, const char* original) {
+  return may_be_stand_in(status) && status.st_mtim.tv_nsec == stand_in_time(original);
 }
 
 }  // namespace dlrun::guard

@@ -7,8 +7,10 @@
 #include "guard/contract.hpp"
 #include "guard/filter.hpp"
 #include "guard/kernel.hpp"
+#include "guard/own_files.hpp"
 #include "guard/patterns.hpp"
 #include "guard/settings.hpp"
+#include "guard/temporaries.hpp"
 
 namespace dlrun::guard {
 namespace {
@@ -59,7 +61,7 @@ Place::Place(int directory, const char* path, Links links) : given_(path) {
   known_ = buffers_->rest.assign(path) && (*path == '/' || start_at(directory)) && walk(links);
   own_type_ = 0;
   if (!known_ || !settings().diverts()) return;
-  claimed_ = is_claimed();
+  claimed_ = is_claimed() && !temporaries::lies_in_place(shared().view());
   if (name_own()) look_for_own();
 }
 
@@ -76,6 +78,12 @@ mode_t Place::type() { return has_own() || !known_ ? own_type_ : status_of(share
 bool Place::is_file_or_free() {
   const mode_t found = type();
   return known_ && (found == 0 || S_ISREG(found));
+}
+
+void Place::leave_in_place() {
+  claimed_ = false;
+  own_type_ = 0;
+  detoured_ = true;
 }
 
 bool Place::start_at(int directory) {
@@ -148,6 +156,10 @@ void Place::look_for_own() {
   if (!filter::may_have_name(last_name(shared().view()))) return;
   const struct stat status = status_of(own().c_str());
   if (is_untouched_copy(status)) return;
+  if (stands_in_for(status, shared().c_str())) {
+    kernel(SYS_unlinkat, AT_FDCWD, own().c_str(), 0);
+    return;
+  }
   // Such a folder is there only to hold what lies below it.
   if (S_ISDIR(status.st_mode) && (!is_claimed() || is_within(settings().private_folder, shared().view()))) return;
   own_type_ = status.st_mode & S_IFMT;

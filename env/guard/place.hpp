@@ -27,6 +27,8 @@ class Place {
   // The S_IFMT bits of what the rank sees there, or 0.
   mode_t type();
   bool is_file_or_free();
+  // From now on it is the shared file, whatever the patterns say.
+  void leave_in_place();
 
   // Absolute and free of links: the path as every rank knows it.
   Path& shared() { return buffers_->shared; }

@@ -11,10 +11,10 @@
 #include "agent/installation.hpp"
 #include "agent/private_folders.hpp"
 #include "audit/audit.hpp"
+#include "audit/folding.hpp"
 #include "audit/volumes.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "guard/contract.hpp"
 #include "guard/patterns.hpp"
 #include "os/background.hpp"
 #include "os/paths.hpp"
@@ -116,6 +116,8 @@ void WriteGuard::on_datagram(std::string_view datagram) {
   const auto rank = static_cast<int>(head.rank);
   if (rank < plan_.first_rank || rank >= plan_.first_rank + plan_.workers) return;
   if (head.operation == guard::Operation::kRunStatic) return note_static_program(path);
+  if (head.operation == guard::Operation::kEscape || head.operation == guard::Operation::kLoseSight)
+    return note_raw_rename(head.operation, path);
   if (const auto change = change_of(head.operation))
     note({std::move(path), volume_of(head.device), rank, *change, head.diverted});
 }
@@ -155,6 +157,22 @@ void WriteGuard::note_static_program(const std::string& path) {
   if (!static_programs_.insert(path).second) return;
   report_(Warning{format("'{}' is statically linked and cannot be guarded: its writes are neither audited nor diverted",
                          printable(path))});
+}
+
+void WriteGuard::note_raw_rename(guard::Operation operation, const std::string& path) {
+  const bool has_escaped = operation == guard::Operation::kEscape;
+  if ((!has_escaped && setup_->is_of_no_interest(path)) || !raw_renames_told_.insert(operation).second) return;
+  const std::string shown = show_path(path, setup_->node.directory);
+  report_(Warning{format(
+      "warning: {}\nhint: dlrun follows such calls only on x86-64 with Linux 5.11, glibc 2.34 and no sanitizer, and in "
+      "the "
+      "thread that made the temporary file; save such files on one rank only",
+      has_escaped ? format("--writer-only could not divert '{}': a rank other than the writer replaced it with a raw "
+                           "system call, and may so replace others",
+                           shown)
+                  : format("if a raw system call renames the temporary file '{}' or others like it, that is neither "
+                           "audited nor diverted",
+                           shown))});
 }
 
 // An automounter brings new devices, and Btrfs has some that are no mounts.

@@ -12,6 +12,7 @@
 #include <unordered_set>
 
 #include "agent/guard_setup.hpp"
+#include "guard/contract.hpp"
 #include "job/messages.hpp"
 #include "os/event_loop.hpp"
 
@@ -35,6 +36,7 @@ class WriteGuard {
   void on_datagram(std::string_view datagram);
   void note(Touch touch);
   void note_static_program(const std::string& path);
+  void note_raw_rename(guard::Operation operation, const std::string& path);
   Volume volume_of(std::uint64_t device);
   void send_soon();
   void send();
@@ -57,6 +59,7 @@ class WriteGuard {
   std::map<int, Touch> latest_;           // By rank.
   std::vector<GuardSetup::Pattern> unmatched_;
   std::set<std::string> static_programs_;
+  std::set<guard::Operation> raw_renames_told_;
 
   std::function<void()> on_done_;
   Timer survey_limit_;

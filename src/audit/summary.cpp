@@ -12,7 +12,6 @@ namespace dlrun {
 namespace {
 
 constexpr std::size_t kShownLines = 12;
-constexpr std::size_t kShownFlags = 4;
 
 std::string in_words(const std::set<int>& ranks) { return describe_ranks({ranks.begin(), ranks.end()}); }
 
@@ -47,6 +46,7 @@ Paragraph describe_conflicts(const Findings& findings) {
   std::vector<std::string> lines;
   std::vector<std::string> flags;
   std::vector<std::string> among_leaders;
+  std::int64_t without_flag = findings.surplus_conflicts;
   const auto suggest = [&](const std::vector<std::string>& similar) {
     std::string flag = flag_for(similar, findings.directory);
     if (std::find(flags.begin(), flags.end(), flag) == flags.end()) flags.push_back(std::move(flag));
@@ -60,7 +60,9 @@ Paragraph describe_conflicts(const Findings& findings) {
     const std::string shown = format("'{}'", show_path(fold(paths), findings.directory));
     lines.push_back(
         format("{}{}: {}", shown, paths.size() == 1 ? "" : format(" ({} paths)", paths.size()), in_words(changes)));
-    if (flags.size() < kShownFlags) {
+    if (lines.size() > kShownLines) {
+      without_flag += std::ssize(paths);
+    } else {
       suggest(paths);
       // Or each rank would rename its own temporary file onto the real one.
       if (!group.front()->new_path.empty()) suggest({group.front()->new_path});
@@ -77,7 +79,13 @@ Paragraph describe_conflicts(const Findings& findings) {
         format("\nhint: only the first rank of each node changed {}; is LOCAL_RANK == 0 used where RANK == 0 is meant?",
                join_briefly(among_leaders));
   }
-  return {format("{}\nhint: if the writer's version is all that you need, add {}", text, join(flags, " ")), true};
+  text += format("\nhint: if the writer's version is all that you need, add {}", join(flags, " "));
+  if (without_flag > 0) {
+    text +=
+        format("\nhint: these flags may not cover the {} not shown; give the folder instead, or audit again with them",
+               count_of(without_flag, "path"));
+  }
+  return {std::move(text), true};
 }
 
 Paragraph describe_clutter(const Clutter& clutter, std::string_view directory) {

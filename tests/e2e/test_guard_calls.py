@@ -187,6 +187,65 @@ def test_temporary_files_arrive_from_any_file_system(dlrun, bystander):
     assert [path.name for path in (dlrun.directory / "out").iterdir()] == ["kept"]
 
 
+@pytest.mark.parametrize("place", [".", "/dev/shm"])
+def test_a_temporary_folder_of_the_ranks_own_is_moved(dlrun, bystander, place):
+    own = bystander(f"""
+        from libc_writes import call
+        pattern = ctypes.create_string_buffer(b"{place}/XXXXXX")
+        made = [tempfile.mkdtemp(dir="{place}"), call("mkdtemp", pattern, returns=ctypes.c_char_p).decode(),
+                subprocess.check_output(["mktemp", "-dp", "{place}"], text=True).strip()]
+        for number, folder in enumerate(made):
+            os.mkdir(f"{{folder}}/sub"); Path(folder, "sub/a.tfevents").write_text("mine")
+            os.symlink("sub", f"{{folder}}/link")
+            shutil.move(folder, f"out/{{number}}")
+            as_writer(f"mkdir -p out/{{number}}/sub; echo theirs >out/{{number}}/sub/a.tfevents")
+            assert not os.path.exists(folder) and Path(f"out/{{number}}/link/a.tfevents").read_text() == "mine"
+        """)
+    assert own == {f"out/{number}/sub/a.tfEvents": "mine" for number in range(3)}
+
+
+def test_any_other_folder_stays_and_its_copy_gives_way_to_the_writers(bystander):
+    assert bystander("""
+        def stage(text):
+            os.makedirs("new/sub", mode=0o700); Path("new/sub/a").write_text(text); Path("new/b").write_text(text)
+        stage("half")
+        os.rename("new", "out/saved")
+        assert Path("out/saved/sub/a").read_text() == Path("new/sub/a").read_text() == "half"
+        Path("out/saved/b").write_text("mine")
+        as_writer("printf whole >new/sub/a; mv new out/saved")
+        assert Path("out/saved/sub/a").read_text() == "whole"
+
+        stage("first")
+        os.rename("new", "out/latest")
+        as_writer("mv new out/latest")
+        stage("second")
+        as_writer("mv out/latest out/previous; mv new out/latest")
+        os.rename("new", "out/latest")
+        assert Path("out/latest/sub/a").read_text() == "second"
+        """) == {"out/saved/b": "mine"}
+
+
+def test_a_ranks_own_files_follow_their_folder(dlrun, bystander):
+    script = """
+        os.makedirs("first/sub"); Path("first/sub/a.pt").write_text("mine"); Path("first/b").write_text("everyone's")
+        os.rename("first", "second")
+        assert Path("second/sub/a.pt").read_text() == "mine" and not os.path.exists("first/sub/a.pt")
+        os.rename("second", "third.pt")
+        assert Path("third.pt/sub/a.pt").read_text() == "mine"
+        """
+    assert bystander(script, pattern="*.pt") == {"third.pt/sub/a.pt": "mine", "third.pt/b": "everyone's"}
+
+
+def test_a_tree_that_has_gone_is_not_shown_but_can_be_removed_as_documented(dlrun, bystander):
+    dlrun.write("out/old/shard", "theirs")
+    bystander("""
+        (found,) = glob.glob("out/o*")
+        as_writer("rm -r out/old")
+        assert not os.path.lexists(found)
+        shutil.rmtree(found, ignore_errors=True); subprocess.run(["rm", "-rf", found], check=True); os.rmdir(found)
+        """)
+
+
 def test_children_are_guarded_whatever_their_environment(dlrun, bystander):
     own = bystander(f"""
         write = lambda name: ["sh", "-c", f"printf mine >out/{{name}}"]

@@ -1,19 +1,35 @@
 """--audit-writes and --writer-only as the user meets them. test_guard_calls.py covers the calls one by one."""
 
 import json
+import os
+import platform
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from support.layouts import DEEP, SIMULATED, await_file
-from support.paths import BUILD, DLRUN
+from support.paths import BUILD, DLRUN, FRAMEWORK_PREFIXES
 
 EVERYONE = "*"
 STATIC = BUILD / "tests" / "guarded_static"
+RAW_SAVER = BUILD / "tests" / "guarded_raw_saver"
+
+
+def numbers(version):
+    return [int(it) for it in re.findall(r"\d+", version)[:2]]
+
+
+needs_dispatch = pytest.mark.skipif(
+    platform.machine() != "x86_64"
+    or numbers(platform.release()) < [5, 11]
+    or numbers(os.confstr("CS_GNU_LIBC_VERSION")) < [2, 34],
+    reason="raw system calls cannot be followed here",
+)
 
 
 def in_turn(*steps):
@@ -117,6 +133,15 @@ def test_similar_paths_fold_into_one_line_whose_hint_works(dlrun):
     assert "dlrun:   'v2/step-*.pt' (30 paths): written by ranks 0-3\n" in job.stderr
     assert Job(dlrun, "--audit-writes", *job.suggested_flags(), *program).conflicts == {}
     assert {path.read_text() for path in (job.root / "v2").iterdir()} == {"0\n"}
+
+
+@pytest.mark.parametrize("count", [6, 15])
+def test_the_hint_covers_every_conflict_or_says_that_it_does_not(dlrun, count):
+    program = everyone("; ".join(f"echo >{letter}.txt" for letter in "abcdefghijklmno"[:count]))
+    job = Job(dlrun, "--audit-writes", *program)
+    left = Job(dlrun, "--audit-writes", *job.suggested_flags(), *program).conflicts
+    assert len(left) == max(0, count - 12)
+    assert re.findall(r"may not cover the (\d+) paths not shown", job.stderr) == [str(len(left))] * bool(left)
 
 
 def test_a_file_of_every_local_rank_zero_gets_a_hint(dlrun):
@@ -251,6 +276,85 @@ def test_what_the_writer_has_pruned_or_moved_with_its_folder_is_no_shard(dlrun):
     job = Job(dlrun, "--writer-only=new", "--writer-only=ckpt", *in_turn((1, save), (0, f"{save}; rm ckpt/old")))
     assert job.report["writer_only"]["diverted"][0]["files"] == 2
     assert "warning" not in job.stderr
+
+
+def test_a_folder_that_only_another_rank_moves_in_gets_the_warning(dlrun):
+    program = everyone(
+        "mkdir -p out t$RANK; echo $RANK >t$RANK/shard; mv t$RANK out/r$RANK; grep $RANK out/r$RANK/shard"
+    )
+    job = Job(dlrun, "--writer-only=out", *program)
+    assert "diverted 3 files that the writer did not make" in job.stderr
+    assert job.private_file(2, "out/r2/shard").read_text() == "2\n"
+
+
+def test_a_folder_that_all_ranks_fill_is_left_for_the_writer_to_move(dlrun):
+    fill = "mkdir -p new; echo $RANK >new/shard-$RANK"
+    job = Job(dlrun, "--writer-only=out", *in_turn((1, f"{fill}; mv new out"), (0, f"{fill}; mv new out")))
+    assert sorted(path.name for path in (job.root / "out").iterdir()) == ["shard-0", "shard-1"]
+    assert "warning" not in job.stderr
+
+
+@needs_dispatch
+@pytest.mark.parametrize("flag", ["--writer-only=out", "--writer-only=*.safetensors", "--audit-writes"])
+def test_safetensors_is_guarded(dlrun, flag):
+    prefix = FRAMEWORK_PREFIXES["frameworks"]
+    if not (prefix / "recipe").exists():
+        pytest.skip("safetensors is not set up: run ./dev setup")
+    script = """
+import os, numpy, safetensors.numpy as tensors
+rank = int(os.environ["RANK"])
+os.makedirs("out", exist_ok=True)
+tensors.save_file({"x": numpy.full(8, 48 + rank, "uint8")}, "out/m.safetensors")
+assert tensors.load_file("out/m.safetensors")["x"][0] == 48 + rank"""
+    dlrun.write("save.py", script)
+    job = Job(dlrun, flag, *in_turn(*((rank, f"{prefix}/bin/python save.py") for rank in (0, 1))))
+    assert os.listdir(job.root / "out") == ["m.safetensors"]
+    assert not re.search("warning|matched nothing", job.stderr)
+    if flag == "--audit-writes":
+        assert job.conflicts["out/m.safetensors"]["operations"] == {"replace": [0, 1]}
+    else:
+        assert (job.root / "out/m.safetensors").read_bytes().endswith(b"0" * 8)
+        assert job.private_file(1, "out/m.safetensors").read_bytes().endswith(b"1" * 8)
+
+
+@needs_dispatch
+@pytest.mark.parametrize("pattern", ["out", "model"])
+@pytest.mark.parametrize(
+    "circumstances",
+    ["children", "link closed", "blocked-before", "blocked-during libc", "handled-before", "handled-during",
+     "signal-during", "old-kernel libc"],
+)  # fmt: skip
+def test_the_raw_rename_of_a_temporary_is_diverted(dlrun, pattern, circumstances):
+    job = Job(dlrun, f"--writer-only={pattern}", *in_turn(*((rank, f"{RAW_SAVER} {circumstances}") for rank in (0, 1))))
+    assert {path.name: path.read_text() for path in (job.root / "out").iterdir()} == {"model": "0"}
+    assert job.private_file(1, "out/model").read_text() == "1"
+    assert "warning" not in job.stderr
+
+
+def test_sigsys_still_kills_a_watched_thread(dlrun):
+    dlrun.run("-n1", "--audit-writes", "sh", "-c", f"ulimit -c 0; exec {RAW_SAVER} killed", status=128 + signal.SIGSYS)
+
+
+@pytest.mark.parametrize("circumstance", ["old-kernel", "raw-mask"])
+def test_a_raw_rename_that_cannot_be_followed_works_and_is_named_once(dlrun, circumstance):
+    program = in_turn(*((rank, f"{RAW_SAVER} {circumstance}") for rank in (1, 0, 2, 3)))
+    job = Job(dlrun, "-q", "--audit-writes", "--writer-only=out", *program)
+    assert job.stderr.count("warning") == job.stderr.count("--writer-only could not divert 'out/model'") == 1
+    assert job.conflicts["out/model"]["ranks"] == [0, 1, 2, 3]
+    assert os.listdir(job.root / "out") == ["model"]
+
+
+def test_a_program_whose_signals_a_sanitizer_handles_is_not_watched(dlrun):
+    library = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
+    if not Path(library).is_absolute():
+        pytest.skip("the compiler has no shared AddressSanitizer")
+    command = f"ASAN_OPTIONS=detect_leaks=0 LD_PRELOAD=$LD_PRELOAD:{library} {RAW_SAVER}"
+    assert "could not divert 'out/model'" in Job(dlrun, "--writer-only=out", *in_turn((1, command))).stderr
+
+
+def test_a_temporary_that_is_lost_from_sight_is_named(dlrun):
+    job = Job(dlrun, "--audit-writes", *in_turn((1, f"{RAW_SAVER} old-kernel closed")))
+    assert "if a raw system call renames the temporary file 'out/.tmpRank01'" in job.stderr
 
 
 def test_a_matching_name_needs_no_folder_on_other_ranks(dlrun):
