@@ -1,4 +1,5 @@
-set(targets command_line.cpp env_files.cpp hosts.cpp output.cpp patterns.cpp services.cpp symptoms.cpp target.cpp wire.cpp)
+set(targets
+  command_line.cpp env_files.cpp hosts.cpp node.cpp output.cpp patterns.cpp services.cpp symptoms.cpp target.cpp wire.cpp)
 
 dlrun_unit_test(properties SOURCES properties_test.cpp ${targets} LIBRARIES dlrun_cli dlrun_pmi)
 target_compile_definitions(properties_test PRIVATE DLRUN_REGRESSIONS="${CMAKE_CURRENT_SOURCE_DIR}/regressions")
@@ -12,11 +13,12 @@ endif()
 
 # The parsers and what they call, rather than the libraries that hold them, which are most of dlrun.
 set(parsers
-  env/variables/torchrun_logs.cpp
+  env/variables/torchrun_logs.cpp launcher/agent/python_lines.cpp
   launcher/cli/flag*.cpp launcher/cli/*_flags.cpp launcher/cli/parse.cpp launcher/cli/setters.cpp
   launcher/cli/torchrun_dialect.cpp launcher/slurm/allocation.cpp launcher/sources/*.cpp
   launcher/transports/carrier.cpp launcher/transports/remote_command.cpp
-  src/audit/globs.cpp src/base/*.cpp src/job/messages.cpp src/job/packed_world.cpp src/job/symptoms.cpp src/os/descriptor.cpp src/os/paths.cpp
+  src/audit/globs.cpp src/audit/volumes.cpp src/base/*.cpp src/devices/masks.cpp
+  src/job/messages.cpp src/job/packed_world.cpp src/job/symptoms.cpp src/os/descriptor.cpp src/os/paths.cpp
   src/output/*coding.cpp src/output/names.cpp src/output/retention.cpp src/plan/network.cpp src/plan/rank_set.cpp src/services/*/*.cpp
   src/wire/announcement.cpp src/wire/channel.cpp src/wire/codec.cpp src/wire/secret.cpp)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)

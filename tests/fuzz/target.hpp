@@ -26,6 +26,7 @@ using Targets = std::vector<Target>;
 Targets command_line_targets();
 Targets env_file_targets();
 Targets host_targets();
+Targets node_targets();
 Targets output_targets();
 Targets pattern_targets();
 Targets service_targets();
