@@ -38,8 +38,8 @@ struct Node {
 
   void start(int rank, const std::string& script) {
     const Descriptor null = open_null();
-    workers.start(rank, {"/bin/bash", {"bash", "-c", script, std::to_string(listener.port)}, current_environment()},
-                  {null.get(), null.get(), null.get()});
+    const Command command{"/bin/bash", {"bash", "-c", script, std::to_string(listener.port)}, current_environment()};
+    workers.add(rank, spawn(command, {null.get(), null.get(), null.get()}));
   }
 
   StoreCensus census(Milliseconds limit = kMinute) const {
