@@ -72,6 +72,12 @@ def test_victims_without_a_culprit_are_said_to_look_like_that(dlrun):
     assert "no other rank showed a fault of its own" in lines[-1]
 
 
+def test_half_a_line_makes_no_culprit(dlrun):
+    half = 'Traceback (most recent call last):\\n  File "rank.py", line 1, in <module>\\nRuntimeError'
+    lines, _ = run(dlrun, f"sys.stderr.write('{half}'); linger()", status=None)
+    assert "raised an exception" not in lines[0]
+
+
 def test_a_connection_to_something_else_is_a_fault_of_its_own(dlrun):
     script = "[ $RANK = 1 ] || exec sleep 600; echo 'database: Connection reset by peer' >&2; exit 3"
     done = SIMULATED.run(dlrun, "sh", "-c", script, status=3)
