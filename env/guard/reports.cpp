@@ -7,12 +7,16 @@
 #include "guard/patterns.hpp"
 #include "guard/settings.hpp"
 
+// In the warm parent of --preload.
+extern "C" [[gnu::weak, gnu::visibility("default")]] void dlrun_note_write(const char* path);
+
 namespace dlrun::guard {
 
 // Each report has a socket of its own. One that stayed open would shift the program's descriptors, and be closed or
 // overwritten by it.
 void report(Operation operation, Place& place) {
   if (!place.is_known() || (is_within(place.shared().view(), "/dev") && !place.is_diverted())) return;
+  if (dlrun_note_write != nullptr) dlrun_note_write(place.shared().c_str());
   sockaddr_un address{.sun_family = AF_UNIX};
   const std::string_view name = settings().socket;
   if (name.empty() || name.size() >= sizeof address.sun_path) return;

@@ -62,6 +62,11 @@ void dlrun_note_read(const char* name, const char* reader) {
   errno = before;
 }
 
+// The write guard calls it.
+void dlrun_note_write(const char* path) {
+  if (agent >= 0 && getpid() == watched) send_frame({"wrote", path});
+}
+
 // It does not call libc's, since an allocator may ask before dlsym can run.
 char* dlrun_getenv(const char* name) asm("getenv");
 char* dlrun_getenv(const char* name) {

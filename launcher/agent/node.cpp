@@ -12,6 +12,7 @@
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
 #include "coordinator/desk.hpp"
+#include "guard/contract.hpp"
 #include "os/interfaces.hpp"
 #include "os/processes.hpp"
 #include "variables/placeholders.hpp"
@@ -246,7 +247,9 @@ void Node::stand_by() {
   std::vector<RankStart> ranks;
   for (int local_rank = 0; local_rank < guess.workers; ++local_rank) {
     Environment& variables = ranks.emplace_back(describe_rank(guess, local_rank)).command.environment;
-    if (job_.guards.any()) add_preloaded_library(variables["LD_PRELOAD"], preload_setup_->guard_library);
+    if (!job_.guards.any()) continue;
+    add_preloaded_library(variables["LD_PRELOAD"], preload_setup_->guard_library);
+    variables[guard::kVariable] = "r1:0";  // It only tells the parent of the imports' writes.
   }
   preload(std::move(ranks), nullptr);
 }

@@ -37,7 +37,7 @@ void Preloader::cancel() {
 Child Preloader::start(int local_rank, Streams streams) {
   const RankStart& rank = order_.ranks.at(local_rank);
   if (blanks_.empty()) return spawn(rank.command, streams);
-  return make_rank(std::move(blanks_.at(local_rank)), rank, order_.setup.python.head, parent_->output(), streams);
+  return make_rank(std::move(blanks_.at(local_rank)), rank, order_.setup.python.head, parent_->imports(), streams);
 }
 
 void Preloader::on_exit(pid_t pid, int wait_status) {

@@ -7,11 +7,19 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/descendants.hpp"
+#include "os/paths.hpp"
 
 namespace dlrun {
 namespace {
 
 constexpr std::size_t kMostOutput = std::size_t{1} << 20U;
+
+// Not caches, nor the file with which Python's tempfile tries a folder.
+bool is_worth_guarding(const std::string& path, const Command& command) {
+  if (path.find("/__pycache__") != std::string::npos || path.find("/.cache") != std::string::npos) return false;
+  const std::string folder = parent_of(path);
+  return folder == command.directory || folder != lookup(command.environment, "TMPDIR").value_or("/tmp");
+}
 
 Command hooked(const PreloadSetup& setup, const RankStart& basis, const std::string& address) {
   Command command = basis.command;
@@ -64,7 +72,7 @@ void WarmParent::on_exit(int wait_status) {
   pid_ = 0;
   if (socket_) receive();
   read_output(1);
-  const auto lines = split(trim(output_[1]), '\n');
+  const auto lines = split(trim(imports_.output[1]), '\n');
   give_up(format("ends the process, which {}{}", describe_wait_status(wait_status),
                  lines.back().empty() ? "" : format(" ({})", quote(lines.back()))));
 }
@@ -81,8 +89,14 @@ void WarmParent::receive() {
 }
 
 void WarmParent::on_frame(const Fields& fields) {
-  if (fields.size() == 3 && fields[0] == "read") reads_.try_emplace(fields[1], Read{module_, fields[2]});
   if (fields.size() == 2 && fields[0] == "importing") module_ = fields[1];
+  auto* of_package = module_.empty() ? nullptr : &imports_.reads[module_.substr(0, module_.find('.'))];
+  if (fields.size() == 3 && fields[0] == "read") {
+    reads_.try_emplace(fields[1], Read{module_, fields[2]});
+    if (of_package != nullptr && fields[1] != "PATH") of_package->insert(fields[1]);
+  }
+  if (fields.size() == 2 && fields[0] == "wrote" && is_worth_guarding(fields[1], task_.basis.command))
+    give_up(format("changes {}, and the write guard must see each rank do that", quote(fields[1])));
   if (fields.size() == 2 && fields[0] == "unfit") give_up(printable(fields[1]));
   if (fields != Fields{"ready"}) return;
   read_output(0);
@@ -97,8 +111,8 @@ void WarmParent::read_output(std::size_t stream) {
     const auto count = read_some(streams_[stream].descriptor(), buffer.data(), buffer.size());
     if (!count) return;
     if (count == 0) streams_[stream] = {};
-    if (!is_ready_) output_[stream].append(buffer.data(), *count);
-    if (output_[stream].size() <= kMostOutput) continue;
+    if (!is_ready_) imports_.output[stream].append(buffer.data(), *count);
+    if (imports_.output[stream].size() <= kMostOutput) continue;
     give_up("prints more than 1 MiB");
     streams_[stream] = {};
   }

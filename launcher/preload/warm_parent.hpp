@@ -4,7 +4,7 @@
 // calls the agent, and the two exchange frames of base/fields.hpp:
 //
 //   agent:   MODULES FORBIDDEN VARIABLES ARGUMENTS CPUS                                       COUNT
-//   parent:                 "importing" MODULE, "read" TRAIT READER, "unfit" WHY, "ready"
+//   parent:                 "importing" MODULE, "read" TRAIT READER, "wrote" PATH, "unfit" WHY, "ready"
 //
 // For each COUNT it makes so many blanks, each of which calls the agent itself.
 #pragma once
@@ -55,7 +55,7 @@ class WarmParent {
   bool has_called() const { return socket_.has_value(); }
   bool is_ready() const { return is_ready_; }
   bool has_exited() const { return pid_ == 0; }
-  const ImportOutput& output() const { return output_; }
+  const Imports& imports() const { return imports_; }
 
   // `personal` are the traits that differ among the ranks.
   std::optional<Unfitness> unfitness(std::set<std::string> personal) const;
@@ -80,7 +80,7 @@ class WarmParent {
   std::function<void()> on_news_;
   std::optional<BufferedSocket> socket_;
   std::array<Watch, 2> streams_;
-  ImportOutput output_;
+  Imports imports_;
   std::string module_;
   std::map<std::string, Read> reads_;  // The first of each trait.
   std::optional<Unfitness> unfitness_;

@@ -17,7 +17,7 @@ from support.processes import Process, wait_until
 from support.topologies import describe
 
 PORTRAIT = (ROOT / "tests/support/in_script/portrait.py").read_text()
-COUNTED = "import os\nIMPORTER = os.getpid()\nwith open('imports', 'a') as log: print(os.getpid(), file=log)\n"
+COUNTED = "import os\nIMPORTER = os.getpid()\nwith open('.cache-imports', 'a') as log: print(os.getpid(), file=log)\n"
 SAY_HOW = "import os, counted; print('fresh' if counted.IMPORTER == os.getpid() else 'forked')"
 
 
@@ -28,7 +28,7 @@ def job(dlrun):
 
 
 def imports(job):
-    return [int(pid) for pid in (job.directory / "imports").read_text().split()]
+    return [int(pid) for pid in (job.directory / ".cache-imports").read_text().split()]
 
 
 def write(job, name, source):
@@ -164,6 +164,9 @@ UNFIT = {
     "CHILD = subprocess.Popen('cat', stdin=-1)": "starts a process",
     "MEMORY = mmap.mmap(-1, 1)": "maps shared memory",
     "FILE = open('log', 'w')": "keeps {directory}/log open",
+    "sys.stdin.read()": "reads stdin",
+    "signal.alarm(600)": "sets a timer",
+    "import tempfile; FOLDER = tempfile.TemporaryDirectory()": "makes a temporary folder",
     "ctypes.CDLL('libcuda.so.1').cuInit(0)": "starts CUDA",
     "if 'DLRUN_TRY' not in sys.modules: raise OSError('no luck')": "fails (OSError: no luck)",
     "if 'DLRUN_TRY' not in sys.modules: os.abort()": "ends the process, which was killed by SIGABRT",
@@ -204,6 +207,38 @@ ctypes.CDLL("libcuda.so.1")
     job.write("train.py", SAY_HOW)
     done = job.run("-n2", "--preload=counted", "--expand", "train.py", "{rank}", env=Driver(job, [Gpu(1), Gpu(2)]).env)
     assert (done.lines, done.stderr) == (["forked"] * 2, "")
+
+
+@pytest.mark.parametrize("guard", ["--audit-writes", "--writer-only=t.log"])
+def test_a_guard_sees_each_rank_make_an_imports_writes(job, guard):
+    job.write("logs.py", "import logging; logging.basicConfig(filename='t.log')")
+    job.write("train.py", f"import logs, logging, os; logging.error(os.environ['RANK']); {SAY_HOW}")
+    done = job.run("-n2", guard, "--preload=logs,counted", "train.py")
+    assert done.lines == ["forked"] * 2
+    assert f"leaves logs to each rank: its import changes '{job.directory}/t.log'" in done.stderr
+    if guard == "--audit-writes":
+        assert "write conflict on 't.log'" in done.stderr
+    else:
+        assert (job.directory / "t.log").read_text() == "ERROR:root:0\n"
+
+
+@pytest.mark.parametrize(
+    ("preamble", "printed", "said"),
+    [
+        ("os.environ['MODE'] = 'wide'", "wide fresh", "begin again: the script sets MODE before it imports counted"),
+        ("sys.path.insert(0, 'other')", "other fresh", "begin again: the script changes sys.path to find another"),
+        ("os.environ['OTHER'] = '1'; sys.path.insert(0, 'none')", "plain forked", None),
+        ("import counted; os.environ['MODE'] = 'wide'", "plain forked", None),
+        ("kept = os.pipe(); os.environ['MODE'] = 'wide'", "plain forked", "warning: the script sets MODE"),
+    ],
+)
+def test_what_a_script_sets_before_its_import_counts(job, preamble, printed, said):
+    job.write("counted.py", COUNTED + "MODE = os.environ.get('MODE', 'plain')")
+    job.write("other/counted.py", COUNTED + "MODE = 'other'")
+    job.write("train.py", f"import os, sys\n{preamble}\nimport counted; print(counted.MODE, end=' '); {SAY_HOW}")
+    done = job.run("-n2", "--preload=counted", "train.py")
+    assert done.lines == [printed] * 2
+    assert said in done.stderr if said else done.stderr == ""
 
 
 def test_a_read_of_the_rank_is_stopped_before_it_can_be_acted_on(job):

@@ -5,7 +5,10 @@ from __future__ import annotations
 import ctypes
 import fcntl
 import os
+import signal
 import stat
+import sys
+import termios
 import time
 
 from . import reads
@@ -13,6 +16,7 @@ from .agent import native, read_file
 
 _CUDA_NOT_INITIALISED = 3
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/")
+_HARMLESS_MEMORY = (b"ffi", b"dlrun-guard")
 _OPENMP_RUNTIMES = (b"/libgomp", b"/libomp", b"/libiomp")
 _OPENMP_BINDING = (b"OMP_PROC_BIND", b"OMP_PLACES", b"GOMP_CPU_AFFINITY", b"KMP_AFFINITY")
 
@@ -23,7 +27,7 @@ def _open_descriptors() -> set[int]:
 
 def _shared_memory(maps: bytes) -> set[bytes]:
     lines = [line.split(None, 5) for line in maps.splitlines()]
-    return {words[-1] for words in lines if words[1] == b"rw-s" and b"ffi" not in words[-1]}
+    return {words[-1] for words in lines if words[1] == b"rw-s" and not any(it in words[-1] for it in _HARMLESS_MEMORY)}
 
 
 def _has_started_cuda() -> bool:
@@ -55,11 +59,20 @@ def _has_lasting_threads() -> bool:
 
 def _has_children() -> bool:
     try:
-        while os.waitpid(-1, os.WNOHANG)[0] != 0:
-            pass
+        return os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None  # Not one that has ended.
     except ChildProcessError:
         return False
-    return True
+
+
+def _remove_temporary_folders() -> bool:
+    """Whether there were any."""
+    finalisers = getattr(getattr(sys.modules.get("weakref"), "finalize", None), "_registry", {})
+    removers = [
+        it for it, entry in finalisers.items() if "TemporaryDirectory" in getattr(entry.func, "__qualname__", "")
+    ]
+    for remove in removers:
+        remove()
+    return bool(removers)
 
 
 class Hazards:
@@ -71,6 +84,11 @@ class Hazards:
         self._cpus = os.sched_getaffinity(0)
         self._binds_openmp = any(native.getenv(name) for name in _OPENMP_BINDING)
         self._files_being_read: list[int] = []
+        bait, feeder = os.pipe()
+        os.write(feeder, b"\n")
+        os.dup2(bait, 0)
+        os.close(bait)
+        os.close(feeder)
 
     def find(self) -> str | None:
         """Completes the sentence "its import ..."."""
@@ -78,6 +96,19 @@ class Hazards:
         has_openmp = any(name in maps for name in _OPENMP_RUNTIMES)
         if os.sched_getaffinity(0) != self._cpus or (self._binds_openmp and has_openmp):
             reads.note(reads.CPUS, "")
+        if has_openmp:  # It walks environ itself.
+            reads.note("OMP_NUM_THREADS", "")
+        if fcntl.ioctl(0, termios.FIONREAD, bytes(4)) == bytes(4):
+            return "reads stdin"
+        if any(signal.getitimer(it)[0] for it in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)):
+            return "sets a timer"
+        if _remove_temporary_folders():
+            return "makes a temporary folder, which the first rank to exit would remove"
+        return self.find_lasting()
+
+    def find_lasting(self) -> str | None:
+        """Those that also show that a rank has gone too far to begin again."""
+        maps = read_file("/proc/self/maps")
         if _has_started_cuda():
             return "starts CUDA"
         if _has_lasting_threads():
@@ -103,8 +134,9 @@ class Hazards:
                 return f"keeps {target} open"
         return None
 
-    def unshare_positions(self) -> None:
-        """Call in a rank. Forks share their position in an open file."""
+    def enter_rank(self) -> None:
+        """Forks share their position in an open file, so each opens it again."""
+        self._descriptors = _open_descriptors()
         for number in self._files_being_read:
             own = os.open(f"/proc/self/fd/{number}", os.O_RDONLY)
             os.lseek(own, os.lseek(number, 0, os.SEEK_CUR), os.SEEK_SET)

@@ -10,6 +10,7 @@ import time
 
 from .agent import Connection, native, split
 from .hazards import Hazards
+from .preamble import Preamble
 from .program import Program
 from .rank import Basis
 from .reads import Watch
@@ -48,9 +49,10 @@ def serve(own_folder: str) -> None:
     while not _fork_blanks(int(agent.receive()[0]), int(agent_id)):
         pass
     agent.close()
-    basis.become_rank(Connection(address))
-    hazards.unshare_positions()
+    rank = basis.become_rank(Connection(address))
+    hazards.enter_rank()
     seeds.renew()
+    Preamble(rank, hazards.find_lasting)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return program.hand_back()
 

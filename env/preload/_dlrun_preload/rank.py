@@ -14,6 +14,15 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+class Rank:
+    """How it would have started plainly, and the variables that each preloaded package has read."""
+
+    def __init__(self, command: list[bytes], variables: bytes, reads: bytes) -> None:
+        self.command = command
+        self.variables = parse_variables(variables)
+        self.reads = {os.fsdecode(package): names for package, *names in map(bytes.split, split(reads))}
+
+
 class Basis:
     """How the warm parent was started. Make it before the imports."""
 
@@ -25,9 +34,11 @@ class Basis:
         command = split(read_file("/proc/self/cmdline"))
         self._head = command[: len(command) - len(self._arguments)]
 
-    def become_rank(self, agent: Connection) -> None:
+    def become_rank(self, agent: Connection) -> Rank:
         description, *streams = agent.receive_descriptors(4)
-        variables, arguments, cpus, memory_node, output, errors = decode(read_file(f"/proc/self/fd/{description}"))
+        variables, arguments, cpus, memory_node, reads, output, errors = decode(
+            read_file(f"/proc/self/fd/{description}")
+        )
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
         for number in (description, *streams):
@@ -50,6 +61,7 @@ class Basis:
         for number, text in ((1, output), (2, errors)):  # What the imports printed.
             while text:
                 text = text[os.write(number, text) :]
+        return Rank(self._head + split(arguments), variables, reads)
 
     def _set_variables(self, wanted: dict[bytes, bytes]) -> None:
         for name in sorted({*wanted, *self._variables}):
