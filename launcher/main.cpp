@@ -3,9 +3,12 @@
 
 #include <exception>
 
+#include "agent/examiner.hpp"
 #include "agent/machine_probe.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "check/checker.hpp"
+#include "check/node_tests.hpp"
 #include "cli/help.hpp"
 #include "cli/parse.hpp"
 #include "cli/plan_view.hpp"
@@ -102,8 +105,9 @@ int launch_or_show(Request request) {
     if (note.verbosity <= request.style.verbosity) write_all(STDERR_FILENO, as_own_lines(note.verbosity, note.text));
   }
   if (dry_run) return show(request, *launch);
-  if (launch->meeting) {
-    const auto status = run_joined(std::move(*launch));
+  if (const bool checks = request.action == Request::Action::kCheck; checks || launch->meeting) {
+    const auto status =
+        checks ? run_check(std::move(*launch), request.json, environment) : run_joined(std::move(*launch));
     return status ? *status : fail(status.error());
   }
   auto carriers =
@@ -123,6 +127,7 @@ int run(const std::vector<std::string>& words) {
     return mode.outpost ? run_outpost() : run_node(mode);
   }
   if (words.size() == 1 && words[0].starts_with(kProbeFlag)) return run_probe(words[0]);
+  if (words.size() == 1 && words[0] == kExamineFlag) return run_examination();
   if (!words.empty() && words[0] == kOriginalEnvironmentFlag)
     return fail(run_with_original_environment({words.begin() + 1, words.end()}));
   forget_outer_worker();

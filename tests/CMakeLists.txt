@@ -9,3 +9,6 @@ add_subdirectory(gpu_driver)
 add_subdirectory(mpi)
 add_subdirectory(guard)
 add_subdirectory(fuzz)
+
+add_library(skewed_clock MODULE cluster/skewed_clock.cpp)
+set_target_properties(skewed_clock PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

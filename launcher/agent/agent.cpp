@@ -65,6 +65,7 @@ Agent::Agent(Setup setup, ScratchSpace& scratch)
 
 void Agent::give_up_claim() {
   if (node() != nullptr) node()->give_up_claim();
+  examiner_.remove_mark();
 }
 
 // A second parent may call before the first is known to be gone.
@@ -102,6 +103,7 @@ void Agent::on_order(Envelope envelope) {
   }
   if (stage_ == Stage::kReturning) return;
   if (const auto* request = std::get_if<Probe>(&order)) return probe(*request);
+  if (auto* test = std::get_if<Examine>(&order)) return examiner_.examine(std::move(*test));
   if (std::holds_alternative<Dismiss>(order)) {
     stage_ = Stage::kDismissed;
     return stop_alone(0);

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "agent/branches.hpp"
+#include "agent/examiner.hpp"
 #include "agent/node.hpp"
 #include "agent/uplink.hpp"
 #include "os/guard.hpp"
@@ -79,6 +80,7 @@ class Agent {
   std::unique_ptr<Dial> probe_;
   std::unique_ptr<Place> place_;
   Preloader preloader_{[this](Message message) { report(std::move(message)); }};
+  Examiner examiner_{contact_, [this](Message message) { report(std::move(message)); }};
   std::list<Node> nodes_;  // Those of earlier attempts stay, since a stalled thread may still use one.
   int attempt_ = 0;
   Stage stage_ = Stage::kLinked;

@@ -22,11 +22,15 @@ std::string start_of(const std::string& path) {
 
 }  // namespace
 
-Result<PreloadSetup> find_preload_setup(const JobSpec& job, const Command& command) {
+std::optional<PythonCommand> python_command_of(const JobSpec& job, const Command& command) {
   std::vector<std::string> words = command.arguments;
   if (!job.program.local_rank_flag.empty()) words.push_back(job.program.local_rank_flag);
   words.insert(words.end(), job.program.arguments.begin(), job.program.arguments.end());
-  auto python = parse_python_command(command.path, words, start_of(command.path));
+  return parse_python_command(command.path, words, start_of(command.path));
+}
+
+Result<PreloadSetup> find_preload_setup(const JobSpec& job, const Command& command) {
+  auto python = python_command_of(job, command);
   if (!python) return Error{format("{} is not a Python program", quote(job.program.name))};
 
   const std::string library = own_library("libdlrun-preload.so");

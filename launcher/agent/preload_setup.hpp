@@ -6,7 +6,10 @@
 
 namespace dlrun {
 
-// What --preload needs on this node, or why it cannot be used. `command` is that of prepare_node. It may block.
+// Absent if the job's program is not Python. `command` is that of prepare_node. It may block.
+std::optional<PythonCommand> python_command_of(const JobSpec& job, const Command& command);
+
+// What --preload needs on this node, or why it cannot be used. Likewise.
 Result<PreloadSetup> find_preload_setup(const JobSpec& job, const Command& command);
 
 }  // namespace dlrun

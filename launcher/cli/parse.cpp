@@ -29,7 +29,8 @@ class Parser {
       if (word == "--") break;
       if (auto taken = take(word); !taken || ends_at_once(draft_)) return taken;
     }
-    if (program.name.empty()) {
+    const bool checks_nodes_only = next_ == words_.size() && draft_.action == Request::Action::kCheck;
+    if (program.name.empty() && !checks_nodes_only) {
       if (next_ == words_.size()) return Error{"no program to run", "try: dlrun -g4 train.py, or dlrun --help"};
       program.name = words_[next_++];
     }
@@ -97,7 +98,7 @@ class Parser {
 Result<> check_combinations(const Request& request) {
   const Shape& shape = request.shape;
   if (request.json && request.action == Request::Action::kLaunch) {
-    return Error{"--json has nothing to print", "add --dry-run"};
+    return Error{"--json has nothing to print", "add --dry-run or --check"};
   }
   if (request.binding.virtual_local_rank && request.sees_all_gpus) {
     return Error{"--virtual-local-rank with --gpu-bind all would put every rank on the first GPU",

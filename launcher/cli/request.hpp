@@ -21,7 +21,7 @@ struct Note {
 
 // What the command line and the PET_ variables say, before any file has been read.
 struct Request {
-  enum class Action { kLaunch, kDryRun, kHelp, kVersion };
+  enum class Action { kLaunch, kDryRun, kCheck, kHelp, kVersion };
 
   Action action = Action::kLaunch;
   bool json = false;

@@ -171,11 +171,10 @@ void Fleet::on_output_line(Slot& slot, std::string_view line) {
     return handlers_.on_detail(format("{} says: {}", slot.name, printable(line)));
   }
   if (announcement->protocol != kProtocol) {
-    return handlers_.on_failure(
-        {format("version mismatch: {} has dlrun {} (protocol {}), but this host has {} (protocol {})",
-                slot.carrier->via == Via::kSrun ? announcement->name : slot.name, announcement->release,
-                announcement->protocol, kRelease, kProtocol),
-         "install one release on every node, or name a matching dlrun with --remote-dlrun"});
+    return fail(slot, {format("version mismatch: {} has dlrun {} (protocol {}), but this host has {} (protocol {})",
+                              slot.carrier->via == Via::kSrun ? announcement->name : slot.name, announcement->release,
+                              announcement->protocol, kRelease, kProtocol),
+                       "install one release on every node, or name a matching dlrun with --remote-dlrun"});
   }
   on_announcement(slot, *announcement);
   start();
@@ -216,7 +215,7 @@ void Fleet::on_exit(Slot& slot, int status) {
   if (dismissed_ || try_again(slot, status)) return;
   // If its host is at fault, the login of that host's agent says so.
   if (slot.outpost) return slot.outpost->take_back("the outpost " + describe_wait_status(status));
-  if (!launched_) return handlers_.on_failure(explain_exit(slot, status));
+  if (!launched_) return fail(slot, explain_exit(slot, status));
   // Slurm ends the step in answer, and the ranks' deaths would be taken for the cause.
   if (slot.carrier->via == Via::kSrun && WIFSIGNALED(status)) {
     handlers_.on_failure({format("srun {}, which ends the job", describe_wait_status(status))});
@@ -265,6 +264,11 @@ Error Fleet::explain_exit(const Slot& slot, int status) const {
   }
   if (carrier.via == Via::kSrun) return explain_srun_exit(slot.name, status, slot.errors.text());
   return explain_host_exit(carrier, hosts_[carrier.agents[0]], status, slot.errors.text());
+}
+
+void Fleet::fail(const Slot& slot, Error error) const {
+  if (slot.carrier->via == Via::kSrun) return handlers_.on_failure(std::move(error));
+  handlers_.on_host_failure(slot.carrier->agents.front(), std::move(error));
 }
 
 void Fleet::escalate() {

@@ -21,6 +21,7 @@ class Fleet {
   struct Handlers {
     std::function<void(int agent, const Announcement&)> on_announced;
     std::function<void(Error)> on_failure;
+    std::function<void(int agent, Error)> on_host_failure;  // One that leaves the other hosts alone.
     std::function<void(std::string)> on_notice;
     std::function<void(std::string)> on_detail;  // For -v.
   };
@@ -75,6 +76,7 @@ class Fleet {
   void on_taken_back(Slot& slot, const std::string& reason);
   static std::optional<int> identify(const Slot& slot, const Announcement& announcement);
   Error explain_exit(const Slot& slot, int status) const;
+  void fail(const Slot& slot, Error error) const;
   void escalate();
 
   const std::vector<Host>& hosts_;

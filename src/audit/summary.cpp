@@ -24,14 +24,7 @@ std::string in_words(const RanksByChange& changes) {
 }
 
 std::string amount(std::int64_t files, std::int64_t bytes) {
-  constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
-  std::string size = count_of(bytes, "byte");
-  auto scaled = static_cast<double>(bytes);
-  for (const char* unit : kUnits) {
-    if (scaled < 1024) break;
-    size = format("{:.1f} {}", scaled /= 1024, unit);
-  }
-  return format("{} ({})", count_of(files, "file"), size);
+  return format("{} ({})", count_of(files, "file"), describe_bytes(bytes));
 }
 
 std::string indent(const std::vector<std::string>& lines) {

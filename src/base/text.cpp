@@ -118,6 +118,17 @@ std::string count_of(std::int64_t count, std::string_view noun) {
   return format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
+std::string describe_bytes(std::int64_t bytes) {
+  constexpr std::array kUnits{"KiB", "MiB", "GiB", "TiB"};
+  std::string size = count_of(bytes, "byte");
+  auto scaled = static_cast<double>(bytes);
+  for (const char* unit : kUnits) {
+    if (scaled < 1024) break;
+    size = format("{:.1f} {}", scaled /= 1024, unit);
+  }
+  return size;
+}
+
 std::string error_text(int error_number) { return std::generic_category().message(error_number); }
 
 std::string signal_name(int signal) {

@@ -36,6 +36,9 @@ std::string quote(std::string_view text);
 // "1 GPU", "4 GPUs".
 std::string count_of(std::int64_t count, std::string_view noun);
 
+// "17 bytes", "1.5 GiB".
+std::string describe_bytes(std::int64_t bytes);
+
 // The description of an errno value.
 std::string error_text(int error_number);
 

@@ -3,6 +3,7 @@
 // Asking the drivers. A wedged one blocks these for ever, so only the probe process calls them. Each lists the GPUs
 // that this process may open, and is absent when its source is not there. `root` is prefixed to /proc, /sys and /dev.
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +17,20 @@ using Devices = std::optional<std::vector<Device>>;
 // By PCI address. NVML knows MIG instances and WSL; /proc needs no library.
 Devices ask_nvml(std::vector<std::string>& notes);
 Devices read_nvidia_proc(const std::string& root);
+
+struct GpuLoad {
+  std::string bus;
+  std::int64_t used_bytes = 0;
+  std::int64_t total_bytes = 0;
+  unsigned processes = 0;
+};
+
+struct NvidiaState {
+  std::string driver;  // Its version; empty if NVML does not work.
+  std::vector<GpuLoad> loads;
+};
+
+NvidiaState ask_nvml_state();
 
 // The PCI addresses in CUDA's own order, whatever the mask. It initialises CUDA, which can take seconds.
 std::optional<std::vector<std::string>> ask_cuda_order();

@@ -24,6 +24,9 @@ struct PciInfo {
   unsigned domain, bus, slot, device_id, subsystem_id;
   std::array<char, 32> bus_id;
 };
+struct Memory {
+  std::int64_t total, free, used;
+};
 
 std::string text_of(const Library& nvml, const char* function, Handle device) {
   Text text{};
@@ -103,6 +106,28 @@ Devices ask_nvml(std::vector<std::string>& notes) {
                        text_of(nvml, "nvmlDeviceGetName", device), instances.value_or(std::vector<std::string>())});
   }
   return by_bus(std::move(devices));
+}
+
+NvidiaState ask_nvml_state() {
+  const Library nvml("libnvidia-ml.so.1");
+  Text version{};
+  unsigned count = 0;
+  if (nvml.call("nvmlInit_v2") != 0 || nvml.call("nvmlDeviceGetCount_v2", &count) != 0) return {};
+  nvml.call("nvmlSystemGetDriverVersion", version.data(), unsigned{version.size() - 1});
+  NvidiaState state{version.data()};
+  for (unsigned index = 0; index < count; ++index) {
+    Handle device = nullptr;
+    PciInfo pci{};
+    Memory memory{};
+    if (nvml.call("nvmlDeviceGetHandleByIndex_v2", index, &device) != 0 ||
+        nvml.call("nvmlDeviceGetPciInfo_v3", device, &pci) != 0)
+      continue;
+    nvml.call("nvmlDeviceGetMemoryInfo", device, &memory);
+    unsigned processes = 0;  // Given no room, it tells how many there are. Every driver has this first form.
+    nvml.call("nvmlDeviceGetComputeRunningProcesses", device, &processes, Handle());
+    state.loads.push_back({bus_name(pci.domain, pci.bus, pci.slot), memory.used, memory.total, processes});
+  }
+  return state;
 }
 
 // /proc lists every GPU of the host. A device cgroup, or a container's /dev, shows which of them are ours.

@@ -220,10 +220,8 @@ void Attempt::open_output(const NetworkSearch::Choice& network) {
   world_.master_address = network[0].address;
   world_.ports = ready_.at(lineup_.front()).ports;
   for (auto& node : plan_.nodes) {
-    node.interface = network[node.node_rank].name;
+    node.use_interface(network[node.node_rank].name, ready_.at(node.agent).interfaces);
     world_.addresses.push_back(network[node.node_rank].address);
-    for (const auto& other : ready_.at(node.agent).interfaces)
-      node.interface_is_prefix |= other.name != node.interface && other.name.starts_with(node.interface);
   }
   std::map<std::string, std::string> host_at;
   for (const auto& node : plan_.nodes) {

@@ -20,6 +20,7 @@
 #include "base/result.hpp"
 #include "job/chores.hpp"
 #include "job/enrolment.hpp"
+#include "job/examination.hpp"
 #include "job/inspection.hpp"
 #include "job/spec.hpp"
 #include "job/writes.hpp"
@@ -290,7 +291,7 @@ using AnyMessage = std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Pro
                                 Ready, Refused, Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore,
                                 ChoreDone, Calls, Reply, Remark, Aborted, Relay, Enrol, Welcome, Verdict, Dismiss,
                                 Cleared, Returned, Signalled, Unheard, Inspect, Inspected, Writes, WritesTaken, Bundle,
-                                PackedWorld, Replies, LogIn, LoginSaid, LoginEnded, StandBy>;
+                                PackedWorld, Replies, LogIn, LoginSaid, LoginEnded, StandBy, Examine, Examined>;
 
 // Its members are compiled once. Inline, they would triple the time that each file with messages takes.
 struct Message : AnyMessage {

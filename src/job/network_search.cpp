@@ -29,8 +29,11 @@ bool is_one_subnet(const NetworkSearch::Choice& choice) {
 
 }  // namespace
 
-NetworkSearch::NetworkSearch(std::vector<Node> nodes, InterfaceFilter filter, bool one_machine)
-    : nodes_(std::move(nodes)), filter_(std::move(filter)), one_machine_(one_machine || nodes_.size() == 1) {}
+NetworkSearch::NetworkSearch(std::vector<Node> nodes, InterfaceFilter filter, bool one_machine, int past_rounds)
+    : nodes_(std::move(nodes)),
+      filter_(std::move(filter)),
+      one_machine_(one_machine || nodes_.size() == 1),
+      round_(past_rounds) {}
 
 NetworkSearch::Step NetworkSearch::begin() {
   if (one_machine_ && filter_.empty()) return {.result = Choice(nodes_.size(), {"lo", "127.0.0.1", 8})};

@@ -31,7 +31,7 @@ class NetworkSearch {
     std::optional<Result<Choice>> result;
   };
 
-  NetworkSearch(std::vector<Node> nodes, InterfaceFilter filter, bool one_machine);
+  NetworkSearch(std::vector<Node> nodes, InterfaceFilter filter, bool one_machine, int past_rounds = 0);
 
   Step begin();
   Step on_probed(int agent, const Probed& probed);
@@ -51,7 +51,7 @@ class NetworkSearch {
   InterfaceFilter filter_;
   bool one_machine_;
 
-  int round_ = 0;
+  int round_;
   bool in_ring_ = false;
   bool patient_ = false;
   std::size_t awaited_ = 0;

@@ -137,6 +137,12 @@ pid_t start_child(Cradle& cradle) {
   return pid;
 }
 
+Milliseconds read_clock(clockid_t clock) {
+  timespec now{};
+  clock_gettime(clock, &now);
+  return now.tv_sec * kSecond + now.tv_nsec / 1'000'000;
+}
+
 // Absent if the deadline passes first.
 std::optional<std::string> read_to_end(const Descriptor& source, Milliseconds deadline) {
   std::string content;
@@ -192,10 +198,8 @@ Result<std::string> capture_output(const Command& command, Milliseconds limit) {
   return std::move(*content);
 }
 
-Milliseconds monotonic_now() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * kSecond + now.tv_nsec / 1'000'000;
-}
+Milliseconds monotonic_now() { return read_clock(CLOCK_MONOTONIC); }
+
+Milliseconds wall_clock_now() { return read_clock(CLOCK_REALTIME); }
 
 }  // namespace dlrun

@@ -58,5 +58,6 @@ void raise_descriptor_limit();
 Result<std::string> capture_output(const Command& command, Milliseconds limit);
 
 Milliseconds monotonic_now();
+Milliseconds wall_clock_now();
 
 }  // namespace dlrun

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "plan/network.hpp"
+
 namespace dlrun {
 
 // The GPUs that a node's workers see. Ids are opaque: indices, UUIDs or MIG names, as they were granted.
@@ -23,6 +25,11 @@ struct NodePlan {
   std::optional<NodeGpus> gpus;      // Absent until the node itself has been asked.
   std::string interface;             // Empty until the network has been chosen.
   bool interface_is_prefix = false;  // Another interface's name begins with it, as eth10 does with eth1.
+
+  void use_interface(const std::string& name, const std::vector<Interface>& all) {
+    interface = name;
+    for (const auto& other : all) interface_is_prefix |= other.name != name && other.name.starts_with(name);
+  }
 
   // The position in gpus->ids of a worker's GPU; absent on a node without GPUs.
   std::optional<int> device_of(int local_rank) const {

@@ -15,7 +15,7 @@ from support.topologies import describe
 def suite(machine):
     """Two GPUs, each near one real CPU. It gives the verdict and the detail of each part."""
     variables = Driver(machine, [Gpu(0xA0), Gpu(0xB0)]).env | {
-        "LD_LIBRARY_PATH": f"{PROGRAMS / 'driver'}:{LIBRARIES}",
+        "LD_LIBRARY_PATH": f"{PROGRAMS / 'driver'}:{LIBRARIES}:{LIBRARIES / 'nccl'}",
         "PYTHONDONTWRITEBYTECODE": 1,
         "HWLOC_THISSYSTEM": 1,
         **describe(machine, split_machine([0xA0], [0xB0])),
@@ -38,7 +38,7 @@ def test_a_sound_machine_passes_and_what_is_missing_is_named(suite):
     assert list(others) == ["PyTorch", "PyTorch, 2 simulated nodes"]
     assert others["PyTorch"][0] == "not run"
     assert "has PyTorch with CUDA" in others["PyTorch"][1]
-    assert len(parts) == 14
+    assert len(parts) == 16
 
 
 def test_one_gpu_is_enough(suite):

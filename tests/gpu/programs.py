@@ -1,6 +1,7 @@
 """The examples, over NCCL."""
 
 import functools
+import json
 import os
 import re
 import shutil
@@ -73,10 +74,21 @@ def cupy(rig):
     return "sums are right"
 
 
+def check(rig, *flags):
+    done = rig.dlrun("--check", "--json", *flags, env={"PYTHON_EXEC": python_where(FIND_NCCL) or sys.executable})
+    rows = {finding["check"]: finding for finding in json.loads(done.stdout)["check"]["findings"]}
+    expect("the driver's row", rows["driver"]["result"], "ok")
+    if rows["all-reduce"]["result"] != "ok":
+        raise NotRun(rows["all-reduce"]["text"])
+    return f"driver {rows['driver']['text']}; {rows['all-reduce']['text']}"
+
+
 PARTS = {
     "CUDA example": allreduce,
     "CUDA example, 2 simulated nodes": lambda rig: allreduce(rig, *SIMULATED),
     "PyTorch": torch,
     "PyTorch, 2 simulated nodes": lambda rig: torch(rig, *SIMULATED),
     "CuPy": cupy,
+    "Check": check,
+    "Check, 2 simulated nodes": lambda rig: check(rig, *SIMULATED),
 }

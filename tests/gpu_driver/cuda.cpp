@@ -79,4 +79,9 @@ EXPORTED int cuDeviceGetAttribute(int* value, int attribute, int device) {
   *value = static_cast<int>(attribute == kPciBus ? gpu.bus : attribute == kPciDomain ? gpu.domain : 0);
   return 0;
 }
+
+EXPORTED int cuDevicePrimaryCtxRetain(Gpu** context, int device) {
+  *context = &visible.at(device);
+  return gpu_driver::happen("context-" + std::to_string(visible.at(device).bus));
+}
 // NOLINTEND(readability-identifier-naming)

@@ -1,5 +1,6 @@
 // A double of libnvidia-ml.so.1.
 #include <array>
+#include <cstdint>
 #include <cstdio>
 
 #include "script.hpp"
@@ -24,6 +25,17 @@ struct PciInfo {
 
 int copy_text(const std::string& text, char* to, unsigned size) {
   return std::snprintf(to, size, "%s", text.c_str()) < static_cast<int>(size) ? 0 : kInsufficientSize;
+}
+
+struct Load {
+  unsigned mebibytes = 600;
+  unsigned processes = 0;
+};
+
+Load load_of(const Gpu& gpu) {
+  Load load;
+  gpu_driver::open_script("load-" + std::to_string(gpu.bus)) >> load.mebibytes >> load.processes;
+  return load;
 }
 
 [[gnu::constructor]] void on_load() { gpu_driver::happen("load-nvml"); }
@@ -79,5 +91,24 @@ EXPORTED int nvmlDeviceGetMigDeviceHandleByIndex(Gpu* gpu, unsigned index, Gpu**
   if (index % 2 == 0 || index / 2 >= gpu->mig_instances.size()) return kNotFound;
   *instance = &gpu->mig_instances[index / 2];
   return 0;
+}
+
+EXPORTED int nvmlSystemGetDriverVersion(char* to, unsigned size) {
+  std::string version = "580.65.06";
+  gpu_driver::open_script("driver-version") >> version;
+  return copy_text(version, to, size);
+}
+
+// All of it, what is free, and what is used.
+EXPORTED int nvmlDeviceGetMemoryInfo(Gpu* gpu, std::array<std::uint64_t, 3>* bytes) {
+  constexpr std::uint64_t kAll = 81920;
+  const std::uint64_t used = load_of(*gpu).mebibytes;
+  *bytes = {kAll << 20U, (kAll - used) << 20U, used << 20U};
+  return 0;
+}
+
+EXPORTED int nvmlDeviceGetComputeRunningProcesses(Gpu* gpu, unsigned* count, void* /*processes*/) {
+  *count = load_of(*gpu).processes;
+  return *count == 0 ? 0 : kInsufficientSize;
 }
 // NOLINTEND(readability-identifier-naming)

@@ -12,21 +12,10 @@
 namespace gpu_driver {
 namespace {
 
-std::string path_of(const std::string& name) {
-  const char* folder = std::getenv("GPU_DRIVER_FOLDER");
-  return folder == nullptr ? "" : folder + ("/" + name);
-}
-
 std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
-}
-
-// A file for this host wins over the one for all.
-std::ifstream open_script(const std::string& name) {
-  std::ifstream own(path_of(name + "@" + host_name()));
-  return own ? std::move(own) : std::ifstream(path_of(name));
 }
 
 std::vector<Gpu> read_gpus() {
@@ -42,6 +31,16 @@ std::vector<Gpu> read_gpus() {
 }
 
 }  // namespace
+
+std::string path_of(const std::string& name) {
+  const char* folder = std::getenv("GPU_DRIVER_FOLDER");
+  return folder == nullptr ? "" : folder + ("/" + name);
+}
+
+std::ifstream open_script(const std::string& name) {
+  std::ifstream own(path_of(name + "@" + host_name()));
+  return own ? std::move(own) : std::ifstream(path_of(name));
+}
 
 std::vector<Gpu>& gpus() {
   static std::vector<Gpu> all = read_gpus();

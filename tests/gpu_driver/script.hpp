@@ -1,6 +1,7 @@
 // What the doubles of NVIDIA's libraries are told, and what they record. tests/support/gpus.py is the other side.
 #pragma once
 
+#include <fstream>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,11 @@ struct Gpu {
   bool mig_enabled = false;
   std::vector<Gpu> mig_instances;
 };
+
+std::string path_of(const std::string& name);
+
+// A file for this host wins over the one for all.
+std::ifstream open_script(const std::string& name);
 
 // This host's, by address.
 std::vector<Gpu>& gpus();

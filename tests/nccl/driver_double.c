@@ -1,4 +1,4 @@
-/* libcuda.so.1, as far as tests/gpu/probe.py uses it, with two GPUs on the buses a0 and b0. With DOUBLE_REVERSED it
+/* libcuda.so.1, as far as tests/gpu uses it, with two GPUs on the buses a0 and b0. With DOUBLE_REVERSED it
  * plays a CUDA that counts them in another order than dlrun thinks. */
 
 #include <stdio.h>
@@ -34,6 +34,11 @@ int cuDeviceGetCount(int* count) {
 int cuDeviceGet(int* device, int ordinal) {
   *device = visible[ordinal];
   return 0;
+}
+
+int cuDevicePrimaryCtxRetain(int** context, int device) {
+  *context = visible;
+  return device == 0 ? kNoDevice : 0;
 }
 
 /* As tests/support/gpus.py makes it from the bus. */

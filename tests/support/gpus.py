@@ -49,6 +49,16 @@ class Driver:
         """The event is nvmlInit, cuInit, load-nvml or load-cuda; the fault is a status, "crash" or "hang"."""
         self._write(event, host, str(fault))
 
+    def add_nccl(self):
+        self.env["LD_LIBRARY_PATH"] = f"{LIBRARIES}:{LIBRARIES / 'nccl'}"
+
+    def set_version(self, part, version, host=None):
+        """The part is "driver" or "nccl"."""
+        self._write(f"{part}-version", host, str(version))
+
+    def load(self, gpu, mebibytes, processes, host=None):
+        self._write(f"load-{gpu.bus}", host, f"{mebibytes} {processes}")
+
     def callers(self, event):
         """The command lines of dlrun's own processes in which it has happened."""
         entries = [line.split() for log in self._folder.glob("log@*") for line in log.read_text().splitlines()]

@@ -1,0 +1,67 @@
+#include "agent/examiner.hpp"
+
+#include <unistd.h>
+
+#include "agent/preparation.hpp"
+#include "os/interfaces.hpp"
+#include "wire/codec.hpp"
+
+namespace dlrun {
+
+std::string encode_for_examination(Message message) { return encode_fields({encode({0, std::move(message)}).head}); }
+
+std::optional<Message> take_from_examination(std::string& buffer) {
+  const auto frame = take_fields(buffer);
+  auto envelope = frame && *frame && (*frame)->size() == 1 ? decode((*frame)->front()) : std::nullopt;
+  return envelope ? std::optional(std::move(envelope->message)) : std::nullopt;
+}
+
+Examiner::Examiner(Contact contact, std::function<void(Message)> report)
+    : contact_(std::move(contact)), report_(std::move(report)) {}
+
+void Examiner::examine(Examine order) {
+  if (order.test == Test::kClock) return report_(Examined{order.test, {.time = wall_clock_now()}});
+  if (order.test == Test::kContact) {
+    job_ = order.job.value_or(JobSpec());
+    environment_ = own_node_environment(job_);
+    return report_(
+        Ready{.interfaces = list_interfaces(), .contact = contact_, .cpus = static_cast<int>(own_cpus().size())});
+  }
+  order.job = job_;
+  if (order.test != Test::kAllReduce) return start(order, {});
+  for (const auto& variables : std::exchange(order.ranks, {})) start(order, variables);
+}
+
+void Examiner::start(const Examine& order, const Environment& variables) {
+  Command command{"/proc/self/exe", {"dlrun", std::string(kExamineFlag)}, variables};
+  command.environment.insert(environment_.begin(), environment_.end());
+  auto [own_end, other_end] = make_socket_pair();
+  const Descriptor null = open_null();
+  spawn(command, {other_end.get(), null.get(), null.get()});
+  Run& run = runs_.emplace_back(order.test);
+  run.socket.emplace(std::move(own_end), [this, &run] { receive(run); });
+  run.socket->send(encode_for_examination(order));
+}
+
+void Examiner::receive(Run& run) {
+  run.socket->receive();
+  while (auto message = take_from_examination(run.socket->incoming())) {
+    const auto* answer = std::get_if<Examined>(&*message);
+    if (answer == nullptr) continue;
+    run.is_done = answer->is_final;
+    if (answer->test == Test::kMark) mark_ = answer->text;
+    report_(std::move(*message));
+  }
+  if (!run.socket->has_ended() || std::exchange(run.is_done, true)) return;
+  const Subject subject = run.test == Test::kDevices     ? Subject::kGpus
+                          : run.test == Test::kAllReduce ? Subject::kAllReduce
+                                                         : Subject::kProgram;
+  const Error crash{"the test crashed", "try nvidia-smi on the node, and read its kernel log with dmesg"};
+  report_(Examined{.test = run.test, .complaints = {{subject, crash}}});
+}
+
+void Examiner::remove_mark() const {
+  if (!mark_.empty()) unlink(mark_.c_str());
+}
+
+}  // namespace dlrun

@@ -1,0 +1,212 @@
+#include "check/checkup.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "check/judgement.hpp"
+#include "check/node_tests.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr Milliseconds kTimeForFurtherFailures = 2 * kSecond;
+
+Milliseconds time_to_arrive(const Timeouts& timeouts) { return timeouts.start / 8; }
+Milliseconds time_to_answer(const Timeouts& timeouts) { return timeouts.start / 2; }
+
+Complaint overdue(Test test, Milliseconds limit) {
+  const std::string within = format("within {} (half of --start-timeout)", describe_duration(limit));
+  if (test == Test::kDevices)
+    return {Subject::kGpus,
+            {"the GPU driver did not answer " + within, "it may be wedged: try nvidia-smi on the node"}};
+  if (test == Test::kAllReduce) {
+    return {Subject::kAllReduce,
+            {"the all-reduce did not end " + within,
+             "NCCL may use a network that is not shared: try --iface, or -x NCCL_IB_DISABLE=1 to rule InfiniBand out"}};
+  }
+  if (test == Test::kClock) return {Subject::kReach, {"dlrun did not answer " + within, "the node may be overloaded"}};
+  return {test == Test::kFiles ? Subject::kProgram : Subject::kOutput,
+          {"a file system did not answer " + within, "try ls on the node, in the working and output directories"}};
+}
+
+// What each test knows of, it alone knows of.
+void merge(NodeFacts& facts, const Examined& answer) {
+  const NodeFacts known = facts;
+  const NodeFacts& of_devices = answer.test == Test::kDevices ? answer.facts : known;
+  if (answer.test == Test::kFiles) facts = answer.facts;
+  facts.python = of_devices.python;
+  facts.torch = of_devices.torch;
+  facts.driver = of_devices.driver;
+  facts.nccl = of_devices.nccl;
+}
+
+}  // namespace
+
+Checkup::Checkup(const JobSettings& settings, Milliseconds now, Milliseconds epoch, bool waits_in_queue)
+    : settings_(settings), now_(now), epoch_(epoch), last_answer_(now), nodes_(settings.hosts.size()) {
+  // srun starts all its tasks at once, and may take its time before that.
+  const Milliseconds head_start = settings.under_slurm ? settings.timeouts.start : 0;
+  if (!waits_in_queue) last_arrival_ = now + head_start;
+  for (int agent = 0; agent < std::ssize(nodes_); ++agent) {
+    nodes_[agent].name = host_label(settings.hosts[agent], agent);
+    silent_.insert(agent);
+  }
+  orders_.push_back({kEveryAgent, Examine{Test::kContact, settings.job}});
+}
+
+std::optional<Milliseconds> Checkup::deadline() const {
+  const Timeouts& timeouts = settings_.timeouts;
+  if (is_done() || !last_arrival_) return std::nullopt;
+  if (last_call_) return last_call_;
+  return silent_.empty() ? last_answer_ + time_to_answer(timeouts) : *last_arrival_ + time_to_arrive(timeouts);
+}
+
+void Checkup::set_time(Milliseconds now) {
+  now_ = now;
+  if (const auto limit = deadline(); limit && now >= *limit) on_time_out();
+}
+
+std::vector<Envelope> Checkup::take_orders() {
+  advance();
+  return std::exchange(orders_, {});
+}
+
+void Checkup::ask(int agent, Examine order) {
+  for (std::size_t count = std::max<std::size_t>(order.ranks.size(), 1); count > 0; --count)
+    awaited_.emplace(agent, order.test);
+  orders_.push_back({agent, std::move(order)});
+  last_answer_ = now_;
+}
+
+void Checkup::on_announced(int agent, const std::string& name) {
+  nodes_.at(agent).name = name;
+  last_arrival_ = now_;
+}
+
+void Checkup::on_unreachable(int agent, Error error) {
+  if (is_done() || std::exchange(nodes_.at(agent).is_gone, true)) return;
+  if (error.hint.empty()) error.hint = "leave the node out with --exclude";
+  checklist_.add({Subject::kReach, std::move(error)}, agent);
+  if (silent_.erase(agent) > 0 && last_arrival_) last_arrival_ = now_;  // The next login can begin.
+  awaited_.erase(agent);
+  if (stage_ == Stage::kNetwork) begin_network();
+  if (stage_ == Stage::kAllReduce) finish();
+}
+
+void Checkup::give_up(Error error) {
+  if (is_done()) return;
+  checklist_.add({Subject::kReach, std::move(error)}, std::nullopt);
+  for (const int agent : silent_) nodes_[agent].is_gone = true;
+  finish();
+}
+
+void Checkup::on_report(const Envelope& envelope) {
+  const int agent = envelope.agent;
+  if (is_done() || agent < 0 || agent >= std::ssize(nodes_) || nodes_[agent].is_gone) return;
+  const Message& message = envelope.message;
+  if (const auto* lost = std::get_if<Lost>(&message)) on_unreachable(agent, {lost->reason});
+  if (const auto* answer = std::get_if<Examined>(&message)) on_examined(agent, *answer);
+  if (const auto* ready = std::get_if<Ready>(&message); ready != nullptr && silent_.erase(agent) > 0) {
+    nodes_[agent].ready = *ready;
+    clock_asked_[agent] = now_;
+    for (const Test test : {Test::kClock, Test::kFiles, Test::kDevices}) ask(agent, {test});
+  }
+  if (const auto* probed = std::get_if<Probed>(&message); probed != nullptr && stage_ == Stage::kNetwork) {
+    last_answer_ = now_;
+    last_routes_[agent] = probed->routes;
+    follow(search_->on_probed(agent, *probed));
+  }
+}
+
+void Checkup::on_examined(int agent, const Examined& answer) {
+  const auto [first, end] = awaited_.equal_range(agent);
+  const auto awaited = std::find_if(first, end, [&](const auto& entry) { return entry.second == answer.test; });
+  if (awaited == end) return;
+  if (answer.is_final) awaited_.erase(awaited);
+  last_answer_ = now_;
+  for (const auto& complaint : answer.complaints) checklist_.add(complaint, agent);
+
+  CheckedNode& node = nodes_[agent];
+  merge(node.facts, answer);
+  if (answer.test == Test::kClock) {
+    const Milliseconds time = answer.facts.time - epoch_;
+    node.skew = time - std::clamp(time, clock_asked_[agent], now_);
+  } else if (answer.test == Test::kDevices) {
+    node.machine = answer.machine;
+    node.nccl_library = answer.text;
+  } else if (answer.test == Test::kMark && !answer.text.empty()) {
+    for (const int other : agents_that_passed({Subject::kOutput})) {
+      if (other != agent) ask(other, {.test = Test::kFindMark, .text = mark_name()});
+    }
+  } else if (answer.test == Test::kFindMark && answer.text.empty() && answer.complaints.empty()) {
+    const Error error{format("{} is not the directory that {} has there", quote(settings_.job.output.directory),
+                             nodes_[marker_].name),
+                      "choose one on a shared file system, or add --output-per-node"};
+    checklist_.add({Subject::kOutput, error}, agent);
+  } else if (answer.test == Test::kAllReduce && !answer.is_final) {
+    for (const NodePlan& share : plan_->nodes) {
+      auto ranks = variables_on(share);
+      if (share.first_rank == 0) ranks.erase(ranks.begin());
+      if (!ranks.empty()) ask(share.agent, {Test::kAllReduce, std::nullopt, answer.text, std::move(ranks)});
+    }
+  } else if (answer.test == Test::kAllReduce && !answer.complaints.empty()) {
+    last_call_ = last_call_.value_or(now_ + kTimeForFurtherFailures);
+  }
+}
+
+void Checkup::on_time_out() {
+  const Timeouts& timeouts = settings_.timeouts;
+  if (!silent_.empty()) {
+    const Error error{
+        format("no answer within {} (an eighth of --start-timeout)", describe_duration(time_to_arrive(timeouts))),
+        "it may be down, or its login may hang; leave it out with --exclude"};
+    for (const int agent : std::set(silent_)) on_unreachable(agent, error);
+    return;
+  }
+  for (const auto& [agent, test] : std::exchange(awaited_, {})) {
+    if (!last_call_) checklist_.add(overdue(test, time_to_answer(timeouts)), agent);
+  }
+  if (stage_ == Stage::kNetwork) follow({.result = Error{"the search for a network did not end", "try --iface"}});
+}
+
+void Checkup::advance() {
+  if (stage_ == Stage::kNodes && silent_.empty() && awaited_.empty()) begin_marking();
+  if (stage_ == Stage::kMarking && awaited_.empty()) begin_network();
+  if (stage_ == Stage::kAllReduce && awaited_.empty()) finish();
+}
+
+std::string Checkup::mark_name() const { return ".dlrun-check-" + settings_.job.id; }
+
+void Checkup::begin_marking() {
+  stage_ = Stage::kMarking;
+  judge_gpu_counts(settings_, nodes_, checklist_);
+  const OutputOptions& output = settings_.job.output;
+  auto agents = agents_that_passed({Subject::kOutput});
+  std::erase_if(agents, [this](int agent) { return nodes_[agent].facts.output_bytes < 0; });
+  if (agents.size() < 2 || output.per_node) return;
+  marker_ = agents.front();
+  ask(marker_, {.test = Test::kMark, .text = mark_name()});
+}
+
+std::vector<int> Checkup::agents_that_passed(std::initializer_list<Subject> subjects) const {
+  std::vector<int> agents;
+  for (int agent = 0; agent < std::ssize(nodes_); ++agent) {
+    const auto has_failed = [&](Subject subject) { return checklist_.has_failed(subject, agent); };
+    if (!nodes_[agent].is_gone && std::none_of(subjects.begin(), subjects.end(), has_failed)) agents.push_back(agent);
+  }
+  return agents;
+}
+
+void Checkup::finish() {
+  if (stage_ == Stage::kAllReduce && awaited_.empty())
+    checklist_.pass(Subject::kAllReduce, format("NCCL summed correctly over {}", count_of(plan_->world_size, "rank")));
+  stage_ = Stage::kDone;
+  const auto count = std::ssize(nodes_);
+  checklist_.pass(Subject::kReach, format("{} answer{}", count_of(count, "node"), count == 1 ? "s" : ""));
+  for (const Subject subject : {Subject::kNetwork, Subject::kAllReduce})
+    checklist_.skip(subject, "the nodes did not get that far");
+  judge_facts(settings_.job, nodes_, checklist_);
+}
+
+}  // namespace dlrun

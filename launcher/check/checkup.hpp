@@ -1,0 +1,79 @@
+// The launcher's side of --check, as a state machine without I/O. Unlike a launch, it goes on past a bad node, and
+// tests the others together as far as they allow.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "check/checklist.hpp"
+#include "cli/plan_view.hpp"
+#include "job/network_search.hpp"
+
+namespace dlrun {
+
+class Checkup {
+ public:
+  // `epoch` is the wall clock's reading when `now` was 0.
+  Checkup(const JobSettings& settings, Milliseconds now, Milliseconds epoch, bool waits_in_queue);
+
+  // Call set_time before each event, and take_orders after it.
+  void set_time(Milliseconds now);
+  void on_announced(int agent, const std::string& name);
+  void on_unreachable(int agent, Error error);
+  void on_report(const Envelope& envelope);
+  // Nothing more can be learnt.
+  void give_up(Error error);
+  std::vector<Envelope> take_orders();
+  std::optional<Milliseconds> deadline() const;
+
+  bool is_done() const { return stage_ == Stage::kDone; }
+  const Checklist& checklist() const { return checklist_; }
+  const std::vector<CheckedNode>& nodes() const { return nodes_; }
+  // Absent unless every node of the job could be given its ranks.
+  std::optional<Preview> preview() const;
+
+ private:
+  enum class Stage { kNodes, kMarking, kNetwork, kAllReduce, kDone };
+
+  void ask(int agent, Examine order);
+  void on_examined(int agent, const Examined& answer);
+  void on_time_out();
+  void advance();
+  std::string mark_name() const;
+  void begin_marking();
+  void begin_network();
+  void follow(NetworkSearch::Step step);
+  void blame_network(const Error& error);
+  void begin_all_reduce();
+  void place_ranks();
+  Hardware hardware_of(const NodePlan& node) const;
+  std::vector<Environment> variables_on(const NodePlan& node) const;
+  void finish();
+  std::vector<int> agents_that_passed(std::initializer_list<Subject> subjects) const;
+
+  const JobSettings& settings_;
+  Milliseconds now_;
+  Milliseconds epoch_;
+  std::optional<Milliseconds> last_arrival_;  // Absent while the job waits in Slurm's queue.
+  Milliseconds last_answer_;
+  Stage stage_ = Stage::kNodes;
+  std::vector<CheckedNode> nodes_;
+  Checklist checklist_;
+  std::vector<Envelope> orders_;
+  std::set<int> silent_;
+  std::multimap<int, Test> awaited_;  // By agent.
+  std::map<int, Milliseconds> clock_asked_;
+  int marker_ = 0;
+
+  std::optional<NetworkSearch> search_;
+  std::vector<int> searchers_;
+  std::map<int, std::vector<Route>> last_routes_;  // Of the search's latest round, by caller.
+  int searches_ = 0;
+  std::map<int, Interface> interfaces_;  // The chosen ones.
+  std::optional<Plan> plan_;
+  World world_;
+  bool plan_is_whole_ = false;
+  std::optional<Milliseconds> last_call_;  // Once a rank has failed, those that wait for it are not to blame.
+};
+
+}  // namespace dlrun

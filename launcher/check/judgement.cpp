@@ -1,0 +1,183 @@
+#include "check/judgement.hpp"
+
+#include <algorithm>
+#include <functional>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "check/node_tests.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr std::int64_t kGibibyte = std::int64_t{1} << 30U;
+constexpr std::int64_t kEnoughForOutput = 10 * kGibibyte;
+constexpr std::int64_t kEnoughSharedMemory = kGibibyte;
+constexpr std::int64_t kEnoughDescriptors = 4096;
+constexpr Milliseconds kHarmlessSkew = 2 * kSecond;
+
+using Nodes = std::vector<CheckedNode>;
+using Reading = std::function<std::string(const CheckedNode&)>;
+
+// Complains of the nodes that differ from most, and returns what most have. An empty reading is none.
+std::string compare(const Nodes& nodes, const Reading& read, Complaint complaint, Checklist& checklist) {
+  std::map<std::string, int> counts;
+  std::string usual;
+  for (const auto& node : nodes) {
+    if (const std::string found = read(node); !found.empty() && ++counts[found] > counts[usual]) usual = found;
+  }
+  const auto model = std::find_if(nodes.begin(), nodes.end(), [&](auto& node) { return read(node) == usual; });
+  const bool shows_readings = complaint.error.message.empty();
+  if (!shows_readings && model != nodes.end()) complaint.error.message += model->name;
+  for (int agent = 0; agent < std::ssize(nodes); ++agent) {
+    const std::string found = read(nodes[agent]);
+    if (found.empty() || found == usual) continue;
+    if (shows_readings) complaint.error.message = format("{}, but {} has {}", found, model->name, usual);
+    checklist.add(complaint, agent);
+  }
+  return usual;
+}
+
+// Returns the least of the known ones, or -1.
+std::int64_t require(const Nodes& nodes, std::int64_t NodeFacts::*fact, std::int64_t enough,
+                     const std::function<Complaint(std::int64_t)>& complain, Checklist& checklist) {
+  std::int64_t least = -1;
+  for (int agent = 0; agent < std::ssize(nodes); ++agent) {
+    const std::int64_t found = nodes[agent].facts.*fact;
+    if (found < 0) continue;
+    least = least < 0 ? found : std::min(least, found);
+    if (found < enough) checklist.add(complain(found), agent);
+  }
+  return least;
+}
+
+void conclude(Subject subject, bool is_known, std::string text, std::string otherwise, Checklist& checklist) {
+  is_known ? checklist.pass(subject, std::move(text)) : checklist.skip(subject, std::move(otherwise));
+}
+
+void judge_versions(const Nodes& nodes, Checklist& checklist) {
+  const auto driver = [](const CheckedNode& node) { return node.facts.driver; };
+  const auto nccl = [](const CheckedNode& node) { return node.facts.nccl; };
+  const auto python = [](const CheckedNode& node) {
+    const NodeFacts& facts = node.facts;
+    return facts.python.empty() ? ""
+                                : format("Python {} {}", facts.python,
+                                         facts.torch.empty() ? "without PyTorch" : "with PyTorch " + facts.torch);
+  };
+  const auto agree = [&](Subject subject, const Reading& read, const char* advice, bool is_fatal,
+                         const char* otherwise) {
+    const std::string usual = compare(nodes, read, {subject, {"", advice}, is_fatal}, checklist);
+    conclude(subject, !usual.empty(), usual, otherwise, checklist);
+  };
+  agree(Subject::kDriver, driver, "the oldest driver limits the CUDA that the job can use; tell the administrator",
+        false, "no NVIDIA driver was asked");
+  agree(Subject::kNccl, nccl, "NCCL's releases do not work together; use one environment on every node", true,
+        "no node has both an NVIDIA GPU and libnccl.so.2");
+  agree(Subject::kPython, python, "use one environment, on a shared file system", false, "no Python was asked");
+}
+
+void judge_files(const JobSpec& job, const Nodes& nodes, Checklist& checklist) {
+  const Error differs{format("{} is not the same file as on ", quote(job.program.name)),
+                      "copy it again, or run it from a shared file system"};
+  compare(
+      nodes, [](auto& node) { return node.facts.program_digest; }, {Subject::kProgram, differs, false}, checklist);
+  const bool any_answer =
+      std::any_of(nodes.begin(), nodes.end(), [](auto& node) { return node.facts.descriptors >= 0; });
+  conclude(Subject::kProgram, any_answer,
+           job.program.name.empty()
+               ? format("{} exists; no PROGRAM was given", quote(job.directory))
+               : format("{} {} {}", quote(job.program.name), job.program.is_module ? "would run in" : "can be run from",
+                        quote(job.directory)),
+           "no node was asked", checklist);
+
+  const auto is_small = [](Subject subject, const char* advice) {
+    return [=](std::int64_t bytes) {
+      return Complaint{subject, {format("only {} is free", describe_bytes(bytes)), advice}, false};
+    };
+  };
+  const auto output = require(
+      nodes, &NodeFacts::output_bytes, kEnoughForOutput,
+      is_small(Subject::kOutput, "make room for a checkpoint more than you keep; --keep-last limits them"), checklist);
+  conclude(Subject::kOutput, output >= 0,
+           format("{} is writable{}; {} is free", quote(job.output.directory),
+                  nodes.size() > 1 && !job.output.per_node ? " and shared" : "", describe_bytes(output)),
+           job.output.directory.empty() ? "no --output-dir was given" : "no node was asked", checklist);
+  const auto memory =
+      require(nodes, &NodeFacts::shared_memory_bytes, kEnoughSharedMemory,
+              is_small(Subject::kSharedMemory, "data loaders and NCCL need /dev/shm; in a container, raise --shm-size"),
+              checklist);
+  conclude(Subject::kSharedMemory, memory >= 0, describe_bytes(memory) + " is free", "no node was asked", checklist);
+}
+
+void judge_limits(const Nodes& nodes, Checklist& checklist) {
+  const auto lockable = require(nodes, &NodeFacts::lockable_bytes, 0, nullptr, checklist);
+  conclude(Subject::kLockedMemory, lockable >= 0, lockable == INT64_MAX ? "unlimited" : describe_bytes(lockable),
+           "no node was asked", checklist);
+  const auto are_few = [](std::int64_t count) {
+    const char* advice =
+        "data loaders and large jobs run out; raise ulimit -n, which ssh does not pass on but srun does";
+    return Complaint{Subject::kDescriptors, {format("a rank may open only {} files", count), advice}, false};
+  };
+  const auto descriptors = require(nodes, &NodeFacts::descriptors, kEnoughDescriptors, are_few, checklist);
+  conclude(Subject::kDescriptors, descriptors >= 0, format("{} open files", descriptors), "no node was asked",
+           checklist);
+}
+
+void judge_clocks(const Nodes& nodes, Checklist& checklist) {
+  bool any_answer = false;
+  for (int agent = 0; agent < std::ssize(nodes); ++agent) {
+    const Milliseconds skew = nodes[agent].skew.value_or(0);
+    any_answer |= nodes[agent].skew.has_value();
+    if (std::abs(skew) <= kHarmlessSkew) continue;
+    const Error error{format("its clock is {} s {} this host's", (std::abs(skew) + kSecond / 2) / kSecond,
+                             skew > 0 ? "ahead of" : "behind"),
+                      "logs will not line up, and Slurm refuses a large skew; ask the administrator about NTP"};
+    checklist.add({Subject::kClock, error, false}, agent);
+  }
+  conclude(Subject::kClock, any_answer, format("within {} of this host's", describe_duration(kHarmlessSkew)),
+           "no node was asked", checklist);
+}
+
+}  // namespace
+
+void judge_gpu_counts(const JobSettings& settings, const Nodes& nodes, Checklist& checklist) {
+  Shape of_one_node = settings.shape;
+  of_one_node.nodes = of_one_node.workers = std::nullopt;
+  of_one_node.named_ranks.clear();
+  bool all_fit = true;
+  for (int agent = 0; agent < std::ssize(nodes); ++agent) {
+    const CheckedNode& node = nodes[agent];
+    if (!node.machine || !node.ready) continue;
+    Host host = settings.hosts[agent];
+    host.name = kTheNode;
+    host.cpus = node.ready->cpus;
+    const auto plan = make_plan({host}, of_one_node, {node.machine->gpu_ids()});
+    all_fit &= static_cast<bool>(plan);
+    if (!plan) checklist.add({Subject::kGpus, plan.error()}, agent);
+  }
+  if (!all_fit || settings.shape.gpus_per_node) return;
+  const auto count = [](const CheckedNode& node) {
+    return node.machine ? count_of(std::ssize(node.machine->gpus), "GPU") : "";
+  };
+  compare(
+      nodes, count,
+      {Subject::kGpus, {"", "if one has dropped out, leave the node out; -g makes the job insist on a count"}, false},
+      checklist);
+}
+
+void judge_facts(const JobSpec& job, const Nodes& nodes, Checklist& checklist) {
+  std::int64_t gpus = 0;
+  for (const auto& node : nodes) gpus += node.machine ? std::ssize(node.machine->gpus) : 0;
+  const bool any_machine = std::any_of(nodes.begin(), nodes.end(), [](auto& node) { return node.machine.has_value(); });
+  conclude(Subject::kGpus, any_machine, gpus == 0 ? "none" : count_of(gpus, "GPU") + " in all", "no node was asked",
+           checklist);
+  const bool any_driver =
+      std::any_of(nodes.begin(), nodes.end(), [](auto& node) { return !node.facts.driver.empty(); });
+  conclude(Subject::kBusyGpus, any_driver, "none is in use", "no NVIDIA driver was asked", checklist);
+  judge_versions(nodes, checklist);
+  judge_files(job, nodes, checklist);
+  judge_limits(nodes, checklist);
+  judge_clocks(nodes, checklist);
+}
+
+}  // namespace dlrun
