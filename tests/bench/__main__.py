@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import guard_rows, measure, mpi_rows, rows, scale_rows, store_rows, table
+from bench import guard_rows, measure, mpi_rows, preload_rows, rows, scale_rows, store_rows, table
 from bench.figures import Figure, Run
 from bench.page import Page
 from bench.rows import HOSTS, MANY_HOSTS
@@ -20,7 +20,7 @@ from support.cluster import Cluster, why_no_cluster
 from support.paths import ROOT, SEARCH_PATH, TORCH_PREFIX
 from support.processes import adopt_orphans, reap_orphans
 
-ROWS = [*rows.ROWS, *mpi_rows.ROWS, *store_rows.ROWS, *guard_rows.ROWS, *scale_rows.ROWS]
+ROWS = [*rows.ROWS, *preload_rows.ROWS, *mpi_rows.ROWS, *store_rows.ROWS, *guard_rows.ROWS, *scale_rows.ROWS]
 
 VERSION_COMMANDS = {
     "dlrun": ["dlrun", "--version"],

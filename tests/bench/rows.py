@@ -107,7 +107,6 @@ COORDINATION = BUILD / "tests" / "coordination"
 BARRIERS = Path(__file__).with_name("barriers.py")
 WITH_TORCH = {"PATH": f"{TORCH_PREFIX}/bin:{SEARCH_PATH}"}
 TRUE, IDLE, FAILING = "/bin/true", measure.IDLE_WORKER, measure.FAILING_WORKER
-ALL_REDUCE = Path(__file__).with_name("all_reduce.py")
 NODES = [f"n{number}" for number in range(1, HOSTS + 1)]
 SLOTS = ",".join(f"{node}:4" for node in NODES)
 TALKATIVE = ["sh", "-c", 'yes "$0" | head -c 2000000; exec "$@"', "x" * 99, *IDLE]
@@ -185,16 +184,6 @@ ROWS = [
         ],
         target=Target(0.2, times="mpirun"),
         warms_up=False,
-    ),
-    Row(
-        "pytorch",
-        "8 PyTorch ranks, start to exit, one all-reduce",
-        measure.elapsed_ms,
-        [
-            dlrun("--nproc-per-node=8", ALL_REDUCE, env=WITH_TORCH),
-            torchrun(ALL_REDUCE),
-        ],
-        repetitions=2,
     ),
     Row(
         "failure",
