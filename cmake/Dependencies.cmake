@@ -1,3 +1,10 @@
+# A compiler from a conda environment goes with that environment's libraries, and does not know the system's folders.
+string(FIND "${CMAKE_CXX_COMPILER}" "$ENV{CONDA_PREFIX}/" position)
+if(NOT "$ENV{CONDA_PREFIX}" STREQUAL "" AND position EQUAL 0)
+  list(APPEND CMAKE_PREFIX_PATH $ENV{CONDA_PREFIX})
+endif()
+set(system_libraries /usr/lib/${CMAKE_SYSTEM_PROCESSOR}-linux-gnu)
+
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
@@ -21,14 +28,25 @@ endfunction()
 dlrun_import_library(libuv uv.h libuv1-dev libuv_a.a libuv.a uv)
 dlrun_import_library(libsodium sodium.h libsodium-dev libsodium.a sodium)
 
+# Slurm and PMIx must be the site's own. A compiler that brings its own, older C library, as conda's does, may look in
+# /usr/include only last, and cannot resolve what these libraries need of the system's.
+function(dlrun_import_site_library target library headers)
+  message(STATUS "dlrun: ${target}: ${library}")
+  add_library(${target} UNKNOWN IMPORTED)
+  set_target_properties(${target} PROPERTIES
+    IMPORTED_LOCATION ${library}
+    INTERFACE_LINK_OPTIONS LINKER:--allow-shlib-undefined)
+  if(headers STREQUAL /usr/include)
+    target_compile_options(${target} INTERFACE -idirafter/usr/include)
+  else()
+    target_include_directories(${target} INTERFACE ${headers})
+  endif()
+endfunction()
+
 find_path(SLURM_INCLUDE_DIR slurm/slurm.h)
-find_library(SLURM_LIBRARY slurm)
+find_library(SLURM_LIBRARY slurm PATHS ${system_libraries})
 if(SLURM_INCLUDE_DIR AND SLURM_LIBRARY)
-  message(STATUS "dlrun: libslurm: ${SLURM_LIBRARY}")
-  add_library(libslurm UNKNOWN IMPORTED)
-  set_target_properties(libslurm PROPERTIES
-    IMPORTED_LOCATION ${SLURM_LIBRARY}
-    INTERFACE_INCLUDE_DIRECTORIES ${SLURM_INCLUDE_DIR})
+  dlrun_import_site_library(libslurm ${SLURM_LIBRARY} ${SLURM_INCLUDE_DIR})
 else()
   message(STATUS "dlrun: libslurm: not found; dlrun-slurm-info is left out, and dlrun works without it")
 endif()
@@ -42,18 +60,14 @@ else()
 endif()
 
 # Debian keeps it in a folder of its own.
-set(pmix_prefixes /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/pmix2)
+set(pmix_prefixes ${system_libraries}/pmix2)
 find_path(PMIX_INCLUDE_DIR pmix_server.h PATHS ${pmix_prefixes} PATH_SUFFIXES include)
 find_library(PMIX_LIBRARY pmix PATHS ${pmix_prefixes} PATH_SUFFIXES lib)
 if(PMIX_INCLUDE_DIR AND PMIX_LIBRARY)
   file(STRINGS ${PMIX_INCLUDE_DIR}/pmix.h pmix_is_recent REGEX "PMIx_Info_load")
 endif()
 if(pmix_is_recent)
-  message(STATUS "dlrun: libpmix: ${PMIX_LIBRARY}")
-  add_library(libpmix UNKNOWN IMPORTED)
-  set_target_properties(libpmix PROPERTIES
-    IMPORTED_LOCATION ${PMIX_LIBRARY}
-    INTERFACE_INCLUDE_DIRECTORIES ${PMIX_INCLUDE_DIR})
+  dlrun_import_site_library(libpmix ${PMIX_LIBRARY} ${PMIX_INCLUDE_DIR})
 else()
   message(STATUS "dlrun: libpmix 4.2 or later: not found; dlrun-pmix is left out, and Open MPI programs will not start")
 endif()
