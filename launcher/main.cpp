@@ -5,6 +5,7 @@
 
 #include "agent/examiner.hpp"
 #include "agent/machine_probe.hpp"
+#include "agent/sent_copy.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "check/checker.hpp"
@@ -116,16 +117,22 @@ int launch_or_show(Request request) {
   return run_front(*launch, [&](FromFront front) { run_launcher(*launch, std::move(*carriers), std::move(front)); });
 }
 
+int serve_launcher(AgentMode mode, bool was_sent) {
+  block_signals();
+  if (was_sent) adopt_sent_copy();
+  const int status = mode.outpost ? run_outpost() : run_node(mode);
+  remove_sent_copy();
+  return status;
+}
+
 int run(const std::vector<std::string>& words) {
   std::set_terminate(exit_on_exception);
   if (const auto name = slurm_command_of_link()) return fail(run_with_original_environment(*name, words));
   fill_closed_streams();
   tune_heap();
-  if (words.size() == 1 && words[0].starts_with(kAgentFlag)) {
-    block_signals();
-    const AgentMode mode = parse_agent_flag(words[0]);
-    return mode.outpost ? run_outpost() : run_node(mode);
-  }
+  const bool was_sent = words.size() == 2 && words[1] == kSentFlag;
+  if ((words.size() == 1 || was_sent) && words[0].starts_with(kAgentFlag))
+    return serve_launcher(parse_agent_flag(words[0]), was_sent);
   if (words.size() == 1 && words[0].starts_with(kProbeFlag)) return run_probe(words[0]);
   if (words.size() == 1 && words[0] == kExamineFlag) return run_examination();
   if (!words.empty() && words[0] == kOriginalEnvironmentFlag)

@@ -6,6 +6,7 @@
 #include <array>
 #include <csignal>
 
+#include "agent/sent_copy.hpp"
 #include "job/packed_world.hpp"
 #include "os/descendants.hpp"
 
@@ -167,7 +168,8 @@ void Agent::watch_starter() {
   starter_ = Watch(duplicate(STDIN_FILENO), [this] {
     std::array<char, 4096> ignored{};
     const auto count = read_some(starter_.descriptor(), ignored.data(), ignored.size());
-    if (!count || (*count > 0 && !endures_)) return;
+    if (!count) return;
+    if (*count > 0 && !endures_) return remove_broadcast();  // The bytes are for nodes that have no dlrun.
     starter_.want({});
     if (*count > 0 || !endures_ || !place_) return on_parent_gone(false);
     has_lost_starter_ = true;

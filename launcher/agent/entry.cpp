@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "agent/agent.hpp"
+#include "agent/sent_copy.hpp"
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
@@ -39,7 +40,8 @@ void run_agent(AgentMode mode, bool slurm_task, ScratchSpace& scratch, Descripto
   BoundSocket listener = mode.listen ? listen_on_free_port(*mode.listen) : BoundSocket();
   const Announcement announcement = introduce(mode, listener.port);
   const auto bootstrap = greet_launcher(announcement, lifeline);
-  if (!bootstrap) return;
+  if (!bootstrap) return remove_sent_copy();
+  if (slurm_task) expect_broadcast(bootstrap->secret);
 
   Agent::Setup setup{*bootstrap, announcement.contact, std::move(lifeline), std::move(listener.socket)};
   setup.slurm_task = slurm_task;
@@ -54,6 +56,8 @@ void run_agent(AgentMode mode, bool slurm_task, ScratchSpace& scratch, Descripto
   run_event_loop();
   kill_descendants(kSweepLimit);
   scratch.remove();
+  remove_broadcast();
+  remove_sent_copy();
   alarm(kSecondsToGiveUpClaim);  // The file system may be what has failed. A claim that stays expires by itself.
   agent.give_up_claim();
   _exit(0);  // A background thread may still use the agent.

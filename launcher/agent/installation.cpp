@@ -10,17 +10,21 @@
 #include "os/paths.hpp"
 
 namespace dlrun {
+namespace {
 
-// A build tree has it in lib, whatever the system's habit.
-std::string own_library(std::string_view name) {
+// A build tree and a sent copy have bin, lib and share side by side, whatever folders an installation was to have.
+std::string find_own(std::string_view plain_folder, std::string_view from_programs, std::string_view name) {
   const std::string programs = parent_of(own_executable());
-  const std::string built = format("{}/lib/{}", parent_of(programs), name);
-  return check_file(built, R_OK) == 0 ? built : format("{}/{}/{}", programs, DLRUN_LIBRARIES_FROM_PROGRAMS, name);
+  const std::string plain = format("{}/{}/{}", parent_of(programs), plain_folder, name);
+  const std::string installed = format("{}/{}/{}", programs, from_programs, name);
+  return access(plain.c_str(), F_OK) == 0 || access(installed.c_str(), F_OK) != 0 ? plain : installed;
 }
 
-std::string own_data(std::string_view name) {
-  return format("{}/share/dlrun/{}", parent_of(parent_of(own_executable())), name);
-}
+}  // namespace
+
+std::string own_library(std::string_view name) { return find_own("lib", DLRUN_LIBRARIES_FROM_PROGRAMS, name); }
+
+std::string own_data(std::string_view name) { return find_own("share/dlrun", DLRUN_DATA_FROM_PROGRAMS, name); }
 
 std::string as_list_entry(const std::string& path) {
   if (path.find_first_of(" :$") == std::string::npos) return path;

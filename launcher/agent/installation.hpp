@@ -6,6 +6,8 @@
 
 namespace dlrun {
 
+inline constexpr std::string_view kPreloadLibraryName = "libdlrun-preload.so";
+
 std::string own_library(std::string_view name);
 std::string own_data(std::string_view name);
 

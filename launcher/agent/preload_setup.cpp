@@ -33,7 +33,7 @@ Result<PreloadSetup> find_preload_setup(const JobSpec& job, const Command& comma
   auto python = python_command_of(job, command);
   if (!python) return Error{format("{} is not a Python program", quote(job.program.name))};
 
-  const std::string library = own_library("libdlrun-preload.so");
+  const std::string library = own_library(kPreloadLibraryName);
   const std::string folder = own_data("preload");
   for (const std::string& file : {library, folder + "/sitecustomize.py"}) {
     if (const int problem = check_file(file, R_OK))

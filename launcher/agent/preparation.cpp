@@ -6,6 +6,7 @@
 
 #include "agent/guard_setup.hpp"
 #include "agent/installation.hpp"
+#include "agent/sent_copy.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/paths.hpp"
@@ -119,7 +120,8 @@ Result<> make_log_directory(const std::string& path, const std::string& host) {
 // So that `import dlrun` needs no installation. A user's own value arrives unchanged, like any other variable.
 void offer_python_package(Environment& environment) {
   const std::string folder = own_data("python");
-  if (!lookup(environment, "PYTHONPATH") && check_directory(folder, X_OK) == 0) environment["PYTHONPATH"] = folder;
+  if (lookup(environment, "PYTHONPATH") || check_directory(folder, X_OK) != 0) return;
+  environment["PYTHONPATH"] = folder.find(':') == std::string::npos ? folder : as_list_entry(folder);
 }
 
 }  // namespace
@@ -136,6 +138,7 @@ Result<Command> prepare_node(const JobSpec& job, const std::string& host) {
         "start dlrun from a directory that every node has, such as one on a shared file system"};
   }
   Command command{.environment = own_node_environment(job), .directory = job.directory};
+  add_sent_programs_to_path(command.environment);
   if (auto resolved = resolve_program(job.program, host, command); !resolved) return resolved.error();
   for (const auto& logs : {job.streams.log_directory, job.torchrun.logs.directory}) {
     if (auto made = make_log_directory(logs, host); !made) return made.error();

@@ -26,12 +26,6 @@ constexpr std::string_view kPrefix = "dlrun-";
 constexpr std::size_t kDigits = 16;
 constexpr std::time_t kSecondsToLock = 60;
 
-// Empty if another holds it.
-Descriptor lock_folder(const std::string& path) {
-  Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  return folder && flock(folder.get(), LOCK_EX | LOCK_NB) == 0 ? std::move(folder) : Descriptor();
-}
-
 // MPI keeps its segments in /dev/shm.
 void remove_with_segments(const std::string& path) {
   remove_tree(format("/dev/shm/{}-shm", name_of(path)));
@@ -61,7 +55,7 @@ Result<> ScratchSpace::create(const Environment& environment, int first_rank, in
     for (int rank = first_rank; made && rank < first_rank + workers; ++rank)
       made = mkdir(folder_of(rank).c_str(), S_IRWXU) == 0;
     if (made) {
-      lock_ = lock_folder(path);
+      lock_ = lock(path);
       return Done{};
     }
     problem = errno;
@@ -77,16 +71,24 @@ void ScratchSpace::remove_abandoned(const std::string& beside) {
   const std::string base = parent_of(beside);
   if (!is_on_local_file_system(base)) return;
   for (const auto& name : list_directory(base)) {
-    if (!name.starts_with(kPrefix) || name.size() != kPrefix.size() + kDigits ||
-        name.find_first_not_of("0123456789abcdef", kPrefix.size()) != std::string::npos)
-      continue;
+    if (!is_scratch_name(name)) continue;
     const std::string path = resolve_path(base, name);
     struct stat status {};
     if (lstat(path.c_str(), &status) != 0 || status.st_uid != geteuid() ||
         status.st_mtime + kSecondsToLock > std::time(nullptr))
       continue;
-    if (const Descriptor lock = lock_folder(path)) remove_with_segments(path);
+    if (const Descriptor held = lock(path)) remove_with_segments(path);
   }
+}
+
+bool ScratchSpace::is_scratch_name(const std::string& name) {
+  return name.starts_with(kPrefix) && name.size() == kPrefix.size() + kDigits &&
+         name.find_first_not_of("0123456789abcdef", kPrefix.size()) == std::string::npos;
+}
+
+Descriptor ScratchSpace::lock(const std::string& path) {
+  Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  return folder && flock(folder.get(), LOCK_EX | LOCK_NB) == 0 ? std::move(folder) : Descriptor();
 }
 
 std::string ScratchSpace::folder_of(int rank) const { return format("{}/rank{}", std::string_view(path_), rank); }

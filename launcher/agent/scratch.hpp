@@ -19,6 +19,9 @@ class ScratchSpace {
   Result<> create(const Environment& environment, int first_rank, int workers);
   // The same, which blocks too, for the user's folders beside it whose agent and guard were both killed.
   static void remove_abandoned(const std::string& beside);
+  // A folder is taken for abandoned if it has such a name and no lock. The lock is empty if another holds it.
+  static bool is_scratch_name(const std::string& name);
+  static Descriptor lock(const std::string& path);
 
   std::string path() const { return path_; }
   std::string folder_of(int rank) const;

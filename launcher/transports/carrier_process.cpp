@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 
 #include "base/text.hpp"
+#include "transports/parcel.hpp"
 
 namespace dlrun {
 namespace {
@@ -36,13 +38,52 @@ StartedCarrier start_carrier(const Carrier& carrier) {
 }
 
 CarrierProcess::CarrierProcess(StartedCarrier started, Handlers handlers) : child_(std::move(started.child)) {
-  stdio_ = {Watch(std::move(started.stdio), [this] { stdio_.read(); }), {}, std::move(handlers.on_output_line)};
+  const auto on_stdio_ready = [this] {
+    flush();
+    stdio_.read();
+  };
+  stdio_ = {Watch(std::move(started.stdio), on_stdio_ready), {}, std::move(handlers.on_output_line)};
   errors_ = {Watch(std::move(started.errors), [this] { errors_.read(); }), {}, std::move(handlers.on_error_line)};
   stdio_.watch.want({.read = true});
   errors_.watch.want({.read = true});
 }
 
-void CarrierProcess::write(std::string_view bytes) const { write_all(stdio_.watch.descriptor(), bytes); }
+void CarrierProcess::write(std::string bytes) {
+  unsent_.push_back(std::make_shared<const std::string>(std::move(bytes)));
+  flush();
+}
+
+void CarrierProcess::send_copy() {
+  if (copy_request_) return;
+  copy_request_ = std::make_shared<bool>();
+  pack_parcel([this, request = std::weak_ptr(copy_request_)](const Parcel& parcel) {
+    if (request.expired()) return;
+    write(unpack_line(*parcel, "exec 3<&0"));
+    unsent_.emplace_back(parcel, &parcel->files);
+    flush();
+  });
+}
+
+// After an error the bytes are dropped: the carrier's exit tells why.
+void CarrierProcess::flush() {
+  while (!unsent_.empty()) {
+    const auto rest = std::string_view(*unsent_.front()).substr(sent_of_first_);
+    const ssize_t count = rest.empty() ? 0 : ::write(stdio_.watch.descriptor(), rest.data(), rest.size());
+    if (count < 0 && errno == EAGAIN) break;
+    if (count >= 0 && count < std::ssize(rest)) {
+      sent_of_first_ += static_cast<std::size_t>(count);
+    } else {
+      unsent_.pop_front();
+      sent_of_first_ = 0;
+    }
+  }
+  stdio_.watch.want({.read = true, .write = !unsent_.empty()});
+}
+
+void CarrierProcess::close_stdio() {
+  stdio_.watch = {};
+  flush();
+}
 
 Descriptor CarrierProcess::take_stdio() {
   Descriptor stdio = stdio_.watch ? duplicate(stdio_.watch.descriptor()) : Descriptor();

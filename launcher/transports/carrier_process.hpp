@@ -1,6 +1,8 @@
 #pragma once
 
+#include <deque>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,12 +34,14 @@ class CarrierProcess {
   pid_t pid() const { return child_.pid; }
   std::optional<SpawnFailure> spawn_failure() const { return read_spawn_failure(child_.failure); }
 
-  // For a few bytes only, which fit the socket's buffer.
-  void write(std::string_view bytes) const;
+  void write(std::string bytes);
+
+  // Answers the first call for a copy of dlrun, on stdin.
+  void send_copy();
 
   // Hands stdin and stdout over, to carry a link.
   Descriptor take_stdio();
-  void close_stdio() { stdio_.watch = {}; }
+  void close_stdio();
   // The same, for an agent that has announced itself and may be one that endures.
   void dismiss_agent();
 
@@ -53,9 +57,14 @@ class CarrierProcess {
     bool read();
   };
 
+  void flush();
+
   Child child_;
   Reader stdio_;
   Reader errors_;
+  std::deque<std::shared_ptr<const std::string>> unsent_;
+  std::size_t sent_of_first_ = 0;
+  std::shared_ptr<bool> copy_request_;
 };
 
 // The end of what a carrier has said.

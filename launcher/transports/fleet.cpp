@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "os/descendants.hpp"
 #include "transports/diagnosis.hpp"
+#include "transports/remote_command.hpp"
 #include "transports/ssh.hpp"
 
 namespace dlrun {
@@ -116,7 +117,12 @@ void Fleet::on_launched() {
 void Fleet::reap() {
   const bool any_child = reap_children([this](pid_t pid, int status) {
     const auto ended = alive_.extract(pid);
-    if (!ended) return;
+    if (!ended) {
+      for (std::size_t index = 0; any_srun_ && index < slots_.size(); ++index) {
+        if (const auto& broadcast = slots_[index].broadcast) broadcast->on_exit(pid, status);
+      }
+      return;
+    }
     Slot& slot = *ended.mapped();
     slot.process->drain();
     if (slot.announcements == 0) --connecting_;
@@ -134,12 +140,14 @@ void Fleet::dismiss(bool node_lost, std::function<void()> on_gone) {
   on_gone_ = std::move(on_gone);
   for (const auto& slot : slots_) {
     if (slot.outpost) slot.outpost->dismiss();
+    if (slot.broadcast) slot.broadcast->cancel();
   }
   for (const auto& [pid, slot] : alive_) {
     const bool needs_word = slot->carrier->mode.endures && slot->announcements > 0;
     needs_word ? slot->process->dismiss_agent() : slot->process->close_stdio();
     slot->kept_stdio.close();
-    if (slot->announcements == 0 && slot->carrier->via != Via::kLocal) kill(pid, SIGTERM);
+    // Slurm would kill the shells that unpack a copy. At the end of stdin they remove it and leave.
+    if (slot->announcements == 0 && slot->carrier->via != Via::kLocal && !slot->wants_copy) kill(pid, SIGTERM);
   }
   escalation_.start(node_lost ? kTimeAfterSignal : kTimeToLeave);
   reap();
@@ -159,12 +167,14 @@ void Fleet::watch(Slot& slot, StartedCarrier started) {
       CarrierProcess::Handlers{.on_output_line = [this, &slot](auto line) { on_output_line(slot, line); },
                                .on_error_line = [this, &slot](auto line) { on_error_line(slot, line); }});
   slot.errors.clear();
+  slot.wants_copy = false;
   slot.began = monotonic_now();
   alive_[slot.process->pid()] = &slot;
   ++connecting_;
 }
 
 void Fleet::on_output_line(Slot& slot, std::string_view line) {
+  if (const auto step = decode_call_for_copy(line)) return on_call_for_copy(slot, *step);
   const auto announcement = decode_announcement(line);
   if (!announcement) {
     slot.errors.add(line);  // A login shell may well say there why it exits.
@@ -178,6 +188,20 @@ void Fleet::on_output_line(Slot& slot, std::string_view line) {
   }
   on_announcement(slot, *announcement);
   start();
+}
+
+void Fleet::on_call_for_copy(Slot& slot, const std::string& step) {
+  if (dismissed_ || std::exchange(slot.wants_copy, true)) return;
+  if (slot.carrier->via != Via::kSrun) {
+    handlers_.on_detail("sending a copy of dlrun to " + slot.name);
+    if (slot.process) slot.process->send_copy();  // Otherwise its outpost does.
+    return;
+  }
+  handlers_.on_detail(format("sending a copy of dlrun to the nodes of step {} with sbcast", printable(step)));
+  slot.broadcast = std::make_unique<Broadcast>(*slot.process, step, bootstrap_, [this, &slot](const auto& reason) {
+    handlers_.on_failure({format("dlrun is not on all of {}, and cannot be sent there: {}", slot.name, reason),
+                          "install it at the same path or on PATH on every node, or name it with --remote-dlrun"});
+  });
 }
 
 void Fleet::on_announcement(Slot& slot, const Announcement& announcement) {

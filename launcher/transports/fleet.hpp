@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "transports/broadcast.hpp"
 #include "transports/carrier_process.hpp"
 #include "transports/outpost_link.hpp"
 #include "wire/announcement.hpp"
@@ -58,6 +59,8 @@ class Fleet {
     std::unique_ptr<CarrierProcess> process;
     std::unique_ptr<OutpostLink> outpost;  // If that is what it carries.
     const Slot* left_to = nullptr;         // The outpost that runs it instead of the launcher.
+    std::unique_ptr<Broadcast> broadcast;
+    bool wants_copy = false;
     LastLines errors;
     Descriptor kept_stdio;
     std::size_t announcements = 0;
@@ -69,6 +72,7 @@ class Fleet {
   std::shared_ptr<Link> link_over(const Slot& slot, Descriptor stdio, const Contact& contact) const;
   void watch(Slot& slot, StartedCarrier started);
   void on_output_line(Slot& slot, std::string_view line);
+  void on_call_for_copy(Slot& slot, const std::string& step);
   void on_announcement(Slot& slot, const Announcement& announcement);
   void on_error_line(Slot& slot, std::string_view line);
   void on_exit(Slot& slot, int status);

@@ -6,10 +6,12 @@
 #include <deque>
 #include <map>
 
+#include "agent/sent_copy.hpp"
 #include "os/descendants.hpp"
 #include "os/guard.hpp"
 #include "os/paths.hpp"
 #include "transports/carrier_process.hpp"
+#include "transports/remote_command.hpp"
 #include "transports/ssh.hpp"
 #include "wire/bundle.hpp"
 #include "wire/link.hpp"
@@ -109,6 +111,7 @@ void Outpost::on_output_line(int agent, std::string_view line) {
   report(agent, LoginSaid{std::string(line)});
   const auto announcement = decode_announcement(line);
   Client& client = clients_.at(agent);
+  if (decode_call_for_copy(line)) return client.process->send_copy();
   if (!announcement || announcement->protocol != kProtocol || std::exchange(client.announced, true)) return;
   client.process->write(encode_bootstrap(bootstrap_));
   --connecting_;
@@ -161,12 +164,13 @@ void serve(Descriptor lifeline) {
   raise_descriptor_limit();
   const Announcement announcement{.name = own_host_name(), .contact = {random_id()}};
   const auto bootstrap = greet_launcher(announcement, lifeline);
-  if (!bootstrap) return;
+  if (!bootstrap) return remove_sent_copy();
   auto link = std::make_shared<Link>(Channel(Channel::Role::kCallee, bootstrap->secret, announcement.contact.id),
                                      duplicate(STDIN_FILENO), duplicate(STDOUT_FILENO));
   const Outpost outpost(*bootstrap, std::move(link), std::move(lifeline));
   run_event_loop();
   kill_descendants(kSecond);
+  remove_sent_copy();
 }
 
 }  // namespace

@@ -7,15 +7,32 @@
 #include "os/paths.hpp"
 
 namespace dlrun {
+namespace {
+
+constexpr std::string_view kCallForCopy = "dlrun-wanted";
+
+}  // namespace
 
 std::vector<std::string> agent_command(const std::optional<std::string>& remote_dlrun, AgentMode mode) {
   const std::string flag = agent_flag(mode);
   if (!remote_dlrun) {
-    return {"/bin/sh", "-c", R"([ -x "$1" ] && exec "$1" "$2"; exec dlrun "$2")", "sh", own_executable(), flag};
+    const std::string script =
+        format(R"([ -x "$1" ] && exec "$1" "$2"; command -v dlrun >/dev/null && exec dlrun "$2"; )"
+               R"(echo; echo {} "$SLURM_JOB_ID.$SLURM_STEP_ID"; while read -r dlrun_line; do )"
+               R"(case $dlrun_line in :*) eval "$dlrun_line";; esac; done; exit 127)",
+               kCallForCopy);
+    return {"/bin/sh", "-c", script, "sh", own_executable(), flag};
   }
   if (remote_dlrun->starts_with("~/"))
     return {"/bin/sh", "-c", R"(exec "$HOME$1" "$2")", "sh", remote_dlrun->substr(1), flag};
   return {"/bin/sh", "-c", R"(exec "$1" "$2")", "sh", *remote_dlrun, flag};
+}
+
+// srun --label puts a task number in front.
+std::optional<std::string> decode_call_for_copy(std::string_view line) {
+  const auto words = split_words(line);
+  if (words.size() < 2 || words[words.size() - 2] != kCallForCopy) return std::nullopt;
+  return std::string(words.back());
 }
 
 // The shells disagree about what is special inside quotes, but agree on a backslash outside them.

@@ -85,13 +85,13 @@ def test_things_missing_on_one_host(make_cluster):
     assert str(directory) in error
     assert "on n2: No such file or directory" in error
 
-    for options in [[], ["--remote-dlrun", dlrun]]:
-        error = refusal(cluster, *options, "-H", "n1,n2", *MARK, program=dlrun)
-        assert "dlrun was not found on n2" in error
-        assert "--remote-dlrun" in error
+    error = refusal(cluster, "--remote-dlrun", dlrun, "-H", "n1,n2", *MARK, program=dlrun)
+    assert "dlrun was not found on n2" in error
+    assert "--remote-dlrun" in error
 
     cluster.set_startup_file(f"PATH={DLRUN.parent}:$PATH")
-    assert cluster.run(dlrun, "-H", "n1,n2", "hostname").lines == ["n1", "n2"]
+    programs = cluster.run(dlrun, "-H", "n1,n2", "sh", "-c", "readlink /proc/$PPID/exe").lines
+    assert set(programs) == {str(dlrun), str(DLRUN)}
 
 
 def broken_on_n2(cluster, commands):
