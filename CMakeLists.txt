@@ -22,3 +22,4 @@ if(DLRUN_BUILD_TESTS)
 endif()
 
 install(FILES man/dlrun.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+include(cmake/Packages.cmake)

@@ -9,6 +9,7 @@ test_packages=(iproute2 procps hostname mount openssh-client openssh-server mung
 lint_packages=(git clang-format clang-tidy shellcheck mandoc pkgconf)
 
 python_tools=(pytest==9.2.0 pytest-xdist==3.9.0 ruff==0.17.8 mypy==2.5.0)
+build_backends=(scikit-build-core==1.2.1 flit_core==3.12.0)
 torch_from_conda=(python=3.12 pytorch-cpu numpy)
 torch_from_pip=(torch numpy)
 cuda_from_pip=(nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88 nvidia-cuda-runtime==13.0.96
@@ -89,6 +90,13 @@ create_with_micromamba() {
 }
 
 install_tools() { make_environment tools create_with_pip "${python_tools[@]}"; }
+
+# With these on disk, the tests' pip builds packages without a network.
+install_build_backends() { make_environment backends create_wheelhouse "${build_backends[@]}"; }
+
+create_wheelhouse() {
+  create_with_pip "$1" pip && "$1/bin/python" -m pip download --disable-pip-version-check --dest "$1/wheels" "${@:2}"
+}
 
 install_torch() {
   if command -v micromamba >/dev/null; then

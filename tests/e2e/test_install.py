@@ -9,34 +9,28 @@ import pytest
 from support import BUILD, EXAMPLES, ROOT
 from support.clients import example_weights
 from support.layouts import SIMULATED
+from support.main_job import run_main_job
 from support.nccl import toolkit
+from support.packages import install_plainly
 
 
 @pytest.fixture
 def prefix(machine):
     """Installed in one place and then moved, as a user without root may do."""
-    manifest = BUILD / "install_manifest.txt"  # It records the developer's own installation, if there is one.
-    before = manifest.read_bytes() if manifest.exists() else None
-    try:
-        machine.run(shutil.which("cmake"), "--install", BUILD, "--prefix", machine.directory / "first")
-    finally:
-        if before is None:
-            manifest.unlink(missing_ok=True)
-        else:
-            manifest.write_bytes(before)
-    return (machine.directory / "first").rename(machine.directory / "my prefix")
+    return install_plainly(machine, machine.directory / "first").rename(machine.directory / "my prefix")
 
 
-def test_the_installed_dlrun_runs_a_job_with_its_own_agents(machine, prefix):
-    worker = ["sh", "-c", 'echo "$RANK $(readlink /proc/$PPID/exe)"']
-    done = machine.run("dlrun", "--simulate", "-N2", "-g2", *worker, env={"PATH": f"{prefix}/bin:/usr/bin:/bin"})
-    assert done.lines == [f"{rank} {prefix}/bin/dlrun" for rank in range(4)]
+def test_the_installed_dlrun_runs_the_main_job_with_its_own_files(machine, prefix):
+    env = {"PATH": f"{prefix}/bin:/usr/bin:/bin"}
+    found = run_main_job(machine, "dlrun", "--simulate", "-N2", "-g4", ranks=8, env=env)
+    assert found == {"sim0": prefix, "sim1": prefix}
 
 
-def test_workers_import_the_installed_python_package(machine, prefix):
-    source = "import dlrun; dlrun.current().barrier('all'); print(dlrun.__file__)"
-    done = machine.run(prefix / "bin/dlrun", "-n2", "python", "-c", source)
-    assert done.lines == [f"{prefix}/share/dlrun/python/dlrun/__init__.py"] * 2
+def test_workers_import_the_package_from_a_prefix_that_pythonpath_cannot_name(machine, prefix):
+    prefix = prefix.rename(machine.directory / "a:b")
+    source = "import dlrun, os; print(os.path.realpath(dlrun.__file__))"
+    done = machine.run(prefix / "bin/dlrun", "python", "-c", source)
+    assert done.lines == [f"{prefix}/share/dlrun/python/dlrun/__init__.py"]
 
 
 def test_every_program_of_the_build_is_installed(prefix):

@@ -14,6 +14,7 @@ _CACHE = Path(
 )
 TORCH_PREFIX = (_CACHE / "torch").resolve()
 LIGHTNING_PREFIX = (_CACHE / "lightning").resolve()
+WHEELHOUSE = (_CACHE / "backends" / "wheels").resolve()
 FRAMEWORK_PREFIXES = {
     name: (_CACHE / name).resolve()
     for name in ["frameworks", "mpich", "deepspeed", "tensorflow", "horovod", "horovod-gloo"]

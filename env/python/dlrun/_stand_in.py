@@ -12,7 +12,7 @@ _NOT_FOUND = 127
 
 def become_dlrun(*flags: str) -> NoReturn:
     """Replace this process, so that signals and the exit status need no relay."""
-    # An installation keeps this package in PREFIX/share/dlrun/python; pip puts it elsewhere.
+    # This package is in PREFIX/share/dlrun/python or PREFIX/lib/pythonX.Y/site-packages, which are equally deep.
     beside = os.path.normpath(Path(__file__).resolve().parent / "../../../../bin")
     program = shutil.which("dlrun", path=beside) or shutil.which("dlrun")
     if program is None:
