@@ -3,9 +3,12 @@ project(dlrun VERSION 0.1.0 LANGUAGES CXX)
 
 option(DLRUN_BUILD_TESTS "Build the unit tests and the benchmark's programs" OFF)
 option(DLRUN_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+option(DLRUN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(DLRUN_FUZZ "With the tests, build the libFuzzer program" OFF)
 
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
+include(cmake/Sanitizers.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/WorkerFiles.cmake)

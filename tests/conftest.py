@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support import forked
+from support import forked, sanitizers
 from support.cluster import Cluster, why_no_cluster
 from support.command import Command, Machine
 from support.paths import DLRUN, LIGHTNING_PREFIX, SEARCH_PATH, TORCH_PREFIX
@@ -180,6 +180,13 @@ def _start(request, monkeypatch):
 
 def pytest_addoption(parser):
     parser.addoption("--preload", action="store_true", help="give --preload to every job that runs Python or a shell")
+    parser.addoption("--sanitized", action="store_true", help="leave out what does not suit a build with sanitizers")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("sanitized"):
+        config.hook.pytest_deselected(items=[item for item in items if not sanitizers.suits(item)])
+        items[:] = filter(sanitizers.suits, items)
 
 
 def pytest_generate_tests(metafunc):

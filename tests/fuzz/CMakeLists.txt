@@ -19,8 +19,8 @@ set(parsers
   launcher/transports/carrier.cpp launcher/transports/remote_command.cpp
   src/audit/globs.cpp src/audit/volumes.cpp src/base/*.cpp src/devices/masks.cpp
   src/job/messages.cpp src/job/packed_world.cpp src/job/symptoms.cpp src/os/descriptor.cpp src/os/paths.cpp
-  src/output/*coding.cpp src/output/names.cpp src/output/retention.cpp src/plan/network.cpp src/plan/rank_set.cpp src/services/*/*.cpp
-  src/wire/announcement.cpp src/wire/channel.cpp src/wire/codec.cpp src/wire/secret.cpp)
+  src/output/*coding.cpp src/output/names.cpp src/output/retention.cpp src/plan/network.cpp src/plan/rank_set.cpp
+  src/services/*/*.cpp src/wire/announcement.cpp src/wire/channel.cpp src/wire/codec.cpp src/wire/secret.cpp)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
 file(GLOB parsers CONFIGURE_DEPENDS ${parsers})
 
@@ -28,7 +28,8 @@ add_executable(fuzz_parsers libfuzzer_main.cpp ${targets} ${parsers})
 target_include_directories(fuzz_parsers PRIVATE $<TARGET_PROPERTY:dlrun_cli,INCLUDE_DIRECTORIES>)
 target_compile_definitions(fuzz_parsers PRIVATE $<TARGET_PROPERTY:dlrun_cli,COMPILE_DEFINITIONS> _GLIBCXX_ASSERTIONS)
 target_precompile_headers(fuzz_parsers PRIVATE $<TARGET_PROPERTY:standard_headers,PRECOMPILE_HEADERS>)
-target_compile_options(fuzz_parsers PRIVATE -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -fvisibility=default)
+target_compile_options(fuzz_parsers
+  PRIVATE -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -fvisibility=default)
 # Lets the linker drop the functions that no target reaches, and with them what they would need.
 target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer,address,undefined LINKER:-z,start-stop-gc)
 target_link_libraries(fuzz_parsers PRIVATE libsodium)

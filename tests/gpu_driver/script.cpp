@@ -55,7 +55,10 @@ int happen(const std::string& event) {
 
   std::string fault = "0";
   open_script(event) >> fault;
-  if (fault == "crash") raise(SIGSEGV);
+  if (fault == "crash") {
+    signal(SIGSEGV, SIG_DFL);  // Or a sanitizer would report it.
+    raise(SIGSEGV);
+  }
   if (fault != "hang") return std::stoi(fault);
   sigset_t all;
   sigfillset(&all);

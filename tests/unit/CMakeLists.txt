@@ -28,7 +28,10 @@ endfunction()
 dlrun_unit_test(base SOURCES base/fields_test.cpp base/text_test.cpp base/time_test.cpp LIBRARIES dlrun_base)
 dlrun_unit_test(sources LIBRARIES dlrun_sources dlrun_os $<TARGET_NAME_IF_EXISTS:libslurm> SOURCES
   sources/env_file_test.cpp sources/filter_test.cpp sources/host_list_test.cpp sources/hostfile_test.cpp
-  sources/schedulers_test.cpp sources/text_file_test.cpp $<$<TARGET_EXISTS:libslurm>:sources/libslurm_test.cpp>)
+  sources/schedulers_test.cpp sources/text_file_test.cpp)
+if(TARGET libslurm AND NOT DLRUN_SANITIZE)
+  target_sources(sources_test PRIVATE sources/libslurm_test.cpp)
+endif()
 dlrun_unit_test(slurm SOURCES slurm/allocation_test.cpp slurm/job_info_test.cpp slurm/srun_command_test.cpp LIBRARIES dlrun_slurm)
 dlrun_unit_test(engine LIBRARIES dlrun_variables dlrun_wire SOURCES
   devices/drivers_test.cpp devices/masks_test.cpp
