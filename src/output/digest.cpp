@@ -12,6 +12,7 @@
 
 #include "base/format.hpp"
 #include "base/hex.hpp"
+#include "os/random.hpp"
 #include "output/files.hpp"
 
 namespace dlrun {
@@ -68,7 +69,7 @@ int digest_file(const std::string& path, std::string& digest, std::int64_t& size
   return 0;
 }
 
-std::uint32_t random_token() { return randombytes_random(); }
+std::uint32_t random_token() { return random_value<std::uint32_t>(); }
 
 std::string random_name() { return format("{:08x}{:08x}", random_token(), random_token()); }
 

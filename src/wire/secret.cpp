@@ -4,14 +4,11 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "os/random.hpp"
 
 namespace dlrun {
 
-Secret make_secret() {
-  Secret secret;
-  randombytes_buf(secret.data(), secret.size());
-  return secret;
-}
+Secret make_secret() { return random_value<Secret>(); }
 
 Secret derive_secret(std::string_view text) {
   Secret secret;
@@ -20,11 +17,7 @@ Secret derive_secret(std::string_view text) {
   return secret;
 }
 
-std::uint64_t random_id() {
-  std::uint64_t id = 0;
-  randombytes_buf(&id, sizeof id);
-  return id >> 1U;
-}
+std::uint64_t random_id() { return random_value<std::uint64_t>() >> 1U; }
 
 std::string encode_bootstrap(const Bootstrap& bootstrap) {
   std::array<char, 2 * sizeof(Secret) + 1> hex{};

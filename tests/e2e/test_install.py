@@ -72,6 +72,13 @@ def test_the_clients_need_only_the_c_library(machine, prefix):
         assert {"libc"} <= set(needed) <= {"libc", "libm", "libpthread", "libdl", "ld"}
 
 
+def test_randomness_does_not_come_from_libsodium(machine):
+    """conda-forge's keeps a descriptor for it, which a forked agent closes."""
+    wanted = machine.run("nm", "--undefined-only", *BUILD.glob("[sel]*/**/libdlrun_*.a")).stdout
+    assert "crypto_generichash" in wanted
+    assert not re.findall(r"randombytes\w*|crypto_\w+_key(?:gen|pair)", wanted)
+
+
 def assert_example_works(machine, prefix, program):
     done = machine.run(prefix / "bin/dlrun", "-n2", "--output-dir=run", program, 3)
     assert done.lines[:2] == example_weights(2, 3)
