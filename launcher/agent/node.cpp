@@ -2,30 +2,17 @@
 
 #include <sys/wait.h>
 
-#include <memory>
-#include <system_error>
-
-#include "agent/installation.hpp"
 #include "agent/last_words.hpp"
-#include "agent/preload_setup.hpp"
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
-#include "coordinator/desk.hpp"
-#include "guard/contract.hpp"
-#include "os/interfaces.hpp"
 #include "os/processes.hpp"
-#include "variables/placeholders.hpp"
-#include "variables/ranks.hpp"
 
 namespace dlrun {
 namespace {
 
 // What is left then, the next run in the output directory removes, or the guard if it is scratch.
 constexpr Milliseconds kLeastTimeToTidy = 10 * kSecond;
-
-// Tidying up after other jobs must not slow the start of this one.
-constexpr Milliseconds kTimeToSettle = kSecond;
 
 // A signal from the launcher that comes this soon after Slurm's own is the same one.
 constexpr Milliseconds kTimeForEcho = 3 * kSecond;
@@ -134,175 +121,6 @@ void Node::note_signalled(int signal) {
 
 void Node::give_up_claim() {
   if (chores_) chores_->close();
-}
-
-void Node::prepare(Prepare preparation) {
-  job_ = std::move(preparation.job);
-  world_.attempt = preparation.attempt;
-  if (agent_ == preparation.first_agent) {
-    auto ports = hold_ports(job_, self_.name);
-    if (!ports) return handlers_.report(Refused{ports.error()});
-    ports_ = std::move(*ports);
-  }
-  chores_.emplace(job_, Owner{claimant(job_, world_.attempt), self_.name, agent_},
-                  ChoreRunner::Handlers{handlers_.report, [this] { tidy_when_idle(); }});
-  run_in_background([this] {
-    auto command = prepare_node(job_, self_.name);
-    const bool probe = command && needs_probe(command->environment, job_.binding);
-    std::optional<Result<PreloadSetup>> setup;
-    if (command && !job_.program.preloaded_modules.empty()) setup = find_preload_setup(job_, *command);
-    return [this, command, probe, setup, interfaces = list_interfaces()] {
-      if (!command) return handlers_.report(Refused{command.error()});
-      if (setup && *setup) preload_setup_ = **setup;
-      if (setup && !*setup) handlers_.report(Remark{"--preload is off: " + setup->error().message});
-      on_prepared(*command, {{}, interfaces, self_.contact, ports_.numbers(), static_cast<int>(own_cpus().size())},
-                  probe);
-    };
-  });
-}
-
-void Node::on_prepared(Command command, Ready ready, bool probe) {
-  if (is_stopping()) return;
-  command_ = std::move(command);
-  if (!probe) return on_ready(std::move(ready));
-  probe_.emplace(command_.environment, job_.binding, self_.name, timeouts_.start,
-                 [this, report = std::move(ready)](Result<Machine> machine) mutable {
-                   if (!machine) return handlers_.report(Refused{machine.error()});
-                   hardware_.machine = std::move(*machine);
-                   for (auto& note : std::exchange(hardware_.machine.notes, {}))
-                     handlers_.report(Remark{std::move(note)});
-                   report.gpus = hardware_.machine.gpu_ids();
-                   on_ready(std::move(report));
-                 });
-}
-
-void Node::on_ready(Ready ready) {
-  is_ready_ = true;
-  handlers_.report(std::move(ready));
-  stand_by();
-}
-
-void Node::start(const NodePlan& plan) {
-  clients_.emplace(Clients::Admission{job_.id, world_.attempt, plan.first_rank, plan.workers}, handlers_.report);
-  hardware_.binding = bind_node(hardware_.machine, plan, job_.binding);
-  for (const auto& note : hardware_.binding.notes) handlers_.report(Remark{note});
-  for (const auto& detail : hardware_.binding.details) handlers_.report(Remark{detail, true});
-  making_files_ = true;
-  run_in_background([this, plan] {
-    auto logs = std::make_shared<Result<std::vector<Logs>>>(
-        make_rank_files(job_, plan, command_.environment, scratch_, world_.attempt));
-    std::shared_ptr<const GuardSetup> guard;
-    if (*logs && job_.guards.any())
-      guard = std::make_shared<GuardSetup>(make_guard_setup(job_, plan, command_, scratch_.path(), world_.attempt));
-    return [this, plan, logs, guard] {
-      making_files_ = false;
-      if (stage_ != Stage::kLive) return tidy_when_idle();
-      if (!*logs) return handlers_.report(Refused{logs->error()});
-      if (guard) write_guard_.emplace(guard, job_, plan, handlers_.report);
-      serve(plan, std::move(**logs));
-    };
-  });
-}
-
-void Node::serve(const NodePlan& plan, std::vector<Logs> logs) {
-  plan_ = plan;
-  venue_.emplace(Venue{job_, world_, plan_, hardware_, command_.environment, workers_, scratch_.path(),
-                       handlers_.report, [this] { start_workers_when_ready(); }});
-  services_ = start_services(*venue_, ports_);
-  StoreService* store = nullptr;
-  for (const auto& service : services_) {
-    if (plan.node_rank == 0 && store == nullptr) store = dynamic_cast<StoreService*>(service.get());
-  }
-  inspector_.emplace(*venue_, output_, *clients_, store);
-  memory_kills_ = count_memory_kills();
-  sweep_.start(kTimeToSettle);
-  logs_ = std::move(logs);
-  for (auto& relay : std::exchange(early_relays_, {})) deliver(std::move(relay));
-  start_workers_when_ready();
-}
-
-void Node::deliver(Relay relay) {
-  if (relay.attempt != world_.attempt) return;
-  if (!venue_) return early_relays_.push_back(std::move(relay));
-  for (const auto& service : services_) service->on_relay(relay);
-}
-
-void Node::start_workers_when_ready() {
-  const auto is_ready = [](const auto& service) { return service->is_ready(); };
-  if (logs_.empty() || stage_ != Stage::kLive || !std::all_of(services_.begin(), services_.end(), is_ready)) return;
-  if (std::exchange(has_begun_start_, true)) return;
-  if (!preload_setup_)
-    return start_workers(
-        [this](int local_rank, Streams streams) { return spawn(equip_rank(local_rank).command, streams); });
-  std::vector<RankStart> ranks;
-  ranks.reserve(plan_.workers);
-  for (int local_rank = 0; local_rank < plan_.workers; ++local_rank) ranks.push_back(equip_rank(local_rank));
-  preload(std::move(ranks), [this] { start_workers(std::bind_front(&Preloader::start, &preloader_)); });
-}
-
-// A spare imports for the ranks that it would probably get.
-void Node::stand_by() {
-  if (!stands_by_ || !is_ready_ || !preload_setup_ || is_stopping() || world_.workers.empty()) return;
-  const NodePlan guess{.host = self_.name, .workers = world_.workers.front()};
-  std::vector<RankStart> ranks;
-  for (int local_rank = 0; local_rank < guess.workers; ++local_rank) {
-    Environment& variables = ranks.emplace_back(describe_rank(guess, local_rank)).command.environment;
-    if (!job_.guards.any()) continue;
-    add_preloaded_library(variables["LD_PRELOAD"], preload_setup_->guard_library);
-    variables[guard::kVariable] = "r1:0";  // It only tells the parent of the imports' writes.
-  }
-  preload(std::move(ranks), nullptr);
-}
-
-void Node::preload(std::vector<RankStart> ranks, std::function<void()> on_ready) {
-  preloader_.take({*preload_setup_, job_.program.preloaded_modules, std::move(ranks), timeouts_.start,
-                   timeouts_.rejoin > 0, std::move(on_ready)});
-}
-
-RankStart Node::describe_rank(const NodePlan& plan, int local_rank) const {
-  const Seat seat{job_,
-                  world_,
-                  plan,
-                  hardware_,
-                  local_rank,
-                  clients_ ? clients_->address() : "",
-                  scratch_.folder_of(plan.first_rank + local_rank)};
-  const RankBinding binding = seat.binding();
-  RankStart rank{command_, binding.cpus, binding.numa_node};
-  for (auto& argument : expand_arguments(seat)) rank.command.arguments.push_back(std::move(argument));
-  rank.command.environment = worker_environment(seat, std::move(rank.command.environment));
-  if (!binding.cpus.empty()) rank.command.affinity = {binding.cpus, binding.numa_node};
-  return rank;
-}
-
-RankStart Node::equip_rank(int local_rank) {
-  RankStart rank = describe_rank(plan_, local_rank);
-  for (const auto& service : services_) service->equip(local_rank, rank.command);
-  if (write_guard_) write_guard_->equip(plan_.first_rank + local_rank, rank.command.environment);
-  return rank;
-}
-
-void Node::start_workers(const std::function<Child(int local_rank, Streams)>& start) {
-  int rank = plan_.first_rank;
-  try {
-    const Descriptor null = open_null();
-    for (Logs& logs : std::exchange(logs_, {})) {
-      const bool shown = !job_.streams.shown_ranks || includes(*job_.streams.shown_ranks, rank);
-      const Descriptor out = output_.open(rank, Stream::kOut, shown, std::move(logs.out));
-      const Descriptor err = output_.open(rank, Stream::kErr, shown, std::move(logs.err));
-      Pipe input = rank == job_.streams.input_rank ? make_pipe() : Pipe();
-      workers_.add(
-          rank, start(rank - plan_.first_rank, {(input.read_end ? input.read_end : null).get(), out.get(), err.get()}));
-      if (input.write_end) {
-        input_.emplace(std::move(input.write_end), [this] { handlers_.report(InputWanted{}); });
-        handlers_.report(InputWanted{});
-      }
-      ++rank;
-    }
-  } catch (const std::system_error& error) {
-    handlers_.report(Exited{
-        .rank = rank, .spawn_error = Error{error.what(), "use fewer workers per node, or raise ulimit -n and -u"}});
-  }
 }
 
 void Node::on_exit(int rank, int wait_status, std::optional<SpawnFailure> failure) {
