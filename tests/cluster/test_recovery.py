@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -35,6 +36,7 @@ runpy.run_path("{EXAMPLES / "resume.py"}", run_name="__main__")
 """,
     )
     flags = ["-H", "n1,n2,n3", "--spares=1", "--max-restarts=3", "--node-timeout=3", "--report=r.json"]
+    flags.append("--preload=torch,torch._dynamo")  # The run that it must equal starts plainly.
     ssh_cluster.write("limit", "5")
     job = ssh_cluster.start(
         "dlrun", *flags, "--output-dir=broken", "gated.py", "--every=5", "--steps=20", env=torch_env
@@ -46,7 +48,12 @@ runpy.run_path("{EXAMPLES / "resume.py"}", run_name="__main__")
         job.wait_for("^dlrun: rank 1 on n2|^dlrun: lost node", count=step // 5, stream="stderr")
         ssh_cluster.write("limit", str(step + 5))
 
-    after_step(5, lambda: ssh_cluster.processes("n2", "python")[0].kill())
+    def kill_rank():
+        pythons = ssh_cluster.processes("n2", "python")
+        [rank] = [it for it in pythons if b"DLRUN_PRELOAD=" not in Path(f"/proc/{it.pid}/environ").read_bytes()]
+        rank.kill()
+
+    after_step(5, kill_rank)
     after_step(10, lambda: ssh_cluster.crash("n1"))
     after_step(15, lambda: ssh_cluster.cut("n3"))
     ssh_cluster.heal("n3")

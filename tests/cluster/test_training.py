@@ -33,8 +33,10 @@ def run_batch_job(cluster, *arguments, env):
     return output
 
 
-def test_simulated(dlrun, torch_env):
-    done = dlrun.run("--simulate", "-N2", "-g4", EXAMPLES / "train.py", env=torch_env, timeout=TRAINING_TIMEOUT)
+def test_simulated_and_preloaded(dlrun, torch_env):
+    flags = ["--simulate", "-N2", "-g4", "--preload=torch,torch._dynamo"]
+    done = dlrun.run(*flags, EXAMPLES / "train.py", env=torch_env, timeout=TRAINING_TIMEOUT)
+    assert "--preload" not in done.stderr
     assert_trained(done.stdout, ["sim0"] * 4 + ["sim1"] * 4)
 
 

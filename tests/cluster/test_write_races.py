@@ -42,6 +42,8 @@ class Examples:
 
     def run(self, script, *arguments, flags=(), status=0):
         __tracebackhide__ = True
+        if flags:  # It halves the imports. Each failure is shown without it.
+            flags = ["--preload=torch", *flags]
         return self.start(*flags, FAILURES / script, *arguments).wait(status, TIMEOUT)
 
     def report(self):

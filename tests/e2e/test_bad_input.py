@@ -81,7 +81,8 @@ def test_an_unfinished_command_line(dlrun):
         ("b slots=4 max_slots=2", "max_slots"),
         ("-oOption=x", "-oOption"),
         ("$(id)", "$(id)"),
-        ("b\x1b[2J", "\\x1b"),
+        ("b\x1b[2J", "colour codes"),
+        ("b\x07", "\\x07"),
     ],
 )
 def test_a_malformed_hostfile_line_is_located(dlrun, line, words):

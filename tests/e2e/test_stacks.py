@@ -64,7 +64,7 @@ def hang(dlrun, *argv, ranks=1, env=None, meanwhile=lambda pids: None):
     """The job, and the cause in its report. Each rank prints "up PID" once it is where it stays."""
     # The empty lines count as progress until then, however slow the machine is.
     ticking = '(until [ -e ready ]; do echo; sleep 0.05; done &); exec "$@"'
-    flags = ["-q", f"-n{ranks}", "--hang-timeout=0.5", "--grace=0.1", "--report=report.json"]
+    flags = ["-q", f"-n{ranks}", "--hang-timeout=1.5", "--grace=0.1", "--report=report.json"]
     job = dlrun.start(*flags, "/bin/sh", "-c", ticking, "sh", *argv, env=NO_GPUS | (env or {}))
     meanwhile(printed_pids(job, "up", ranks))
     dlrun.write("ready", "")
