@@ -21,7 +21,7 @@ def _enter() -> None:
 try:
     _enter()
 except BaseException:  # Python would print it, and run the program in the warm parent.
-    sys.__excepthook__(*sys.exc_info())  # type: ignore[arg-type]
+    sys.__excepthook__(*sys.exc_info())
     os._exit(1)
 
 if __name__ not in sys.modules:  # The installation has no module of this name.

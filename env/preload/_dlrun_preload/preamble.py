@@ -58,11 +58,12 @@ class Preamble:
 
     def _start_plainly(self, change: str) -> None:
         if self._find_hazard():
-            return _say(f"warning: the script {change}. It is too late for that, since --preload has imported it")
+            _say(f"warning: the script {change}. It is too late for that, since --preload has imported it")
+            return
         if os.environ.get("RANK") == "0":
             _say(f"--preload is off, and the ranks begin again: the script {change}")
         os.chdir(self._directory)
-        return os.execve(sys.executable, self._rank.command, self._rank.variables)
+        os.execve(sys.executable, self._rank.command, self._rank.variables)
 
 
 def _say(text: str) -> None:

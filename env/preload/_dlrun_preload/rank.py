@@ -89,7 +89,7 @@ def _show_as(arguments: bytes, variables: bytes) -> None:
 def _reopen_input() -> None:
     """The old object remembers that /dev/null can seek."""
     old: Any = sys.stdin
-    if old is not sys.__stdin__ or not os.readlink("/proc/self/fd/0").startswith("pipe:"):
+    if sys.stdin is not sys.__stdin__ or not os.readlink("/proc/self/fd/0").startswith("pipe:"):
         return
     new: Any = open(0, encoding=old.encoding, errors=old.errors, newline="\n", closefd=False)  # noqa: SIM115
     new.reconfigure(write_through=old.write_through)

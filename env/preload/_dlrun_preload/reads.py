@@ -79,7 +79,7 @@ class Watch:
         self._listed_names: dict[int, str] = {}
         self._handed_out: list[ref[_ListedValue]] = []
         self._names = (ctypes.c_char_p * (len(forbidden) + 1))(*forbidden)
-        self._environ: Any = os._Environ
+        self._environ: Any = vars(os)["_Environ"]
         self._get, self._list = self._environ.__getitem__, self._environ.__iter__
         self._environ.__getitem__ = lambda variables, name: self._look_up(variables, name)
         self._environ.__iter__ = lambda variables: map(self._remember, self._list(variables))
