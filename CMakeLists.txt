@@ -25,4 +25,5 @@ if(DLRUN_BUILD_TESTS)
 endif()
 
 install(FILES man/dlrun.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+install(DIRECTORY docs TYPE DOC FILES_MATCHING PATTERN *.md PATTERN *.svg)
 include(cmake/Packages.cmake)

@@ -10,23 +10,19 @@
 #include "os/paths.hpp"
 
 namespace dlrun {
-namespace {
 
-// As much as the kernel reads for a #! line.
-std::string start_of(const std::string& path) {
+std::string read_start_of_program(const std::string& path) {
   std::string start(256, '\0');
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   start.resize(read_some(file.get(), start.data(), start.size()).value_or(0));
   return start;
 }
 
-}  // namespace
-
 std::optional<PythonCommand> python_command_of(const JobSpec& job, const Command& command) {
   std::vector<std::string> words = command.arguments;
   if (!job.program.local_rank_flag.empty()) words.push_back(job.program.local_rank_flag);
   words.insert(words.end(), job.program.arguments.begin(), job.program.arguments.end());
-  return parse_python_command(command.path, words, start_of(command.path));
+  return parse_python_command(command.path, words, read_start_of_program(command.path));
 }
 
 Result<PreloadSetup> find_preload_setup(const JobSpec& job, const Command& command) {

@@ -6,6 +6,9 @@
 
 namespace dlrun {
 
+// As much as the kernel reads for a #! line.
+std::string read_start_of_program(const std::string& path);
+
 // Absent if the job's program is not Python. `command` is that of prepare_node. It may block.
 std::optional<PythonCommand> python_command_of(const JobSpec& job, const Command& command);
 

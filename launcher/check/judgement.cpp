@@ -70,10 +70,11 @@ void judge_versions(const Nodes& nodes, Checklist& checklist) {
     conclude(subject, !usual.empty(), usual, otherwise, checklist);
   };
   agree(Subject::kDriver, driver, "the oldest driver limits the CUDA that the job can use; tell the administrator",
-        false, "no NVIDIA driver was asked");
+        false, "no node has an NVIDIA GPU that NVML knows");
   agree(Subject::kNccl, nccl, "NCCL's releases do not work together; use one environment on every node", true,
         "no node has both an NVIDIA GPU and libnccl.so.2");
-  agree(Subject::kPython, python, "use one environment, on a shared file system", false, "no Python was asked");
+  agree(Subject::kPython, python, "use one environment, on a shared file system", false,
+        "the program is not Python, or was not found");
 }
 
 void judge_files(const JobSpec& job, const Nodes& nodes, Checklist& checklist) {
@@ -86,9 +87,10 @@ void judge_files(const JobSpec& job, const Nodes& nodes, Checklist& checklist) {
   conclude(Subject::kProgram, any_answer,
            job.program.name.empty()
                ? format("{} exists; no PROGRAM was given", quote(job.directory))
-               : format("{} {} {}", quote(job.program.name), job.program.is_module ? "would run in" : "can be run from",
+               : format("{} {} {}", quote(job.program.name),
+                        job.program.is_module ? "is not looked for; Python can be run from" : "can be run from",
                         quote(job.directory)),
-           "no node was asked", checklist);
+           "no node has answered", checklist);
 
   const auto is_small = [](Subject subject, const char* advice) {
     return [=](std::int64_t bytes) {
@@ -101,25 +103,25 @@ void judge_files(const JobSpec& job, const Nodes& nodes, Checklist& checklist) {
   conclude(Subject::kOutput, output >= 0,
            format("{} is writable{}; {} is free", quote(job.output.directory),
                   nodes.size() > 1 && !job.output.per_node ? " and shared" : "", describe_bytes(output)),
-           job.output.directory.empty() ? "no --output-dir was given" : "no node was asked", checklist);
+           job.output.directory.empty() ? "no --output-dir was given" : "no node has answered", checklist);
   const auto memory =
       require(nodes, &NodeFacts::shared_memory_bytes, kEnoughSharedMemory,
               is_small(Subject::kSharedMemory, "data loaders and NCCL need /dev/shm; in a container, raise --shm-size"),
               checklist);
-  conclude(Subject::kSharedMemory, memory >= 0, describe_bytes(memory) + " is free", "no node was asked", checklist);
+  conclude(Subject::kSharedMemory, memory >= 0, describe_bytes(memory) + " is free", "no node has answered", checklist);
 }
 
 void judge_limits(const Nodes& nodes, Checklist& checklist) {
   const auto lockable = require(nodes, &NodeFacts::lockable_bytes, 0, nullptr, checklist);
   conclude(Subject::kLockedMemory, lockable >= 0, lockable == INT64_MAX ? "unlimited" : describe_bytes(lockable),
-           "no node was asked", checklist);
+           "no node has answered", checklist);
   const auto are_few = [](std::int64_t count) {
     const char* advice =
         "data loaders and large jobs run out; raise ulimit -n, which ssh does not pass on but srun does";
     return Complaint{Subject::kDescriptors, {format("a rank may open only {} files", count), advice}, false};
   };
   const auto descriptors = require(nodes, &NodeFacts::descriptors, kEnoughDescriptors, are_few, checklist);
-  conclude(Subject::kDescriptors, descriptors >= 0, format("{} open files", descriptors), "no node was asked",
+  conclude(Subject::kDescriptors, descriptors >= 0, format("{} open files", descriptors), "no node has answered",
            checklist);
 }
 
@@ -135,7 +137,7 @@ void judge_clocks(const Nodes& nodes, Checklist& checklist) {
     checklist.add({Subject::kClock, error, false}, agent);
   }
   conclude(Subject::kClock, any_answer, format("within {} of this host's", describe_duration(kHarmlessSkew)),
-           "no node was asked", checklist);
+           "no node has answered", checklist);
 }
 
 }  // namespace
@@ -169,11 +171,12 @@ void judge_facts(const JobSpec& job, const Nodes& nodes, Checklist& checklist) {
   std::int64_t gpus = 0;
   for (const auto& node : nodes) gpus += node.machine ? std::ssize(node.machine->gpus) : 0;
   const bool any_machine = std::any_of(nodes.begin(), nodes.end(), [](auto& node) { return node.machine.has_value(); });
-  conclude(Subject::kGpus, any_machine, gpus == 0 ? "none" : count_of(gpus, "GPU") + " in all", "no node was asked",
-           checklist);
+  conclude(Subject::kGpus, any_machine,
+           gpus == 0 ? (job.simulated ? "simulated" : "none") : count_of(gpus, "GPU") + " in all",
+           "no node has answered", checklist);
   const bool any_driver =
       std::any_of(nodes.begin(), nodes.end(), [](auto& node) { return !node.facts.driver.empty(); });
-  conclude(Subject::kBusyGpus, any_driver, "none is in use", "no NVIDIA driver was asked", checklist);
+  conclude(Subject::kBusyGpus, any_driver, "none is in use", "no node has an NVIDIA GPU that NVML knows", checklist);
   judge_versions(nodes, checklist);
   judge_files(job, nodes, checklist);
   judge_limits(nodes, checklist);

@@ -76,12 +76,36 @@ std::string digest_of(const JobSpec& job, const Command& command) {
   return format("{}-{:x}", status.st_size, std::hash<std::string>()(content));
 }
 
+// What the kernel, env or Python would refuse only once a rank starts.
+std::optional<Error> find_missing_part(const JobSpec& job, const Command& command) {
+  const std::string start = read_start_of_program(command.path);
+  const std::string line = start.substr(0, start.find('\n'));
+  if (const auto words = split_words(line.starts_with("#!") ? std::string_view(line).substr(2) : ""); !words.empty()) {
+    if (line.ends_with('\r'))
+      return Error{format("{} has Windows line ends", quote(command.path)), "convert it with dos2unix"};
+    const bool through_env = name_of(words[0]) == "env" && words.size() == 2 && !words[1].starts_with('-');
+    const std::string_view interpreter = words[through_env ? 1 : 0];
+    if (find_executable(interpreter, command.environment)) return std::nullopt;
+    return Error{format("{} needs {}, which the node lacks", quote(command.path), quote(interpreter)),
+                 "check its #! line"};
+  }
+  const auto python = python_command_of(job, command);
+  if (!python || command.arguments.size() > 1 || !job.program.local_rank_flag.empty()) return std::nullopt;
+  const std::string& script = job.program.arguments.at(python->head - 2);
+  const std::string before = python->head > 2 ? job.program.arguments[python->head - 3] : "";
+  const bool is_module_or_code =
+      script.starts_with('-') || (before.starts_with('-') && (before.ends_with('m') || before.ends_with('c')));
+  if (is_module_or_code || access(resolve_path(job.directory, script).c_str(), R_OK) == 0) return std::nullopt;
+  return Error{format("{} cannot be read on the node: {}", quote(script), error_text(errno)), "check the name"};
+}
+
 void examine_program(const JobSpec& job, Examined& answer) {
   JobSpec tried = job;
   if (job.program.name.empty()) tried.program = {.name = "/bin/sh"};
   const auto command = prepare_node(tried, kTheNode);
   if (!command) return answer.complaints.push_back({Subject::kProgram, command.error()});
   if (job.program.name.empty()) return;
+  if (auto missing = find_missing_part(job, *command)) answer.complaints.push_back({Subject::kProgram, *missing});
   answer.facts.program_digest = digest_of(job, *command);
   if (job.program.preloaded_modules.empty()) return;
   if (const auto setup = find_preload_setup(job, *command); !setup) {

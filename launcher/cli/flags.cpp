@@ -235,7 +235,7 @@ constexpr auto kFlags = std::to_array<Flag>({
   {"--report", "FILE", "write the outcome as JSON",
    [](Draft& to, Value value) { return set_text(to.report_path, value); }},
   {"--dry-run", "", "print the plan and start nothing",
-   [](Draft& to, Value) { return set(to.action, Request::Action::kDryRun); }},
+   [](Draft& to, Value) { return to.action == Request::Action::kCheck ? std::string() : set(to.action, Request::Action::kDryRun); }},
   {"--check", "", "test the nodes, print the plan and start no worker",
    [](Draft& to, Value) { return set(to.action, Request::Action::kCheck); }},
   {"--json", "", "print either as JSON",

@@ -12,6 +12,7 @@
 #include "os/paths.hpp"
 #include "queue/requeue.hpp"
 #include "root/report.hpp"
+#include "slurm/allocation.hpp"
 
 namespace dlrun {
 namespace {
@@ -40,6 +41,12 @@ void note_what_is_unusual(const Request& request, const HostChoice& choice, cons
   if (const Recovery& recovery = request.recovery;
       recovery.max_restarts == 0 && (recovery.spares > 0 || (recovery.min_nodes && choice.via != Via::kJoin))) {
     notes.push_back({Verbosity::kNormal, "going on after the loss of a node takes a restart, so add --max-restarts"});
+  }
+  if (choice.allocate && !request.via && request.action != Request::Action::kDryRun &&
+      !slurm_is_configured(environment)) {
+    notes.push_back({Verbosity::kQuiet,
+                     format("{} is for srun, but Slurm does not seem to be set up here; this machine's GPUs take -g",
+                            quote(request.slurm_arguments.at(0)))});
   }
   if (request.simulate && request.action == Request::Action::kLaunch) {
     const auto gpus = request.shape.gpus_per_node;
@@ -101,9 +108,10 @@ Result<Launch> resolve_launch(const Request& request, const std::optional<OuterL
   if (request.report_path) {
     launch.report_path =
         request.report_path->find('/') == std::string::npos ? "./" + *request.report_path : *request.report_path;
-    if (auto writable = check_report_path(*launch.report_path); !writable) return writable.error();
+    if (auto writable = check_report_path(*launch.report_path, launch.settings.job.output.directory); !writable)
+      return writable.error();
   }
-  if ((request.recovery.requeue || request.frameworks.requeues_itself) && request.action == Request::Action::kLaunch) {
+  if ((request.recovery.requeue || request.frameworks.requeues_itself) && request.action != Request::Action::kDryRun) {
     const auto warning = check_requeue(request.timeouts.grace, environment);
     if (!warning) return warning.error();
     if (!warning->empty()) notes.push_back({Verbosity::kQuiet, *warning});

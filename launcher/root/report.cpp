@@ -70,6 +70,18 @@ Error cannot_write(const std::string& path, int problem) {
           "give --report a file in a folder that you can write to"};
 }
 
+// The job is about to make that directory.
+bool is_in_unmade(const std::string& directory, const std::string& path) {
+  if (directory.empty() || check_directory(directory, F_OK) != ENOENT) return false;
+  const std::string folder = parent_of(path);
+  struct stat one {
+  }, other{};
+  return name_of(folder) == name_of(directory) &&
+         (stat(parent_of(directory).c_str(), &one) == 0
+              ? stat(parent_of(folder).c_str(), &other) == 0 && one.st_dev == other.st_dev && one.st_ino == other.st_ino
+              : is_in_unmade(parent_of(directory), folder));
+}
+
 // Such as /dev/stdout or a pipe, which must not be replaced.
 bool is_special(const std::string& path) {
   struct stat status {};
@@ -79,7 +91,8 @@ bool is_special(const std::string& path) {
 
 }  // namespace
 
-Result<> check_report_path(const std::string& path) {
+Result<> check_report_path(const std::string& path, const std::string& output_directory) {
+  if (is_in_unmade(output_directory, path)) return Done{};
   const int problem = check_directory(path, F_OK) == 0 ? EISDIR
                       : is_special(path)               ? 0
                                                        : check_directory(parent_of(path), W_OK | X_OK);

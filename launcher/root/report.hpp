@@ -8,7 +8,7 @@
 namespace dlrun {
 
 // Whether it could be written now. Days of training should not end in finding that it cannot.
-Result<> check_report_path(const std::string& path);
+Result<> check_report_path(const std::string& path, const std::string& output_directory);
 
 // Readers see the old file or the whole new one.
 Result<> write_report(const std::string& path, const JobSpec& job, int exit_status, const Conclude& conclusion);

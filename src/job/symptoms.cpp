@@ -176,11 +176,12 @@ std::string hint_for(const Symptom& symptom) {
     std::string_view sign;
     std::string_view hint;
   };
-  static constexpr std::array<Known, 13> kKnown{{
+  static constexpr std::array<Known, 14> kKnown{{
       {"CUDA out of memory", "lower the batch size, and see with nvidia-smi whether another process holds that GPU"},
       {"invalid device ordinal", "the script picks a GPU that the node lacks; use LOCAL_RANK, not RANK"},
       {"Duplicate GPU detected", "two ranks use one GPU; call torch.cuda.set_device(LOCAL_RANK) first"},
       {"uncorrectable ECC error", "that GPU is faulty; leave its node out with --exclude, and tell your administrator"},
+      {"No module named 'dlrun'", "dlrun leaves your PYTHONPATH as it is; add PREFIX/share/dlrun/python to it"},
       {"ModuleNotFoundError", "check that this node has the same Python environment, and that it is active"},
       {"unrecognized arguments: --local", "the script reads LOCAL_RANK, so add --use-env or drop --local-rank-arg"},
       {"required: --local", "the script expects an argument for its local rank; add --local-rank-arg"},

@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from support.layouts import NO_GPUS
+from support.paths import DLRUN
 
 
 def refusal(dlrun, *argv, env=NO_GPUS):
@@ -90,6 +91,12 @@ def test_a_malformed_hostfile_line_is_located(dlrun, line, words):
     text = refusal(dlrun, "--hostfile", "hosts", "echo", "ran")
     assert "hosts:3" in text
     assert words in text
+
+
+def test_sruns_flag_without_slurm_points_to_dlruns_own(machine):
+    done = machine.run("env", "PATH=/nowhere", DLRUN, "--gpus=2", "/bin/true", status=None)
+    assert "'--gpus=2' is for srun, but Slurm does not seem to be set up here" in done.stderr
+    assert done.status != 0
 
 
 def test_a_malformed_env_file_line_is_located_but_not_shown(dlrun):

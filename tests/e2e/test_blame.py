@@ -72,6 +72,13 @@ def test_victims_without_a_culprit_are_said_to_look_like_that(dlrun):
     assert "no other rank showed a fault of its own" in lines[-1]
 
 
+@pytest.mark.parametrize("directory", ["new", "runs/new"])
+def test_the_report_may_go_into_an_output_directory_that_is_yet_to_be_made(dlrun, directory):
+    dlrun.run("-n1", f"--output-dir={directory}", f"--report=other/{directory}/report.json", "true", status=125)
+    dlrun.run("-n1", f"--output-dir={directory}", f"--report={directory}/report.json", "true")
+    assert json.loads((dlrun.directory / directory / "report.json").read_text())["status"] == "ok"
+
+
 def test_half_a_line_makes_no_culprit(dlrun):
     half = 'Traceback (most recent call last):\\n  File "rank.py", line 1, in <module>\\nRuntimeError'
     lines, _ = run(dlrun, f"sys.stderr.write('{half}'); linger()", status=None)
@@ -91,6 +98,7 @@ def test_a_connection_to_something_else_is_a_fault_of_its_own(dlrun):
     ("statement", "hint"),
     [
         ("raise RuntimeError('CUDA out of memory. Tried to allocate 2 GiB')", "lower the batch size"),
+        ("sys.path.clear(); import dlrun", "add PREFIX/share/dlrun/python"),
         ("import absent", "same Python environment"),
         ("os.rename('x.tmp', 'x')", "use job.publish"),
     ],

@@ -74,6 +74,25 @@ def test_a_warning_does_not_fail_it(machine):
     assert verdicts(done, "nofile") == [("warning", "a rank may open only 500 files")]
 
 
+@pytest.mark.parametrize(
+    ("first_line", "argv", "said"),
+    [
+        ("#!/bin/sh\r", ["./run"], "has Windows line ends"),
+        ("#!/usr/bin/env nosuch", ["./run"], "needs 'nosuch', which the node lacks"),
+        ("#!/opt/nosuch -x", ["./run"], "needs '/opt/nosuch', which the node lacks"),
+        ("", ["python", "-u", "trian.py"], "'trian.py' cannot be read on the node"),
+        ("#!/usr/bin/env sh", ["./run"], None),
+        ("", ["python", "-um", "json.tool"], None),
+        ("", ["python", "-c", "pass"], None),
+        ("", ["python", "run"], None),
+    ],
+)
+def test_what_the_program_needs_is_looked_for(dlrun, first_line, argv, said):
+    dlrun.write("run", f"{first_line}\n")
+    ((_, text),) = verdicts(check(dlrun, "--dry-run", *argv, status=125 if said else 0), "program")
+    assert (said or "can be run") in text
+
+
 def test_a_broken_python_is_found(dlrun):
     dlrun.write("broken/python", "#!/bin/sh\nexit 1")
     dlrun.write("train.py", "")
