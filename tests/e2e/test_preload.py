@@ -134,6 +134,27 @@ def test_a_rank_ends_as_a_fresh_one_does(job, ending, status):
         assert forked.stdout == "out\nthread\nown\nthe import's exit handler\n"
 
 
+LAST_WORD = "class Last:\n    def __del__(self, write=os.write): write(1, b'finalised')\nlast = Last()"
+
+
+@pytest.mark.parametrize(
+    ("module", "script"),
+    [
+        ("", "file = open('/dev/stdout', 'w'); file.write('finalised')"),
+        ("", "counted.file = open('/dev/stdout', 'w'); counted.file.write('finalised')"),
+        ("", LAST_WORD),
+        (LAST_WORD, ""),
+    ],
+)
+def test_what_is_left_at_exit_is_finalised(job, module, script):
+    cycle = "def refers_to_the_globals(): pass\n"
+    job.write("counted.py", f"{COUNTED}{cycle}{module}")
+    job.write("train.py", f"import os, counted\n{cycle}{script}")
+    for flags in [[], ["--preload=counted"]]:
+        done = job.run("-n1", *flags, "train.py")
+        assert (done.stdout.strip(), done.stderr) == ("finalised", "")
+
+
 def test_ranks_share_neither_entropy_nor_a_position_in_a_file(job):
     job.write("words", "first\nsecond\n")
     job.write("reader.py", "import multiprocessing, random\nfile = open('words', 'rb', 0)\nfile.readline()")

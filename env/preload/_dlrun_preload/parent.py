@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import signal
 import site
@@ -10,6 +9,7 @@ import time
 
 from .agent import Connection, native, split
 from .hazards import Hazards
+from .heap import Heap
 from .preamble import Preamble
 from .program import Program
 from .rank import Basis
@@ -28,7 +28,7 @@ def serve(own_folder: str) -> None:
 
     agent = Connection(address)
     modules, forbidden, *started_with = agent.receive()
-    basis, hazards, seeds = Basis(*started_with), Hazards(), Seeds()
+    basis, hazards, seeds, heap = Basis(*started_with), Hazards(), Seeds(), Heap()
     watch = Watch(agent.fileno(), split(forbidden))
     _customise()
     program = Program()
@@ -41,7 +41,7 @@ def serve(own_folder: str) -> None:
             agent.receive()
     watch.end()
     seeds.end()
-    gc.collect()  # Or each rank would, and copy every page that it touches.
+    heap.freeze()
 
     # Slurm signals every process of the job.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
