@@ -67,6 +67,12 @@ BoundSocket bind_free_port(std::initializer_list<const char*> addresses) {
   return {};
 }
 
+std::optional<ucred> peer_of(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? std::optional(peer) : std::nullopt;
+}
+
 Descriptor bind_abstract_address(const std::string& name, int type) {
   Descriptor bound(must(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a socket"));
   sockaddr_un address{.sun_family = AF_UNIX};
@@ -119,17 +125,11 @@ Descriptor listen_on_abstract_address(const std::string& name) {
 
 Descriptor accept_own_user(int listener) {
   Descriptor caller(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  const bool known = caller && getsockopt(caller.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0;
-  return known && (peer.uid == geteuid() || peer.uid == 0) ? std::move(caller) : Descriptor();
+  const auto peer = caller ? peer_of(caller.get()) : std::nullopt;
+  return peer && (peer->uid == geteuid() || peer->uid == 0) ? std::move(caller) : Descriptor();
 }
 
-pid_t process_at_other_end(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
-}
+pid_t process_at_other_end(int socket) { return peer_of(socket).value_or(ucred{}).pid; }
 
 Descriptor bind_abstract_datagrams(const std::string& name) {
   Descriptor bound = bind_abstract_address(name, SOCK_DGRAM);

@@ -38,20 +38,20 @@ def _has_started_cuda() -> bool:
         return False
 
 
-def _has_threads() -> bool:
+def has_threads() -> bool:
     return len(os.listdir("/proc/self/task")) > 1
 
 
 def _has_lasting_threads() -> bool:
     """A pool that is ready for forks, as OpenBLAS's is, ends its threads before one and starts them again on demand."""
-    if not _has_threads():
+    if not has_threads():
         return False
     process = ctypes.PyDLL(None).fork()  # Python's own fork would warn of the threads.
     if process == 0:
         os._exit(0)
     native.waitpid(process, None, 0)
     for _ in range(100):  # A thread is listed for a moment after it was joined.
-        if not _has_threads():
+        if not has_threads():
             return False
         time.sleep(0.002)
     return True

@@ -10,6 +10,8 @@ import gc
 import os
 import sys
 
+from .hazards import has_threads
+
 
 def _has_finaliser(objects: list[object], only_own: bool) -> bool:
     kinds = {id(type(it)): type(it) for it in objects}  # A class need not be hashable, nor answer getattr truly.
@@ -24,7 +26,7 @@ def _has_finaliser(objects: list[object], only_own: bool) -> bool:
 def _holds_resources() -> bool:
     standard_and_listing = 4
     try:
-        return len(os.listdir("/proc/self/task")) > 1 or len(os.listdir("/proc/self/fd")) > standard_and_listing
+        return has_threads() or len(os.listdir("/proc/self/fd")) > standard_and_listing
     except OSError:  # No descriptor is left.
         return True
 
