@@ -14,6 +14,7 @@ namespace dlrun {
 namespace {
 
 constexpr const char* kFirstTaskOnly = R"([ "$SLURM_LOCALID" != 0 ] || exec "$@")";
+constexpr std::string_view kComponentOption = "--het-group=";
 
 // When srun itself allocates a heterogeneous job, the variables give all the nodes in one list.
 bool has_hidden_components(const Environment& environment) {
@@ -66,7 +67,7 @@ void use_allocation(Command& command, const SrunRequest& request, const UserOpti
   // srun insists on this in a heterogeneous job, for the first component too, and refuses it in any other.
   const int component = request.hosts.front().component;
   if (component > 0 || described_components(environment) > 0 || has_hidden_components(environment)) {
-    arguments.push_back(format("--het-group={}", component));
+    arguments.push_back(format("{}{}", kComponentOption, component));
   }
 
   // All of the node's CPUs come with not asking for any: --cpus-per-task would imply --exact.
@@ -137,6 +138,13 @@ Result<Command> srun_command(const SrunRequest& request, const Environment& envi
   if (tasks > 1) arguments.insert(arguments.end(), {"/bin/sh", "-c", kFirstTaskOnly, "sh"});
   arguments.insert(arguments.end(), request.agent_command.begin(), request.agent_command.end());
   return command;
+}
+
+std::string step_for_sbcast(const Command& srun, std::string step) {
+  const auto option =
+      std::ranges::find_if(srun.arguments, [](auto& word) { return word.starts_with(kComponentOption); });
+  if (option == srun.arguments.end()) return step;
+  return step.insert(std::min(step.find('.'), step.size()), "+" + option->substr(kComponentOption.size()));
 }
 
 }  // namespace dlrun

@@ -27,4 +27,8 @@ struct SrunRequest {
 // do not count agents: a new job has further tasks, which end at once.
 Result<Command> srun_command(const SrunRequest& request, const Environment& environment);
 
+// sbcast's name for the step of `srun` whose tasks know it as JOB.STEP. Given just that, sbcast would send to every
+// node of a heterogeneous job.
+std::string step_for_sbcast(const Command& srun, std::string step);
+
 }  // namespace dlrun

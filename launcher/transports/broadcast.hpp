@@ -15,7 +15,7 @@ namespace dlrun {
 // cannot carry the files: Slurm stalls a long one when any task has exited.
 class Broadcast {
  public:
-  // `step` is JOB.STEP, and `srun` its carrier, which must outlive this.
+  // `step` is as sbcast names it, and `srun` its carrier, which must outlive this.
   Broadcast(CarrierProcess& srun, std::string step, const Bootstrap& bootstrap,
             std::function<void(std::string reason)> on_failure);
 

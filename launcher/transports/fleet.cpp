@@ -8,6 +8,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/descendants.hpp"
+#include "slurm/srun_command.hpp"
 #include "transports/diagnosis.hpp"
 #include "transports/remote_command.hpp"
 #include "transports/ssh.hpp"
@@ -190,13 +191,14 @@ void Fleet::on_output_line(Slot& slot, std::string_view line) {
   start();
 }
 
-void Fleet::on_call_for_copy(Slot& slot, const std::string& step) {
+void Fleet::on_call_for_copy(Slot& slot, const std::string& job_and_step) {
   if (dismissed_ || std::exchange(slot.wants_copy, true)) return;
   if (slot.carrier->via != Via::kSrun) {
     handlers_.on_detail("sending a copy of dlrun to " + slot.name);
     if (slot.process) slot.process->send_copy();  // Otherwise its outpost does.
     return;
   }
+  const std::string step = step_for_sbcast(slot.carrier->command, job_and_step);
   handlers_.on_detail(format("sending a copy of dlrun to the nodes of step {} with sbcast", printable(step)));
   slot.broadcast = std::make_unique<Broadcast>(*slot.process, step, bootstrap_, [this, &slot](const auto& reason) {
     handlers_.on_failure({format("dlrun is not on all of {}, and cannot be sent there: {}", slot.name, reason),

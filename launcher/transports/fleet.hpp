@@ -72,7 +72,7 @@ class Fleet {
   std::shared_ptr<Link> link_over(const Slot& slot, Descriptor stdio, const Contact& contact) const;
   void watch(Slot& slot, StartedCarrier started);
   void on_output_line(Slot& slot, std::string_view line);
-  void on_call_for_copy(Slot& slot, const std::string& step);
+  void on_call_for_copy(Slot& slot, const std::string& job_and_step);
   void on_announcement(Slot& slot, const Announcement& announcement);
   void on_error_line(Slot& slot, std::string_view line);
   void on_exit(Slot& slot, int status);

@@ -71,7 +71,9 @@ def test_only_the_hosts_without_dlrun_run_a_copy(slurm_cluster, way):
 
 
 def test_a_heterogeneous_job(slurm_cluster):
-    job = slurm_cluster.run(*salloc("-N1 : -N2"), install(slurm_cluster), "--nproc-per-node=1", *WHERE, env=BARE)
+    """Each component gets its own broadcast, which must not reach the other's nodes."""
+    job = slurm_cluster.run(*salloc("-N1 : -N2"), install(slurm_cluster), "-v", "--nproc-per-node=1", *WHERE, env=BARE)
+    assert sorted(re.findall(r"step \d+(\+\d)\.\d with sbcast", job.stderr)) == ["+0", "+1"]
     assert [is_sent(Path(line).parents[1]) for line in job.lines] == [True] * 3
     assert_nothing_is_left(slurm_cluster)
 
