@@ -152,6 +152,7 @@ RankStart Node::describe_rank(const NodePlan& plan, int local_rank) const {
                   scratch_.folder_of(plan.first_rank + local_rank)};
   const RankBinding binding = seat.binding();
   RankStart rank{command_, binding.cpus, binding.numa_node};
+  rank.command.ignores_user_signals = false;
   for (auto& argument : expand_arguments(seat)) rank.command.arguments.push_back(std::move(argument));
   rank.command.environment = worker_environment(seat, std::move(rank.command.environment));
   if (!binding.cpus.empty()) rank.command.affinity = {binding.cpus, binding.numa_node};

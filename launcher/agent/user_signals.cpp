@@ -14,7 +14,8 @@
 namespace dlrun {
 namespace {
 
-// A process that has woken in sigtimedwait shows no sign of its wait until it has had its turn on a CPU.
+// A process that has woken in sigtimedwait shows no sign of its wait until it has had its turn on a CPU. Nor
+// does one that is starting a child show what it expects.
 constexpr int kTries = 10;
 constexpr Milliseconds kPause = 20;
 
@@ -23,12 +24,15 @@ constexpr Milliseconds kPause = 20;
 bool is_bash_with_exit_trap(pid_t pid) {
   std::array<char, PATH_MAX> program{};
   return readlink(format("/proc/{}/exe", pid).c_str(), program.data(), program.size() - 1) > 0 &&
-         name_of(program.data()).starts_with("bash") && expects_signal(pid, SIGVTALRM);
+         name_of(program.data()).starts_with("bash") && reception_of(pid, SIGVTALRM) == Reception::kCatches;
 }
 
 // A data loader's processes inherit the handler, and must not run it too.
 bool signal_outermost(pid_t pid, int signal) {
-  if (expects_signal(pid, signal) && !is_bash_with_exit_trap(pid)) return kill(pid, signal) == 0;
+  const Reception reception = reception_of(pid, signal);
+  if (reception == Reception::kUnclear) return false;
+  const bool expects = reception == Reception::kCatches || reception == Reception::kReads;
+  if (expects && !is_bash_with_exit_trap(pid)) return kill(pid, signal) == 0;
   bool passed = false;
   for (const pid_t child : list_children_of(pid)) passed |= signal_outermost(child, signal);
   return passed;
@@ -51,7 +55,8 @@ void UserSignals::deliver() {
     const int signal = next->first;
     Delivery& delivery = next->second;
     std::erase_if(delivery.ranks, [&](pid_t rank) {
-      return !running.contains(rank) || signal_outermost(rank, signal) || ignores_signal(rank, signal);
+      return !running.contains(rank) || signal_outermost(rank, signal) ||
+             reception_of(rank, signal) == Reception::kIgnores;
     });
     const bool is_over = delivery.ranks.empty() || ++delivery.tries == kTries;
     if (is_over && !delivery.ranks.empty()) on_unheard_(signal);

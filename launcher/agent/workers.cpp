@@ -7,6 +7,7 @@
 
 #include "base/text.hpp"
 #include "os/descendants.hpp"
+#include "os/processes.hpp"
 
 namespace dlrun {
 namespace {
@@ -152,7 +153,7 @@ void Workers::terminate_leftovers() {
     const pid_t group = group_of(pid);
     if (signalled_groups_.insert(group).second) {
       ask_to_stop(group, SIGTERM);
-    } else if (sequence_.signal() != SIGTERM && ignores_signal(pid, sequence_.signal())) {
+    } else if (sequence_.signal() != SIGTERM && reception_of(pid, sequence_.signal()) == Reception::kIgnores) {
       if (terminated_.insert(pid).second) kill(pid, SIGTERM);
     }
   }

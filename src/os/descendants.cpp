@@ -6,21 +6,17 @@
 
 #include <climits>
 #include <csignal>
-#include <cstdlib>
 #include <map>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/descriptor.hpp"
 #include "os/paths.hpp"
+#include "os/processes.hpp"
 #include "os/spawn.hpp"
 
 namespace dlrun {
 namespace {
-
-std::string read_process_file(pid_t pid, std::string_view name) {
-  return read_small_file(format("/proc/{}/{}", pid, name)).value_or("");
-}
 
 // Who is whose child. Kernels built without the `children` files need a scan of all processes.
 class Family {
@@ -123,14 +119,6 @@ std::vector<pid_t> kill_descendants(Milliseconds limit, const std::function<bool
     wait_for_child_signal();
   }
   return {};
-}
-
-bool ignores_signal(pid_t pid, int signal) {
-  constexpr std::string_view kField = "\nSigIgn:";
-  const std::string status = read_process_file(pid, "status");
-  const auto field = status.find(kField);
-  if (field == std::string::npos) return false;
-  return ((std::strtoull(&status[field + kField.size()], nullptr, 16) >> (signal - 1)) & 1U) != 0;
 }
 
 std::string process_name(pid_t pid) { return std::string(trim(read_process_file(pid, "comm"))); }

@@ -32,8 +32,6 @@ void await_children(Milliseconds limit, const std::function<bool(pid_t)>& is_spa
 // It blocks, and needs SIGCHLD blocked. Returns those that would not die.
 std::vector<pid_t> kill_descendants(Milliseconds limit, const std::function<bool(pid_t)>& is_spared = {});
 
-bool ignores_signal(pid_t pid, int signal);
-
 // What ps shows, such as "python". Empty when there is no such process.
 std::string process_name(pid_t pid);
 

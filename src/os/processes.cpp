@@ -3,18 +3,18 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
+#include <climits>
+#include <csignal>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/descriptor.hpp"
+#include "os/paths.hpp"
 
 namespace dlrun {
 namespace {
-
-std::string read_process_file(pid_t pid, std::string_view name) {
-  return read_small_file(format("/proc/{}/{}", pid, name)).value_or("");
-}
 
 // From a file with lines such as "name value".
 std::optional<std::uint64_t> find_number(std::string_view text, std::string_view name, int base = 10) {
@@ -28,7 +28,30 @@ std::optional<std::uint64_t> find_number(std::string_view text, std::string_view
   return std::nullopt;
 }
 
+constexpr std::uint64_t bit_of(int signal) { return std::uint64_t{1} << (signal - 1); }
+
+bool is_in_sigwait(pid_t thread) {
+  return read_process_file(thread, "wchan").find("sigtimedwait") != std::string::npos ||
+         read_process_file(thread, "syscall").starts_with(format("{} ", SYS_rt_sigtimedwait));
+}
+
+// A thread in sigwait, or a signalfd.
+bool has_signal_reader(pid_t pid) {
+  const auto waits = [](const std::string& thread) {
+    return is_in_sigwait(parse_in_range(thread, 1, INT_MAX).value_or(0));
+  };
+  const auto is_signalfd = [pid](const std::string& descriptor) {
+    return read_process_file(pid, "fdinfo/" + descriptor).find("\nsigmask:") != std::string::npos;
+  };
+  return std::ranges::any_of(list_directory(format("/proc/{}/task", pid)), waits) ||
+         std::ranges::any_of(list_directory(format("/proc/{}/fdinfo", pid)), is_signalfd);
+}
+
 }  // namespace
+
+std::string read_process_file(pid_t pid, std::string_view name) {
+  return read_small_file(format("/proc/{}/{}", pid, name)).value_or("");
+}
 
 std::optional<ProcessStatus> read_process_status(pid_t pid) {
   // The positions in proc(5), less the two up to the name.
@@ -44,14 +67,20 @@ std::optional<ProcessStatus> read_process_status(pid_t pid) {
                        ticks * kSecond / sysconf(_SC_CLK_TCK), number(kResidentPages) * getpagesize()};
 }
 
-// For as long as sigwait waits, the kernel shows its signals as unblocked.
-bool expects_signal(pid_t pid, int signal) {
+Reception reception_of(pid_t pid, int signal) {
+  constexpr std::uint64_t kBlockable = 0x7fffffffU & ~(bit_of(SIGKILL) | bit_of(SIGSTOP));
   const std::string status = read_process_file(pid, "status");
-  const std::uint64_t expected =
-      find_number(status, "SigCgt:", 16).value_or(0) | find_number(status, "SigBlk:", 16).value_or(0);
-  return (expected >> (signal - 1) & 1U) != 0 ||
-         read_process_file(pid, "wchan").find("sigtimedwait") != std::string::npos ||
-         read_process_file(pid, "syscall").starts_with(format("{} ", SYS_rt_sigtimedwait));
+  const auto set = [&](std::string_view name) { return find_number(status, name, 16).value_or(0); };
+  const std::uint64_t blocked = set("SigBlk:");
+  if ((set("SigCgt:") & bit_of(signal)) != 0) return Reception::kCatches;
+  if ((blocked & kBlockable) == kBlockable) {
+    // None of the brief uses sleeps in a way that shows as S.
+    const bool is_lasting = status.find("\nState:\tS") != std::string::npos || has_signal_reader(pid);
+    return is_lasting ? Reception::kReads : Reception::kUnclear;
+  }
+  // For as long as sigwait waits, the kernel shows its signals as unblocked.
+  if ((blocked & bit_of(signal)) != 0 || is_in_sigwait(pid)) return Reception::kReads;
+  return (set("SigIgn:") & bit_of(signal)) != 0 ? Reception::kIgnores : Reception::kDefault;
 }
 
 std::int64_t count_memory_kills() {

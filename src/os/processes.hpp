@@ -5,6 +5,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <string_view>
 
 #include "base/time.hpp"
 
@@ -21,8 +23,19 @@ struct ProcessStatus {
 // Absent when there is no such process.
 std::optional<ProcessStatus> read_process_status(pid_t pid);
 
-// Whether the process has a handler for the signal, or holds it back to read it.
-bool expects_signal(pid_t pid, int signal);
+// What a process would do with a signal.
+enum class Reception {
+  kDefault,
+  kIgnores,
+  kCatches,
+  kReads,    // It blocks the signal in order to take it later, or is waiting for it.
+  kUnclear,  // It blocks all signals, as libc and shells briefly do to start a child or a thread.
+};
+
+Reception reception_of(pid_t pid, int signal);
+
+// Empty when there is no such process.
+std::string read_process_file(pid_t pid, std::string_view name);
 
 // How many processes the kernel has killed for lack of memory in this process's cgroup, or where that is not counted,
 // on the machine. It never falls.

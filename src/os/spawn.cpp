@@ -53,7 +53,8 @@ std::vector<char*> as_pointers(std::vector<std::string>& strings) {
 // All that a child uses on its way to exec. The parent must leave it alone while `occupant` is set.
 struct Cradle {
   Cradle(const Command& wanted, Streams of_streams, int of_failure)
-      : command{wanted.path, wanted.arguments, {}, wanted.directory, wanted.orphan_signal, wanted.affinity},
+      : command{wanted.path,     wanted.arguments,           {}, wanted.directory, wanted.orphan_signal,
+                wanted.affinity, wanted.ignores_user_signals},
         streams(of_streams),
         failure(of_failure) {
     entries.reserve(wanted.environment.size());
@@ -88,12 +89,15 @@ void close_from(int first, const rlimit64& limit) {
   for (int descriptor = first; descriptor < end; ++descriptor) system_call(SYS_close, descriptor);
 }
 
-void reset_signals() {
+void reset_signals(bool ignores_user_signals) {
   constexpr int kLastStandardSignal = 31;
   constexpr int kSetSize = NSIG / CHAR_BIT;
-  static constexpr std::array<std::uint64_t, 8> kZeros{};  // To the kernel, both the default action and the empty set.
-  for (int signal = 1; signal <= kLastStandardSignal; ++signal)
-    system_call(SYS_rt_sigaction, signal, kZeros.data(), nullptr, kSetSize);
+  static constexpr std::array<unsigned long, 8> kZeros{};  // To the kernel, both the default action and the empty set.
+  static constexpr std::array<unsigned long, 8> kIgnore{1};  // SIG_IGN, without flags.
+  for (int signal = 1; signal <= kLastStandardSignal; ++signal) {
+    const bool is_ignored = ignores_user_signals && (signal == SIGUSR1 || signal == SIGUSR2);
+    system_call(SYS_rt_sigaction, signal, is_ignored ? kIgnore.data() : kZeros.data(), nullptr, kSetSize);
+  }
   system_call(SYS_rt_sigprocmask, SIG_SETMASK, kZeros.data(), nullptr, kSetSize);
 }
 
@@ -116,7 +120,7 @@ int become(void* address) {
   if (cradle.failure != kFailureDescriptor) system_call(SYS_dup3, cradle.failure, kFailureDescriptor, O_CLOEXEC);
   close_from(kFailureDescriptor + 1, cradle.descriptor_limit);
   system_call(SYS_prlimit64, 0, RLIMIT_NOFILE, &cradle.descriptor_limit, nullptr);
-  reset_signals();
+  reset_signals(command.ignores_user_signals);
   command.affinity.apply();
   if (const long result = command.directory.empty() ? 0 : system_call(SYS_chdir, command.directory.c_str()))
     return fail(SpawnFailure::Step::kEnterDirectory, result);

@@ -22,6 +22,8 @@ struct Command {
   std::string directory;        // Empty to stay in the current one.
   int orphan_signal = SIGKILL;  // What it gets when its parent dies.
   Affinity affinity;
+  // Slurm may send these two to every process of a job, and only the ranks are meant.
+  bool ignores_user_signals = true;
 };
 
 // What becomes the child's descriptors 0, 1 and 2. Each is above 2.
@@ -42,9 +44,9 @@ struct SpawnFailure {
   int error_number;
 };
 
-// Starts `command` as the leader of a new session, with default signals and no other descriptor. It does not wait for
-// exec, which can stall on a network file system. The child counts as an orphan when the calling thread ends, so
-// call this from the main thread.
+// Starts `command` as the leader of a new session, with no other descriptor and no inherited signal settings. It does
+// not wait for exec, which can stall on a network file system. The child counts as an orphan when the calling thread
+// ends, so call this from the main thread.
 Child spawn(const Command& command, Streams streams);
 
 // Call once the child has exited.

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -139,6 +140,18 @@ def test_an_interrupt_ends_the_wait_for_a_wedged_driver(dlrun):
     wait_until(lambda: driver.callers("nvmlInit"), "the driver to be asked")
     job.send_signal(signal.SIGINT)
     assert job.wait(None).status in (130, -signal.SIGINT)
+
+
+def test_slurms_warning_to_every_process_does_not_end_the_search(dlrun):
+    driver = Driver(dlrun, EQUAL)
+    driver.fail("nvmlInit", "hang")
+    job = dlrun.start("--start-timeout=1000", "true", env=driver.env)
+    wait_until(lambda: driver.callers("nvmlInit"), "the driver to be asked")
+    (probe,) = [process for process in job.descendants() if process.argv[1:2] and "--probe" in process.argv[1]]
+    ignored = int(Path(f"/proc/{probe.pid}/status").read_text().split("SigIgn:")[1].split()[0], 16)
+    assert {signal.SIGUSR1, signal.SIGUSR2} <= {number for number in signal.Signals if ignored >> (number - 1) & 1}
+    job.send_signal(signal.SIGINT)
+    job.wait(None)
 
 
 def test_a_job_that_hides_the_gpus_gets_past_a_wedged_driver(dlrun):

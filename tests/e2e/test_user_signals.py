@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from support.control import COUNT_SIGNALS, signals_counted
+from support.processes import wait_until
 
 WRAPPERS = {
     "none": [],
@@ -25,6 +26,34 @@ def test_the_program_gets_each_signal_and_neither_its_wrapper_nor_its_loader_doe
     dlrun.write("end", "")
     assert signals_counted(job.wait()) == [f"{rank} SIGUSR{number}" for rank in [0, 1] for number in [1, 1, 2]]
     assert job.stderr == ""
+
+
+def test_a_shell_that_blocks_all_signals_to_start_a_child_does_not_expect_them(dlrun):
+    job = dlrun.start("-n16", "dash", "-c", "echo up; until [ -e end ]; do /bin/true; done; echo done")
+    job.wait_for("^up$", count=16)
+    job.send_signal(signal.SIGUSR1)
+    wait_until(lambda: job.stderr, "the warning")
+    dlrun.write("end", "")
+    assert job.wait().stdout.count("done") == 16
+    assert "SIGUSR1 was not passed" in job.stderr
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "while not signal.sigpending(): time.sleep(0.1)",
+        "thread = threading.Thread(target=signal.sigwait, args=[[signal.SIGUSR1]])\nthread.start()\n"
+        "while thread.is_alive(): os.sched_yield()",
+    ],
+    ids=["asleep", "busy beside a thread that waits"],
+)
+def test_a_program_that_blocks_all_signals_for_good_gets_them(dlrun, wait):
+    start = "import os, signal, threading, time\nsignal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())\n"
+    dlrun.write("train.py", f"{start}print('up')\n{wait}")
+    job = dlrun.start("-n1", "train.py")
+    job.wait_for("^up$")
+    job.send_signal(signal.SIGUSR1)
+    assert job.wait().stderr == ""
 
 
 def test_a_stop_that_the_ranks_honour_is_no_success_and_brings_no_restart(dlrun):
