@@ -1,7 +1,7 @@
 /* A run that saves checkpoints, saves once more when it is told to stop, and resumes where it was.
  *
  *   cc checkpoint.c $(pkg-config --cflags --libs dlrun) -o checkpoint
- *   dlrun --simulate -N2 -g2 --output-dir run --keep-last 2 ./checkpoint 500
+ *   dlrun --simulate -N2 -g2 --output-dir run-c --keep-last 2 ./checkpoint 500
  *
  * Press Ctrl-C and run it again. It also runs without dlrun, in the working directory. */
 #define _POSIX_C_SOURCE 200809L

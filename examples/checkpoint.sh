@@ -1,7 +1,7 @@
 #!/bin/sh
 # A run that saves checkpoints, saves once more when it is told to stop, and resumes where it was.
 #
-#   dlrun --simulate -N2 -g2 --output-dir run --keep-last 2 ./checkpoint.sh 500
+#   dlrun --simulate -N2 -g2 --output-dir run-sh --keep-last 2 ./checkpoint.sh 5000
 #
 # Press Ctrl-C and run it again.
 set -eu

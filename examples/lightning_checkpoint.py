@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """A Lightning callback that saves through dlrun, and a small run that resumes with it.
 
-    dlrun --simulate -N2 -g1 --output-dir run --keep-last 1 --keep-best 2:loss:min lightning_checkpoint.py
+    dlrun --simulate -N2 -g1 --output-dir run-pl --keep-last 1 --keep-best 2:loss:min lightning_checkpoint.py
 
-Kill it at any moment and run the same command again. It goes on from the last epoch that was committed.
+Add --epochs 200, kill it at any moment and run it again. It goes on from the last epoch that was committed.
 """
 
 import argparse

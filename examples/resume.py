@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Train with PyTorch DDP and torch.distributed.checkpoint, and go on from the newest checkpoint.
 
-    dlrun --simulate -N2 -g2 --output-dir run --keep-last 2 resume.py --steps 1000
+    dlrun --simulate -N2 -g2 --output-dir run-ddp --keep-last 2 resume.py --steps 1000
 
 Kill it at any moment and run the same command again. It ends with the weights of an unbroken run, bit for bit.
 It needs PyTorch 2.3 or later.

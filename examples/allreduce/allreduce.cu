@@ -1,6 +1,6 @@
 // All-reduces a buffer over every GPU of the job, checks the sums and prints the bus bandwidth:
 //
-//     dlrun -N2 -g4 allreduce [MEBIBYTES]
+//     dlrun -N2 -g4 build/allreduce [MEBIBYTES]
 
 #include <cuda_runtime.h>
 #include <dlrun/nccl.h>
