@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "agent/data_loaders.hpp"
 #include "base/text.hpp"
 #include "os/descendants.hpp"
 #include "os/processes.hpp"
@@ -21,12 +22,6 @@ void signal_group(pid_t group, int signal) {
 pid_t group_of(pid_t pid) {
   const pid_t group = getpgid(pid);
   return group <= 0 || group == getpgrp() ? pid : group;
-}
-
-// A stopped process cannot act on its signal.
-void ask_to_stop(pid_t group, int signal) {
-  signal_group(group, signal);
-  signal_group(group, SIGCONT);
 }
 
 }  // namespace
@@ -132,6 +127,29 @@ std::set<pid_t> Workers::all_groups() const {
   return groups;
 }
 
+// Each group is asked once.
+void Workers::ask_groups_to_stop(int signal) {
+  std::set<pid_t> groups = all_groups();
+  std::erase_if(groups, [this](pid_t group) { return !signalled_groups_.insert(group).second; });
+  if (groups.empty()) return;
+  const std::vector<pid_t> descendants = own_descendants();
+  const std::set<pid_t> loaders = find_data_loaders(descendants);
+  std::set<pid_t> with_loaders;
+  for (const pid_t pid : loaders) {
+    if (const pid_t group = group_of(pid); groups.contains(group)) {
+      with_loaders.insert(group);
+      spared_.insert(pid);
+    }
+  }
+  for (const pid_t pid : descendants) {
+    if (!loaders.contains(pid) && with_loaders.contains(group_of(pid))) kill(pid, signal);
+  }
+  for (const pid_t group : groups) {
+    if (!with_loaders.contains(group)) signal_group(group, signal);
+    signal_group(group, SIGCONT);  // A stopped process cannot act on its signal.
+  }
+}
+
 void Workers::signal_all_to_stop() {
   if (orderly_) {
     std::set<std::string> names;
@@ -141,22 +159,21 @@ void Workers::signal_all_to_stop() {
     names.erase("");
     if (!names.empty()) handlers_.on_leftovers({names.begin(), names.end()});
   }
-  for (const pid_t group : all_groups()) {
-    if (signalled_groups_.insert(group).second) ask_to_stop(group, sequence_.signal());
-  }
+  ask_groups_to_stop(sequence_.signal());
 }
 
 // No process is signalled twice, as the second might cut its clean-up short. The exception is one that ignored
 // Ctrl-C, as a shell's background jobs do.
 void Workers::terminate_leftovers() {
-  for (const pid_t pid : own_descendants()) {
-    const pid_t group = group_of(pid);
-    if (signalled_groups_.insert(group).second) {
-      ask_to_stop(group, SIGTERM);
-    } else if (sequence_.signal() != SIGTERM && reception_of(pid, sequence_.signal()) == Reception::kIgnores) {
-      if (terminated_.insert(pid).second) kill(pid, SIGTERM);
-    }
+  const std::vector<pid_t> descendants = own_descendants();
+  const std::set<pid_t> loaders = spared_.empty() ? std::set<pid_t>() : find_data_loaders(descendants);
+  for (const pid_t pid : descendants) {
+    if (loaders.contains(pid) || !signalled_groups_.contains(group_of(pid))) continue;
+    const bool is_unaware = spared_.contains(pid) || (sequence_.signal() != SIGTERM &&
+                                                      reception_of(pid, sequence_.signal()) == Reception::kIgnores);
+    if (is_unaware && terminated_.insert(pid).second) kill(pid, SIGTERM);
   }
+  ask_groups_to_stop(SIGTERM);
 }
 
 void Workers::end(std::vector<std::string> stuck) {

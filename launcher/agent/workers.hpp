@@ -62,6 +62,7 @@ class Workers {
   std::vector<pid_t> own_descendants() const;
   void dismiss_idle_helpers() const;
   std::set<pid_t> all_groups() const;
+  void ask_groups_to_stop(int signal);
   void signal_all_to_stop();
   void terminate_leftovers();
   void end(std::vector<std::string> stuck);
@@ -72,6 +73,7 @@ class Workers {
   StopSequence sequence_;
   Timer timer_;
   std::set<pid_t> signalled_groups_;
+  std::set<pid_t> spared_;  // Data loaders that were left out when their group was signalled.
   std::set<pid_t> terminated_;
   bool suspended_ = false;
   bool stopping_ = false;
