@@ -68,6 +68,11 @@ std::string set_keep_best(Draft& request, Value value) {
   return request.output.retention.best ? "" : "N:METRIC:min or N:METRIC:max, as in 3:loss:min";
 }
 
+std::string set_gpus_per_node(Draft& request, Value value) {
+  if (value.find(':') != std::string::npos) return "a number alone, or ask Slurm for a type with --gres=gpu:TYPE:N";
+  return set_count(request.shape.gpus_per_node, value, kMaxWorkersPerNode);
+}
+
 std::string add_writer_only(Draft& request, Value value) {
   if (value.empty()) return "a pattern such as '*.ckpt' or 'runs/*'";
   if (value.find(kOutputPlaceholder, 1) != std::string::npos)
@@ -153,7 +158,7 @@ constexpr auto kFlags = std::to_array<Flag>({
   {"-N --nodes", "N", "nodes (default: all that are offered)",
    [](Draft& to, Value value) { return set_count(to.shape.nodes, value, kMaxHosts); }},
   {"-g --gpus-per-node", "N", "workers per node, one GPU each (default: all GPUs)",
-   [](Draft& to, Value value) { return set_count(to.shape.gpus_per_node, value, kMaxWorkersPerNode); }},
+   set_gpus_per_node},
   {"--nproc-per-node", "N", "workers per node, GPUs or not; or gpu, cpu, auto",
    set_workers_per_node},
   {"-n --np", "N", "workers in all; also -np",
@@ -166,7 +171,7 @@ constexpr auto kFlags = std::to_array<Flag>({
   {"--include", "LIST", "use only these hosts or GPUs, as in a:0,1@b",
    [](Draft& to, Value value) { return add(to.includes, value); }},
   {"--exclude", "LIST", "leave these hosts or GPUs out",
-   [](Draft& to, Value value) { return add(to.excludes, value); }},
+   [](Draft& to, Value value) { return value.empty() ? "" : add(to.excludes, value); }},
   {"--simulate", "", "pretend nodes and GPUs on this machine",
    [](Draft& to, Value) { return set(to.simulate, true); }},
   {"--via", "local|ssh|srun", "how to reach them (default: srun in Slurm, else ssh)", set_via},

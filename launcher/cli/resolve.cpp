@@ -21,7 +21,8 @@ Result<int> read_fan_out(const Environment& environment) {
   const auto text = lookup(environment, "DLRUN_FAN_OUT");
   if (!text) return kDefaultFanOut;
   if (const auto fan_out = parse_in_range(*text, 2, kMaxHosts)) return *fan_out;
-  return Error{format("DLRUN_FAN_OUT cannot be {}", quote(*text)), "give a whole number of at least 2, or unset it"};
+  return Error{format("DLRUN_FAN_OUT cannot be {}", quote(*text)),
+               format("give a whole number from 2 to {}, or unset it", kMaxHosts)};
 }
 
 void note_what_is_unusual(const Request& request, const HostChoice& choice, const Environment& environment,

@@ -150,8 +150,10 @@ void Launcher::on_launch(const Launched& launched) {
                                            count_of(launched.world.size, "worker"), launched.world.master_address,
                                            launched.world.ports.master));
   for (const auto& node : launched.plan.nodes) {
-    console_.say(Verbosity::kVerbose, format("{}: ranks {}-{}, interface {}", node.host, node.first_rank,
-                                             node.first_rank + node.workers - 1, node.interface));
+    const std::string ranks = node.workers == 1
+                                  ? format("rank {}", node.first_rank)
+                                  : format("ranks {}-{}", node.first_rank, node.first_rank + node.workers - 1);
+    console_.say(Verbosity::kVerbose, format("{}: {}, interface {}", node.host, ranks, node.interface));
   }
 }
 

@@ -147,13 +147,23 @@ void Station::conclude(const Outcome& outcome, bool any_node_lost) {
   fleet_.dismiss(any_node_lost, [this] { report(); });
 }
 
+void Station::on_host_failure(int agent, Error error) {
+  if (launch_.settings.job.recovery.spares > 0) {
+    error.hint += format("{}spares serve only once the job has started, so leave this node out with --exclude {}",
+                         error.hint.empty() ? "" : "; ", launch_.settings.hosts[agent].name);
+  }
+  on_failure(std::move(error));
+}
+
 void Station::report() {
   if (any_node_lost_) await_orphaned_agents();
   kill_descendants(kShortPatience);
   if (impatient_) patience_.start(kShortPatience);  // A stuck process may have used up the time meant for the report.
   std::optional<Error> failure = outcome_->failure;
-  if (const auto& cause = outcome_->cause; cause && cause->kind == Cause::Kind::kNodeLost)
-    failure->message += fleet_.last_words(cause->agent.value());
+  if (const auto& cause = outcome_->cause; cause && cause->kind == Cause::Kind::kNodeLost) {
+    std::string& message = failure->message;  // Its first line names the node.
+    message.insert(std::min(message.find('\n'), message.size()), fleet_.last_words(cause->agent.value()));
+  }
   console_.finish(failure);
   reported_ = true;
   on_console_progress();

@@ -37,7 +37,7 @@ class Station {
   virtual void on_announced(int /*agent*/, const std::string& /*name*/) {}
   virtual void on_report(Envelope envelope) = 0;  // All but output and calls for input.
   virtual void on_failure(Error error) = 0;
-  virtual void on_host_failure(int /*agent*/, Error error) { on_failure(std::move(error)); }
+  virtual void on_host_failure(int agent, Error error);
   virtual void on_branches_done() = 0;
   // SIGKILL stands for a second Ctrl-C.
   virtual void on_stop_signal(int signal) = 0;

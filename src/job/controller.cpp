@@ -203,6 +203,7 @@ void Controller::on_lost(int agent, const Lost& lost) {
       needed.push_back(below);
       if (!known.cleared) known.fence = turn_.now + time_to_fence(settings_.timeouts, below == agent ? 1 : lost.depth);
     }
+    if (!known.lost) known.cut_off = below != agent;
     pool_.note_lost(below);
     if (known.contact.port != 0 && !is_stopping())
       turn_.actions.emplace_back(CallBack{below, {label(below), known.contact}});
@@ -215,7 +216,7 @@ void Controller::on_lost(int agent, const Lost& lost) {
     // After a success, the node's last output or checkpoint may be missing.
     halted_ = failed_by(loss_of(agent, label(agent), lost.reason));
   } else {
-    also_lost_.push_back(label(agent));
+    also_lost_.insert(std::ranges::lower_bound(also_lost_, agent), agent);
   }
   for (const int below : needed) attempt_->write_off(below);
 }
@@ -225,7 +226,7 @@ void Controller::on_returned(int agent) {
   if (!std::exchange(known.lost, false)) return;
   known.direct = true;
   known.fence = 0;
-  turn_.say(label(agent) + " is back");
+  if (!known.cut_off) turn_.say(label(agent) + " is back");
   if (phase_ == Phase::kDismissed) turn_.send(agent, Dismiss{});
 }
 
@@ -297,8 +298,7 @@ void Controller::conclude() {
   if (!is_recorded) records_.back().outcome = outcome;
   if (outcome.failure && !outcome.failure->message.empty()) {
     std::string& message = outcome.failure->message;
-    if (!also_lost_.empty())
-      message += format("\ncontact with {} was lost while the job stopped", join_briefly(also_lost_));
+    if (!also_lost_.empty()) message += format("\ncontact with {} was lost while the job stopped", labels(also_lost_));
     if (restarts_used_ > 0 && !halted_) message += format("\ngave up after {}", count_of(restarts_used_, "restart"));
   }
   if (findings_) {

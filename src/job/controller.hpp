@@ -94,7 +94,7 @@ class Controller {
   bool grows_ = false;     // It was ended only to take in more nodes.
   int restarts_used_ = 0;
   int failures_in_a_row_ = 0;
-  std::vector<std::string> also_lost_;  // After the failure that is the cause.
+  std::vector<int> also_lost_;  // After the failure that is the cause.
 
   std::optional<Milliseconds> start_deadline_;
   std::optional<Milliseconds> notice_time_;  // When to say why the start or the stop is slow.

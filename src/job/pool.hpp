@@ -14,6 +14,7 @@ class Pool {
     bool announced = false;
     bool cleared = true;  // Nothing of the present attempt is left on it.
     bool lost = false;
+    bool cut_off = false;    // It is lost only because a node above it is.
     bool direct = false;     // It has a link of its own to the launcher, whatever its first place in the tree.
     bool unfit = false;      // It could not get ready, or could not end its processes.
     int faults = 0;          // The attempts that one of its ranks has ended.

@@ -98,7 +98,8 @@ def test_a_restart_keeps_the_nodes_that_a_lost_one_had_logged_in_to(ssh_cluster,
         for process in [*outpost(ssh_cluster, "n1") * (fault == "shutdown"), *guard_and_agent(ssh_cluster, "n1")]:
             process.kill()
     assert sorted(re.findall("^last (.*)", job.wait().stdout, re.MULTILINE)) == ["n2", "n3", "n4"]
-    assert "n2 is back" in job.stderr
+    assert "lost node n1" in job.stderr
+    assert "n2" not in job.stderr.split("lost node n1")[0]
 
 
 def test_nodes_that_could_be_called_back_do_not_outstay_the_launcher(ssh_cluster):

@@ -50,6 +50,7 @@ def refusal(dlrun, *argv, env=NO_GPUS):
         ("-H 'a;b'", "a;b"),
         ("-H a,b --include c", "'c'"),
         ("-H a,b --exclude a,b", "leaves no host"),
+        ("--gpus-per-node=a100:1", "--gres=gpu:TYPE:N"),
         ("-N2", "the job needs 2 nodes, but only 1 is offered"),
         ("-H a:2,b:2 -n5", "more workers than the 4 slots"),
         ("-H a,b -N2 -n1", "cannot put a worker on each"),

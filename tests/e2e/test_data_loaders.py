@@ -1,6 +1,7 @@
 """A rank with a real DataLoader can save its work after the request to stop."""
 
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -29,6 +30,8 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize("is_old", [False, True], ids=["current", "1.13"])
 def test_loaders_outlive_the_signal_but_not_their_rank(dlrun, torch_python, is_old):
+    if is_old and not Path("/usr/lib/python3/dist-packages/torch").exists():
+        pytest.skip("Debian's PyTorch is not installed: run ./dev setup")
     dlrun.write("train.py", SCRIPT)
     program = ["/usr/bin/python3", "train.py", "fork"] if is_old else [torch_python, "train.py", "fork", "forkserver"]
     job = dlrun.start("-n1", "--grace=10m", "sh", "-c", '"$@"; exit', "sh", *program)

@@ -121,6 +121,7 @@ def test_a_hostfile_may_be_a_pipe(machine):
         ("-H n[1-4] --exclude n[1-2] -N1", "n3:1"),
         ("-H a:4,b:4 --include a:0,2@b", "a:2 b:4"),
         ("-H a:4,b:4 --exclude b:1-3", "a:4 b:1"),
+        ("-H a:4,b:4 --exclude=", "a:4 b:4"),
         ("--simulate -g2 -n5", "sim0:2 sim1:2 sim2:1"),
     ],
 )
