@@ -5,10 +5,10 @@
 #include "agent/installation.hpp"
 #include "agent/node.hpp"
 #include "agent/preload_setup.hpp"
-#include "coordinator/desk.hpp"
 #include "guard/contract.hpp"
 #include "os/interfaces.hpp"
 #include "os/processes.hpp"
+#include "output/names.hpp"
 #include "variables/placeholders.hpp"
 
 namespace dlrun {
@@ -27,7 +27,7 @@ void Node::prepare(Prepare preparation) {
     if (!ports) return handlers_.report(Refused{ports.error()});
     ports_ = std::move(*ports);
   }
-  chores_.emplace(job_, Owner{claimant(job_, world_.attempt), self_.name, agent_},
+  chores_.emplace(job_, Owner{attempt_name(job_.id, world_.attempt), self_.name, agent_},
                   ChoreRunner::Handlers{handlers_.report, [this] { tidy_when_idle(); }});
   run_in_background([this] {
     auto command = prepare_node(job_, self_.name);

@@ -8,7 +8,6 @@
 #include "audit/folding.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "coordinator/desk.hpp"
 
 namespace dlrun {
 namespace {

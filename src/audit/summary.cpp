@@ -6,7 +6,6 @@
 #include "audit/stamps.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "coordinator/desk.hpp"
 
 namespace dlrun {
 namespace {

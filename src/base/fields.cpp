@@ -3,23 +3,16 @@
 #include <string_view>
 
 #include "base/format.hpp"
+#include "base/integers.hpp"
 
 namespace dlrun {
 namespace {
 
 constexpr std::size_t kLengthSize = 4;
 
-void append_length(std::string& bytes, std::size_t length) {
-  for (std::size_t index = 0; index < kLengthSize; ++index) bytes += static_cast<char>(length >> (8 * index));
-}
-
 std::optional<std::size_t> length_at(std::string_view bytes, std::size_t offset) {
   if (bytes.size() < offset + kLengthSize) return std::nullopt;
-  std::size_t length = 0;
-  for (std::size_t index = 0; index < kLengthSize; ++index) {
-    length |= std::size_t{static_cast<unsigned char>(bytes[offset + index])} << (8 * index);
-  }
-  return length;
+  return read_integer(bytes.substr(offset, kLengthSize));
 }
 
 }  // namespace
@@ -29,9 +22,9 @@ std::string encode_fields(const Fields& fields) {
   for (const auto& field : fields) size += kLengthSize + field.size();
   std::string bytes;
   bytes.reserve(size);
-  append_length(bytes, fields.size());
+  append_integer(bytes, fields.size(), kLengthSize);
   for (const auto& field : fields) {
-    append_length(bytes, field.size());
+    append_integer(bytes, field.size(), kLengthSize);
     bytes += field;
   }
   return bytes;

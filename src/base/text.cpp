@@ -13,24 +13,11 @@ namespace {
 
 constexpr std::string_view kWhiteSpace = " \t\r\n\v\f";
 
-// The length of the printable UTF-8 character that starts `text`, or 0.
-std::size_t printable_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  const std::size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-  if (text.size() < length) return 0;
-  std::uint32_t code = lead & (0x7fU >> length);
-  for (std::size_t index = 1; index < length; ++index) {
-    const auto byte = static_cast<unsigned char>(text[index]);
-    if ((byte & 0xc0U) != 0x80) return 0;
-    code = (code << 6U) | (byte & 0x3fU);
-  }
-  constexpr std::array<std::uint32_t, 5> kLowest = {0, 0, 0xa0, 0x800, 0x10000};  // 0x80-0x9f are controls.
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
+bool is_printable(std::uint32_t code) {
+  const bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0);
   // These break a line, or reverse the direction of all that follows.
   const bool rearranges = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return code >= kLowest.at(length) && code <= 0x10ffff && !surrogate && !rearranges ? length : 0;
+  return !is_control && !rearranges;
 }
 
 }  // namespace
@@ -98,10 +85,28 @@ std::optional<int> parse_in_range(std::string_view text, int lowest, int highest
   return static_cast<int>(*value);
 }
 
+std::optional<Character> first_character(std::string_view text) {
+  if (text.empty()) return std::nullopt;
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return Character{lead, 1};
+  const std::size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return std::nullopt;
+  std::uint32_t code = lead & (0x7fU >> length);
+  for (const unsigned char byte : text.substr(1, length - 1)) {
+    if ((byte & 0xc0U) != 0x80) return std::nullopt;
+    code = (code << 6U) | (byte & 0x3fU);
+  }
+  constexpr std::array<std::uint32_t, 5> kLowest = {0, 0, 0x80, 0x800, 0x10000};
+  const bool is_surrogate = code >= 0xd800 && code <= 0xdfff;
+  if (code < kLowest.at(length) || code > 0x10ffff || is_surrogate) return std::nullopt;
+  return Character{code, length};
+}
+
 std::string printable(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
-    const std::size_t length = printable_length(text);
+    const auto character = first_character(text);
+    const std::size_t length = character && is_printable(character->code) ? character->length : 0;
     shown += length > 0 ? std::string(text.substr(0, length))
                         : format("\\x{:02x}", unsigned{static_cast<unsigned char>(text[0])});
     text.remove_prefix(std::max<std::size_t>(length, 1));
@@ -116,6 +121,16 @@ std::string quote(std::string_view text) {
 
 std::string count_of(std::int64_t count, std::string_view noun) {
   return format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string describe_ranks(const std::vector<int>& ranks) {
+  std::vector<std::string> runs;
+  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    if (last == first + 1) last = first;  // "1, 2" is as short as "1-2".
+    runs.push_back(last == first ? std::to_string(ranks[first]) : format("{}-{}", ranks[first], ranks[last]));
+  }
+  return format("rank{} {}", ranks.size() == 1 ? "" : "s", join_briefly(runs));
 }
 
 std::string describe_bytes(std::int64_t bytes) {

@@ -27,6 +27,14 @@ std::optional<std::int64_t> parse_natural(std::string_view text);
 // As parse_natural, and within [lowest, highest].
 std::optional<int> parse_in_range(std::string_view text, int lowest, int highest);
 
+struct Character {
+  std::uint32_t code = 0;
+  std::size_t length = 0;  // In bytes.
+};
+
+// Absent unless `text` begins with valid UTF-8.
+std::optional<Character> first_character(std::string_view text);
+
 // Escapes control characters and invalid UTF-8, so that foreign text cannot drive a terminal or break JSON.
 std::string printable(std::string_view text);
 
@@ -35,6 +43,9 @@ std::string quote(std::string_view text);
 
 // "1 GPU", "4 GPUs".
 std::string count_of(std::int64_t count, std::string_view noun);
+
+// "rank 3", "ranks 1-4, 7". `ranks` are sorted.
+std::string describe_ranks(const std::vector<int>& ranks);
 
 // "17 bytes", "1.5 GiB".
 std::string describe_bytes(std::int64_t bytes);

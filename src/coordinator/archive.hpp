@@ -63,6 +63,7 @@ class Archive {
   std::vector<Committed> committed_;
   std::set<std::string> checked_;        // Pruning need not look at their files.
   std::set<std::string> still_written_;  // A file was open at the vote. They do not count until their commit has ended.
+  std::set<std::string> unannounced_;    // Committed, but not yet seen by every node. They neither count nor go.
   bool has_files_ = false;               // The resumed checkpoint, or one since, is not empty.
   std::string resumed_;
   std::int64_t last_sequence_ = 0;

@@ -4,7 +4,6 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "output/names.hpp"
 
 namespace dlrun {
 namespace {
@@ -19,20 +18,8 @@ struct Park : std::suspend_always {
 
 }  // namespace
 
-std::string claimant(const JobSpec& job, int attempt) { return attempt_name(job.id, attempt); }
-
 Refusal io_refusal(const Error& error) {
   return {"io", error.hint.empty() ? error.message : format("{}; {}", error.message, error.hint)};
-}
-
-std::string describe_ranks(const std::vector<int>& ranks) {
-  std::vector<std::string> runs;
-  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
-    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
-    if (last == first + 1) last = first;  // "1, 2" is as short as "1-2".
-    runs.push_back(last == first ? std::to_string(ranks[first]) : format("{}-{}", ranks[first], ranks[last]));
-  }
-  return format("rank{} {}", ranks.size() == 1 ? "" : "s", join_briefly(runs));
 }
 
 std::string describe_crowd(const std::set<int>& ranks) {

@@ -37,15 +37,9 @@ struct Wait {
   std::vector<int> missing;
 };
 
-// The name under which an attempt claims the output directory.
-std::string claimant(const JobSpec& job, int attempt);
-
 Refusal io_refusal(const Error& error);
 
-// "rank 3", "ranks 1-4, 7". `ranks` are sorted.
-std::string describe_ranks(const std::vector<int>& ranks);
-
-// The same, but "rank 3 and 900 others" for a crowd, so that telling each rank of a large job takes little time.
+// As describe_ranks, but "rank 3 and 900 others" for a crowd, so that telling each rank of a large job is quick.
 std::string describe_crowd(const std::set<int>& ranks);
 
 // What all parts of the coordinator work with: who is in the job, replies, alarms, and rounds of chores.

@@ -33,7 +33,7 @@ class Onces {
 
  private:
   struct Once {
-    std::optional<Caller> runner;
+    std::optional<Caller> runner;  // Until it has reported.
     std::variant<std::monostate, Payload, Refusal> outcome;
     Waiters waiters;
   };

@@ -85,7 +85,7 @@ Task<Result<Inventory>> Archive::claim() {
 }
 
 Task<Result<>> Archive::prove_sharing() {
-  const std::string owner = claimant(desk_.job(), desk_.attempt());
+  const std::string owner = attempt_name(desk_.job().id, desk_.attempt());
   Desk::Assignments proofs;
   for (const auto& [agent, keeper] : desk_.keeper_of) {
     if (agent != keeper) proofs.emplace(agent, ProveShared{{owner, desk_.node_of_agent(keeper).host, keeper}});

@@ -4,7 +4,7 @@
 #include <csignal>
 
 #include "base/format.hpp"
-#include "coordinator/desk.hpp"
+#include "base/text.hpp"
 #include "job/symptoms.hpp"
 
 namespace dlrun {
@@ -15,7 +15,6 @@ constexpr Milliseconds kTimeToDie = 2 * kSecond;  // For a rank that has raised 
 constexpr Milliseconds kLookLimit = kSecond;
 constexpr Milliseconds kStackLimit = 5 * kSecond;
 
-bool has_raised(const RankView& view) { return view.symptom.kind == Symptom::Kind::kException; }
 bool is_frozen(const RankView& view) { return view.state == RankState::kStopped; }
 
 // The first to time out closes its connections, and may be slower to exit than those who see that.

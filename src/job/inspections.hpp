@@ -8,6 +8,8 @@
 
 namespace dlrun {
 
+inline bool has_raised(const RankView& view) { return view.symptom.kind == Symptom::Kind::kException; }
+
 // All the nodes' answers to one Inspect.
 struct Inspection {
   std::vector<RankView> ranks;  // Ascending, like the next two.

@@ -4,7 +4,6 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "coordinator/desk.hpp"
 #include "job/symptoms.hpp"
 
 namespace dlrun {

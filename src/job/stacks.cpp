@@ -5,7 +5,6 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "coordinator/desk.hpp"
 
 namespace dlrun {
 namespace {

@@ -31,8 +31,6 @@ bool is_being_debugged(const RankView& view) {
          });
 }
 
-bool has_raised(const RankView& view) { return view.symptom.kind == Symptom::Kind::kException; }
-
 // A script that still runs has caught the exception that it printed, perhaps long ago.
 bool has_died_of_exception(const RankView& view) { return has_raised(view) && !is_in_script(view.stack); }
 
@@ -190,7 +188,7 @@ Cause Vigil::explain_hang(const Inspection& inspection) const {
   }
   cause.lines = describe(inspection, true);
   for (const auto& view : inspection.ranks) {
-    if (view.rank == cause.rank && view.symptom.kind == Symptom::Kind::kException)
+    if (view.rank == cause.rank && has_raised(view))
       cause.lines.insert(cause.lines.end(), view.symptom.lines.begin(), view.symptom.lines.end());
   }
   if (groups.empty() && !inspection.ranks.empty() && !inspection.ranks[0].stack_problem.empty())

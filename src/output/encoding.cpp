@@ -1,36 +1,18 @@
-#include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "base/format.hpp"
 #include "base/hex.hpp"
 #include "base/text.hpp"
-#include "output/digest.hpp"
 #include "output/formats.hpp"
 
 namespace dlrun {
 namespace {
 
-// The length of the UTF-8 character that starts `text`, or 0.
-std::size_t character_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return 1;
-  const std::size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
-  std::uint32_t code = lead & (0x7fU >> length);
-  for (const unsigned char byte : text.substr(1, length - 1)) {
-    if ((byte & 0xc0U) != 0x80) return 0;
-    code = (code << 6U) | (byte & 0x3fU);
-  }
-  constexpr std::array<std::uint32_t, 5> kLowest = {0, 0, 0x80, 0x800, 0x10000};
-  return code >= kLowest.at(length) && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff) ? length : 0;
-}
-
 bool is_utf8(std::string_view text) {
   while (!text.empty()) {
-    const std::size_t length = character_length(text);
-    if (length == 0) return false;
-    text.remove_prefix(length);
+    const auto character = first_character(text);
+    if (!character) return false;
+    text.remove_prefix(character->length);
   }
   return true;
 }
@@ -59,15 +41,15 @@ std::string pad_line(std::string line) {
 std::string json_string(std::string_view text) {
   std::string encoded = "\"";
   while (!text.empty()) {
-    const std::size_t length = character_length(text);
-    const unsigned lead = static_cast<unsigned char>(text[0]);
-    if (length == 0 || lead < 0x20) {
-      encoded += format("\\u{:04x}", length == 0 ? 0xfffdU : lead);
+    const auto character = first_character(text);
+    const auto [code, length] = character.value_or(Character{0xfffd, 1});
+    if (!character || code < 0x20) {
+      encoded += format("\\u{:04x}", code);
     } else {
-      if (lead == '"' || lead == '\\') encoded += '\\';
+      if (code == '"' || code == '\\') encoded += '\\';
       encoded += text.substr(0, length);
     }
-    text.remove_prefix(std::max<std::size_t>(length, 1));
+    text.remove_prefix(length);
   }
   return encoded + '"';
 }

@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "base/format.hpp"
-#include "wire/integers.hpp"
+#include "base/integers.hpp"
 #include "wire/version.hpp"
 
 namespace dlrun {

@@ -3,7 +3,7 @@
 #include <array>
 #include <bit>
 
-#include "wire/integers.hpp"
+#include "base/integers.hpp"
 
 namespace dlrun {
 namespace {

@@ -7,6 +7,7 @@
 
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
+#include "base/text.hpp"
 #include "coordinator/coordinator.hpp"
 
 namespace dlrun {

@@ -10,13 +10,13 @@
 #include <cstdio>
 
 #include "base/format.hpp"
+#include "base/integers.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "large_job.hpp"
 #include "os/descriptor.hpp"
 #include "root.hpp"
 #include "wire/channel.hpp"
-#include "wire/integers.hpp"
 
 namespace dlrun::sim {
 namespace {

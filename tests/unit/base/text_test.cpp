@@ -25,6 +25,13 @@ TEST_CASE("printable keeps text and escapes what could drive a terminal") {
   CHECK(printable("\xff\xed\xa0\x80\xc3") == "\\xff\\xed\\xa0\\x80\\xc3");
 }
 
+TEST_CASE("only the shortest form of a character is UTF-8") {
+  CHECK(first_character("\xc2\x80z").value().code == 0x80);
+  CHECK(first_character("\xf4\x8f\xbf\xbf").value().length == 4);
+  for (const char* text : {"", "\x80", "\xc0\xaf", "\xe0\x9f\xbf", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\xe2\x82"})
+    CHECK_FALSE(first_character(text));
+}
+
 TEST_CASE("long lists are cut short") {
   CHECK(join_briefly(std::vector<std::string>(10, "n")) == "n, n, n, n, n, n, n, n and 2 more");
 }
