@@ -3,6 +3,7 @@ name: dlrun-build
 channels: [conda-forge]
 dependencies:
   - cxx-compiler
+  - binutils  # The compiler's own ar, strip and readelf have prefixed names, which CMake does not find.
   - sysroot_linux-64 =2.28  # The oldest glibc that the programs will run on. On Arm, sysroot_linux-aarch64.
   - cmake
   - ninja
