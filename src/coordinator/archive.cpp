@@ -70,11 +70,13 @@ Task<Result<>> Archive::commit(Committed checkpoint) {
   }
   committed_.push_back(checkpoint);
   checked_.insert(checkpoint.name);
+  unannounced_.insert(checkpoint.name);
   co_await tidy(Action::kUnmark, names);
 
   Listings manifest;
   for (const auto& [keeper, part] : keepers_) manifest[keeper].push_back({std::string(kManifestName)});
   const auto seen = co_await await_on_followers(checkpoint_path(checkpoint.name), std::move(manifest));
+  unannounced_.erase(checkpoint.name);
   if (seen) co_await prune();
   // From now on it is an older checkpoint, to be checked before another goes in its favour.
   checked_.erase(checkpoint.name);

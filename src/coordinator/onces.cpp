@@ -20,7 +20,9 @@ bool Onces::holds(const Caller& caller) const {
 }
 
 void Onces::commit(const Caller& caller, Payload result) {
-  desk_.keep(deliver(key_of_.extract(caller).mapped(), caller, std::move(result)));
+  Key key = std::move(key_of_.extract(caller).mapped());
+  onces_.at(key).runner.reset();
+  desk_.keep(deliver(std::move(key), caller, std::move(result)));
 }
 
 void Onces::abort(const Caller& caller, const std::string& reason, int status) {
@@ -45,7 +47,7 @@ void Onces::hang_up(const Caller& caller) {
 
 void Onces::list_waits(std::vector<Wait>& waits) const {
   for (const auto& [key, once] : onces_) {
-    if (!once.runner || !holds(*once.runner) || once.waiters.empty()) continue;
+    if (!once.runner || once.waiters.empty()) continue;
     waits.push_back({"once " + quote(key.name), ranks_of(once.waiters), {once.runner->rank}});
   }
 }
@@ -105,11 +107,10 @@ void Onces::end(Once& once, std::variant<std::monostate, Payload, Refusal> outco
 void Onces::time_out(const Caller& caller, Milliseconds timeout) {
   const Key& key = key_of_.at(caller);
   const auto& runner = onces_.at(key).runner;
-  const bool running = runner && key_of_.contains(*runner);
   desk_.refuse({caller},
                {"timeout", format("once {} timed out after {}: {}", quote(key.name), describe_duration(timeout),
-                                  running ? desk_.describe_rank(runner->rank) + " is still running it"
-                                          : "waiting for the file system on " + desk_.busy_hosts())});
+                                  runner ? desk_.describe_rank(runner->rank) + " is still running it"
+                                         : "waiting for the file system on " + desk_.busy_hosts())});
   hang_up(caller);
 }
 

@@ -11,7 +11,9 @@ Task<> Archive::prune() {
   std::vector<std::string> expired;
   while (true) {
     std::vector<Committed> counted = committed_;
-    std::erase_if(counted, [&](const Committed& checkpoint) { return still_written_.contains(checkpoint.name); });
+    std::erase_if(counted, [&](const Committed& checkpoint) {
+      return still_written_.contains(checkpoint.name) || unannounced_.contains(checkpoint.name);
+    });
     expired = choose_expired(counted, desk_.output().retention, resumed_);
     if (expired.empty()) co_return Done();
 

@@ -53,7 +53,8 @@ Task<Result<>> Sightings::settle(std::optional<int> source) {
     }
     const auto answers = co_await desk_.round(std::move(waits));
     const auto problem = first_unseen(desk_, answers);
-    if (problem && desk_.now() < deadline) continue;
+    // An error is a node that is lost or has shut down. It would answer the same again, and at once.
+    if (problem && !desk_.first_error(answers) && desk_.now() < deadline) continue;
     std::erase_if(unsettled_, [&](const auto& entry) { return entry.second.serial <= through; });
     if (problem) co_return *problem;
     co_return Done();

@@ -34,11 +34,12 @@ Result<std::optional<Found>> examine(const std::string& root, const std::string&
   const std::string folder = checkpoint_path(root, name);
   int failure = 0;
   ManifestReading reading = read_manifest(folder, failure);
-  if (!reading.manifest && !marked) {
-    // A live job may have begun, committed or removed it since the marks were listed.
+  if (!reading.manifest) {
+    // A live job may have begun, committed or removed it since the marks were listed. And debris is erased, which
+    // must not happen on a cache's word.
     const std::string mark = resolve_path(own_path(root, kMarkFolder), name);
     refresh_folder(folder);
-    marked = is_present(mark);
+    marked = marked || is_present(mark);
     reading = read_manifest(folder, failure);
     marked = marked || is_present(mark);
     if (!marked && is_gone(failure) && !is_present(folder)) return std::optional<Found>();

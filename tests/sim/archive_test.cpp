@@ -28,9 +28,9 @@ class Run {
     coordinator.open();
   }
 
-  void call(int rank, Fields fields, int attempt = 0) {
+  void call(int rank, Fields fields, int attempt = 0, int client = 1) {
     replies.erase(rank);
-    coordinator.on_calls(rank, {attempt, {{1, rank, std::move(fields)}}});
+    coordinator.on_calls(rank, {attempt, {{client, rank, std::move(fields)}}});
   }
 
   // False if the budget ran out first.
@@ -63,6 +63,7 @@ class Run {
         replies[envelope.agent] = reply->fields;
       } else if (const auto* shared = std::get_if<Replies>(&envelope.message)) {
         for (const auto& addressee : shared->addressees) replies[addressee.agent] = shared->fields;
+        if (shared->fields[0] == "error") shared_errors.push_back(shared->fields[2]);
       } else {
         chores_.push_back(std::move(envelope));
       }
@@ -85,6 +86,7 @@ class Run {
     if (change != nullptr && change->action == declined) {
       return {.round = chore.round, .error = Error{"the job is ending"}, .declined = true};
     }
+    if (is_cut_off) return {chore.round, Error{"the node was lost"}};
     Disk& disk = disks_[agent % disks_.size()];
     ChoreDone done{.round = chore.round, .owner = agent};
     std::visit(Overloaded{
@@ -96,6 +98,11 @@ class Run {
                      if (work.action == Action::kSync) done.files = {{"shard", 1}};
                    },
                    [&](const WriteManifest& work) { disk.at(work.checkpoint).summary = work.manifest.summary; },
+                   [&](const AwaitFiles& work) {
+                     if (work.files.empty() || work.files[0].path != kManifestName) return;
+                     const auto found = disk.find(work.folder.substr(work.folder.rfind('/') + 1));
+                     if (found == disk.end() || !found->second.summary) done.files = work.files;
+                   },
                    [](const auto&) {},
                },
                chore.work);
@@ -111,7 +118,9 @@ class Run {
  public:
   Coordinator coordinator{job_, plan_, 0};
   std::map<int, Fields> replies;
+  std::vector<std::string> shared_errors;  // Those that went to several nodes.
   std::optional<Action> declined;
+  bool is_cut_off = false;
 };
 
 // Returns the step that it resumes from, or -1.
@@ -145,6 +154,59 @@ TEST_CASE("a crash between any two chores loses no acknowledged commit and leave
       }
     }
   }
+}
+
+TEST_CASE("of two saves that commit together, neither removes the other while the nodes still look for it") {
+  for (unsigned seed = 0; seed < 300; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random(seed);
+    std::vector<Disk> disks(1);
+    Run run(disks, random);
+    int budget = 1000;
+    run.finish_chores(budget);
+    for (const int step : {1, 2}) {
+      for (int rank = 0; rank < kNodes; ++rank) run.call(rank, {"checkpoint", std::to_string(step), ""}, 0, step);
+    }
+    run.finish_chores(budget);
+    for (const int step : {1, 2}) {
+      for (int rank = 0; rank < kNodes; ++rank) run.call(rank, {"commit", "", "0"}, 0, step);
+    }
+    run.finish_chores(budget);
+    REQUIRE(join(run.shared_errors, "; ") == "");
+    REQUIRE(disks[0].size() == 1);
+    REQUIRE(disks[0].begin()->second.summary.value().step == 2);
+  }
+}
+
+TEST_CASE("a barrier does not go on asking lost nodes whether they see a publication") {
+  std::mt19937 random(1);
+  std::vector<Disk> disks(1);
+  Run run(disks, random);
+  int budget = 1000;
+  run.finish_chores(budget);
+  for (const Fields& request : {Fields{"publish", "model.pt"}, Fields{"commit"}}) {
+    run.call(0, request);
+    run.finish_chores(budget);
+  }
+  for (int rank = 0; rank < kNodes; ++rank) run.call(rank, {"barrier", "a", ""});
+  run.is_cut_off = true;
+  run.finish_chores(budget);
+  CHECK(run.replies.at(0).at(2) == "on n1, n2: the node was lost");
+}
+
+TEST_CASE("a once that has been reported no longer depends on its runner") {
+  std::mt19937 random(1);
+  std::vector<Disk> disks(1);
+  Run run(disks, random);
+  int budget = 1000;
+  run.finish_chores(budget);
+  const Fields once{"once", "fetch", "", "job", ""};
+  for (const int rank : {0, 1}) run.call(rank, once);
+  run.call(0, {"commit", "bytes", "result"});
+  run.call(0, once);
+  run.call(0, {});
+  run.finish_chores(budget);
+  CHECK(join(run.replies.at(1), " ") == "ok done bytes result");
 }
 
 TEST_CASE("tidying that a node declines because the job is ending draws no warning and loses nothing") {

@@ -171,6 +171,14 @@ TEST_CASE("a marked commit that cannot be read is not debris") {
         [](auto call, const auto& path) { return call == "open" && path.ends_with(".json") ? EIO : 0; });
     CHECK((!only().marked && has(only().problem, "Input/output error")));
   }
+  SUBCASE("for a cache that remembers it as missing") {
+    bool is_refreshed = false;
+    const Faults faults([&](auto /*call*/, const auto& path) {
+      is_refreshed |= path == root.folder(1);
+      return !is_refreshed && path.ends_with(".json") ? ENOENT : 0;
+    });
+    CHECK(only().summary);
+  }
   SUBCASE("for its version") {
     root.write(root.file(1, "dlrun-manifest.json"), R"({"version":2})");
     CHECK((!only().marked && only().too_new));
