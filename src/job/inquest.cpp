@@ -43,6 +43,9 @@ void Inquest::on_exit(const Exited& exited, std::optional<int> refused_for) {
     const Failure& failure = failures_[exited.rank] = {exited, refused_for};
     if (cause_) return;
     if (!failure.is_victim()) return accept(exit_of(exited, plan_));
+    // If a look has found an exception in it, it has survived that.
+    if (const RankView* view = view_of(exited.rank); view != nullptr && exited.symptom.is_consequence())
+      seen_.ranks[view - seen_.ranks.data()].symptom = exited.symptom;
     if (!first_) {
       first_ = exited.rank;
       opened_ = turn_.now;
@@ -131,21 +134,24 @@ Cause Inquest::best_guess() const {
   // The coordinator's refusal has named the other rank already.
   if (first.refused_for || first.exited.symptom.kind == Symptom::Kind::kNone) return fallback;
 
+  const bool timed_out = has_any_timed_out(failures_, seen_);
   const auto left = suspects();
+  std::vector<int> absent = left;
+  std::erase_if(absent, [&](int rank) { return is_waiting_for_ranks(view_of(rank)->stack); });
+  const bool few_are_absent = timed_out && !absent.empty() && 2 * std::ssize(absent) <= plan_.world_size;
+
   const auto groups = group_stacks(seen_.ranks);
   const StackGroup* odd = odd_group(groups);
+  // Those that have given up have no stack, so the last to wait can seem to be alone.
+  if (odd != nullptr && few_are_absent && is_waiting_for_ranks(odd->stack)) odd = nullptr;
   const auto odd_rank = left.size() == 1 ? std::optional(left[0])
                         : odd != nullptr ? std::optional(odd->ranks[0])
                                          : std::nullopt;
   if (odd_rank && std::binary_search(left.begin(), left.end(), *odd_rank)) {
-    const bool timed_out = has_any_timed_out(failures_, seen_);
     return hang_of(*odd_rank, timed_out ? "did not come to where the others waited for it"
                                         : "dropped its connections to the others, and did not exit");
   }
-  // A whole node may hang.
-  std::vector<int> absent = left;
-  std::erase_if(absent, [&](int rank) { return is_waiting_for_ranks(view_of(rank)->stack); });
-  if (has_any_timed_out(failures_, seen_) && !absent.empty() && 2 * std::ssize(absent) <= plan_.world_size) {
+  if (few_are_absent) {  // A whole node may hang.
     Cause cause = hang_of(absent[0], "did not come to where the others waited for it");
     if (absent.size() > 1) cause.lines = {format("nor did {}", describe_ranks({absent.begin() + 1, absent.end()}))};
     return cause;

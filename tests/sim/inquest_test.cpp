@@ -1,0 +1,58 @@
+// Whom the Inquest blames when a look catches the ranks at an awkward moment.
+
+#include "job/inquest.hpp"
+
+#include <doctest/doctest.h>
+
+namespace dlrun {
+namespace {
+
+using Kind = Symptom::Kind;
+
+const std::vector<Frame> kInCollective{{"/lib/torch/distributed/distributed_c10d.py", 9, "all_reduce"}};
+const std::vector<Frame> kInScript{{"train.py", 3, "<module>"}};
+
+struct FourRanks {
+  void fail(int rank, Kind symptom) { inquest.on_exit({.rank = rank, .code = 1, .symptom = {symptom}}, std::nullopt); }
+
+  void show(std::vector<RankView> views) {
+    inquest.on_time();
+    const auto& request = std::get<Inspect>(std::get<Envelope>(turn.actions.back()).message);
+    inspections.on_inspected(0, {request.round, std::move(views)});
+  }
+
+  std::string verdict() const { return inquest.cause().value().summary; }
+
+  Turn turn;
+  JobSettings settings;
+  Plan plan{{{.host = "n0", .workers = 4}}, 4};
+  Inspections inspections{turn, plan};
+  Inquest inquest{turn, settings, plan, inspections};
+};
+
+}  // namespace
+
+TEST_CASE_FIXTURE(FourRanks, "the last rank to wait for two that hang is not the odd one out") {
+  fail(0, Kind::kTimeout);
+  show({{.rank = 1, .stack = kInCollective}, {.rank = 2, .stack = kInScript}, {.rank = 3, .stack = kInScript}});
+  CHECK(verdict() == "rank 2 on n0 did not come to where the others waited for it");
+  CHECK(inquest.final_cause().lines == std::vector<std::string>{"nor did rank 3"});
+}
+
+TEST_CASE_FIXTURE(FourRanks, "a rank in another collective than the rest is the odd one out") {
+  const std::vector<Frame> at_barrier{{kInCollective[0].file, 20, "barrier"}};
+  fail(0, Kind::kTimeout);
+  show({{.rank = 1, .stack = kInCollective}, {.rank = 2, .stack = kInCollective}, {.rank = 3, .stack = at_barrier}});
+  CHECK(verdict() == "rank 3 on n0 did not come to where the others waited for it");
+}
+
+TEST_CASE_FIXTURE(FourRanks, "a rank that dies as a victim has survived the exception that it printed before") {
+  inquest.on_exit({.rank = 3}, std::nullopt);
+  fail(0, Kind::kPeerGone);
+  show({{.rank = 1, .symptom = {Kind::kException}}, {.rank = 2}});
+  fail(1, Kind::kPeerGone);
+  fail(2, Kind::kPeerGone);
+  CHECK(verdict() == "rank 3 on n0 exited with status 0 while the others still needed it");
+}
+
+}  // namespace dlrun
