@@ -24,6 +24,8 @@ std::optional<Metric> parse_metric(const std::string& text) {
 bool* switch_named(std::string_view option, Arguments& arguments) {
   if (option == "--writer") return &arguments.writer;
   if (option == "--per-node") return &arguments.per_node;
+  if (option == "--json") return &arguments.json;
+  if (option == "--dry-run") return &arguments.dry_run;
   return option == "--share" ? &arguments.share : nullptr;
 }
 
@@ -31,7 +33,17 @@ Result<> set_value(std::string_view option, const std::string& value, Arguments&
   const auto needs = [&](std::string_view what) {
     return Error{format("{} needs {}, not {}", option, what, quote(value))};
   };
-  if (option == "--key") {
+  // Which of two rules was meant is no guess to make before a removal.
+  Retention& retention = arguments.retention;
+  if ((option == "--keep-last" && retention.last) || (option == "--keep-best" && retention.best))
+    return Error{format("{} is given twice", option)};
+  if (option == "--keep-last") {
+    retention.last = parse_in_range(value, 1, INT_MAX);
+    if (!retention.last) return needs("a count of 1 or more");
+  } else if (option == "--keep-best") {
+    retention.best = parse_keep_best(value);
+    if (!retention.best) return needs("N:METRIC:min or N:METRIC:max, such as 2:loss:min");
+  } else if (option == "--key") {
     if (value.empty()) return needs("a key");  // An unset variable must not quietly mean "forget it".
     arguments.key = value;
   } else if (option == "--root") {

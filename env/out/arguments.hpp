@@ -7,6 +7,7 @@
 
 #include "base/result.hpp"
 #include "client/backend.hpp"
+#include "output/retention.hpp"
 
 namespace dlrun::out {
 
@@ -14,7 +15,7 @@ using Words = std::vector<std::string>;
 
 enum class Presence { kNever, kOptional, kAlways };
 
-// What one of the commands for a job accepts.
+// What a command accepts.
 struct Grammar {
   std::string_view operand;  // "NAME", or empty if it takes none.
   bool repeats = false;
@@ -28,10 +29,13 @@ struct Arguments {
   bool writer = false;
   bool per_node = false;
   bool share = false;
+  bool json = false;
+  bool dry_run = false;
   std::string key;
   std::optional<int> root;
   client::Timeout timeout;
   std::vector<Metric> metrics;
+  Retention retention;
   std::optional<Error> bad_value;  // The first. Reading goes on, since the other ranks may have to be told.
 };
 

@@ -1,13 +1,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <climits>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/paths.hpp"
 #include "out/inspect.hpp"
 #include "out/inspection.hpp"
+#include "out/printing.hpp"
 #include "output/checkpoints.hpp"
 #include "output/claim.hpp"
 #include "output/digest.hpp"
@@ -17,30 +17,13 @@
 #include "output/publication.hpp"
 #include "output/retention.hpp"
 
-namespace dlrun {
+namespace dlrun::out {
 namespace {
-
-using namespace inspection;
 
 struct Removal {
   std::string name;
   std::string_view reason;
 };
-
-Result<Retention> read_retention(const Request& request) {
-  Retention retention;
-  if (const auto last = request.options.find("--keep-last"); last != request.options.end()) {
-    retention.last = parse_in_range(last->second, 1, INT_MAX);
-    if (!retention.last) return Error{format("--keep-last {} is not a count", quote(last->second)), "give 1 or more"};
-  }
-  if (const auto best = request.options.find("--keep-best"); best != request.options.end()) {
-    retention.best = parse_keep_best(best->second);
-    if (!retention.best) {
-      return Error{format("--keep-best {} is not N:METRIC:min|max", quote(best->second)), "for example, 2:loss:min"};
-    }
-  }
-  return retention;
-}
 
 // Refuses where this directory alone does not show what is safe to lose.
 Result<> check_prunable(const std::string& root, const std::vector<Inspected>& checkpoints, const Retention& rules) {
@@ -129,20 +112,14 @@ int collect(const std::string& root, const Retention& retention, const Claim* cl
 
 }  // namespace
 
-int run_gc(const std::vector<std::string>& arguments) {
-  const auto request = parse_request(arguments, "gc DIR [--keep-last N] [--keep-best N:METRIC:min|max] [--dry-run]",
-                                     {"--keep-last=", "--keep-best=", "--dry-run"});
-  if (!request) return report(request.error());
-  const auto retention = read_retention(*request);
-  if (!retention) return report(retention.error());
-  const std::string& root = request->directory;
-  if (const auto valid = require_output_directory(root); !valid) return report(valid.error());
-  if (request->options.contains("--dry-run")) return collect(root, *retention, nullptr);
+Result<int> run_gc(const std::string& directory, const Arguments& arguments) {
+  if (const auto valid = require_output_directory(directory); !valid) return valid.error();
+  if (arguments.dry_run) return collect(directory, arguments.retention, nullptr);
 
   const Owner owner{format("gc-{}-{:08x}", getpid(), random_token()), own_host_name()};
-  const auto claim = Claim::take(root, owner, tell, {.on_full_disk = true});
-  if (!claim) return report(claim.error());
-  return collect(root, *retention, claim->get());
+  const auto claim = Claim::take(directory, owner, tell, {.on_full_disk = true});
+  if (!claim) return claim.error();
+  return collect(directory, arguments.retention, claim->get());
 }
 
-}  // namespace dlrun
+}  // namespace dlrun::out

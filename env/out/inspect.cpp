@@ -10,15 +10,14 @@
 #include "base/text.hpp"
 #include "os/paths.hpp"
 #include "out/inspection.hpp"
+#include "out/printing.hpp"
 #include "output/files.hpp"
 #include "output/formats.hpp"
 #include "output/names.hpp"
 #include "output/offline.hpp"
 
-namespace dlrun {
+namespace dlrun::out {
 namespace {
-
-using namespace inspection;
 
 constexpr int kExitNoCheckpoint = 1;
 constexpr int kExitDamage = 1;
@@ -108,23 +107,19 @@ int print_verdict(const std::string& folder, const Inspected& checkpoint) {
 
 }  // namespace
 
-int run_latest(const std::vector<std::string>& arguments) {
-  const auto request = parse_request(arguments, "latest DIR", {});
-  if (!request) return report(request.error());
-  const auto latest = find_latest(request->directory);
-  if (!latest) return report(latest.error());
+Result<int> run_latest(const std::string& directory, const Arguments&) {
+  const auto latest = find_latest(directory);
+  if (!latest) return latest.error();
   for (const auto& sentence : latest->skipped) tell(sentence);
   if (latest->path) return print(*latest->path + '\n');
-  return report({.message = format("there is no committed checkpoint in {}", quote(request->directory)),
-                 .status = kExitNoCheckpoint});
+  return Error{.message = format("there is no committed checkpoint in {}", quote(directory)),
+               .status = kExitNoCheckpoint};
 }
 
-int run_ls(const std::vector<std::string>& arguments) {
-  const auto request = parse_request(arguments, "ls DIR [--json]", {"--json"});
-  if (!request) return report(request.error());
-  const auto checkpoints = inspect_directory(request->directory, Depth::kSizes);
-  if (!checkpoints) return report(checkpoints.error());
-  if (!request->options.contains("--json")) {
+Result<int> run_ls(const std::string& directory, const Arguments& arguments) {
+  const auto checkpoints = inspect_directory(directory, Depth::kSizes);
+  if (!checkpoints) return checkpoints.error();
+  if (!arguments.json) {
     const int status = print(as_table(*checkpoints));
     for (const auto& checkpoint : *checkpoints) {
       if (!checkpoint.problems.empty()) tell(format("{}: {}", checkpoint.name, summarise_damage(checkpoint.problems)));
@@ -132,26 +127,23 @@ int run_ls(const std::vector<std::string>& arguments) {
     return status;
   }
   std::vector<std::string> items;
-  for (const auto& checkpoint : *checkpoints) items.push_back('\n' + as_json(request->directory, checkpoint));
+  for (const auto& checkpoint : *checkpoints) items.push_back('\n' + as_json(directory, checkpoint));
   return print(format("{{\"version\":1,\"checkpoints\":[{}]}}\n", join(items, ",")));
 }
 
-int run_verify(const std::vector<std::string>& arguments) {
-  const auto request = parse_request(arguments, "verify DIR", {});
-  if (!request) return report(request.error());
-  const std::string& directory = request->directory;
+Result<int> run_verify(const std::string& directory, const Arguments&) {
   if (is_present(resolve_path(directory, kManifestName)) ||
       (is_checkpoint_name(name_of(directory)) && check_directory(directory, F_OK) == 0)) {
     return print_verdict(directory, inspect_folder(directory, Depth::kHashes));
   }
   if (check_directory(directory, X_OK) == 0 && !require_output_directory(directory)) {
-    return report({format("{} is neither an output directory nor a checkpoint: it has no {} and no {}",
-                          quote(directory), kOwnFolder, kManifestName),
-                   "if it is a copy of a checkpoint, the copy is not whole", kExitDamage});
+    return Error{format("{} is neither an output directory nor a checkpoint: it has no {} and no {}", quote(directory),
+                        kOwnFolder, kManifestName),
+                 "if it is a copy of a checkpoint, the copy is not whole", kExitDamage};
   }
 
   const auto checkpoints = inspect_directory(directory, Depth::kHashes);
-  if (!checkpoints) return report(checkpoints.error());
+  if (!checkpoints) return checkpoints.error();
   if (checkpoints->empty()) tell(format("there is no checkpoint in {}", quote(directory)));
   int status = 0;
   for (const auto& checkpoint : *checkpoints) {
@@ -160,4 +152,4 @@ int run_verify(const std::vector<std::string>& arguments) {
   return status;
 }
 
-}  // namespace dlrun
+}  // namespace dlrun::out

@@ -1,22 +1,23 @@
 #pragma once
 
-// The commands of dlrun-out that need no job. Each takes the words after its own, prints, and returns the exit status.
+// The commands that need no job. Each returns its exit status, or an error to print.
 
 #include <string>
-#include <vector>
 
-namespace dlrun {
+#include "base/result.hpp"
+#include "out/arguments.hpp"
 
-// DIR. Status 1 if nothing was committed, 2 if every checkpoint is damaged.
-int run_latest(const std::vector<std::string>& arguments);
+namespace dlrun::out {
 
-// DIR [--json]. It checks sizes but no hashes.
-int run_ls(const std::vector<std::string>& arguments);
+// Status 1 if nothing was committed, 2 if every checkpoint is damaged.
+Result<int> run_latest(const std::string& directory, const Arguments& arguments);
 
-// DIR, which is an output directory or one checkpoint's folder. Status 1 on damage.
-int run_verify(const std::vector<std::string>& arguments);
+// It checks sizes but no hashes.
+Result<int> run_ls(const std::string& directory, const Arguments& arguments);
 
-// DIR [--keep-last N] [--keep-best N:METRIC:min|max] [--dry-run].
-int run_gc(const std::vector<std::string>& arguments);
+// `directory` is an output directory or one checkpoint's folder. Status 1 on damage.
+Result<int> run_verify(const std::string& directory, const Arguments& arguments);
 
-}  // namespace dlrun
+Result<int> run_gc(const std::string& directory, const Arguments& arguments);
+
+}  // namespace dlrun::out

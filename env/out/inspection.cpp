@@ -6,16 +6,13 @@
 #include <tuple>
 
 #include "base/format.hpp"
-#include "base/spelling.hpp"
 #include "base/text.hpp"
-#include "os/descriptor.hpp"
-#include "os/own_lines.hpp"
 #include "os/paths.hpp"
 #include "output/checkpoints.hpp"
 #include "output/files.hpp"
 #include "output/names.hpp"
 
-namespace dlrun::inspection {
+namespace dlrun::out {
 namespace {
 
 auto age_of(const Inspected& checkpoint) {
@@ -25,60 +22,6 @@ auto age_of(const Inspected& checkpoint) {
 }
 
 }  // namespace
-
-Result<Request> parse_request(const std::vector<std::string>& arguments, std::string_view usage,
-                              std::initializer_list<std::string_view> known) {
-  const auto refuse = [&](std::string message) { return Error{std::move(message), format("dlrun-out {}", usage)}; };
-  const auto knows = [&](std::string_view name) { return std::find(known.begin(), known.end(), name) != known.end(); };
-  const auto unknown_option = [&](const std::string& word) {
-    std::vector<std::string_view> names;
-    for (const auto name : known) names.push_back(name.substr(0, name.find('=')));
-    Error error = refuse(format("unknown option {}", quote(word)));
-    error.hint = suggest(word.substr(0, word.find('=')), names).value_or(error.hint);
-    return error;
-  };
-  Request request;
-  std::vector<std::string> directories;
-  bool options_ended = false;
-  for (auto word = arguments.begin(); word != arguments.end(); ++word) {
-    if (options_ended || !word->starts_with('-')) {
-      directories.push_back(*word);
-      continue;
-    }
-    options_ended = *word == "--";
-    if (options_ended) continue;
-    const auto equals = word->find('=');
-    const std::string name = word->substr(0, equals);
-    std::string value;
-    if (!knows(name + '=')) {
-      if (!knows(*word)) return unknown_option(*word);
-    } else if (equals != std::string::npos) {
-      value = word->substr(equals + 1);
-    } else if (++word != arguments.end()) {
-      value = *word;
-    } else {
-      return refuse(format("{} needs a value", name));
-    }
-    if (!request.options.emplace(name, value).second) return refuse(format("{} is given twice", name));
-  }
-  if (directories.empty() || directories[0].empty()) return refuse("no directory was given");
-  if (directories.size() > 1) return refuse(format("one directory is enough, but {} follows", quote(directories[1])));
-  request.directory = directories[0];
-  while (request.directory.size() > 1 && request.directory.ends_with('/')) request.directory.pop_back();
-  return request;
-}
-
-void tell(std::string_view message) { write_all(STDERR_FILENO, lines_of("dlrun-out", message)); }
-
-int report(const Error& error) {
-  write_all(STDERR_FILENO, lines_of("dlrun-out", error));
-  return error.status;
-}
-
-int print(std::string_view text) {
-  const int failure = write_all(STDOUT_FILENO, text);
-  return failure == 0 ? 0 : report({format("cannot write to standard output: {}", error_text(failure))});
-}
 
 Result<> require_output_directory(const std::string& root) {
   if (const int failure = check_directory(root, X_OK)) return file_error("open the directory", root, failure);
@@ -133,4 +76,4 @@ Result<std::vector<Inspected>> inspect_directory(const std::string& root, Depth 
   return checkpoints;
 }
 
-}  // namespace dlrun::inspection
+}  // namespace dlrun::out

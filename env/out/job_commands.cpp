@@ -13,6 +13,8 @@
 #include "os/descriptor.hpp"
 #include "os/signals.hpp"
 #include "out/child.hpp"
+#include "out/printing.hpp"
+#include "output/files.hpp"
 
 namespace dlrun::out {
 namespace {
@@ -51,7 +53,7 @@ Result<> copy_input(const std::string& path, const std::string& name) {
   const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!file) return check(errno);
   if (auto copied = read_input([&](auto chunk) { return check(write_all(file.get(), chunk)); }); !copied) return copied;
-  return check(fsync(file.get()) == 0 || errno == EINVAL ? 0 : errno);  // NFS reports a full disk only now.
+  return check(sync_descriptor(file.get()));  // NFS reports a full disk only now.
 }
 
 Ending run(Job& job, const Arguments& arguments, Environment variables) {
@@ -75,12 +77,6 @@ Result<int> give_up(Handle& work, const Ending& ending) {
 Error as_error(const client::Failure& failure) {
   if (failure.status == DLRUN_ERROR_FAILED) return {failure.message, "", failure.exit_status};
   return {failure.message, "", failure.status == DLRUN_ERROR_TIMEOUT ? kExitTimeout : kExitOwnFailure};
-}
-
-Result<int> print(std::string_view text) {
-  if (const int problem = write_all(STDOUT_FILENO, text))
-    return Error{"cannot write to stdout: " + error_text(problem)};
-  return 0;
 }
 
 Result<int> publish(Job& job, const Arguments& arguments) {
@@ -163,7 +159,8 @@ Result<int> broadcast(Job& job, const Arguments& arguments) {
     if (!input) return input.error();
   }
   const auto received = job.broadcast(arguments.operands[0], root, data, arguments.timeout);
-  return received ? print(*received) : as_error(received.error());
+  if (!received) return as_error(received.error());
+  return print(*received);
 }
 
 Result<int> heartbeat(Job& job, const Arguments&) { return as_status(job.heartbeat()); }

@@ -9,7 +9,6 @@
 namespace dlrun::out {
 
 Error as_error(const client::Failure& failure);
-Result<int> print(std::string_view text);
 
 Result<int> publish(client::Job& job, const Arguments& arguments);
 Result<int> remove(client::Job& job, const Arguments& arguments);

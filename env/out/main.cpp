@@ -9,8 +9,8 @@
 #include "base/spelling.hpp"
 #include "base/text.hpp"
 #include "out/inspect.hpp"
-#include "out/inspection.hpp"
 #include "out/job_commands.hpp"
+#include "out/printing.hpp"
 
 namespace dlrun::out {
 namespace {
@@ -27,7 +27,8 @@ struct DirectoryCommand {
   std::string_view name;
   std::string_view usage;
   std::string_view summary;
-  int (*run)(const Words&);
+  Grammar grammar;
+  Result<int> (*run)(const std::string& directory, const Arguments&);
 };
 
 constexpr std::array<JobCommand, 9> kJobCommands{{
@@ -59,11 +60,14 @@ constexpr std::array<JobCommand, 9> kJobCommands{{
 }};
 
 constexpr std::array<DirectoryCommand, 4> kDirectoryCommands{{
-    {"latest", "DIR", "Print the path of the newest sound checkpoint", run_latest},
-    {"ls", "DIR [--json]", "List the checkpoints", run_ls},
-    {"verify", "DIR", "Check every checkpoint against its manifest", run_verify},
-    {"gc", "DIR [--keep-last N] [--keep-best N:METRIC:min|max] [--dry-run]",
-     "Remove what interrupted jobs left behind, and old checkpoints if told to", run_gc},
+    {"latest", "DIR", "Print the path of the newest sound checkpoint", {"DIR"}, run_latest},
+    {"ls", "DIR [--json]", "List the checkpoints", {"DIR", false, "--json"}, run_ls},
+    {"verify", "DIR", "Check every checkpoint against its manifest", {"DIR"}, run_verify},
+    {"gc",
+     "DIR [--keep-last N] [--keep-best N:METRIC:min|max] [--dry-run]",
+     "Remove what interrupted jobs left behind, and old checkpoints if told to",
+     {"DIR", false, "--keep-last --keep-best --dry-run"},
+     run_gc},
 }};
 
 std::string usage_of(const auto& command) { return std::string(trim(format("{} {}", command.name, command.usage))); }
@@ -98,16 +102,30 @@ dlrun-out's own failure 125. See man dlrun-out.
                 describe(kJobCommands), describe(kDirectoryCommands));
 }
 
+Error misuse(const auto& command, const Error& error) {
+  return {format("{}: {}", command.name, error.message),
+          error.hint.empty() ? "usage: dlrun-out " + usage_of(command) : error.hint};
+}
+
 Result<int> run_in_job(const JobCommand& command, const Words& words) {
   const auto arguments = parse_arguments(words, command.grammar);
-  if (!arguments || arguments->bad_value) {
-    if (arguments && command.run == checkpoint) forfeit_checkpoint(*arguments);
-    const Error& error = arguments ? *arguments->bad_value : arguments.error();
-    return Error{format("{}: {}", command.name, error.message),
-                 error.hint.empty() ? "usage: dlrun-out " + usage_of(command) : error.hint};
+  if (!arguments) return misuse(command, arguments.error());
+  if (arguments->bad_value) {
+    if (command.run == checkpoint) forfeit_checkpoint(*arguments);
+    return misuse(command, *arguments->bad_value);
   }
   const auto job = client::Job::current();
   return job ? command.run(**job, *arguments) : as_error(job.error());
+}
+
+Result<int> run_on_directory(const DirectoryCommand& command, const Words& words) {
+  const auto arguments = parse_arguments(words, command.grammar);
+  if (!arguments) return misuse(command, arguments.error());
+  if (arguments->bad_value) return misuse(command, *arguments->bad_value);
+  std::string directory = arguments->operands[0];
+  if (directory.empty()) return misuse(command, Error{"DIR is an empty word"});
+  while (directory.size() > 1 && directory.ends_with('/')) directory.pop_back();
+  return command.run(directory, *arguments);
 }
 
 Result<int> dispatch(const Words& words) {
@@ -124,7 +142,7 @@ Result<int> dispatch(const Words& words) {
     known.push_back(command.name);
   }
   for (const auto& command : kDirectoryCommands) {
-    if (command.name == words[0]) return command.run(rest);
+    if (command.name == words[0]) return run_on_directory(command, rest);
     known.push_back(command.name);
   }
   return Error{"unknown command " + quote(words[0]), suggest(words[0], known).value_or(see_help)};
@@ -141,9 +159,9 @@ int run(const Words& words) {
   fill_closed_streams();
   try {
     const auto status = dispatch(words);
-    return status ? *status : inspection::report(status.error());
+    return status ? *status : report(status.error());
   } catch (const std::exception& exception) {
-    return inspection::report({exception.what(), "check the free memory, and the limits that ulimit -a shows"});
+    return report({exception.what(), "check the free memory, and the limits that ulimit -a shows"});
   }
 }
 

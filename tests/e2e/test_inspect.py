@@ -184,7 +184,9 @@ def test_gc_creates_nothing_in_another_folder(out, machine, tmp_path):
         "gc out --keep-last 0",
         "gc out --keep-last 1 --keep-last 2",
         "gc out --keep-best loss",
+        "gc out --keep-best 1:loss:min --keep-best 2:loss:min",
         "gc out --dryrun",
+        "ls out --keep-last 1",
     ],
 )
 def test_bad_usage(out, checkpoints, words):
