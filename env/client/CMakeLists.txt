@@ -1,5 +1,5 @@
 add_library(dlrun_client STATIC
-  agent_backend.cpp connection.cpp failure.cpp handle.cpp identity.cpp job.cpp places.cpp process.cpp
+  agent_backend.cpp alarm.cpp connection.cpp failure.cpp handle.cpp identity.cpp job.cpp places.cpp process.cpp
   solo_backend.cpp solo_checkpoints.cpp solo_once.cpp)
 target_include_directories(dlrun_client PUBLIC ${PROJECT_SOURCE_DIR}/env include)
 target_link_libraries(dlrun_client PUBLIC dlrun_output dlrun_os)

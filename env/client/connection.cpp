@@ -17,8 +17,6 @@ namespace {
 
 constexpr std::size_t kMostIdle = 8;
 
-Failure interrupted() { return {DLRUN_ERROR_INTERRUPTED, "a signal interrupted the wait"}; }
-
 Failure lost(std::string_view why) {
   return {DLRUN_ERROR_DISCONNECTED, format("lost the connection to dlrun's agent: {}", why)};
 }

@@ -11,6 +11,8 @@ static_assert(kNames.size() == DLRUN_ERROR_OTHER + 1);
 
 }  // namespace
 
+Failure interrupted() { return {DLRUN_ERROR_INTERRUPTED, "a signal interrupted the wait"}; }
+
 Failure as_failure(dlrun_status status, const Error& error) {
   return {status, error.hint.empty() ? error.message : error.message + "\nhint: " + error.hint};
 }

@@ -18,6 +18,7 @@ struct Failure {
 template <typename Value = Done>
 using Outcome = Result<Value, Failure>;
 
+Failure interrupted();
 Failure as_failure(dlrun_status status, const Error& error);
 Outcome<> as_io_outcome(const Result<>& result);
 

@@ -1,13 +1,10 @@
 #include "client/job.hpp"
 
 #include <fcntl.h>
-#include <unistd.h>
-
-#include <cerrno>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "os/descriptor.hpp"
+#include "output/files.hpp"
 #include "output/names.hpp"
 
 namespace dlrun::client {
@@ -25,14 +22,6 @@ Failure forked(std::string_view call) {
 Outcome<Handle> as_handle(Outcome<std::unique_ptr<Work>> work) {
   if (!work) return work.error();
   return Handle(std::move(*work));
-}
-
-// Returns 0 or an errno value.
-int write_new_file(const std::string& path, std::string_view content) {
-  const int file = TEMP_FAILURE_RETRY(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (file < 0) return errno;
-  const int problem = write_all(file, content);
-  return close(file) != 0 && problem == 0 ? errno : problem;  // NFS reports a full disk only here.
 }
 
 }  // namespace
@@ -73,7 +62,7 @@ Outcome<> Job::write(const std::string& name, std::string_view content) {
   if (!*writes) return Done{};
   auto publication = publish(name);
   if (!publication) return publication.error();
-  if (const int problem = write_new_file(publication->path(), content)) {
+  if (const int problem = write_file(publication->path(), O_CREAT | O_EXCL, content, Durable::kNo)) {
     return Failure{DLRUN_ERROR_IO, format("cannot write {}: {}", quote(name), error_text(problem))};
   }
   return publication->commit();

@@ -1,7 +1,6 @@
 #include "client/solo_once.hpp"
 
 #include <fcntl.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -15,13 +14,6 @@
 
 namespace dlrun::client {
 namespace {
-
-// A waiter reads a timer, which the runner sets off early. Unlike a wait on a condition variable, that read ends at a
-// signal handler, and only at one without SA_RESTART.
-void ring_after(int alarm, Milliseconds delay) {
-  const itimerspec setting{.it_value = {.tv_sec = delay / kSecond, .tv_nsec = delay % kSecond * 1'000'000 + 1}};
-  timerfd_settime(alarm, 0, &setting, nullptr);
-}
 
 Outcome<Turn> as_turn(const Outcome<std::string>& outcome) {
   if (!outcome) return outcome.error();
@@ -87,16 +79,15 @@ Outcome<Turn> SoloOnces::start(Entry& entry, const OnceRequest& request) {
 Outcome<Turn> SoloOnces::await(Entry& entry, const OnceRequest& request) {
   auto lock = lock_process();
   if (entry.outcome) return as_turn(*entry.outcome);
-  const Descriptor alarm(must(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "make a timer"));
-  if (request.timeout) ring_after(alarm.get(), *request.timeout);
-  entry.alarms.push_back(alarm.get());
+  const Alarm alarm;
+  if (request.timeout) alarm.ring_after(*request.timeout);
+  entry.alarms.push_back(&alarm);
   lock.unlock();
-  std::uint64_t rings = 0;
-  const bool rang = read(alarm.get(), &rings, sizeof rings) > 0;
+  const bool rang = alarm.wait();
   lock.lock();
-  std::erase(entry.alarms, alarm.get());
+  std::erase(entry.alarms, &alarm);
   if (entry.outcome) return as_turn(*entry.outcome);
-  if (!rang) return Failure{DLRUN_ERROR_INTERRUPTED, "a signal interrupted the wait"};
+  if (!rang) return interrupted();
   return Failure{DLRUN_ERROR_TIMEOUT, format("once {} is still running in this process after {}", quote(request.name),
                                              describe_duration(request.timeout.value_or(0)))};
 }
@@ -104,7 +95,7 @@ Outcome<Turn> SoloOnces::await(Entry& entry, const OnceRequest& request) {
 void SoloOnces::finish(Entry& entry, Outcome<std::string> outcome) {
   const auto lock = lock_process();
   entry.outcome = std::move(outcome);
-  for (const int alarm : entry.alarms) ring_after(alarm, 0);
+  for (const Alarm* alarm : entry.alarms) alarm->ring_after(0);
 }
 
 }  // namespace dlrun::client

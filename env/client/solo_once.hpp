@@ -6,6 +6,7 @@
 #include <tuple>
 #include <vector>
 
+#include "client/alarm.hpp"
 #include "client/backend.hpp"
 
 namespace dlrun::client {
@@ -24,7 +25,7 @@ class SoloOnces {
   struct Entry {
     std::optional<unsigned> runner;  // Its fork depth.
     std::optional<Outcome<std::string>> outcome;
-    std::vector<int> alarms;  // One for each waiter.
+    std::vector<const Alarm*> alarms;  // One for each waiter.
   };
 
   Outcome<Turn> start(Entry& entry, const OnceRequest& request);

@@ -1,14 +1,13 @@
 #include "nccl/initialisation.hpp"
 
 #include <poll.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <memory>
 
 #include "base/format.hpp"
-#include "os/descriptor.hpp"
+#include "client/alarm.hpp"
 #include "output/threads.hpp"
 
 namespace dlrun::nccl {
@@ -24,17 +23,11 @@ struct Shared {
   explicit Shared(Initialisation initialisation) : work(std::move(initialisation)) {}
 
   Initialisation work;
-  // A blocking read of a timer has a deadline and yet obeys SA_RESTART, like the client's other waits.
-  Descriptor bell{must(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "make a timer")};
+  client::Alarm alarm;
   std::atomic<Stage> stage = Stage::kRunning;
   void* comm = nullptr;
   bool is_non_blocking = false;
   Result<> result = Done{};
-
-  void ring_after(Milliseconds delay) const {
-    const itimerspec time{.it_value = {delay / kSecond, delay % kSecond * 1'000'000 + 1}};  // Zero would disarm it.
-    timerfd_settime(bell.get(), 0, &time, nullptr);
-  }
 };
 
 Result<> make_ready(Shared& shared) {
@@ -57,7 +50,7 @@ bool run(Shared& shared) {
   shared.result = make_ready(shared);
   Stage expected = Stage::kRunning;
   const bool is_wanted = shared.stage.compare_exchange_strong(expected, Stage::kFinished);
-  shared.ring_after(0);
+  shared.alarm.ring_after(0);
   if (is_wanted && shared.result) return shared.is_non_blocking;
   if (shared.comm) shared.work.library.abort(shared.comm);
   return false;
@@ -67,7 +60,7 @@ bool run(Shared& shared) {
 
 client::Outcome<void*> initialise(Initialisation initialisation, client::Timeout timeout) {
   const auto shared = std::make_shared<Shared>(std::move(initialisation));
-  if (timeout) shared->ring_after(*timeout);
+  if (timeout) shared->alarm.ring_after(*timeout);
   std::thread thread = start_quiet_thread([own = shared]() mutable {
     const bool must_stay = run(*own);
     own.reset();
@@ -79,14 +72,13 @@ client::Outcome<void*> initialise(Initialisation initialisation, client::Timeout
   if (!thread.joinable()) return Failure{DLRUN_ERROR_OTHER, "cannot start a thread for NCCL's initialisation"};
   thread.detach();
 
-  std::uint64_t rings = 0;
-  const bool is_interrupted = read(shared->bell.get(), &rings, sizeof rings) < 0;
+  const bool is_interrupted = !shared->alarm.wait();
   Stage expected = Stage::kRunning;
   if (!shared->stage.compare_exchange_strong(expected, Stage::kAbandoned)) {
     if (!shared->result) return as_failure(DLRUN_ERROR_FAILED, shared->result.error());
     return shared->comm;
   }
-  if (is_interrupted) return Failure{DLRUN_ERROR_INTERRUPTED, "a signal interrupted the wait"};
+  if (is_interrupted) return client::interrupted();
   return as_failure(DLRUN_ERROR_TIMEOUT,
                     {format("every rank arrived, but NCCL's own initialisation did not end within {}",
                             describe_duration(timeout.value_or(0))),

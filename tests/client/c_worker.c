@@ -42,6 +42,7 @@ static int run_from(const struct scenario* list, const char* name) {
 int main(int count, char** arguments) {
   setvbuf(stdout, NULL, _IOLBF, 0);
   CHECK(count == 2);
+  if (getenv("CLEAR_VARIABLES")) clearenv();
   const dlrun_status status = dlrun_current(&job);
   if (status != DLRUN_OK) {
     printf("%s: %s\n", dlrun_status_name(status), dlrun_error_message());

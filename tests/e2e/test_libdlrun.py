@@ -44,6 +44,10 @@ def test_a_world_of_one_is_the_writer_in_its_working_directory(machine):
     assert [path.name for path in machine.directory.iterdir()] == ["ranks"]
 
 
+def test_a_program_that_has_cleared_its_variables_is_alone(machine):
+    machine.run(C_WORKER, "collectives", env={"CLEAR_VARIABLES": 1, "WORLD_SIZE": 8})
+
+
 @pytest.mark.parametrize(
     ("env", "error"),
     [
