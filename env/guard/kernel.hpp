@@ -31,6 +31,12 @@ inline struct stat status_of(const char* path) {
   return status;
 }
 
+inline ino_t inode_of(int file) {
+  struct stat status {};
+  kernel(SYS_fstat, file, &status);
+  return status.st_ino;
+}
+
 class OpenFile {
  public:
   OpenFile(const char* path, int flags, mode_t mode = 0)

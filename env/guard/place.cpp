@@ -34,6 +34,13 @@ long read_link(const char* path, Path& target) {
   return size;
 }
 
+// /proc adds a mark to the path of what has been removed. A name may also really end so.
+void drop_removal_mark(int file, Path& path) {
+  constexpr std::string_view kMark = " (deleted)";
+  if (path.view().ends_with(kMark) && status_of(path.c_str()).st_ino != inode_of(file))
+    path.resize(path.size() - kMark.size());
+}
+
 }  // namespace
 
 bool is_untouched_copy(const struct stat& status) {
@@ -95,6 +102,7 @@ bool Place::start_at(int directory) {
     spare().assign("/proc/thread-self/fd/");
     spare().append_number(static_cast<unsigned>(directory));
     if (read_link(spare().c_str(), shared()) <= 0) return false;
+    drop_removal_mark(directory, shared());
   }
   if (shared().view()[0] != '/') return false;
   if (shared().size() == 1) shared().resize(0);

@@ -72,15 +72,7 @@ void release(Temporary& slot) {
   end_idle_watch();
 }
 
-ino_t inode_of(int file) {
-  struct stat status {};
-  kernel(SYS_fstat, file, &status);
-  return status.st_ino;
-}
-
 void note_unseen_rename(Place& from, std::string_view path) {
-  constexpr std::string_view kReplaced = " (deleted)";
-  if (path.ends_with(kReplaced)) path.remove_suffix(kReplaced.size());
   from.spare().assign(path);
   Place to(AT_FDCWD, from.spare().c_str(), Links::kKeep);
   if (to.is_diverted()) report(Operation::kEscape, to);
@@ -97,7 +89,7 @@ void before_closing(int file) {
   Place now(file, ".", Links::kKeep);
   // The descriptor may have been closed in another way, and be another file's by now.
   const bool is_found = made.is_known() && now.is_known() && inode_of(file) == slot->inode;
-  const bool has_left = is_found && !last_name(now.shared().view()).starts_with(last_name(slot->path().view()));
+  const bool has_left = is_found && last_name(now.shared().view()) != last_name(slot->path().view());
   if (has_left) {
     note_unseen_rename(made, now.shared().view());
     release(*slot);

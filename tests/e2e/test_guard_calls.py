@@ -246,6 +246,19 @@ def test_a_tree_that_has_gone_is_not_shown_but_can_be_removed_as_documented(dlru
         """)
 
 
+@pytest.mark.parametrize("name", ["old", "old (deleted)"])
+def test_an_open_folder_still_matches_when_the_writer_has_removed_it(dlrun, bystander, name):
+    dlrun.write(f"{name}/shard", "theirs")
+    script = f"""
+        folder = os.open("{name}", os.O_RDONLY)
+        Path("{name}/mine").write_text("mine")
+        os.unlink("shard", dir_fd=folder)
+        as_writer("rm '{name}/shard' && rmdir '{name}'")
+        os.unlink("shard", dir_fd=folder); os.unlink("mine", dir_fd=folder); os.rmdir("{name}")
+        """
+    assert bystander(script, pattern=name) == {}
+
+
 def test_children_are_guarded_whatever_their_environment(dlrun, bystander):
     own = bystander(f"""
         write = lambda name: ["sh", "-c", f"printf mine >out/{{name}}"]

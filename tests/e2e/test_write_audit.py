@@ -145,6 +145,17 @@ def test_the_failure_report_says_who_took_the_file(dlrun, taking, dying, told, h
     }
 
 
+def test_a_miss_in_an_open_folder_that_has_gone_is_traced(dlrun):
+    dlrun.write("old/shard", "")
+    # As in shutil.rmtree, when another rank's is quicker.
+    late = python("import os; os.unlink('shard', dir_fd=3)")
+    opened = f"exec 3<old; : >opened; {await_file('removed')}; {late}"
+    script = f"case $RANK in 1) {opened};; 2) {await_file('opened')}; rm -r old; : >removed;; esac"
+    job = Job(dlrun, "--audit-writes", *everyone(script), status=1)
+    assert job.conflicts["old/shard"]["operations"] == {"remove": [2], "failed_remove": [1]}
+    assert job.report["cause"]["missing_file"]["path"] == f"{job.root}/old/shard"
+
+
 def test_nobody_is_blamed_for_another_failure(dlrun):
     dlrun.write("x", "")
     job = Job(dlrun, "--audit-writes", *in_turn((2, "rm x"), (1, "rm -f x; " + python("open('y')"))), status=1)

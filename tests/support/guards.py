@@ -7,16 +7,13 @@ from pathlib import Path
 
 from support.layouts import SIMULATED, await_file
 
-EVERYONE = "*"
-
 
 def in_turn(*steps):
-    """A program whose ranks run these (rank, command) steps one after the other. EVERYONE's are not waited for."""
+    """A program whose ranks run these (rank, command) steps one after the other."""
     lines, previous = [], "."
     for number, (rank, command) in enumerate(steps):
-        done = "" if rank == EVERYONE else f"; : >turn-{number}"
-        lines.append(f"case $RANK in {rank}) {await_file(previous)}; ({command}) || exit{done};; esac")
-        previous = f"turn-{number}" if done else previous
+        lines.append(f"case $RANK in {rank}) {await_file(previous)}; ({command}) || exit; : >turn-{number};; esac")
+        previous = f"turn-{number}"
     return ["sh", "-c", "\n".join(lines)]
 
 
