@@ -186,6 +186,7 @@ UNFIT = {
     "MEMORY = mmap.mmap(-1, 1)": "maps shared memory",
     "FILE = open('log', 'w')": "keeps {directory}/log open",
     "sys.stdin.read()": "reads stdin",
+    "os.dup2(1, 2)": "redirects or closes stdin, stdout or stderr",
     "signal.alarm(600)": "sets a timer",
     "import tempfile; FOLDER = tempfile.TemporaryDirectory()": "makes a temporary folder",
     "ctypes.CDLL('libcuda.so.1').cuInit(0)": "starts CUDA",
@@ -260,6 +261,12 @@ def test_what_a_script_sets_before_its_import_counts(job, preamble, printed, sai
     done = job.run("-n2", "--preload=counted", "train.py")
     assert done.lines == [printed] * 2
     assert said in done.stderr if said else done.stderr == ""
+
+
+def test_a_rank_begins_again_where_it_first_began(job):
+    job.write("counted.py", COUNTED + "MODE = os.environ.get('MODE'); os.chdir('/')")
+    job.write("train.py", "import os; os.environ['MODE'] = 'wide'; import counted; print(counted.MODE)")
+    assert job.run("-n1", "--preload=counted", "python", "train.py").lines == ["wide"]
 
 
 def test_a_read_of_the_rank_is_stopped_before_it_can_be_acted_on(job):
@@ -387,7 +394,17 @@ def test_a_hang_shows_the_ranks_own_stacks(job):
 
 
 def test_the_client_can_be_preloaded(python_job):
-    python_job.check("job.barrier('all')", "--preload=dlrun")
+    script = """
+        import types
+        job.barrier("all")
+        job.begin_checkpoint(1).commit_after(types.SimpleNamespace(result=threading.main_thread().join))
+        forgotten = job.begin_checkpoint(2)
+        job.barrier("all have begun")
+        """
+    done = python_job.check(script, "--preload=dlrun")
+    assert "--preload" not in done.stderr
+    assert done.stderr.count("step 2 was begun and never committed") == python_job.world_size
+    assert [manifest["step"] for manifest in python_job.manifests()] == [1]
 
 
 def test_an_installation_may_have_a_space_or_a_colon_in_its_path(job, machine):

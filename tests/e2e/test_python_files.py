@@ -1,6 +1,10 @@
 """The Python client's publish, write_text and remove, in a job and in a world of one."""
 
+import os
+
 import pytest
+
+from support.scripts import PACKAGE_PATH
 
 
 def test_only_the_writer_writes(python_job):
@@ -191,6 +195,16 @@ def test_a_refusal_of_the_file_system_is_an_oserror(python_world):
         with raises(dlrun.FileSystemError, "file"), job.publish(f"file/{job.rank}") as path:
             path.touch()
     """)
+
+
+def test_the_directory_may_lie_in_a_folder_that_cannot_be_listed(python_alone):
+    drop_box = python_alone.directory / "drop-box"
+    drop_box.mkdir(0o300)
+    as_plain_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
+    env = {"PYTHONPATH": PACKAGE_PATH, "DLRUN_OUTPUT_DIR": drop_box / "out"}
+    python_alone.run(*as_plain_user, "python", "-Bc", "import dlrun; dlrun.current().write_text('a', 'text')", env=env)
+    drop_box.chmod(0o700)
+    assert (drop_box / "out/a").read_text() == "text"
 
 
 def test_a_job_without_an_output_directory_says_so_on_every_rank(python_job):

@@ -182,3 +182,26 @@ def test_the_claim_is_renewed_and_its_loss_stops_the_commit(python_alone):
     script.wait()
     assert not python_alone.manifests()
     assert python_alone.leftovers() == [successor]
+
+
+def test_a_late_renewal_leaves_the_next_claim_alone(python_alone):
+    python_alone.check("""
+        import dlrun._alone.claim as claim
+        renewing, succeeded = threading.Event(), threading.Event()
+
+        def hold_up_the_renewal(event, details):
+            if event == "open" and "+" in str(details[1]) and threading.current_thread() != threading.main_thread():
+                renewing.set()
+                succeeded.wait()
+
+        sys.addaudithook(hold_up_the_renewal)
+        claim._BEAT_INTERVAL = 0.01
+        with job.checkpoint(1):
+            renewing.wait()
+            [renewer] = [thread for thread in threading.enumerate() if thread.name == "dlrun-claim"]
+        claim._BEAT_INTERVAL = 600
+        with job.checkpoint(2):
+            succeeded.set()
+            renewer.join()
+    """)
+    assert [manifest["step"] for manifest in python_alone.manifests()] == [1, 2]

@@ -25,6 +25,11 @@ def _open_descriptors() -> set[int]:
     return {int(name) for name in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{name}")}
 
 
+def _standard_streams() -> list[str]:
+    paths = [f"/proc/self/fd/{number}" for number in range(3)]
+    return [os.readlink(path) if os.path.lexists(path) else "" for path in paths]
+
+
 def _shared_memory(maps: bytes) -> set[bytes]:
     lines = [line.split(None, 5) for line in maps.splitlines()]
     return {words[-1] for words in lines if words[1] == b"rw-s" and not any(it in words[-1] for it in _HARMLESS_MEMORY)}
@@ -89,6 +94,7 @@ class Hazards:
         os.dup2(bait, 0)
         os.close(bait)
         os.close(feeder)
+        self._streams = _standard_streams()
 
     def find(self) -> str | None:
         """Completes the sentence "its import ..."."""
@@ -98,6 +104,8 @@ class Hazards:
             reads.note(reads.CPUS, "")
         if has_openmp:  # It walks environ itself.
             reads.note("OMP_NUM_THREADS", "")
+        if _standard_streams() != self._streams:  # Each rank's own would take their place.
+            return "redirects or closes stdin, stdout or stderr"
         if fcntl.ioctl(0, termios.FIONREAD, bytes(4)) == bytes(4):
             return "reads stdin"
         if any(signal.getitimer(it)[0] for it in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)):

@@ -33,7 +33,6 @@ class Preamble:
         self._find_hazard = find_hazard
         self._values = {package: {name: native.getenv(name) for name in names} for package, names in rank.reads.items()}
         self._path = list(sys.path)
-        self._directory = os.getcwd()
         self._import = builtins.__import__
         self._hook = builtins.__import__ = self._on_import
 
@@ -62,7 +61,7 @@ class Preamble:
             return
         if os.environ.get("RANK") == "0":
             _say(f"--preload is off, and the ranks begin again: the script {change}")
-        os.chdir(self._directory)
+        os.chdir(self._rank.directory)
         os.execve(sys.executable, self._rank.command, self._rank.variables)
 
 

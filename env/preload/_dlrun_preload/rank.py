@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 class Rank:
     """How it would have started plainly, and the variables that each preloaded package has read."""
 
-    def __init__(self, command: list[bytes], variables: bytes, reads: bytes) -> None:
+    def __init__(self, command: list[bytes], directory: str, variables: bytes, reads: bytes) -> None:
         self.command = command
+        self.directory = directory
         self.variables = parse_variables(variables)
         self.reads = {os.fsdecode(package): names for package, *names in map(bytes.split, split(reads))}
 
@@ -31,6 +32,7 @@ class Basis:
         self._before_imports = dict(os.environb)
         self._arguments = split(arguments)
         self._cpus = cpus
+        self._directory = os.getcwd()
         command = split(read_file("/proc/self/cmdline"))
         self._head = command[: len(command) - len(self._arguments)]
 
@@ -61,7 +63,7 @@ class Basis:
         for number, text in ((1, output), (2, errors)):  # What the imports printed.
             while text:
                 text = text[os.write(number, text) :]
-        return Rank(self._head + split(arguments), variables, reads)
+        return Rank(self._head + split(arguments), self._directory, variables, reads)
 
     def _set_variables(self, wanted: dict[bytes, bytes]) -> None:
         for name in sorted({*wanted, *self._variables}):

@@ -34,7 +34,10 @@ def refuse_child(call: str) -> None:
 
 
 def at_exit(action: Callable[[], None]) -> None:
-    """Runs it as this process exits, after the exit handlers that were registered since dlrun was imported."""
+    """Runs it at exit, after the exit handlers that were registered since dlrun was imported.
+
+    A forked child runs it too, since under --preload that child is the rank.
+    """
     _exit_actions.append(action)
 
 
@@ -44,4 +47,3 @@ def _exit() -> None:
 
 
 atexit.register(_exit)
-os.register_at_fork(after_in_child=_exit_actions.clear)

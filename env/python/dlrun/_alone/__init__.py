@@ -49,7 +49,8 @@ class Alone:
         if not self._scratch:
             with file_work("make a scratch folder"):
                 path = Path(tempfile.mkdtemp(prefix="dlrun-scratch-"))
-            at_exit(lambda: discard(path))
+            maker = os.getpid()
+            at_exit(lambda: discard(path) if os.getpid() == maker else None)
             self._scratch.append(path)
         return self._scratch[0]
 

@@ -180,16 +180,18 @@ class Claim:
     def _write(self, beat: int) -> None:
         # Opened anew each time, since NFS sends a change to the server on close.
         with self._path.open("r+b") as file:
-            line = json.dumps({**self._record, "beat": beat}, separators=(",", ":"))
-            file.write(line.encode().ljust(_SIZE - 1) + b"\n")
+            # Checked in the open file: after a release, the name soon belongs to the next claim.
+            if beat == 1 or self._token.encode() in file.read():
+                file.seek(0)
+                line = json.dumps({**self._record, "beat": beat}, separators=(",", ":"))
+                file.write(line.encode().ljust(_SIZE - 1) + b"\n")
 
     def _renew(self) -> None:
         beat = 1
         while not self._released.wait(_BEAT_INTERVAL):
             beat += 1
             with contextlib.suppress(OSError):
-                if self._is_among(_read_claims(self._folder)):
-                    self._write(beat)
+                self._write(beat)
 
 
 def _close_inherited() -> None:

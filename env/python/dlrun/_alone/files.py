@@ -21,7 +21,12 @@ def _flush(descriptor: int) -> None:
 
 
 def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except PermissionError:
+        if path.is_dir():  # One that may be written but not read cannot be flushed.
+            return
+        raise
     try:
         _flush(descriptor)
     finally:
