@@ -96,7 +96,6 @@ bool is_outer_identity(std::string_view name) {
                         "TORCHELASTIC_RUN_ID",
                         "TORCHELASTIC_TIMER_FILE",
                         "HOROVOD_GLOO_RENDEZVOUS_*",
-
                         "HOROVOD_ELASTIC",
                         "TF_CONFIG",
                         "DLRUN_DEFAULTS",

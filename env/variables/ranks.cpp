@@ -9,6 +9,8 @@
 namespace dlrun {
 namespace {
 
+constexpr const char* kJaxDevices = "JAX_LOCAL_DEVICE_IDS";
+
 // -x may replace these.
 constexpr std::array kChoosable = {"MASTER_ADDR", "MASTER_PORT", "JAX_COORDINATOR_ADDRESS"};
 
@@ -48,6 +50,9 @@ Environment defaults(const Seat& seat) {
   return variables;
 }
 
+// An inherited list of GPUs is for a worker that has the node to itself.
+bool drops_jax_devices(const Seat& seat) { return seat.node.workers > 1 && !seat.job.overrides.contains(kJaxDevices); }
+
 void add_identity_variables(const Seat& seat, Environment& variables) {
   add_own_variables(seat, variables);
   add_output_variables(seat, variables);
@@ -85,15 +90,14 @@ std::vector<std::string> names_set_by(void (*table)(const Seat&, Environment&)) 
 Environment rank_variables(const Seat& seat, const Environment& base) {
   Environment variables = identity(seat, base);
   for (auto& [name, value] : defaults(seat)) {
-    if (!base.contains(name)) variables[name] = std::move(value);
+    if (!base.contains(name) || (name == kJaxDevices && drops_jax_devices(seat))) variables[name] = std::move(value);
   }
   return variables;
 }
 
 Environment worker_environment(const Seat& seat, Environment base) {
   remove_replaced_masks(seat, base);
-  // A list of GPUs is for a worker that has the node to itself.
-  if (seat.node.workers > 1 && !seat.job.overrides.contains("JAX_LOCAL_DEVICE_IDS")) base.erase("JAX_LOCAL_DEVICE_IDS");
+  if (drops_jax_devices(seat)) base.erase(kJaxDevices);
   for (const auto& [name, value] : defaults(seat)) set_default(base, name, value);
   if (base.contains("SLURM_JOB_ID")) record_slurm(seat.job, base);
   for (auto& [name, value] : identity(seat, base)) base[name] = std::move(value);

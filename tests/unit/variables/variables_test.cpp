@@ -85,6 +85,15 @@ TEST_CASE("JAX is told the coordinator, and the GPU where that is not the local 
   CHECK(second_worker({}, {}, true).at("JAX_LOCAL_DEVICE_IDS") == "0");
 }
 
+TEST_CASE("a dry run shows the list of GPUs that replaces an inherited one") {
+  const World world{.size = 2, .hosts = {"a"}, .workers = {2}};
+  const NodePlan node{.host = "a", .workers = 2, .gpus = NodeGpus{.ids = {"4", "5"}}};
+  Hardware hardware;
+  hardware.binding.one_gpu = true;
+  const auto shown = rank_variables({{}, world, node, hardware, 1}, {{"JAX_LOCAL_DEVICE_IDS", "0,1"}});
+  CHECK(lookup(shown, "JAX_LOCAL_DEVICE_IDS") == "0");
+}
+
 TEST_CASE("a virtual local rank is the same under each name that frameworks compare") {
   const auto variables = second_worker({.binding = {.virtual_local_rank = true}}, kScript, true);
   for (const char* name : {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"})
