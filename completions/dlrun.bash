@@ -88,6 +88,9 @@ _dlrun() {
   elif [[ $word == -*=* ]]; then
     name=${word%%=*}
     _dlrun_offer_value "${values[${name//_/-}]-}"
+  elif [[ $word == --*_* ]]; then
+    own=("${own[@]//-/_}" "${peers[@]//-/_}") # torchrun's spelling.
+    _dlrun_offer "${own[@]/#__/--}"
   elif [[ $word == -* ]]; then
     _dlrun_offer "${own[@]}"
     ((${#COMPREPLY[@]} > 0)) || _dlrun_offer "${peers[@]}"

@@ -59,6 +59,10 @@ def test_flags_their_values_and_the_program(complete):
         "dlrun --simu^late",
         "dlrun --rdzv-e^ndpoint",
         "dlrun --tim^estamp",  # srun's --time gives way.
+        "dlrun --nproc_p^er_node",
+        "dlrun --rdzv_e^ndpoint",
+        "dlrun --nproc-per-node g^pu",
+        "dlrun --nproc_per_node=a^uto",
         "dlrun --via sr^un",
         "dlrun --via=l^ocal",
         "dlrun --stdin n^one",
