@@ -25,10 +25,6 @@ Result<HostChoice> make_up_hosts(const Request& request, bool allocate) {
   const int count = request.shape.implied_nodes().value_or(1) + request.recovery.spares;
   if (count > kMaxHosts)
     return Error{format("the job needs {} nodes; the limit is {}", count, kMaxHosts), "lower -N, -n or --spares"};
-  if (allocate && (!request.includes.empty() || !request.excludes.empty())) {
-    return Error{"--include and --exclude choose among known hosts, but Slurm has yet to allocate them",
-                 "use --slurm-arg=--nodelist=HOSTS or --slurm-arg=--exclude=HOSTS"};
-  }
   HostChoice choice{{allocate ? "slurm" : "simulate"}, allocate ? Via::kSrun : Via::kLocal, allocate};
   for (int index = 0; index < count; ++index) {
     choice.hosts.hosts.push_back(allocate ? Host{.gpu_count = request.shape.gpus_per_node}

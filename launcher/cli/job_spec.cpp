@@ -120,8 +120,6 @@ Result<JobSpec> make_job_spec(const Request& request, const Environment& environ
               .torchrun = request.torchrun,
               .recovery = request.recovery,
               .guards = request.guards};
-  if (const auto port = lookup(job.overrides, "MASTER_PORT"))
-    job.frameworks.master_port = parse_in_range(*port, 1, USHRT_MAX);
   if (request.directory) job.forwarded["PWD"] = job.directory;
   for (std::string* logs : {&job.streams.log_directory, &job.torchrun.logs.directory}) {
     if (!logs->empty()) *logs = resolve_path(job.directory, *logs);

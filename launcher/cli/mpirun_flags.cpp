@@ -71,6 +71,13 @@ std::string set_binding(Draft& request, Value value) {
   return "none, core, numa or socket";
 }
 
+std::string add_exports(Draft& request, Value list, char separator) {
+  for (const auto variable : split(list, separator)) {
+    if (!variable.empty()) request.exports.emplace_back(variable);
+  }
+  return {};
+}
+
 // Those that steer mpirun itself must steer dlrun, since no library reads them.
 std::string set_parameter(Draft& request, Value pair) {
   const std::string name = pair.substr(0, pair.find('='));
@@ -82,7 +89,7 @@ std::string set_parameter(Draft& request, Value pair) {
   if (name == "rmaps_base_mapping_policy") return set_mapping(request, value);
   if (name == "rmaps_base_oversubscribe") return set(request.shape.oversubscribe, !is_one_of(value, "0 false"));
   if (name == "mca_base_env_list") {
-    for (const auto variable : split(value, ';')) request.exports.emplace_back(variable);
+    add_exports(request, value, ';');
   } else if (is_one_of(name, "plm_rsh_args plm_ssh_args") && !trim(value).empty()) {
     const auto words = split_command(value);
     if (!words) return "ssh's options with their quotes closed";
@@ -97,11 +104,6 @@ std::string set_prefix(Draft& request, Value value) {
     request.exports.push_back(format("{}={}/{}{}", name, value, folder, rest ? ":" + *rest : ""));
   }
   return value.empty() ? "a directory" : "";
-}
-
-std::string add_names(Draft& request, Value value) {
-  for (const auto name : split(value, ',')) request.exports.emplace_back(name);
-  return {};
 }
 
 std::string set_launcher(Draft& request, Value value) {
@@ -136,7 +138,7 @@ constexpr auto kFlags = std::to_array<Flag>({
   {"--gmca --omca --mca", "NAME VALUE", "", set_parameter},
   {"--pmixmca", "NAME VALUE", "", [](Draft& to, Value pair) { return add(to.exports, "PMIX_MCA_" + pair); }},
   {"--env --genv", "NAME VALUE", "", [](Draft& to, Value pair) { return add(to.exports, pair); }},
-  {"--envlist --genvlist", "LIST", "", add_names},
+  {"--envlist --genvlist", "LIST", "", [](Draft& to, Value value) { return add_exports(to, value, ','); }},
   {"--prefix", "DIR", "", set_prefix},
   {"--wd --wdir", "DIR", "", [](Draft& to, Value value) { return set_text(to.directory, value); }},
   {"--tag-output", "", "", [](Draft& to, Value) { return set(to.style.tag, true); }},

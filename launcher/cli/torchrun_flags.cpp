@@ -1,7 +1,6 @@
 // The flags of torchrun 2.14 and of torch.distributed.launch, but for those that are dlrun's own as well.
 
-#include <netdb.h>
-
+#include <algorithm>
 #include <array>
 #include <climits>
 
@@ -10,6 +9,7 @@
 #include "base/text.hpp"
 #include "cli/flags.hpp"
 #include "cli/setters.hpp"
+#include "os/interfaces.hpp"
 
 namespace dlrun {
 namespace {
@@ -71,7 +71,7 @@ std::string set_rendezvous(Draft& request, Value value) {
     } else if (key == "last_call_timeout") {
       join.last_call = span;
     } else if (key == "keep_alive_interval") {
-      beat = span;
+      beat = std::min(*span, 24 * kHour);  // It is multiplied.
     } else if (key == "keep_alive_max_attempt") {
       if (auto expected = set_count(beats, setting, USHRT_MAX); !expected.empty())
         return format("{} as {}", key, expected);
@@ -86,20 +86,6 @@ std::string set_rendezvous(Draft& request, Value value) {
   }
   if (beat || beats) request.timeouts.node = std::max(beat.value_or(5 * kSecond) * beats.value_or(3), kShortestTimeout);
   return {};
-}
-
-std::vector<std::string> resolve_host(const std::string& name) {
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* first = nullptr;
-  std::vector<std::string> addresses;
-  if (getaddrinfo(name.c_str(), nullptr, &hints, &first) != 0) return addresses;
-  std::array<char, NI_MAXHOST> text{};
-  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
-    if (getnameinfo(entry->ai_addr, entry->ai_addrlen, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) == 0)
-      addresses.emplace_back(text.data());
-  }
-  freeaddrinfo(first);
-  return addresses;
 }
 
 std::string set_local_address(Draft& request, Value value) {

@@ -100,7 +100,8 @@ def test_horovods_recipe(dlrun):
     done = run(
         dlrun,
         "--via local -np 3 -H a:2,b:2 -bind-to none -map-by slot -x NCCL_DEBUG=INFO -x PATH -mca pml ob1 "
-        "--mca btl ^openib -genv A b -genv C=d --tag-output -wdir there --allow-run-as-root "
+        "--mca btl ^openib -mca mca_base_env_list 'A=a;' -genv A b -genv C=d --tag-output -wdir there "
+        "--allow-run-as-root "
         "sh -c 'echo $DLRUN_HOST $NCCL_DEBUG $OMPI_MCA_pml $OMPI_MCA_btl $A$C ${PWD##*/}; echo e >&2'",
     )
     assert done.lines == [f"[1,{rank}]<stdout>:{host} INFO ob1 ^openib bd there" for rank, host in enumerate("aab")]
