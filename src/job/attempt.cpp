@@ -7,6 +7,7 @@
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
+#include "job/lineup.hpp"
 #include "job/packed_world.hpp"
 
 namespace dlrun {
@@ -168,7 +169,7 @@ void Attempt::on_ready(int agent, const Ready& ready) {
   ready_.emplace(agent, ready);
   if (ready_.size() < lineup_.size()) return;
 
-  auto plan = place_ranks();
+  auto plan = place_ranks(settings_, ready_);
   if (!plan) return end({plan.error()});
   plan_ = std::move(*plan);
   std::vector<std::string> idle;
@@ -185,24 +186,6 @@ void Attempt::on_ready(int agent, const Ready& ready) {
   }
   search_.emplace(std::move(nodes), settings_.interfaces, settings_.one_machine);
   follow(search_->begin());
-}
-
-// A job that has shrunk keeps the size of its nodes.
-Result<Plan> Attempt::place_ranks() const {
-  std::vector<Host> hosts;
-  std::vector<Grant> grants;
-  for (const auto& [agent, ready] : ready_) {
-    hosts.push_back(settings_.hosts[agent]);
-    hosts.back().cpus = ready.cpus;
-    grants.emplace_back(ready.gpus);
-  }
-  Shape shape = settings_.shape;
-  if (const auto count = std::ssize(hosts); count < settings_.nodes && shape.workers)
-    shape.workers = static_cast<int>(std::max(count, *shape.workers * count / settings_.nodes));
-  auto plan = make_plan(hosts, shape, grants);
-  if (!plan) return plan;
-  for (auto& node : plan->nodes) node.agent = lineup_[node.agent];
-  return plan;
 }
 
 void Attempt::follow(NetworkSearch::Step step) {

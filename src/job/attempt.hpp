@@ -60,7 +60,6 @@ class Attempt {
 
  private:
   void on_ready(int agent, const Ready& ready);
-  Result<Plan> place_ranks() const;
   void follow(NetworkSearch::Step step);
   void open_output(const NetworkSearch::Choice& network);
   void launch();

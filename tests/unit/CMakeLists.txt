@@ -35,7 +35,7 @@ endif()
 dlrun_unit_test(slurm SOURCES slurm/allocation_test.cpp slurm/job_info_test.cpp slurm/srun_command_test.cpp LIBRARIES dlrun_slurm)
 dlrun_unit_test(engine LIBRARIES dlrun_variables dlrun_wire SOURCES
   devices/drivers_test.cpp devices/masks_test.cpp
-  job/line_mixer_test.cpp job/network_search_test.cpp job/stop_sequence_test.cpp job/symptoms_test.cpp
+  job/line_mixer_test.cpp job/lineup_test.cpp job/network_search_test.cpp job/stop_sequence_test.cpp job/symptoms_test.cpp
   plan/binding_test.cpp plan/network_test.cpp plan/placement_test.cpp plan/tree_test.cpp
   variables/variables_test.cpp
   wire/channel_test.cpp wire/codec_test.cpp)
