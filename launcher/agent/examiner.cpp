@@ -20,7 +20,7 @@ Examiner::Examiner(Contact contact, std::function<void(Message)> report)
     : contact_(std::move(contact)), report_(std::move(report)) {}
 
 void Examiner::examine(Examine order) {
-  if (order.test == Test::kClock) return report_(Examined{order.test, {.time = wall_clock_now()}});
+  if (order.test == Test::kClock) return report_(Examined{.test = order.test, .time = wall_clock_now()});
   if (order.test == Test::kContact) {
     job_ = order.job.value_or(JobSpec());
     environment_ = own_node_environment(job_);

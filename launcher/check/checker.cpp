@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "check/checkup.hpp"
 #include "root/station.hpp"
+#include "sources/host_list.hpp"
 
 namespace dlrun {
 namespace {
@@ -36,6 +37,10 @@ class Checker : public Station {
   }
   void on_host_failure(int agent, Error error) override {
     tell([&] { checkup_.on_unreachable(agent, std::move(error)); });
+  }
+  void on_tasks_failed(const std::string& nodes, Error error) override {
+    const auto names = expand_host_list(nodes);
+    tell([&] { names && !names->empty() ? checkup_.on_tasks_failed(*names, error) : checkup_.give_up(error); });
   }
   void on_branches_done() override {}
   void on_user_signal(int /*signal*/) override {}

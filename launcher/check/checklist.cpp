@@ -56,8 +56,8 @@ std::vector<Checklist::Finding> Checklist::findings() const {
 }
 
 std::string name_of(Subject subject) {
-  constexpr std::array kNames{"reach",   "network", "gpus", "busy-gpus", "driver", "nccl",  "python",
-                              "program", "output",  "shm",  "memlock",   "nofile", "clock", "all-reduce"};
+  constexpr std::array kNames{"reach",  "network", "gpus",    "busy-gpus", "driver", "nccl",  "python",    "program",
+                              "output", "shm",     "memlock", "nofile",    "clock",  "ranks", "all-reduce"};
   return kNames.at(static_cast<std::size_t>(subject));
 }
 

@@ -17,7 +17,8 @@ struct CheckedNode {
   bool is_gone = false;  // It never answered, or was lost.
   std::optional<Ready> ready;
   std::optional<Machine> machine;
-  NodeFacts facts;
+  FileFacts files;
+  Versions versions;
   std::string nccl_library;
   std::optional<Milliseconds> skew;  // The least by which its clock must differ from the launcher's.
 };

@@ -11,19 +11,18 @@ Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text
 Json or_null(std::int64_t number) { return number < 0 ? Json() : Json(number); }
 
 Json as_json(const CheckedNode& node) {
-  const NodeFacts& facts = node.facts;
   Json json = Json::object();
   json["host"] = node.name;
   json["reached"] = !node.is_gone;
   json["gpus"] = node.machine ? Json(node.machine->gpu_ids()) : Json();
-  json["driver"] = or_null(facts.driver);
-  json["nccl"] = or_null(facts.nccl);
-  json["python"] = or_null(facts.python);
-  json["torch"] = or_null(facts.torch);
-  json["output_free_bytes"] = or_null(facts.output_bytes);
-  json["shm_free_bytes"] = or_null(facts.shared_memory_bytes);
-  json["memlock_bytes"] = or_null(facts.lockable_bytes);
-  json["nofile"] = or_null(facts.descriptors);
+  json["driver"] = or_null(node.versions.driver);
+  json["nccl"] = or_null(node.versions.nccl);
+  json["python"] = or_null(node.versions.python);
+  json["torch"] = or_null(node.versions.torch);
+  json["output_free_bytes"] = or_null(node.files.output_bytes);
+  json["shm_free_bytes"] = or_null(node.files.shared_memory_bytes);
+  json["memlock_bytes"] = or_null(node.files.lockable_bytes);
+  json["nofile"] = or_null(node.files.descriptors);
   json["clock_skew_ms"] = node.skew ? Json(*node.skew) : Json();
   return json;
 }

@@ -30,29 +30,18 @@ Complaint overdue(Test test, Milliseconds limit) {
           {"a file system did not answer " + within, "try ls on the node, in the working and output directories"}};
 }
 
-// What each test knows of, it alone knows of.
-void merge(NodeFacts& facts, const Examined& answer) {
-  const NodeFacts known = facts;
-  const NodeFacts& of_devices = answer.test == Test::kDevices ? answer.facts : known;
-  if (answer.test == Test::kFiles) facts = answer.facts;
-  facts.python = of_devices.python;
-  facts.torch = of_devices.torch;
-  facts.driver = of_devices.driver;
-  facts.nccl = of_devices.nccl;
-}
-
 }  // namespace
 
-Checkup::Checkup(const JobSettings& settings, Milliseconds now, Milliseconds epoch, bool waits_in_queue)
-    : settings_(settings), now_(now), epoch_(epoch), last_answer_(now), nodes_(settings.hosts.size()) {
+Checkup::Checkup(JobSettings settings, Milliseconds now, Milliseconds epoch, bool waits_in_queue)
+    : settings_(std::move(settings)), now_(now), epoch_(epoch), last_answer_(now), nodes_(settings_.hosts.size()) {
   // srun starts all its tasks at once, and may take its time before that.
-  const Milliseconds head_start = settings.under_slurm ? settings.timeouts.start : 0;
+  const Milliseconds head_start = settings_.under_slurm ? settings_.timeouts.start : 0;
   if (!waits_in_queue) last_arrival_ = now + head_start;
   for (int agent = 0; agent < std::ssize(nodes_); ++agent) {
-    nodes_[agent].name = host_label(settings.hosts[agent], agent);
+    nodes_[agent].name = host_label(settings_.hosts[agent], agent);
     silent_.insert(agent);
   }
-  orders_.push_back({kEveryAgent, Examine{Test::kContact, settings.job}});
+  orders_.push_back({kEveryAgent, Examine{Test::kContact, settings_.job}});
 }
 
 std::optional<Milliseconds> Checkup::deadline() const {
@@ -80,7 +69,7 @@ void Checkup::ask(int agent, Examine order) {
 }
 
 void Checkup::on_announced(int agent, const std::string& name) {
-  nodes_.at(agent).name = name;
+  nodes_.at(agent).name = settings_.hosts[agent].name = name;
   last_arrival_ = now_;
 }
 
@@ -90,8 +79,43 @@ void Checkup::on_unreachable(int agent, Error error) {
   checklist_.add({Subject::kReach, std::move(error)}, agent);
   if (silent_.erase(agent) > 0 && last_arrival_) last_arrival_ = now_;  // The next login can begin.
   awaited_.erase(agent);
+  if (stage_ == Stage::kMarking && agent == marker_) {
+    // Its agent takes the mark away as it leaves.
+    awaited_.clear();
+    checklist_.skip(Subject::kOutput, format("{} was lost while the others looked for its file", nodes_[agent].name));
+  }
   if (stage_ == Stage::kNetwork) begin_network();
-  if (stage_ == Stage::kAllReduce) finish();
+  if (stage_ != Stage::kAllReduce) return;
+  if (std::none_of(plan_->nodes.begin(), plan_->nodes.end(), [&](auto& node) { return node.agent == agent; })) return;
+  checklist_.skip(Subject::kAllReduce, format("{} was lost before it ended", nodes_[agent].name));
+  finish();
+}
+
+void Checkup::on_tasks_failed(const std::vector<std::string>& names, const Error& error) {
+  last_arrival_ = now_;
+  for (const auto& name : names) {
+    const auto node = std::find_if(nodes_.begin(), nodes_.end(), [&](auto& known) { return known.name == name; });
+    if (node == nodes_.end()) {
+      unseated_.emplace(name, error);
+    } else {
+      on_unreachable(static_cast<int>(node - nodes_.begin()), error);
+    }
+  }
+}
+
+// They take the places that are left once the other nodes have come.
+void Checkup::seat_failed_tasks(bool is_last_chance) {
+  if (unseated_.empty()) return;
+  std::vector<int> vacant;
+  std::copy_if(silent_.rbegin(), silent_.rend(), std::back_inserter(vacant),
+               [this](int agent) { return settings_.hosts[agent].name.empty(); });
+  if (vacant.size() > unseated_.size() && !is_last_chance) return;
+  for (auto& [name, error] : std::exchange(unseated_, {})) {
+    if (vacant.empty()) return give_up(std::move(error));
+    on_announced(vacant.back(), name);
+    on_unreachable(vacant.back(), std::move(error));
+    vacant.pop_back();
+  }
 }
 
 void Checkup::give_up(Error error) {
@@ -114,7 +138,6 @@ void Checkup::on_report(const Envelope& envelope) {
   }
   if (const auto* probed = std::get_if<Probed>(&message); probed != nullptr && stage_ == Stage::kNetwork) {
     last_answer_ = now_;
-    last_routes_[agent] = probed->routes;
     follow(search_->on_probed(agent, *probed));
   }
 }
@@ -128,15 +151,17 @@ void Checkup::on_examined(int agent, const Examined& answer) {
   for (const auto& complaint : answer.complaints) checklist_.add(complaint, agent);
 
   CheckedNode& node = nodes_[agent];
-  merge(node.facts, answer);
   if (answer.test == Test::kClock) {
-    const Milliseconds time = answer.facts.time - epoch_;
+    const Milliseconds time = answer.time - epoch_;
     node.skew = time - std::clamp(time, clock_asked_[agent], now_);
+  } else if (answer.test == Test::kFiles) {
+    node.files = answer.files;
   } else if (answer.test == Test::kDevices) {
+    node.versions = answer.versions;
     node.machine = answer.machine;
     node.nccl_library = answer.text;
   } else if (answer.test == Test::kMark && !answer.text.empty()) {
-    for (const int other : agents_that_passed({Subject::kOutput})) {
+    for (const int other : writers()) {
       if (other != agent) ask(other, {.test = Test::kFindMark, .text = mark_name()});
     }
   } else if (answer.test == Test::kFindMark && answer.text.empty() && answer.complaints.empty()) {
@@ -158,6 +183,7 @@ void Checkup::on_examined(int agent, const Examined& answer) {
 void Checkup::on_time_out() {
   const Timeouts& timeouts = settings_.timeouts;
   if (!silent_.empty()) {
+    seat_failed_tasks(true);
     const Error error{
         format("no answer within {} (an eighth of --start-timeout)", describe_duration(time_to_arrive(timeouts))),
         "it may be down, or its login may hang; leave it out with --exclude"};
@@ -167,13 +193,18 @@ void Checkup::on_time_out() {
   for (const auto& [agent, test] : std::exchange(awaited_, {})) {
     if (!last_call_) checklist_.add(overdue(test, time_to_answer(timeouts)), agent);
   }
-  if (stage_ == Stage::kNetwork) follow({.result = Error{"the search for a network did not end", "try --iface"}});
+  if (stage_ != Stage::kNetwork) return;
+  checklist_.add({Subject::kNetwork, {"the search for a network did not end", "try --iface"}}, std::nullopt);
+  finish();
 }
 
 void Checkup::advance() {
+  seat_failed_tasks(false);
   if (stage_ == Stage::kNodes && silent_.empty() && awaited_.empty()) begin_marking();
   if (stage_ == Stage::kMarking && awaited_.empty()) begin_network();
-  if (stage_ == Stage::kAllReduce && awaited_.empty()) finish();
+  if (stage_ != Stage::kAllReduce || !awaited_.empty()) return;
+  checklist_.pass(Subject::kAllReduce, format("NCCL summed correctly over {}", count_of(plan_->world_size, "rank")));
+  finish();
 }
 
 std::string Checkup::mark_name() const { return ".dlrun-check-" + settings_.job.id; }
@@ -181,30 +212,32 @@ std::string Checkup::mark_name() const { return ".dlrun-check-" + settings_.job.
 void Checkup::begin_marking() {
   stage_ = Stage::kMarking;
   judge_gpu_counts(settings_, nodes_, checklist_);
-  const OutputOptions& output = settings_.job.output;
-  auto agents = agents_that_passed({Subject::kOutput});
-  std::erase_if(agents, [this](int agent) { return nodes_[agent].facts.output_bytes < 0; });
-  if (agents.size() < 2 || output.per_node) return;
+  const auto agents = writers();
+  if (agents.size() < 2 || settings_.job.output.per_node) return;
   marker_ = agents.front();
   ask(marker_, {.test = Test::kMark, .text = mark_name()});
 }
 
-std::vector<int> Checkup::agents_that_passed(std::initializer_list<Subject> subjects) const {
+// Those that have written their test file for the output directory.
+std::vector<int> Checkup::writers() const {
+  auto agents = agents_that_passed(Subject::kOutput);
+  std::erase_if(agents, [this](int agent) { return nodes_[agent].files.output_bytes < 0; });
+  return agents;
+}
+
+std::vector<int> Checkup::agents_that_passed(Subject subject) const {
   std::vector<int> agents;
   for (int agent = 0; agent < std::ssize(nodes_); ++agent) {
-    const auto has_failed = [&](Subject subject) { return checklist_.has_failed(subject, agent); };
-    if (!nodes_[agent].is_gone && std::none_of(subjects.begin(), subjects.end(), has_failed)) agents.push_back(agent);
+    if (!nodes_[agent].is_gone && !checklist_.has_failed(subject, agent)) agents.push_back(agent);
   }
   return agents;
 }
 
 void Checkup::finish() {
-  if (stage_ == Stage::kAllReduce && awaited_.empty())
-    checklist_.pass(Subject::kAllReduce, format("NCCL summed correctly over {}", count_of(plan_->world_size, "rank")));
   stage_ = Stage::kDone;
   const auto count = std::ssize(nodes_);
   checklist_.pass(Subject::kReach, format("{} answer{}", count_of(count, "node"), count == 1 ? "s" : ""));
-  for (const Subject subject : {Subject::kNetwork, Subject::kAllReduce})
+  for (const Subject subject : {Subject::kNetwork, Subject::kRanks, Subject::kAllReduce})
     checklist_.skip(subject, "the nodes did not get that far");
   judge_facts(settings_.job, nodes_, checklist_);
 }

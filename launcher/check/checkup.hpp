@@ -14,12 +14,14 @@ namespace dlrun {
 class Checkup {
  public:
   // `epoch` is the wall clock's reading when `now` was 0.
-  Checkup(const JobSettings& settings, Milliseconds now, Milliseconds epoch, bool waits_in_queue);
+  Checkup(JobSettings settings, Milliseconds now, Milliseconds epoch, bool waits_in_queue);
 
   // Call set_time before each event, and take_orders after it.
   void set_time(Milliseconds now);
   void on_announced(int agent, const std::string& name);
   void on_unreachable(int agent, Error error);
+  // By Slurm's names, which in a job that srun allocates may not be known yet.
+  void on_tasks_failed(const std::vector<std::string>& names, const Error& error);
   void on_report(const Envelope& envelope);
   // Nothing more can be learnt.
   void give_up(Error error);
@@ -38,20 +40,21 @@ class Checkup {
   void ask(int agent, Examine order);
   void on_examined(int agent, const Examined& answer);
   void on_time_out();
+  void seat_failed_tasks(bool is_last_chance);
+  std::vector<int> writers() const;
   void advance();
   std::string mark_name() const;
   void begin_marking();
   void begin_network();
   void follow(NetworkSearch::Step step);
-  void blame_network(const Error& error);
   void begin_all_reduce();
-  void place_ranks();
+  void plan_for_good_nodes();
   Hardware hardware_of(const NodePlan& node) const;
   std::vector<Environment> variables_on(const NodePlan& node) const;
   void finish();
-  std::vector<int> agents_that_passed(std::initializer_list<Subject> subjects) const;
+  std::vector<int> agents_that_passed(Subject subject) const;
 
-  const JobSettings& settings_;
+  JobSettings settings_;  // Its hosts get their names as they come.
   Milliseconds now_;
   Milliseconds epoch_;
   std::optional<Milliseconds> last_arrival_;  // Absent while the job waits in Slurm's queue.
@@ -61,14 +64,13 @@ class Checkup {
   Checklist checklist_;
   std::vector<Envelope> orders_;
   std::set<int> silent_;
-  std::multimap<int, Test> awaited_;  // By agent.
+  std::map<std::string, Error> unseated_;  // Nodes that have failed before it was known which agents they are.
+  std::multimap<int, Test> awaited_;       // By agent.
   std::map<int, Milliseconds> clock_asked_;
   int marker_ = 0;
 
   std::optional<NetworkSearch> search_;
   std::vector<int> searchers_;
-  std::map<int, std::vector<Route>> last_routes_;  // Of the search's latest round, by caller.
-  int searches_ = 0;
   std::map<int, Interface> interfaces_;  // The chosen ones.
   std::optional<Plan> plan_;
   World world_;

@@ -6,113 +6,67 @@
 #include "base/text.hpp"
 #include "check/checkup.hpp"
 #include "check/node_tests.hpp"
+#include "job/lineup.hpp"
 
 namespace dlrun {
-namespace {
-
-bool has_arrived(const Route& route) { return !route.source.empty(); }
-
-}  // namespace
 
 // Each node that is found at fault is left out, and the rest search again.
 void Checkup::begin_network() {
   stage_ = Stage::kNetwork;
   last_answer_ = now_;
-  last_routes_.clear();
-  searchers_.clear();
+  searchers_ = agents_that_passed(Subject::kNetwork);
+  if (searchers_.empty()) return finish();
   std::vector<NetworkSearch::Node> members;
-  for (const int agent : agents_that_passed({Subject::kNetwork})) {
+  for (const int agent : searchers_) {
     const Ready& ready = nodes_[agent].ready.value();
-    // Beside a second of its kind, a node shows whether it has any interface to offer.
-    const NetworkSearch::Node nameless{agent, kTheNode, ready.contact, ready.interfaces};
-    const bool stays_local = settings_.one_machine || nodes_.size() == 1;
-    const auto alone = NetworkSearch({nameless, nameless}, settings_.interfaces, stays_local).begin().result;
-    if (alone && !*alone) {
-      checklist_.add({Subject::kNetwork, alone->error()}, agent);
-      continue;
-    }
-    searchers_.push_back(agent);
     members.push_back({agent, nodes_[agent].name, ready.contact, ready.interfaces});
   }
-  if (members.empty()) return finish();
-  constexpr int kRoundsOfSearch = 8;  // So that an earlier search's answers count for nothing.
-  search_.emplace(std::move(members), settings_.interfaces, settings_.one_machine, kRoundsOfSearch * searches_++);
+  const int past_rounds = search_ ? search_->rounds() : 0;
+  search_.emplace(std::move(members), settings_.interfaces, settings_.one_machine, past_rounds);
   follow(search_->begin());
 }
 
 void Checkup::follow(NetworkSearch::Step step) {
-  if (!step.probes.empty()) last_routes_.clear();
   orders_.insert(orders_.end(), step.probes.begin(), step.probes.end());
   if (!step.result) return;
-  if (!*step.result) return blame_network(step.result->error());
+  if (!*step.result) {
+    const auto culprits = search_->culprits();
+    for (const auto& [agent, error] : culprits) checklist_.add({Subject::kNetwork, error}, agent);
+    if (!culprits.empty()) return begin_network();
+    checklist_.add({Subject::kNetwork, step.result->error()}, std::nullopt);
+    return finish();
+  }
   const NetworkSearch::Choice& choice = **step.result;
   std::set<std::string> names;
   for (std::size_t index = 0; index < choice.size(); ++index)
     names.insert((interfaces_[searchers_[index]] = choice[index]).name);
+  if (searchers_.size() == 1 && nodes_.size() > 1) checklist_.skip(Subject::kNetwork, "only one node is left");
   checklist_.pass(Subject::kNetwork, format("{}; {} is {}", join_briefly({names.begin(), names.end()}),
                                             nodes_[searchers_[0]].name, choice[0].address));
   begin_all_reduce();
 }
 
-// The others have called the first node, unless that has called too: then each has called the next, in a ring.
-void Checkup::blame_network(const Error& error) {
-  const bool is_ring = last_routes_.contains(searchers_.front());
-  std::map<int, int> callee_of_failed;
-  for (std::size_t index = 0; index < searchers_.size(); ++index) {
-    const auto routes = last_routes_.find(searchers_[index]);
-    if (routes != last_routes_.end() && std::none_of(routes->second.begin(), routes->second.end(), has_arrived))
-      callee_of_failed[routes->first] = searchers_[is_ring ? (index + 1) % searchers_.size() : 0];
+void Checkup::plan_for_good_nodes() {
+  const auto wanted = std::ssize(settings_.working_hosts());
+  std::map<int, Ready> lineup;
+  for (const int agent : agents_that_passed(Subject::kGpus)) {
+    const CheckedNode& node = nodes_[agent];
+    if (agent >= wanted || !node.machine || !interfaces_.contains(agent)) continue;
+    lineup[agent] = {.gpus = node.machine->gpu_ids(), .cpus = node.ready->cpus};
   }
-  if (callee_of_failed.empty()) {
-    checklist_.add({Subject::kNetwork, error}, std::nullopt);
-    return begin_all_reduce();
-  }
-  const bool all_failed = callee_of_failed.size() > 1 && callee_of_failed.size() + 1 == searchers_.size();
-  for (const auto& [caller, callee] : callee_of_failed) {
-    const auto& routes = last_routes_.at(caller);
-    const std::string why = routes.empty() ? "" : format(" at {} ({})", routes.front().target, routes.front().failure);
-    if (is_ring || all_failed) {
-      checklist_.add(
-          {Subject::kNetwork,
-           {format("{} cannot reach it{}", is_ring ? nodes_[caller].name : "another node", why), error.hint}},
-          callee);
-    } else {
-      checklist_.add({Subject::kNetwork, {format("it cannot reach {}{}", nodes_[callee].name, why), error.hint}},
-                     caller);
-    }
-  }
-  begin_network();
-}
-
-// With bad nodes, the good ones keep the shares that they would have had.
-void Checkup::place_ranks() {
-  const int wanted = static_cast<int>(settings_.working_hosts().size());
-  std::vector<int> agents = agents_that_passed({Subject::kGpus});
-  std::erase_if(agents,
-                [&](int agent) { return agent >= wanted || !nodes_[agent].machine || !interfaces_.contains(agent); });
-  if (agents.empty()) return;
-  plan_is_whole_ = std::ssize(agents) == wanted;
-  Shape shape = settings_.shape;
+  plan_is_whole_ = std::ssize(lineup) == wanted;
   if (!plan_is_whole_) {
-    if (shape.workers)
-      shape.workers = static_cast<int>(std::max(std::ssize(agents), *shape.workers * std::ssize(agents) / wanted));
-    shape.named_ranks.clear();
+    checklist_.skip(Subject::kRanks, "not every node can take its share");
+    settings_.shape.named_ranks.clear();
   }
-  std::vector<Host> hosts;
-  std::vector<Grant> grants;
-  for (const int agent : agents) {
-    hosts.push_back(settings_.hosts[agent]);
-    hosts.back().name = nodes_[agent].name;
-    hosts.back().cpus = nodes_[agent].ready->cpus;
-    grants.emplace_back(nodes_[agent].machine->gpu_ids());
-  }
-  auto plan = make_plan(hosts, shape, grants);
-  if (!plan && plan_is_whole_) checklist_.add({Subject::kGpus, plan.error()}, std::nullopt);
+  if (lineup.empty()) return;
+  auto plan = place_ranks(settings_, lineup);
+  if (!plan && plan_is_whole_) checklist_.add({Subject::kRanks, plan.error()}, std::nullopt);
   if (!plan) return;
-  for (auto& node : plan->nodes) {
-    node.agent = agents[node.agent];
+  checklist_.pass(Subject::kRanks,
+                  format("{} on {}", count_of(plan->world_size, "rank"), count_of(std::ssize(plan->nodes), "node")));
+  for (auto& node : plan->nodes)
     node.use_interface(interfaces_.at(node.agent).name, nodes_[node.agent].ready->interfaces);
-  }
   plan_ = std::move(*plan);
   world_ = world_of(*plan_);
 }
@@ -144,7 +98,7 @@ std::vector<Environment> Checkup::variables_on(const NodePlan& node) const {
 }
 
 void Checkup::begin_all_reduce() {
-  place_ranks();
+  plan_for_good_nodes();
   if (!plan_) return finish();
   const auto any_node = [&](const auto& holds) {
     return std::any_of(plan_->nodes.begin(), plan_->nodes.end(),

@@ -39,11 +39,11 @@ std::string compare(const Nodes& nodes, const Reading& read, Complaint complaint
 }
 
 // Returns the least of the known ones, or -1.
-std::int64_t require(const Nodes& nodes, std::int64_t NodeFacts::*fact, std::int64_t enough,
+std::int64_t require(const Nodes& nodes, std::int64_t FileFacts::*fact, std::int64_t enough,
                      const std::function<Complaint(std::int64_t)>& complain, Checklist& checklist) {
   std::int64_t least = -1;
   for (int agent = 0; agent < std::ssize(nodes); ++agent) {
-    const std::int64_t found = nodes[agent].facts.*fact;
+    const std::int64_t found = nodes[agent].files.*fact;
     if (found < 0) continue;
     least = least < 0 ? found : std::min(least, found);
     if (found < enough) checklist.add(complain(found), agent);
@@ -56,13 +56,14 @@ void conclude(Subject subject, bool is_known, std::string text, std::string othe
 }
 
 void judge_versions(const Nodes& nodes, Checklist& checklist) {
-  const auto driver = [](const CheckedNode& node) { return node.facts.driver; };
-  const auto nccl = [](const CheckedNode& node) { return node.facts.nccl; };
+  const auto driver = [](const CheckedNode& node) { return node.versions.driver; };
+  const auto nccl = [](const CheckedNode& node) { return node.versions.nccl; };
   const auto python = [](const CheckedNode& node) {
-    const NodeFacts& facts = node.facts;
-    return facts.python.empty() ? ""
-                                : format("Python {} {}", facts.python,
-                                         facts.torch.empty() ? "without PyTorch" : "with PyTorch " + facts.torch);
+    const Versions& versions = node.versions;
+    return versions.python.empty()
+               ? ""
+               : format("Python {} {}", versions.python,
+                        versions.torch.empty() ? "without PyTorch" : "with PyTorch " + versions.torch);
   };
   const auto agree = [&](Subject subject, const Reading& read, const char* advice, bool is_fatal,
                          const char* otherwise) {
@@ -81,14 +82,16 @@ void judge_files(const JobSpec& job, const Nodes& nodes, Checklist& checklist) {
   const Error differs{format("{} is not the same file as on ", quote(job.program.name)),
                       "copy it again, or run it from a shared file system"};
   compare(
-      nodes, [](auto& node) { return node.facts.program_digest; }, {Subject::kProgram, differs, false}, checklist);
+      nodes, [](auto& node) { return node.files.program_digest; }, {Subject::kProgram, differs, false}, checklist);
   const bool any_answer =
-      std::any_of(nodes.begin(), nodes.end(), [](auto& node) { return node.facts.descriptors >= 0; });
+      std::any_of(nodes.begin(), nodes.end(), [](auto& node) { return node.files.descriptors >= 0; });
+  const bool any_python =
+      std::any_of(nodes.begin(), nodes.end(), [](auto& node) { return !node.versions.python.empty(); });
   conclude(Subject::kProgram, any_answer,
            job.program.name.empty()
                ? format("{} exists; no PROGRAM was given", quote(job.directory))
                : format("{} {} {}", quote(job.program.name),
-                        job.program.is_module ? "is not looked for; Python can be run from" : "can be run from",
+                        job.program.is_module && !any_python ? "was not looked for in" : "can be run from",
                         quote(job.directory)),
            "no node has answered", checklist);
 
@@ -98,21 +101,23 @@ void judge_files(const JobSpec& job, const Nodes& nodes, Checklist& checklist) {
     };
   };
   const auto output = require(
-      nodes, &NodeFacts::output_bytes, kEnoughForOutput,
+      nodes, &FileFacts::output_bytes, kEnoughForOutput,
       is_small(Subject::kOutput, "make room for a checkpoint more than you keep; --keep-last limits them"), checklist);
+  const auto writers =
+      std::count_if(nodes.begin(), nodes.end(), [](auto& node) { return node.files.output_bytes >= 0; });
   conclude(Subject::kOutput, output >= 0,
            format("{} is writable{}; {} is free", quote(job.output.directory),
-                  nodes.size() > 1 && !job.output.per_node ? " and shared" : "", describe_bytes(output)),
+                  writers > 1 && !job.output.per_node ? " and shared" : "", describe_bytes(output)),
            job.output.directory.empty() ? "no --output-dir was given" : "no node has answered", checklist);
   const auto memory =
-      require(nodes, &NodeFacts::shared_memory_bytes, kEnoughSharedMemory,
+      require(nodes, &FileFacts::shared_memory_bytes, kEnoughSharedMemory,
               is_small(Subject::kSharedMemory, "data loaders and NCCL need /dev/shm; in a container, raise --shm-size"),
               checklist);
   conclude(Subject::kSharedMemory, memory >= 0, describe_bytes(memory) + " is free", "no node has answered", checklist);
 }
 
 void judge_limits(const Nodes& nodes, Checklist& checklist) {
-  const auto lockable = require(nodes, &NodeFacts::lockable_bytes, 0, nullptr, checklist);
+  const auto lockable = require(nodes, &FileFacts::lockable_bytes, 0, nullptr, checklist);
   conclude(Subject::kLockedMemory, lockable >= 0, lockable == INT64_MAX ? "unlimited" : describe_bytes(lockable),
            "no node has answered", checklist);
   const auto are_few = [](std::int64_t count) {
@@ -120,7 +125,7 @@ void judge_limits(const Nodes& nodes, Checklist& checklist) {
         "data loaders and large jobs run out; raise ulimit -n, which ssh does not pass on but srun does";
     return Complaint{Subject::kDescriptors, {format("a rank may open only {} files", count), advice}, false};
   };
-  const auto descriptors = require(nodes, &NodeFacts::descriptors, kEnoughDescriptors, are_few, checklist);
+  const auto descriptors = require(nodes, &FileFacts::descriptors, kEnoughDescriptors, are_few, checklist);
   conclude(Subject::kDescriptors, descriptors >= 0, format("{} open files", descriptors), "no node has answered",
            checklist);
 }
@@ -175,7 +180,7 @@ void judge_facts(const JobSpec& job, const Nodes& nodes, Checklist& checklist) {
            gpus == 0 ? (job.simulated ? "simulated" : "none") : count_of(gpus, "GPU") + " in all",
            "no node has answered", checklist);
   const bool any_driver =
-      std::any_of(nodes.begin(), nodes.end(), [](auto& node) { return !node.facts.driver.empty(); });
+      std::any_of(nodes.begin(), nodes.end(), [](auto& node) { return !node.versions.driver.empty(); });
   conclude(Subject::kBusyGpus, any_driver, "none is in use", "no node has an NVIDIA GPU that NVML knows", checklist);
   judge_versions(nodes, checklist);
   judge_files(job, nodes, checklist);

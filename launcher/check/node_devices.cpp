@@ -16,44 +16,75 @@ namespace {
 
 constexpr Milliseconds kTimeForPython = 30 * kSecond;
 
-// It imports no package. A wheel of PyTorch brings its NCCL along, and conda puts one into the environment.
-constexpr const char* kPythonQuestions = R"(
+// It imports none of the user's packages: an empty module stands in for each parent of the one that it looks for. A
+// wheel of PyTorch brings its NCCL along, and conda puts one into the environment.
+constexpr const char* kPythonQuestions = R"python(
 import glob, os, sys
 def find(pattern, folders=sys.path):
     return ([path for folder in folders if folder for path in glob.glob(os.path.join(folder, pattern))] + [""])[0]
+def look_for(module):
+    from importlib.util import find_spec, module_from_spec
+    parts, verdict = module.split(".") + ["__main__"], "missing"
+    for count in range(1, len(parts) + 1):
+        spec = all(parts) and find_spec(".".join(parts[:count]))
+        if not spec or spec.submodule_search_locations is None:
+            return "found" if spec and count >= len(parts) - 1 else verdict
+        sys.modules.setdefault(spec.name, module_from_spec(spec))
+        if os.path.isfile(spec.origin or "") and b"__path__" in open(spec.origin, "rb").read():
+            verdict = "unsure"
+    return verdict
+try:
+    verdict = sys.argv[1] and look_for(sys.argv[1])
+except Exception:
+    verdict = "unsure"
 print()
 print(sys.version.split()[0])
 print(os.path.basename(find("torch-[0-9]*-info"))[6:].rsplit(".", 1)[0])
 print(find("nvidia/nccl/lib/libnccl.so.2") or find("lib/libnccl.so.2", [sys.prefix]))
-)";
+print(verdict)
+)python";
 
-// The job's own interpreter; without a program, the one that a script would get.
-std::optional<Command> find_python(JobSpec job) {
-  if (job.program.name.empty()) job.program = {.name = "any", .is_module = true};
+struct Questioning {
+  Command command;
+  std::string module;  // The one that the job runs, if any.
+};
+
+// For the job's own interpreter; without a program, for the one that a script would get.
+std::optional<Questioning> prepare_questions(JobSpec job) {
+  const bool has_program = !job.program.name.empty();
+  if (!has_program) job.program = {.name = "any", .is_module = true};
   job.streams.log_directory = job.torchrun.logs.directory = "";
   auto command = prepare_node(job, kTheNode);
   auto python = command ? python_command_of(job, *command) : std::nullopt;
   if (!python) return std::nullopt;
+  const std::string module = has_program ? python->module : "";
   command->path = python->interpreter.front();
   command->arguments = std::move(python->interpreter);
-  return std::move(*command);
+  command->arguments.insert(command->arguments.end(), {"-c", kPythonQuestions, module});
+  return Questioning{std::move(*command), module};
 }
 
 void examine_python(const JobSpec& job, Examined& answer) {
-  auto python = find_python(job);
+  const auto python = prepare_questions(job);
   if (!python) return;
-  python->arguments.insert(python->arguments.end(), {"-c", kPythonQuestions});
-  const auto said = capture_output(*python, kTimeForPython);
+  const auto said = capture_output(python->command, kTimeForPython);
   const auto lines = split(said ? std::string_view(*said) : "", '\n');
-  if (lines.size() < 5) {
-    const Error error{said ? format("{} does not answer as Python does", quote(python->path)) : said.error().message,
-                      "run it on the node; its environment may be broken, or built for another system"};
+  if (lines.size() < 6) {
+    const Error error{
+        said ? format("{} does not answer as Python does", quote(python->command.path)) : said.error().message,
+        "run it on the node; its environment may be broken, or built for another system"};
     return answer.complaints.push_back({Subject::kPython, error, !job.program.name.empty()});
   }
-  const auto last = lines.end() - 4;  // Its start-up may print.
-  answer.facts.python = printable(last[0]);
-  answer.facts.torch = printable(last[1]);
+  const auto last = lines.end() - 5;  // Its start-up may print.
+  answer.versions.python = printable(last[0]);
+  answer.versions.torch = printable(last[1]);
   answer.text = last[2];
+  if (last[3] != "missing" && last[3] != "unsure") return;
+  const Error error{
+      format("{} on the node finds no module {} to run{}", quote(python->command.path), quote(python->module),
+             last[3] == "unsure" ? ", unless importing its package adds it" : ""),
+      "check the name and PYTHONPATH, and that it is installed on every node; a package needs a __main__.py"};
+  answer.complaints.push_back({Subject::kProgram, error, last[3] == "missing"});
 }
 
 void examine_nccl(Examined& answer) {
@@ -61,12 +92,12 @@ void examine_nccl(Examined& answer) {
   int code = 0;
   if (Library(answer.text.c_str()).call("ncclGetVersion", &code) != 0) return answer.text.clear();
   const int major = code < 10000 ? 1000 : 10000;
-  answer.facts.nccl = format("{}.{}.{}", code / major, code % major / 100, code % 100);
+  answer.versions.nccl = format("{}.{}.{}", code / major, code % major / 100, code % 100);
 }
 
 void examine_load(const Machine& machine, Examined& answer) {
   const NvidiaState state = ask_nvml_state();
-  answer.facts.driver = printable(state.driver);
+  answer.versions.driver = printable(state.driver);
   for (const Gpu& gpu : machine.gpus) {
     const auto load = std::find_if(state.loads.begin(), state.loads.end(), [&](auto& it) { return it.bus == gpu.bus; });
     if (load == state.loads.end() || gpu.id.starts_with("MIG-")) continue;

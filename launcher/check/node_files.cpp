@@ -12,6 +12,7 @@
 #include "base/text.hpp"
 #include "check/node_tests.hpp"
 #include "os/paths.hpp"
+#include "output/claim.hpp"
 #include "variables/torchrun_logs.hpp"
 #include "wire/secret.hpp"
 
@@ -22,6 +23,8 @@ constexpr std::int64_t kMebibyte = 1 << 20;
 constexpr std::int64_t kLargestCompared = 4 * kMebibyte;
 constexpr std::int64_t kEnoughLockable = 1024 * kMebibyte;
 constexpr Milliseconds kTimeToAppear = 3 * kSecond;
+// Less than a launch waits: nothing is taken over here, so a mistake does no harm.
+constexpr Milliseconds kTimeToSeeRenewal = 2 * ClaimTerms().beat;
 
 // The check makes no folder, so it tries the one in which the job would make its own.
 std::string nearest_folder(std::string path) {
@@ -65,38 +68,46 @@ std::int64_t soft_limit(int resource) {
   return static_cast<std::int64_t>(std::min<rlim_t>(limit.rlim_cur, INT64_MAX));
 }
 
-// Of a large program, the size must do.
-std::string digest_of(const JobSpec& job, const Command& command) {
+// The file that holds the user's code. Empty for a module, for -c, and for a name that --expand has yet to fill in.
+std::string main_file_of(const JobSpec& job, const Command& command) {
   if (job.program.is_module) return "";
-  const std::string path =
-      command.arguments.size() > 1 ? resolve_path(job.directory, command.arguments.back()) : command.path;
+  if (command.arguments.size() > 1) return command.arguments.back();
+  const auto python = python_command_of(job, command);
+  if (!python) return command.path;
+  return job.program.expand && python->script.find('{') != std::string::npos ? "" : python->script;
+}
+
+// Of a large program, the size must do.
+std::string digest_of(const std::string& path) {
   struct stat status {};
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return "";
   const std::string content = status.st_size <= kLargestCompared ? read_small_file(path).value_or("") : "";
   return format("{}-{:x}", status.st_size, std::hash<std::string>()(content));
 }
 
-// What the kernel, env or Python would refuse only once a rank starts.
-std::optional<Error> find_missing_part(const JobSpec& job, const Command& command) {
+// The kernel or env would refuse it only once a rank starts.
+std::optional<Error> find_missing_interpreter(const Command& command) {
   const std::string start = read_start_of_program(command.path);
-  const std::string line = start.substr(0, start.find('\n'));
-  if (const auto words = split_words(line.starts_with("#!") ? std::string_view(line).substr(2) : ""); !words.empty()) {
-    if (line.ends_with('\r'))
-      return Error{format("{} has Windows line ends", quote(command.path)), "convert it with dos2unix"};
-    const bool through_env = name_of(words[0]) == "env" && words.size() == 2 && !words[1].starts_with('-');
-    const std::string_view interpreter = words[through_env ? 1 : 0];
-    if (find_executable(interpreter, command.environment)) return std::nullopt;
-    return Error{format("{} needs {}, which the node lacks", quote(command.path), quote(interpreter)),
-                 "check its #! line"};
+  const auto hash_bang = parse_hash_bang(start);
+  if (!hash_bang) return std::nullopt;
+  if (split(start, '\n').front().ends_with('\r'))
+    return Error{format("{} has Windows line ends", quote(command.path)), "convert it with dos2unix"};
+  if (find_executable(hash_bang->interpreter, command.environment)) return std::nullopt;
+  return Error{format("{} needs {}, which the node lacks", quote(command.path), quote(hash_bang->interpreter)),
+               "check its #! line"};
+}
+
+void examine_main_file(const JobSpec& job, const Command& command, Examined& answer) {
+  const std::string name = main_file_of(job, command);
+  if (name.empty()) return;
+  const std::string path = resolve_path(job.directory, name);
+  // A binary need not be readable.
+  if (name != command.path && access(path.c_str(), R_OK) != 0) {
+    const std::string reason = error_text(errno);
+    return answer.complaints.push_back(
+        {Subject::kProgram, {format("{} cannot be read on the node: {}", quote(name), reason), "check the name"}});
   }
-  const auto python = python_command_of(job, command);
-  if (!python || command.arguments.size() > 1 || !job.program.local_rank_flag.empty()) return std::nullopt;
-  const std::string& script = job.program.arguments.at(python->head - 2);
-  const std::string before = python->head > 2 ? job.program.arguments[python->head - 3] : "";
-  const bool is_module_or_code =
-      script.starts_with('-') || (before.starts_with('-') && (before.ends_with('m') || before.ends_with('c')));
-  if (is_module_or_code || access(resolve_path(job.directory, script).c_str(), R_OK) == 0) return std::nullopt;
-  return Error{format("{} cannot be read on the node: {}", quote(script), error_text(errno)), "check the name"};
+  answer.files.program_digest = digest_of(path);
 }
 
 void examine_program(const JobSpec& job, Examined& answer) {
@@ -105,8 +116,8 @@ void examine_program(const JobSpec& job, Examined& answer) {
   const auto command = prepare_node(tried, kTheNode);
   if (!command) return answer.complaints.push_back({Subject::kProgram, command.error()});
   if (job.program.name.empty()) return;
-  if (auto missing = find_missing_part(job, *command)) answer.complaints.push_back({Subject::kProgram, *missing});
-  answer.facts.program_digest = digest_of(job, *command);
+  if (auto missing = find_missing_interpreter(*command)) answer.complaints.push_back({Subject::kProgram, *missing});
+  examine_main_file(job, *command, answer);
   if (job.program.preloaded_modules.empty()) return;
   if (const auto setup = find_preload_setup(job, *command); !setup) {
     const Error error{"--preload would be off: " + setup.error().message, "the ranks would start plainly"};
@@ -123,15 +134,18 @@ Examined examine_files(JobSpec job) {
     logs->clear();
   }
   examine_program(job, answer);
-  NodeFacts& facts = answer.facts;
-  if (!job.output.directory.empty())
-    facts.output_bytes = try_folder(Subject::kOutput, nearest_folder(job.output.directory), answer);
-  facts.shared_memory_bytes = try_folder(Subject::kSharedMemory, "/dev/shm", answer);
-  facts.descriptors = soft_limit(RLIMIT_NOFILE);
-  facts.lockable_bytes = soft_limit(RLIMIT_MEMLOCK);
-  if (facts.lockable_bytes < kEnoughLockable && !list_directory("/sys/class/infiniband").empty()) {
+  FileFacts& files = answer.files;
+  if (const std::string& output = job.output.directory; !output.empty()) {
+    files.output_bytes = try_folder(Subject::kOutput, nearest_folder(output), answer);
+    if (auto busy = find_live_claim(output, {.lease = kTimeToSeeRenewal}))
+      answer.complaints.push_back({Subject::kOutput, std::move(*busy)});
+  }
+  files.shared_memory_bytes = try_folder(Subject::kSharedMemory, "/dev/shm", answer);
+  files.descriptors = soft_limit(RLIMIT_NOFILE);
+  files.lockable_bytes = soft_limit(RLIMIT_MEMLOCK);
+  if (files.lockable_bytes < kEnoughLockable && !list_directory("/sys/class/infiniband").empty()) {
     const Error error{
-        format("only {} can be locked, and InfiniBand needs far more", describe_bytes(facts.lockable_bytes)),
+        format("only {} can be locked, and InfiniBand needs far more", describe_bytes(files.lockable_bytes)),
         "run ulimit -l unlimited before dlrun; if that is refused or has no effect, ask the administrator"};
     answer.complaints.push_back({Subject::kLockedMemory, error, false});
   }

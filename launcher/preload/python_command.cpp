@@ -19,6 +19,7 @@ std::optional<PythonCommand> parse_options(const std::string& path, const std::v
     const std::string& word = words[index];
     if (!word.starts_with('-') || word == "--") {
       command.head = index + (word == "--" ? 2 : 1);
+      if (command.head <= words.size()) command.script = words[command.head - 1];
       break;
     }
     // In a bundle such as -uWerror or -um, the first letter that takes a value takes the rest or the next word.
@@ -27,6 +28,8 @@ std::optional<PythonCommand> parse_options(const std::string& path, const std::v
     if (taker != std::string::npos && (word[taker] == 'c' || word[taker] == 'm')) {
       if (taker > 1) command.interpreter.push_back(word.substr(0, taker));
       command.head = index + (takes_next ? 2 : 1);
+      if (word[taker] == 'm' && command.head <= words.size())
+        command.module = takes_next ? words[index + 1] : word.substr(taker + 1);
       break;
     }
     command.interpreter.push_back(word);
@@ -35,24 +38,25 @@ std::optional<PythonCommand> parse_options(const std::string& path, const std::v
   return command.head > 0 && command.head <= words.size() ? std::optional(command) : std::nullopt;
 }
 
-// The kernel passes all that follows the interpreter as one argument.
-std::optional<PythonCommand> parse_first_line(std::string_view start) {
+}  // namespace
+
+std::optional<HashBang> parse_hash_bang(std::string_view start) {
   if (!start.starts_with("#!")) return std::nullopt;
   const std::string_view line = trim(start.substr(2, start.find('\n') - 2));
   const auto words = split_words(line);
   if (words.empty()) return std::nullopt;
-  const bool through_env = name_of(words[0]) == "env" && words.size() == 2;
-  if (!is_python(words[through_env ? 1 : 0])) return std::nullopt;
-  PythonCommand command{{std::string(words[0])}, 1};
-  if (words.size() > 1) command.interpreter.emplace_back(trim(line.substr(words[0].size())));
-  return command;
+  const bool through_env = name_of(words[0]) == "env" && words.size() == 2 && !words[1].starts_with('-');
+  HashBang hash_bang{{std::string(words[0])}, std::string(words[through_env ? 1 : 0])};
+  if (words.size() > 1) hash_bang.command.emplace_back(trim(line.substr(words[0].size())));
+  return hash_bang;
 }
-
-}  // namespace
 
 std::optional<PythonCommand> parse_python_command(const std::string& path, const std::vector<std::string>& arguments,
                                                   std::string_view start) {
-  return is_python(path) ? parse_options(path, arguments) : parse_first_line(start);
+  if (is_python(path)) return parse_options(path, arguments);
+  auto hash_bang = parse_hash_bang(start);
+  if (!hash_bang || !is_python(hash_bang->interpreter)) return std::nullopt;
+  return PythonCommand{std::move(hash_bang->command), 1, path};
 }
 
 }  // namespace dlrun

@@ -8,10 +8,21 @@
 
 namespace dlrun {
 
+// A script's #! line.
+struct HashBang {
+  std::vector<std::string> command;  // As the kernel splits it: a path, and at most one argument.
+  std::string interpreter;           // That path, or the name that env is to look for.
+};
+
+// `start` is the beginning of a file.
+std::optional<HashBang> parse_hash_bang(std::string_view start);
+
 // A command line that runs a Python program.
 struct PythonCommand {
   std::vector<std::string> interpreter;  // Its path and options, as a command of its own.
   std::size_t head = 0;                  // How many words come before the program's own arguments.
+  std::string script;                    // With -c, both are empty.
+  std::string module;
 };
 
 // `start` is the beginning of the file at `path`, for its #! line. Absent if the command is not Python, or has Python

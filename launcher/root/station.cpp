@@ -47,6 +47,7 @@ Station::Station(Setup setup)
              {.on_announced = [this](int agent, const Announcement& line) { link_when_known(agent, line); },
               .on_failure = [this](Error error) { on_failure(std::move(error)); },
               .on_host_failure = [this](int agent, Error error) { on_host_failure(agent, std::move(error)); },
+              .on_tasks_failed = [this](const auto& nodes, Error error) { on_tasks_failed(nodes, std::move(error)); },
               .on_notice = [this](const std::string& text) { console_.say(Verbosity::kNormal, text); },
               .on_detail = [this](const std::string& text) { console_.say(Verbosity::kVerbose, text); }}),
       // Only SIGTERM is heeded directly. `pkill -INT dlrun` reaches the guard too, and must not count twice.

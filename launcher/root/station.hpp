@@ -38,6 +38,7 @@ class Station {
   virtual void on_report(Envelope envelope) = 0;  // All but output and calls for input.
   virtual void on_failure(Error error) = 0;
   virtual void on_host_failure(int agent, Error error);
+  virtual void on_tasks_failed(const std::string& /*nodes*/, Error error) { on_failure(std::move(error)); }
   virtual void on_branches_done() = 0;
   // SIGKILL stands for a second Ctrl-C.
   virtual void on_stop_signal(int signal) = 0;

@@ -30,15 +30,16 @@ Error missing_dlrun(const std::string& where, const std::string& errors) {
 }  // namespace
 
 // "srun: error: n2: task 1: Exited with exit code 127".
-std::optional<Error> explain_failed_task(std::string_view line, const std::string& errors) {
+std::optional<FailedTasks> explain_failed_task(std::string_view line, const std::string& errors) {
   constexpr std::string_view kError = "srun: error: ";
   if (!line.starts_with(kError)) return std::nullopt;
   line.remove_prefix(kError.size());
   const auto end = line.find(": task");
   if (end == std::string_view::npos) return std::nullopt;
   const std::string nodes = printable(line.substr(0, end));
-  if (line.ends_with("exit code 127")) return missing_dlrun(nodes, errors);
-  return Error{format("dlrun did not start on {}{}", nodes, errors), "check that `dlrun --version` works there"};
+  if (line.ends_with("exit code 127")) return FailedTasks{nodes, missing_dlrun(nodes, errors)};
+  return FailedTasks{
+      nodes, {format("dlrun did not start on {}{}", nodes, errors), "check that `dlrun --version` works there"}};
 }
 
 bool is_srun_notice(std::string_view line) {

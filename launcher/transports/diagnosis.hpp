@@ -10,8 +10,13 @@
 
 namespace dlrun {
 
+struct FailedTasks {
+  std::string nodes;  // In Slurm's notation.
+  Error error;
+};
+
 // srun outlives a task that fails to start, and tells of it only on stderr. Absent if `line` is about something else.
-std::optional<Error> explain_failed_task(std::string_view line, const std::string& errors);
+std::optional<FailedTasks> explain_failed_task(std::string_view line, const std::string& errors);
 
 // Whether a line of srun's is the user's business: the queue, and Slurm's reasons for ending a job.
 bool is_srun_notice(std::string_view line);

@@ -182,10 +182,12 @@ void Fleet::on_output_line(Slot& slot, std::string_view line) {
     return handlers_.on_detail(format("{} says: {}", slot.name, printable(line)));
   }
   if (announcement->protocol != kProtocol) {
-    return fail(slot, {format("version mismatch: {} has dlrun {} (protocol {}), but this host has {} (protocol {})",
-                              slot.carrier->via == Via::kSrun ? announcement->name : slot.name, announcement->release,
-                              announcement->protocol, kRelease, kProtocol),
-                       "install one release on every node, or name a matching dlrun with --remote-dlrun"});
+    const bool is_task = slot.carrier->via == Via::kSrun;
+    const Error error{format("version mismatch: {} has dlrun {} (protocol {}), but this host has {} (protocol {})",
+                             is_task ? announcement->name : slot.name, announcement->release, announcement->protocol,
+                             kRelease, kProtocol),
+                      "install one release on every node, or name a matching dlrun with --remote-dlrun"};
+    return is_task ? handlers_.on_tasks_failed(announcement->name, error) : fail(slot, error);
   }
   on_announcement(slot, *announcement);
   start();
@@ -232,7 +234,8 @@ void Fleet::on_error_line(Slot& slot, std::string_view line) {
   if (dismissed_) return;
   if (slot.carrier->via != Via::kSrun) return handlers_.on_detail(format("{} says: {}", slot.name, printable(line)));
   if (!launched_) {
-    if (auto failure = explain_failed_task(line, slot.errors.text())) return handlers_.on_failure(std::move(*failure));
+    if (auto failed = explain_failed_task(line, slot.errors.text()))
+      return handlers_.on_tasks_failed(failed->nodes, std::move(failed->error));
   }
   (is_srun_notice(line) ? handlers_.on_notice : handlers_.on_detail)(printable(line));
 }

@@ -22,7 +22,8 @@ class Fleet {
   struct Handlers {
     std::function<void(int agent, const Announcement&)> on_announced;
     std::function<void(Error)> on_failure;
-    std::function<void(int agent, Error)> on_host_failure;  // One that leaves the other hosts alone.
+    std::function<void(int agent, Error)> on_host_failure;                 // One that leaves the other hosts alone.
+    std::function<void(const std::string& nodes, Error)> on_tasks_failed;  // The same under srun, as in "n[2-3]".
     std::function<void(std::string)> on_notice;
     std::function<void(std::string)> on_detail;  // For -v.
   };

@@ -38,6 +38,7 @@ enum class Subject : std::uint8_t {
   kLockedMemory,
   kDescriptors,
   kClock,
+  kRanks,
   kAllReduce,
 };
 
@@ -54,23 +55,28 @@ struct Complaint {
   bool is_fatal = true;
 };
 
-// What a node has found. Text is empty, and a number negative, where it is not known.
-struct NodeFacts {
+// What kDevices finds. Each is empty where it is not known.
+struct Versions {
   std::string python;
   std::string torch;
   std::string driver;
   std::string nccl;
+};
+
+// What kFiles finds. A number is negative where it is not known.
+struct FileFacts {
   std::string program_digest;
   std::int64_t output_bytes = -1;  // These two are free space.
   std::int64_t shared_memory_bytes = -1;
   std::int64_t lockable_bytes = -1;
   std::int64_t descriptors = -1;
-  std::int64_t time = -1;  // Milliseconds since 1970.
 };
 
 struct Examined {
   Test test = Test::kContact;
-  NodeFacts facts;
+  std::int64_t time = 0;  // Of kClock: milliseconds since 1970.
+  FileFacts files;
+  Versions versions;
   std::vector<Complaint> complaints;
   std::optional<Machine> machine;
   std::string text;  // The mark's path, NCCL's library, or NCCL's id.

@@ -16,6 +16,13 @@ constexpr Milliseconds kSettle = 200;              // What an address that swall
 constexpr std::size_t kCallersAtOnce = 32;
 constexpr Milliseconds kTimeForCallers = 8;
 
+constexpr const char* kOpenFirewalls =
+    "the nodes must accept TCP connections from each other on any port; check firewalls, routes and --iface";
+
+bool has_arrived(const std::vector<Route>& routes) {
+  return std::any_of(routes.begin(), routes.end(), [](const Route& route) { return !route.source.empty(); });
+}
+
 const Route* route_to(const std::vector<Route>& routes, const std::string& target) {
   const auto found = std::find_if(routes.begin(), routes.end(),
                                   [&](const Route& route) { return route.target == target && !route.source.empty(); });
@@ -38,11 +45,7 @@ NetworkSearch::NetworkSearch(std::vector<Node> nodes, InterfaceFilter filter, bo
 NetworkSearch::Step NetworkSearch::begin() {
   if (one_machine_ && filter_.empty()) return {.result = Choice(nodes_.size(), {"lo", "127.0.0.1", 8})};
   for (const auto& node : nodes_) {
-    if (!offered_by(node).empty()) continue;
-    return {.result = Error{format("{} has no usable network interface{}; it has {}", node.host,
-                                   filter_.empty() ? "" : " that matches --iface " + quote(filter_.text()),
-                                   describe(node.interfaces)),
-                            "--iface also takes a block such as 10.1.0.0/16, or a list such as eth0,ens3"}};
+    if (offered_by(node).empty()) return {.result = no_interface(node, node.host)};
   }
   if (one_machine_) return {.result = Choice(nodes_.size(), offered_by(nodes_[0])[0])};
   return survey();
@@ -51,10 +54,36 @@ NetworkSearch::Step NetworkSearch::begin() {
 NetworkSearch::Step NetworkSearch::on_probed(int agent, const Probed& probed) {
   const auto node = std::lower_bound(nodes_.begin(), nodes_.end(), agent,
                                      [](const Node& known, int wanted) { return known.agent < wanted; });
-  if (probed.round != round_ || node == nodes_.end() || awaited_ == 0) return {};
+  if (probed.round != round_ || node == nodes_.end() || node->agent != agent || awaited_ == 0) return {};
   answers_[node - nodes_.begin()] = probed.routes;
   if (--awaited_ > 0) return {};
   return in_ring_ ? judge_ring() : judge_survey();
+}
+
+std::vector<NetworkSearch::Culprit> NetworkSearch::culprits() const {
+  std::vector<Culprit> culprits;
+  for (const auto& node : nodes_) {
+    if (offered_by(node).empty()) culprits.push_back({node.agent, no_interface(node, "the node")});
+  }
+  if (!culprits.empty()) return culprits;
+
+  std::vector<std::size_t> failed;
+  for (std::size_t index = in_ring_ ? 0 : 1; index < answers_.size(); ++index) {
+    if (!has_arrived(answers_[index])) failed.push_back(index);
+  }
+  // In the ring, each caller has reached the first node before.
+  const bool blames_callee = in_ring_ || (failed.size() > 1 && failed.size() + 1 == nodes_.size());
+  for (const std::size_t index : failed) {
+    const Node& caller = nodes_[index];
+    const Node& callee = nodes_[in_ring_ ? (index + 1) % nodes_.size() : 0];
+    const auto& routes = answers_[index];
+    const std::string why = routes.empty() ? "" : format(" at {} ({})", routes[0].target, routes[0].failure);
+    const std::string text = blames_callee
+                                 ? format("{} cannot reach it{}", in_ring_ ? caller.host : "another node", why)
+                                 : format("it cannot reach {}{}", callee.host, why);
+    culprits.push_back({(blames_callee ? callee : caller).agent, {text, kOpenFirewalls}});
+  }
+  return culprits;
 }
 
 NetworkSearch::Step NetworkSearch::survey() {
@@ -75,9 +104,7 @@ NetworkSearch::Step NetworkSearch::survey() {
 
 NetworkSearch::Step NetworkSearch::judge_survey() {
   for (std::size_t index = 1; index < nodes_.size(); ++index) {
-    const auto answered = [](const Route& route) { return !route.source.empty(); };
-    if (std::none_of(answers_[index].begin(), answers_[index].end(), answered))
-      return {.result = unreachable(index, 0)};
+    if (!has_arrived(answers_[index])) return {.result = unreachable(index, 0)};
   }
   candidates_.clear();
   for (const auto& master : offered_by(nodes_[0])) {
@@ -153,6 +180,12 @@ Interface NetworkSearch::interface_for(const Node& node, const std::string& sour
   return offered[0];
 }
 
+Error NetworkSearch::no_interface(const Node& node, std::string_view name) const {
+  return {format("{} has no usable network interface{}; it has {}", name,
+                 filter_.empty() ? "" : " that matches --iface " + quote(filter_.text()), describe(node.interfaces)),
+          "--iface also takes a block such as 10.1.0.0/16, or a list such as eth0,ens3"};
+}
+
 Error NetworkSearch::unreachable(std::size_t from, std::size_t to) const {
   std::vector<std::string> failures;
   for (const auto& route : answers_[from]) {
@@ -160,7 +193,7 @@ Error NetworkSearch::unreachable(std::size_t from, std::size_t to) const {
   }
   return {format("the nodes share no network: {} cannot reach {} at {}", nodes_[from].host, nodes_[to].host,
                  join_briefly(failures)),
-          "the nodes must accept TCP connections from each other on any port; check firewalls, routes and --iface"};
+          kOpenFirewalls};
 }
 
 }  // namespace dlrun

@@ -31,10 +31,20 @@ class NetworkSearch {
     std::optional<Result<Choice>> result;
   };
 
+  struct Culprit {
+    int agent = 0;
+    Error error;  // It does not name the node, so that equal ones can be shown together.
+  };
+
+  // `nodes` are ascending. Answers to the `past_rounds` of an earlier search count for nothing.
   NetworkSearch(std::vector<Node> nodes, InterfaceFilter filter, bool one_machine, int past_rounds = 0);
 
   Step begin();
   Step on_probed(int agent, const Probed& probed);
+  int rounds() const { return round_; }
+
+  // Once the search has failed: the nodes without which another may succeed. None if no node stands out.
+  std::vector<Culprit> culprits() const;
 
  private:
   Step survey();
@@ -45,6 +55,7 @@ class NetworkSearch {
   Probe probe_of(Contact target) const;
   std::vector<Interface> offered_by(const Node& node) const;
   Interface interface_for(const Node& node, const std::string& source) const;
+  Error no_interface(const Node& node, std::string_view name) const;
   Error unreachable(std::size_t from, std::size_t to) const;
 
   std::vector<Node> nodes_;

@@ -27,6 +27,11 @@ std::string describe_owner(const std::string& content) {
   return record ? format("job {} on {}", printable(record->owner.job), printable(record->owner.host)) : "another job";
 }
 
+Error in_use(const std::string& root, const std::string& content) {
+  return {format("the output directory {} is in use by {}", quote(root), describe_owner(content)),
+          "wait for that job to end or stop it, or choose another directory"};
+}
+
 std::int64_t device_of(const std::string& folder) {
   struct stat status {};
   return stat(folder.c_str(), &status) == 0 ? static_cast<std::int64_t>(status.st_dev) : 0;
@@ -74,6 +79,12 @@ Liveness judge(const std::string& root, const ClaimFiles& claims, const Owner& a
 }
 
 }  // namespace
+
+std::optional<Error> find_live_claim(const std::string& root, const ClaimTerms& terms) {
+  const auto claims = read_claims(claim_folder(root));
+  if (!claims || claims->empty() || judge(root, *claims, {}, terms, {}) != Liveness::kAlive) return std::nullopt;
+  return in_use(root, claims->rbegin()->second);
+}
 
 struct Claim::State {
   std::string root;
@@ -185,10 +196,7 @@ Result<std::shared_ptr<Claim>> Claim::take(const std::string& root, const Owner&
     if (verdict == Liveness::kAlive) {
       const std::string& content = claims->rbegin()->second;
       const auto holder = decode_claim(content);
-      if (!holder || holder->owner.job != owner.job || holder->owner.agent == owner.agent) {
-        return Error{format("the output directory {} is in use by {}", quote(root), describe_owner(content)),
-                     "wait for that job to end or stop it, or choose another directory"};
-      }
+      if (!holder || holder->owner.job != owner.job || holder->owner.agent == owner.agent) return in_use(root, content);
       state->record.owner = holder->owner;
       return claim;
     }

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/result.hpp"
@@ -16,6 +17,9 @@ struct ClaimTerms {
   Milliseconds leaving = 2 * kSecond;  // A killed owner may hold its lock for this long.
   bool on_full_disk = false;  // Rely on the lock until there is room to write the claim. For those who make room.
 };
+
+// The error with which Claim::take would refuse a new job, if it would. It changes nothing, and may wait for the lease.
+std::optional<Error> find_live_claim(const std::string& root, const ClaimTerms& terms);
 
 // A job's exclusive hold on an output directory. A thread renews it until it is destroyed.
 class Claim {

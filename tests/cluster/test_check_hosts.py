@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support import BUILD, DLRUN
 from support.check import blamed, findings, verdicts
 from support.gpus import Driver, Gpu
@@ -59,7 +61,7 @@ def test_files_that_differ_and_a_wrong_clock_are_found(make_cluster):
     cluster.run_as_root("n4", "mount", "-t", "tmpfs", "-o", "size=64m", "none", "/dev/shm")
     skew = f"export LD_PRELOAD={BUILD}/tests/libskewed_clock.so"
     remote = cluster.write("remote", f'#!/bin/sh\n[ $(hostname) != n2 ] || {skew}\nexec {DLRUN} "$@"')
-    argv = ["-H", "n[1-4]", "--remote-dlrun", remote, "--output-dir=runs/a", "code/train.py"]
+    argv = ["-H", "n[1-4]", "--remote-dlrun", remote, "--output-dir=runs/a", "python3", "code/train.py"]
     done = cluster.run(*CHECK, *argv, status=125)
     assert [it["hosts"] for it in findings(done, "program")] == [["n2"], ["n3"]]
     assert findings(done, "output")[0]["hosts"] == ["n3", "n4"]
@@ -87,3 +89,14 @@ def test_in_an_allocation_and_from_the_login_node(slurm_cluster):
         assert [(rank["host"], rank["gpu"]) for rank in ranks] == [("n1", "0"), ("n1", "1"), ("n2", "0"), ("n2", "1")]
         assert verdicts(done, "all-reduce") == [("ok", "NCCL summed correctly over 4 ranks")]
         assert "is writable and shared" in verdicts(done, "output")[0][1]
+
+
+@pytest.mark.parametrize("prefix", [salloc("-N4 --gres=gpu:2"), []], ids=["salloc", "login_node"])
+def test_bad_tasks_of_srun_are_named_and_the_rest_go_on(slurm_cluster, prefix):
+    faults = "n1) exit 127;; n3) echo dlrun-agent 999 42.0.0 n3; exec cat >/dev/null;;"
+    remote = slurm_cluster.write("remote", f'#!/bin/sh\ncase $(hostname) in {faults} esac\nexec {DLRUN} "$@"')
+    argv = [*prefix, *CHECK, "-N4", "-g2", "--remote-dlrun", remote]
+    done = slurm_cluster.run(*argv, env=with_nccl(slurm_cluster).env, status=125)
+    assert blamed(done) == {"reach": ["n1", "n3"]}
+    assert [text.split()[:2] for _, text in verdicts(done, "reach")] == [["dlrun", "was"], ["version", "mismatch:"]]
+    assert verdicts(done, "all-reduce") == [("ok", "NCCL summed correctly over 4 ranks")]

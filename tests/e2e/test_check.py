@@ -34,7 +34,7 @@ def test_it_prints_the_plan_and_a_table_and_starts_and_leaves_nothing(dlrun):
     assert "?" not in plan
     rows = {line.split()[0]: line for line in table.splitlines() if line[0] != " "}
     assert " ".join(rows) == (
-        "CHECK reach network gpus busy-gpus driver nccl python program output shm memlock nofile clock all-reduce"
+        "CHECK reach network gpus busy-gpus driver nccl python program output shm memlock nofile clock ranks all-reduce"
     )
     assert "is writable and shared" in rows["output"]
     assert os.listdir(dlrun.directory) == ["train.py"]
@@ -85,12 +85,54 @@ def test_a_warning_does_not_fail_it(machine):
         ("", ["python", "-um", "json.tool"], None),
         ("", ["python", "-c", "pass"], None),
         ("", ["python", "run"], None),
+        ("", ["--output-dir=.", "--expand", "python", "{output_dir}/run"], None),
     ],
 )
 def test_what_the_program_needs_is_looked_for(dlrun, first_line, argv, said):
     dlrun.write("run", f"{first_line}\n")
     ((_, text),) = verdicts(check(dlrun, "--dry-run", *argv, status=125 if said else 0), "program")
     assert (said or "can be run") in text
+
+
+@pytest.mark.parametrize(
+    ("argv", "result"),
+    [
+        ("-m tool", "ok"),
+        ("-m package", "ok"),
+        ("-m package.space.train", "ok"),
+        ("-m nosuch", "failed"),
+        ("-m tool.py", "failed"),
+        ("-m package.space", "failed"),
+        ("python -um package.space.trian", "failed"),
+        ("-m growing.plugin", "warning"),
+    ],
+)
+def test_a_module_is_looked_for_and_not_imported(dlrun, argv, result):
+    for name in ["tool", "package/__init__", "package/__main__", "package/space/train"]:
+        dlrun.write(f"{name}.py", "open('ran', 'w')")
+    dlrun.write("growing/__init__.py", "__path__.append('elsewhere')")
+    done = check(dlrun, *argv.split(), status=125 if result == "failed" else 0)
+    ((found, text),) = verdicts(done, "program")
+    assert found == result
+    assert ("can be run" if result == "ok" else f"finds no module '{argv.split()[-1]}'") in text
+    assert not (dlrun.directory / "ran").exists()
+
+
+def test_an_output_directory_is_refused_while_a_job_holds_it(dlrun):
+    job = dlrun.start("--output-dir=run", "sh", "-c", "echo $DLRUN_JOB_ID; read line")
+    [job_id] = job.wait_for(r"^(\w+)\n")
+    result, text = verdicts(check(dlrun, "--output-dir=run", status=125), "output")[0]
+    assert result == "failed"
+    assert f"is in use by job {job_id}" in text
+    job.write("\n")
+    job.wait(0)
+    check(dlrun, "--output-dir=run")
+
+
+def test_a_rank_that_the_job_lacks_is_no_fault_of_the_gpus(dlrun):
+    done = check(dlrun, "--simulate", "-g2", "--writer=5", status=125)
+    assert verdicts(done, "ranks") == [("failed", "--writer names rank 5, but the job has 2 ranks")]
+    assert verdicts(done, "gpus") == [("ok", "simulated")]
 
 
 def test_a_broken_python_is_found(dlrun):

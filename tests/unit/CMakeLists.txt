@@ -45,6 +45,7 @@ dlrun_unit_test(nccl SOURCES nccl/reports_test.cpp LIBRARIES dlrun_nccl dlrun_co
 dlrun_unit_test(agent SOURCES agent/joined_test.cpp agent/python_command_test.cpp LIBRARIES dlrun_preload)
 target_compile_definitions(agent_test PRIVATE DLRUN_PROGRAM="$<TARGET_FILE:dlrun>")
 add_dependencies(agent_test dlrun)
+dlrun_unit_test(check SOURCES check/checkup_test.cpp LIBRARIES dlrun_check)
 add_subdirectory(output)
 add_subdirectory(store)
 add_subdirectory(pmi)

@@ -25,6 +25,19 @@ TEST_CASE("Python's options end at the script, the module or the code") {
   CHECK(parsed("python -- -a.py x") == "python|3");
 }
 
+TEST_CASE("the script or the module is named") {
+  const auto named = [](const std::vector<std::string>& words, std::string_view start = "") {
+    const auto python = parse_python_command(words[0], words, start).value();
+    return python.script + "|" + python.module;
+  };
+  CHECK(named({"python", "-Wm", "a.py", "-m", "b"}) == "a.py|");
+  CHECK(named({"python", "--", "-a.py"}) == "-a.py|");
+  CHECK(named({"python", "-um", "a.b", "c"}) == "|a.b");
+  CHECK(named({"python", "-ma.b", "c"}) == "|a.b");
+  CHECK(named({"python", "-c", "pass", "c"}) == "|");
+  CHECK(named({"./tool", "c"}, "#!/usr/bin/env python3") == "./tool|");
+}
+
 TEST_CASE("a Python without a program, or another program, cannot be forked") {
   for (const char* command : {"python", "python -u", "python - x", "python -m", "python -W", "python --",
                               "python3-config a.py", "python_job.sh a.py", "bash a.py"}) {

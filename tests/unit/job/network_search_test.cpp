@@ -14,7 +14,8 @@ namespace {
 using Routing = std::function<std::string(int agent, const std::string& target, const Probe&)>;
 
 // Node i has 10.1.0.i on ib0 and 10.2.0.i on eth0.
-Result<NetworkSearch::Choice> search(const Routing& routing, InterfaceFilter filter = {}) {
+Result<NetworkSearch::Choice> search(const Routing& routing, InterfaceFilter filter = {},
+                                     std::string* culprits = nullptr) {
   std::vector<NetworkSearch::Node> nodes;
   for (int agent = 0; agent < 3; ++agent) {
     nodes.push_back({agent,
@@ -34,6 +35,9 @@ Result<NetworkSearch::Choice> search(const Routing& routing, InterfaceFilter fil
       }
       step = searcher.on_probed(envelope.agent, answer);
     }
+  }
+  if (culprits != nullptr) {
+    for (const auto& [agent, error] : searcher.culprits()) *culprits += format("n{}: {}\n", agent, error.message);
   }
   return *step.result;
 }
@@ -81,6 +85,21 @@ TEST_CASE("a slow network is found by a second, patient survey") {
     return fails ? "" : direct(agent, target, probe);
   });
   CHECK(choice->at(1).name == "eth0");
+}
+
+TEST_CASE("the culprits are the nodes that stand out") {
+  const auto culprits = [](const std::function<bool(int agent, char callee)>& fails, const char* filter = "eth0") {
+    const auto routing = [&](int agent, const std::string& target, const Probe& probe) {
+      return fails(agent, target.back()) ? "" : direct(agent, target, probe);
+    };
+    std::string found;
+    CHECK_FALSE(search(routing, InterfaceFilter::parse(filter).value(), &found));
+    return found;
+  };
+  CHECK(culprits([](int agent, char) { return agent == 1; }) == "n1: it cannot reach n0 at 10.2.0.0 (no answer)\n");
+  CHECK(culprits([](int, char callee) { return callee == '2'; }) == "n2: n1 cannot reach it at 10.2.0.2 (no answer)\n");
+  CHECK(culprits([](int, char callee) { return callee == '0'; }).starts_with("n0: another node cannot reach it"));
+  CHECK(culprits([](int, char) { return false; }, "10.2.0.0/31").starts_with("n2: the node has no usable network"));
 }
 
 TEST_CASE("without a shared network, the error names two nodes and what was tried") {
