@@ -12,8 +12,6 @@
 namespace dlrun {
 namespace {
 
-constexpr unsigned kSecondsToWriteReport = 60;
-
 Outcome stopped_because(std::string message) {
   return {.failure = Error{.message = std::move(message), .status = kExitSignalBase + SIGTERM}, .was_stopped = true};
 }
@@ -135,9 +133,7 @@ int Launcher::on_reported(const Outcome& outcome, int status) {
 // The job's own status stays, unless it would hide that the report is missing.
 int Launcher::save_report(int status) {
   if (!launch_.report_path) return status;
-  alarm(kSecondsToWriteReport);  // The file system may be what has failed.
   const auto written = write_report(*launch_.report_path, launch_.settings.job, status, conclusion_);
-  alarm(0);
   if (!written) write_all(STDERR_FILENO, as_own_lines(written.error()));
   return written || status != 0 ? status : kExitOwnFailure;
 }

@@ -6,10 +6,12 @@
 
 #include <array>
 #include <cerrno>
+#include <future>
 #include <nlohmann/json.hpp>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "os/background.hpp"
 #include "os/descriptor.hpp"
 #include "os/paths.hpp"
 #include "root/findings_json.hpp"
@@ -19,6 +21,8 @@ namespace dlrun {
 namespace {
 
 using Json = nlohmann::ordered_json;
+
+constexpr std::chrono::minutes kTimeToWrite(1);  // The file system may be what has failed.
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
@@ -89,6 +93,18 @@ bool is_special(const std::string& path) {
          (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode));
 }
 
+// Returns 0 or an errno value.
+int save(const std::string& path, const std::string& job_id, const std::string& text) {
+  const bool in_place = is_special(path);
+  const std::string draft = in_place ? path : format("{}.{}.tmp", path, job_id);
+  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CLOEXEC | (in_place ? O_APPEND : O_CREAT | O_EXCL), 0666));
+  int problem = file ? write_all(file.get(), text) : errno;
+  if (problem == 0 && !in_place && (fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0))
+    problem = errno;
+  if (problem != 0 && file && !in_place) unlink(draft.c_str());
+  return problem;
+}
+
 }  // namespace
 
 Result<> check_report_path(const std::string& path, const std::string& output_directory) {
@@ -117,15 +133,15 @@ Result<> write_report(const std::string& path, const JobSpec& job, int exit_stat
   add_findings(report, conclusion.findings ? *conclusion.findings : Findings());
   const std::string text = report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 
-  const bool in_place = is_special(path);
-  const std::string draft = in_place ? path : format("{}.{}.tmp", path, job.id);
-  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CLOEXEC | (in_place ? O_APPEND : O_CREAT | O_EXCL), 0666));
-  int problem = file ? write_all(file.get(), text) : errno;
-  if (problem == 0 && !in_place && (fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0))
-    problem = errno;
-  if (problem == 0) return Done{};
-  if (file && !in_place) unlink(draft.c_str());
-  return cannot_write(path, problem);
+  const auto promise = std::make_shared<std::promise<int>>();
+  auto saved = promise->get_future();
+  run_detached([promise, path, id = job.id, text] { promise->set_value(save(path, id, text)); });
+  if (saved.wait_for(kTimeToWrite) == std::future_status::timeout) {
+    return Error{format("cannot write the report {}: it was not taken within a minute", quote(path)),
+                 "check that its file system answers, or that the pipe has a reader"};
+  }
+  if (const int problem = saved.get()) return cannot_write(path, problem);
+  return Done{};
 }
 
 }  // namespace dlrun

@@ -10,7 +10,7 @@ namespace dlrun {
 // Whether it could be written now. Days of training should not end in finding that it cannot.
 Result<> check_report_path(const std::string& path, const std::string& output_directory);
 
-// Readers see the old file or the whole new one.
+// Readers see the old file or the whole new one. It blocks for up to a minute, and may leave a thread stalled.
 Result<> write_report(const std::string& path, const JobSpec& job, int exit_status, const Conclude& conclusion);
 
 }  // namespace dlrun

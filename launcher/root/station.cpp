@@ -19,11 +19,7 @@ constexpr Milliseconds kTimeToTidy = 5 * kSecond;
 
 // A local agent whose guard was killed becomes the launcher's child, and has yet to remove its scratch.
 void await_orphaned_agents() {
-  const auto is_other = [own = process_name(getpid())](pid_t pid) { return process_name(pid) != own; };
-  for (const pid_t pid : list_children()) {
-    if (!is_other(pid)) kill(pid, SIGCONT);
-  }
-  await_children(kTimeToTidy, is_other);
+  await_children(kTimeToTidy, [own = process_name(getpid())](pid_t pid) { return process_name(pid) != own; });
 }
 
 }  // namespace
@@ -69,7 +65,7 @@ int Station::run() {
   run_event_loop();
   if (!outcome_) return kExitOwnFailure;
   int status = outcome_->exit_status();
-  if (status == 0 && !console_.is_flushed()) status = kExitSignalBase + stop_signal_;
+  if (status == 0 && !console_.is_flushed()) status = kExitSignalBase + (stop_signal_ != 0 ? stop_signal_ : SIGTERM);
   return on_reported(*outcome_, status == 0 && output_lost_ ? kExitOwnFailure : status);
 }
 
@@ -107,7 +103,11 @@ void Station::on_signal(int signal) {
   }
   // Ctrl-C kills a job that is stopping already, for whatever reason.
   if (signal == SIGINT && is_stopping()) return stop(SIGKILL, kShortPatience);
-  if (stop_signal_ == 0) stop(signal, outcome_ ? kShortPatience : launch_.settings.timeouts.grace + kPatience);
+  if (stop_signal_ == 0) stop(signal, time_to_stop());
+}
+
+Milliseconds Station::time_to_stop() const {
+  return outcome_ ? kShortPatience : launch_.settings.timeouts.grace + kPatience;
 }
 
 void Station::stop(int signal, Milliseconds patience) {
@@ -117,7 +117,7 @@ void Station::stop(int signal, Milliseconds patience) {
 }
 
 void Station::limit_stop() {
-  if (!patience_.is_running()) patience_.start(launch_.settings.timeouts.grace + kPatience);
+  if (!patience_.is_running()) patience_.start(time_to_stop());
 }
 
 void Station::on_console_broken(Stream stream, int error_number) {

@@ -64,6 +64,7 @@ class Station {
   void link_when_known(int agent, const Announcement& announcement);
   void on_message(Envelope envelope);
   void on_signal(int signal);
+  Milliseconds time_to_stop() const;
   void stop(int signal, Milliseconds patience);
   void on_console_broken(Stream stream, int error_number);
   void on_console_progress();

@@ -63,6 +63,15 @@ def test_status_stacks_and_stop(ssh_cluster):
     assert job.wait(143).stderr == "dlrun: the job was stopped by dlrun-ctl\n"
 
 
+def test_stop_gives_up_on_output_that_nobody_reads(ssh_cluster):
+    writer = "dlrun -n1 head -c 200000 /dev/zero; echo $? >status"
+    job = ssh_cluster.start("sh", "-c", f"{{ {writer}; }} | until [ -s status ]; do sleep 0.02; done; cat status")
+    await_status(ssh_cluster, lambda found: found["state"] == "stopping")
+    wait_until(lambda: len(ssh_cluster.processes("head", "dlrun")) == 2, "the agent to leave")
+    ssh_cluster.run("dlrun-ctl", "stop")
+    assert job.wait().stdout == f"{128 + signal.SIGTERM}\n"
+
+
 def test_several_jobs_and_what_sigkill_leaves(ssh_cluster):
     first, second = ssh_cluster.start("dlrun", *IDLE), ssh_cluster.start("dlrun", "-n2", *IDLE)
     one, two = first.wait_for("^up (.*)")[0], second.wait_for("^up (.*)", count=2)[0]
