@@ -1,5 +1,6 @@
 add_library(dlrun_agent STATIC
-  agent.cpp branches.cpp chore_runner.cpp clients.cpp entry.cpp examiner.cpp inspector.cpp last_words.cpp machine_probe.cpp node.cpp node_start.cpp preparation.cpp rank_files.cpp rank_input.cpp
+  agent.cpp branches.cpp chore_runner.cpp clients.cpp entry.cpp examiner.cpp inspector.cpp last_words.cpp
+  machine_probe.cpp node.cpp node_start.cpp preparation.cpp rank_files.cpp rank_input.cpp
   data_loaders.cpp scratch.cpp uplink.cpp user_signals.cpp worker_output.cpp workers.cpp
   guard_setup.cpp installation.cpp preload_setup.cpp private_folders.cpp sent_copy.cpp write_guard.cpp
   process_image.cpp python_layout.cpp python_lines.cpp python_stack.cpp stack_round.cpp stack_search.cpp stack_tools.cpp)

@@ -88,7 +88,10 @@ void Agent::on_first_message(const std::shared_ptr<Link>& link, const Envelope& 
   place_ = std::make_unique<Place>(*this, link, *adoption);
   if (!returns) return;
   stage_ = Stage::kReturning;
+  was_called_back_ = true;
   stop_alone(SIGKILL);
+  // Had it missed the end of a suspension, the ranks of the next attempt would never run.
+  if (node() != nullptr) node()->obey(Signal{SIGCONT});
 }
 
 void Agent::on_order(Envelope envelope) {
@@ -107,6 +110,7 @@ void Agent::on_order(Envelope envelope) {
   if (auto* test = std::get_if<Examine>(&order)) return examiner_.examine(std::move(*test));
   if (std::holds_alternative<Dismiss>(order)) {
     stage_ = Stage::kDismissed;
+    is_last_attempt_ = true;
     return stop_alone(0);
   }
   if (const auto* replies = std::get_if<Replies>(&order)) {
@@ -115,23 +119,27 @@ void Agent::on_order(Envelope envelope) {
     order = std::move(own->message);
   }
   if (auto* packed = std::get_if<PackedWorld>(&order)) order = unpack_world(std::move(*packed));
-  if (const auto* preparation = std::get_if<Prepare>(&order)) begin_attempt(preparation->attempt);
+  if (const auto* preparation = std::get_if<Prepare>(&order)) begin_attempt(*preparation);
   // The tree stands and the network is chosen, so a job that cannot restart needs no port open to strangers.
   if (std::holds_alternative<World>(order) && place_->timeouts.rejoin == 0) listener_.reset();
   if (node() != nullptr) node()->obey(std::move(order));
 }
 
-void Agent::begin_attempt(int attempt) {
+void Agent::begin_attempt(const Prepare& preparation) {
+  const int attempt = preparation.attempt;
+  const bool is_suspended = node() != nullptr && node()->is_suspended();
   if (node() != nullptr) node()->retire();
   probe_delay_.reset();
   probe_.reset();
   attempt_ = attempt;
+  is_last_attempt_ = attempt >= preparation.job.recovery.max_restarts;
   told_of_clearing_ = false;
   nodes_.emplace_back(
       place_->index, Member{place_->name, contact_}, place_->timeouts, scratch_, preloader_,
       Node::Handlers{.report = [this, attempt](Message message) { report(attempt, std::move(message)); },
                      .has_room = [this] { return place_->uplink.has_room(); },
                      .on_progress = [this] { on_progress(); }});
+  if (is_suspended) node()->obey(Signal{SIGSTOP});
 }
 
 void Agent::probe(const Probe& probe) {
@@ -201,17 +209,18 @@ void Agent::on_patience_out() {
     patience_.stop();
     return stop_alone(0);
   }
-  if (!may_be_called_ || terminated_) return leave();
+  if (!may_be_called_ || is_last_attempt_ || terminated_) return leave();
   stage_ = Stage::kAwaitingCall;
   await_call();
   stop_alone(SIGKILL);
 }
 
-// When both its ssh session and its link have been closed, either the launcher is dead or its call is on the way.
+// When the launcher has closed the link, or others have closed both that and the ssh session, either the launcher is
+// dead or its call is on the way. Silence may be a partition, which has as long to heal as the launcher would wait.
 void Agent::await_call() {
   const Timeouts& timeouts = place_->timeouts;
-  patience_.start(has_lost_starter_ && parent_hung_up_ ? std::min(kBriefWaitForCall, 2 * timeouts.node)
-                                                       : timeouts.rejoin);
+  const bool is_now_or_never = parent_hung_up_ && (was_called_back_ || has_lost_starter_);
+  patience_.start(is_now_or_never ? std::min(kBriefWaitForCall, 2 * timeouts.node) : timeouts.rejoin);
 }
 
 void Agent::stop_alone(int signal) {

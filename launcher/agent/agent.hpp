@@ -17,7 +17,7 @@ namespace dlrun {
 // for it. It stops the event loop when it has lost its parent or its guard, whether or not the job is over.
 //
 // It outlives its parent in two cases. In a job that Slurm has cancelled, it gives the workers their grace period. In
-// a job that can restart, it kills them and waits for the launcher to call.
+// a job that can still restart, it kills them and waits for the launcher to call.
 class Agent {
  public:
   struct Setup {
@@ -41,7 +41,7 @@ class Agent {
 
   void on_first_message(const std::shared_ptr<Link>& link, const Envelope& envelope);
   void on_order(Envelope envelope);
-  void begin_attempt(int attempt);
+  void begin_attempt(const Prepare& preparation);
   void probe(const Probe& probe);
   void dial(const Probe& probe);
   void on_own_signal(ReceivedSignal signal);
@@ -87,9 +87,11 @@ class Agent {
   bool slurm_task_;
   bool endures_;
   bool has_lost_starter_ = false;
-  bool parent_hung_up_ = false;  // As opposed to falling silent.
-  bool terminated_ = false;      // It has had SIGTERM.
+  bool was_called_back_ = false;  // So its parent is the launcher.
+  bool parent_hung_up_ = false;   // As opposed to falling silent.
+  bool terminated_ = false;       // It has had SIGTERM.
   bool may_be_called_ = false;
+  bool is_last_attempt_ = false;
   bool told_of_clearing_ = false;
 };
 

@@ -5,7 +5,6 @@
 #include "agent/last_words.hpp"
 #include "agent/stack_round.hpp"
 #include "agent/workers.hpp"
-#include "base/format.hpp"
 #include "job/stacks.hpp"
 #include "os/background.hpp"
 #include "os/descendants.hpp"
@@ -15,9 +14,7 @@ namespace dlrun {
 namespace {
 
 // The kernel shows this wait as an ordinary sleep, though not even SIGKILL need end it.
-bool waits_for_fuse(pid_t pid) {
-  return read_small_file(format("/proc/{}/wchan", pid)).value_or("").starts_with("request_wait_answer");
-}
+bool waits_for_fuse(pid_t pid) { return read_process_file(pid, "wchan").starts_with("request_wait_answer"); }
 
 RankState state_of(pid_t pid, const ProcessStatus& status) {
   if (status.is_traced) return RankState::kDebugged;
@@ -41,11 +38,6 @@ void add_processes(RankView& view) {
 Inspector::Inspector(const Venue& venue, WorkerOutput& output, const Clients& clients, StoreService* store)
     : venue_(venue), output_(output), clients_(clients), store_(store), last_excuse_(monotonic_now()) {}
 
-void Inspector::note_suspended(bool suspended) {
-  suspended_ = suspended;
-  last_excuse_ = monotonic_now();
-}
-
 void Inspector::inspect(const Inspect& request) {
   const Answer answer(new Inspected{request.round}, [report = venue_.report](Inspected* done) {
     report(std::move(*std::unique_ptr<Inspected>(done)));
@@ -65,13 +57,14 @@ void Inspector::inspect(const Inspect& request) {
       add_stacks(held, std::max<Milliseconds>(end - monotonic_now(), 0));
   };
   // The answer changes hands, so that only the loop ever lets go of it.
-  run_in_background([views = std::move(views), then = std::move(go_on), suspended = suspended_]() mutable {
-    for (auto& view : views) {
-      add_processes(view);
-      if (suspended) view.state = RankState::kSleeping;
-    }
-    return [found = std::move(views), next = std::move(then)]() mutable { next(std::move(found)); };
-  });
+  run_in_background(
+      [views = std::move(views), then = std::move(go_on), suspended = venue_.workers.is_suspended()]() mutable {
+        for (auto& view : views) {
+          add_processes(view);
+          if (suspended) view.state = RankState::kSleeping;
+        }
+        return [found = std::move(views), next = std::move(then)]() mutable { next(std::move(found)); };
+      });
 }
 
 // After the states have been read, since a tool would pass for the user's debugger.
@@ -97,7 +90,7 @@ RankView Inspector::first_view(pid_t pid, int rank) const {
           .pid = pid,
           .state = activity.is_at_debugger_prompt ? RankState::kDebugged : RankState::kSleeping,
           .since_output = now - activity.last_output,
-          .since_progress = suspended_ || activity.is_held_back ? 0 : now - last_progress,
+          .since_progress = venue_.workers.is_suspended() || activity.is_held_back ? 0 : now - last_progress,
           .symptom = read_last_words(rank, false, output_, clients_)};
 }
 

@@ -20,8 +20,8 @@ class Inspector {
 
   void inspect(const Inspect& request);
 
-  // While the user has the job suspended, nobody is to blame for its silence.
-  void note_suspended(bool suspended);
+  // While the user has the job suspended, nobody is to blame for its silence. Call this when that ends.
+  void excuse_silence() { last_excuse_ = monotonic_now(); }
 
  private:
   // Is sent when the last of those who work on it lets go.
@@ -36,8 +36,7 @@ class Inspector {
   const Clients& clients_;
   StoreService* store_;
   std::shared_ptr<Rounds> rounds_ = std::make_shared<Rounds>();  // Threads know by it that the Inspector lives.
-  bool suspended_ = false;
-  Milliseconds last_excuse_;  // The start, or the end of a suspension.
+  Milliseconds last_excuse_;                                     // The start, or the end of a suspension.
 };
 
 }  // namespace dlrun

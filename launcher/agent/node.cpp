@@ -89,9 +89,9 @@ void Node::obey(Message order) {
 }
 
 void Node::pass_on(int signal) {
-  if (signal != SIGUSR1 && signal != SIGUSR2) {
-    if (inspector_) inspector_->note_suspended(signal == SIGSTOP);
-    return workers_.signal(signal);
+  if (signal == SIGSTOP || signal == SIGCONT) {
+    if (inspector_) inspector_->excuse_silence();
+    return workers_.set_suspended(signal == SIGSTOP);
   }
   const auto direct = signalled_by_slurm_.find(signal);
   if (direct != signalled_by_slurm_.end() && monotonic_now() < direct->second + kTimeForEcho) return;

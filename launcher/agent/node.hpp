@@ -42,6 +42,7 @@ class Node {
   // Told to stop, with no process or scratch folder left and all output handed on.
   bool is_finished() const { return stage_ == Stage::kTidied && output_.is_drained(); }
 
+  bool is_suspended() const { return workers_.is_suspended(); }
   bool is_stopping() const { return stage_ != Stage::kLive; }
   // Something of the attempt could not be ended or removed.
   bool is_stuck() const { return is_stuck_; }

@@ -6,23 +6,17 @@
 
 #include <cerrno>
 #include <charconv>
-#include <climits>
 #include <cstring>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/paths.hpp"
+#include "os/processes.hpp"
 
 namespace dlrun {
 namespace {
 
 constexpr unsigned kLongestTable = 512;  // Of segments, of dynamic entries, and of symbols with one hash.
-
-std::string program_of(pid_t pid) {
-  std::string path(PATH_MAX, '\0');
-  path.resize(std::max<ssize_t>(readlink(format("/proc/{}/exe", pid).c_str(), path.data(), path.size()), 0));
-  return path;
-}
 
 }  // namespace
 
@@ -34,8 +28,8 @@ Result<ProcessImage, int> ProcessImage::open(pid_t pid, std::string_view library
   ProcessImage image;
   image.memory_ = Descriptor(descriptor);
 
-  const std::string program = program_of(pid);
-  const std::string maps = read_small_file(format("/proc/{}/maps", pid)).value_or("");
+  const std::string program = program_of_process(pid);
+  const std::string maps = read_process_file(pid, "maps");
   for (const auto line : split(maps, '\n')) {
     const auto words = split_words(line);  // Range, permissions, offset, device, inode, path.
     if (words.size() < 6 || parse_natural(words[2]) != 0) continue;

@@ -17,6 +17,6 @@ struct Logs {
 // Makes what must exist before a node's workers start: scratch folders, logs, and the rank folders that their arguments
 // name. Returns each worker's logs. It blocks.
 Result<std::vector<Logs>> make_rank_files(const JobSpec& job, const NodePlan& plan, const Environment& environment,
-                                          ScratchSpace& scratch, int attempt = 0);
+                                          ScratchSpace& scratch, int attempt);
 
 }  // namespace dlrun

@@ -49,7 +49,7 @@ Result<> ScratchSpace::create(const Environment& environment, int first_rank, in
   int problem = 0;
   for (const auto& base : bases) {
     // The path is noted before the folder exists, so that no moment's crash can leave it behind.
-    const std::string path = format("{}/dlrun-{:016x}", base, random_id());
+    const std::string path = format("{}/{}{:016x}", base, kPrefix, random_id());
     path_[path.copy(path_, path.size())] = '\0';
     bool made = mkdir(path_, S_IRWXU) == 0;
     for (int rank = first_rank; made && rank < first_rank + workers; ++rank)

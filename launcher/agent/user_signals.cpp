@@ -1,12 +1,7 @@
 #include "agent/user_signals.hpp"
 
-#include <unistd.h>
-
-#include <array>
-#include <climits>
 #include <csignal>
 
-#include "base/format.hpp"
 #include "os/descendants.hpp"
 #include "os/paths.hpp"
 #include "os/processes.hpp"
@@ -22,9 +17,7 @@ constexpr Milliseconds kPause = 20;
 // With a trap on EXIT, bash catches every fatal signal, only to run that trap and die. Nothing shows whether it has
 // another trap for this one. Nobody traps SIGVTALRM.
 bool is_bash_with_exit_trap(pid_t pid) {
-  std::array<char, PATH_MAX> program{};
-  return readlink(format("/proc/{}/exe", pid).c_str(), program.data(), program.size() - 1) > 0 &&
-         name_of(program.data()).starts_with("bash") && reception_of(pid, SIGVTALRM) == Reception::kCatches;
+  return name_of(program_of_process(pid)).starts_with("bash") && reception_of(pid, SIGVTALRM) == Reception::kCatches;
 }
 
 // A data loader's processes inherit the handler, and must not run it too.

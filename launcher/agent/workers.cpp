@@ -13,6 +13,9 @@
 namespace dlrun {
 namespace {
 
+// Tethers cost some system calls for each rank, which the launch should not wait for.
+constexpr Milliseconds kTimeToLaunch = 250;
+
 // Signals go to whole groups, which a fork cannot slip out of. A rank that has not reached setsid yet is still in
 // the agent's own group, and is signalled alone.
 void signal_group(pid_t group, int signal) {
@@ -27,24 +30,28 @@ pid_t group_of(pid_t pid) {
 }  // namespace
 
 Workers::Workers(Milliseconds grace, Handlers handlers)
-    : handlers_(std::move(handlers)), sequence_(grace), timer_([this] { reap(); }) {}
+    : handlers_(std::move(handlers)),
+      sequence_(grace),
+      timer_([this] { reap(); }),
+      tethering_([this] { tether_ranks(); }) {}
 
 void Workers::add(int rank, Child child) {
   if (suspended_) kill(child.pid, SIGSTOP);
   ranks_.emplace(child.pid, Rank{rank, std::move(child.failure)});
+  tethering_.start(kTimeToLaunch);
+}
+
+void Workers::tether_ranks() {
+  for (const auto& [pid, rank] : ranks_) tethers_.emplace_back(pid);
 }
 
 pid_t Workers::start_helper(const Command& command, Streams streams, HelperExit on_exit) {
   return gone_ ? 0 : helpers_.emplace(spawn(command, streams).pid, std::move(on_exit)).first->first;
 }
 
-void Workers::signal(int number) {
-  if (number == SIGSTOP || number == SIGCONT) suspended_ = number == SIGSTOP;
-  if (number == SIGSTOP || number == SIGCONT || number == SIGKILL) {
-    for (const pid_t group : all_groups()) signal_group(group, number);
-  } else {
-    for (const auto& [pid, rank] : ranks_) kill(pid, number);
-  }
+void Workers::set_suspended(bool suspended) {
+  suspended_ = suspended;
+  signal_all(suspended ? SIGSTOP : SIGCONT);
 }
 
 void Workers::stop(int signal) {
@@ -78,7 +85,7 @@ void Workers::reap() {
     case StopSequence::Step::kTerminateLeftovers:
       return terminate_leftovers();
     case StopSequence::Step::kKillAll:
-      return signal(SIGKILL);
+      return signal_all(SIGKILL);
     case StopSequence::Step::kDone:
       return end({});
     case StopSequence::Step::kGiveUp:
@@ -150,6 +157,10 @@ void Workers::ask_groups_to_stop(int signal) {
   }
 }
 
+void Workers::signal_all(int signal) const {
+  for (const pid_t group : all_groups()) signal_group(group, signal);
+}
+
 void Workers::signal_all_to_stop() {
   if (orderly_) {
     std::set<std::string> names;
@@ -178,6 +189,8 @@ void Workers::terminate_leftovers() {
 
 void Workers::end(std::vector<std::string> stuck) {
   gone_ = true;
+  tethering_.stop();
+  tethers_.clear();
   handlers_.on_gone(std::move(stuck));
 }
 

@@ -3,11 +3,13 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <vector>
 
 #include "job/messages.hpp"
 #include "job/stop_sequence.hpp"
 #include "os/event_loop.hpp"
 #include "os/spawn.hpp"
+#include "os/tether.hpp"
 
 namespace dlrun {
 
@@ -37,8 +39,9 @@ class Workers {
   // Returns its id, or 0 if it is too late to start one.
   pid_t start_helper(const Command& command, Streams streams, HelperExit on_exit);
 
-  // SIGSTOP and SIGCONT reach every descendant, and SIGSTOP also ranks yet to start; other signals only the ranks.
-  void signal(int number);
+  // Stops or continues every descendant. A rank that is added in between is stopped too.
+  void set_suspended(bool suspended);
+  bool is_suspended() const { return suspended_; }
 
   void stop(int signal);
 
@@ -57,12 +60,14 @@ class Workers {
     Descriptor spawn_failure;
   };
 
+  void tether_ranks();
   void on_child_exit(pid_t pid, int status);
   std::vector<pid_t> own_children() const;
   std::vector<pid_t> own_descendants() const;
   void dismiss_idle_helpers() const;
   std::set<pid_t> all_groups() const;
   void ask_groups_to_stop(int signal);
+  void signal_all(int signal) const;
   void signal_all_to_stop();
   void terminate_leftovers();
   void end(std::vector<std::string> stuck);
@@ -72,6 +77,8 @@ class Workers {
   std::map<pid_t, HelperExit> helpers_;
   StopSequence sequence_;
   Timer timer_;
+  Timer tethering_;
+  std::vector<Tether> tethers_;  // For when the guard is killed with the agent, as by `pkill -9 dlrun`.
   std::set<pid_t> signalled_groups_;
   std::set<pid_t> spared_;  // Data loaders that were left out when their group was signalled.
   std::set<pid_t> terminated_;

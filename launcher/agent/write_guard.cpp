@@ -165,8 +165,7 @@ void WriteGuard::note_raw_rename(guard::Operation operation, const std::string& 
   const std::string shown = show_path(path, setup_->node.directory);
   report_(Warning{format(
       "warning: {}\nhint: dlrun follows such calls only on x86-64 with Linux 5.11, glibc 2.34 and no sanitizer, and in "
-      "the "
-      "thread that made the temporary file; save such files on one rank only",
+      "the thread that made the temporary file; save such files on one rank only",
       has_escaped ? format("--writer-only could not divert '{}': a rank other than the writer replaced it with a raw "
                            "system call, and may so replace others",
                            shown)

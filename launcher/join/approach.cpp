@@ -32,15 +32,16 @@ std::string Approach::describe() const {
 }
 
 void Approach::look_up() {
-  run_in_background([this]() -> std::function<void()> {
+  run_in_background([this, alive = std::weak_ptr(alive_), place = meeting_.place]() -> std::function<void()> {
     std::vector<std::string> addresses;
-    for (const auto& name : meeting_.place) {
+    for (const auto& name : place) {
       for (auto& address : resolve_host(name)) addresses.push_back(std::move(address));
     }
     const OwnNames own_names;
     const bool is_own =
         std::any_of(addresses.begin(), addresses.end(), [&](auto& it) { return own_names.includes(it); });
-    return [this, addresses, is_own] {
+    return [this, alive, addresses, is_own] {
+      if (alive.expired()) return;
       if (addresses.empty()) return try_again("the name does not resolve");
       if (!is_own || !handlers_.on_own_place()) call(addresses);
     };

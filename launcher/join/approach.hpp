@@ -48,6 +48,7 @@ class Approach {
   int rounds_ = 0;
   std::string problem_ = "no answer";
   Timer pause_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
 };
 
 }  // namespace dlrun

@@ -70,12 +70,13 @@ Arrival::Arrival(const Launch& launch, const Meeting& meeting, Descriptor listen
                                              return lobby_.has_value();
                                            },
                                        .on_verdict = [this](Verdict verdict) { on_verdict(std::move(verdict)); },
-                                       .on_welcome = [this] { end(Done{}); }});
+                                       .on_welcome = [this] { on_welcome(); }});
 }
 
 Result<> Arrival::wait() {
   if (!result_) run_event_loop();
   ward_.reset();
+  if (lobby_) approach_.reset();  // Whoever answers at the master's address from now on has no say in this job.
   return result_.value();
 }
 
@@ -120,6 +121,12 @@ void Arrival::open_job() {
   if (!berths) return fail(berths.error());
   berths_ = std::move(*berths);
   if (!meeting_.stays_open) lobby_->close_door();
+  end(Done{});
+}
+
+// With is_host on several nodes, the one at the endpoint is the host.
+void Arrival::on_welcome() {
+  if (!result_) lobby_.reset();
   end(Done{});
 }
 

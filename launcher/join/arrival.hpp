@@ -28,6 +28,7 @@ class Arrival {
   void host(Descriptor listener);
   void on_roster_change();
   void open_job();
+  void on_welcome();
   void on_verdict(Verdict verdict);
   void on_signal(int signal);
   void fail(Error error);

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <climits>
 #include <csignal>
-#include <list>
 
 #include "agent/machine_probe.hpp"
 #include "base/fields.hpp"
@@ -136,9 +135,8 @@ void run_guest(Launch& launch, Approach::Reception reception, FromFront front) {
 [[noreturn]] void meet_and_run(Launch& launch, Descriptor listener, const FromFront& front) {
   raise_descriptor_limit();
   Meeting& meeting = *launch.meeting;
-  std::list<Arrival> arrivals;  // A thread that resolves a name may outlast one.
   while (true) {
-    Arrival& arrival = arrivals.emplace_back(launch, meeting, std::exchange(listener, {}), front.lifeline);
+    Arrival arrival(launch, meeting, std::exchange(listener, {}), front.lifeline);
     if (const auto met = arrival.wait(); !met) give_up(meeting, met.error());
     FromFront own{duplicate(front.lifeline.get()), front.input ? duplicate(front.input.get()) : Descriptor()};
     if (arrival.lobby() != nullptr) run_host(launch, arrival, std::move(own));

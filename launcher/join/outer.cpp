@@ -8,7 +8,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/descendants.hpp"
-#include "os/descriptor.hpp"
+#include "os/processes.hpp"
 #include "slurm/allocation.hpp"
 
 namespace dlrun {
@@ -16,12 +16,6 @@ namespace {
 
 std::optional<int> read_number(const Environment& environment, std::string_view name) {
   return parse_in_range(lookup(environment, name).value_or(""), 0, INT32_MAX);
-}
-
-pid_t parent_of_process(pid_t pid) {
-  const std::string status = read_small_file(format("/proc/{}/stat", pid)).value_or("");
-  const auto fields = split_words(std::string_view(status).substr(status.rfind(')') + 1));
-  return fields.size() < 2 ? 0 : parse_in_range(fields[1], 0, INT32_MAX).value_or(0);
 }
 
 std::optional<OuterLauncher> from_variables(const Environment& environment, std::string name, std::string run,
@@ -40,7 +34,7 @@ std::optional<OuterLauncher> from_variables(const Environment& environment, std:
 bool is_in_step(const Environment& environment) {
   const auto task = read_number(environment, "SLURM_TASK_PID");
   if (!task) return false;
-  const std::string title = read_small_file(format("/proc/{}/cmdline", parent_of_process(*task))).value_or("");
+  const std::string title = read_process_file(parent_of_process(*task), "cmdline");
   if (!title.starts_with("slurmstepd: [")) return true;
   const std::string job = environment.contains("SLURM_HET_SIZE") ? "" : "[" + *lookup(environment, "SLURM_JOB_ID");
   return title.find(format("{}.{}", job, lookup(environment, "SLURM_STEP_ID").value_or(""))) != std::string::npos;

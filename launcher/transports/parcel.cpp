@@ -22,8 +22,8 @@
 namespace dlrun {
 namespace {
 
-// It becomes one line. $2 is the agent's flag. Its variables have a prefix, since one of the
-// user's with the same name would reach the workers changed. dd, unlike some heads, reads no more than it is asked for.
+// It becomes one line. $2 is the agent's flag. Its variables have a prefix, since one of the user's with the same name
+// would reach the workers changed. dd, unlike some versions of head, reads no more than it is asked for.
 // The folder is named as a scratch folder is, so that a later job removes one that SIGKILL has left. The local places
 // come first: NFS cannot remove a program that runs.
 constexpr std::string_view kUnpack = R"sh(

@@ -26,10 +26,7 @@ class Family {
     kernel_lists_children_ = listed;
     if (listed) return;
     for (const auto& name : list_directory("/proc")) {
-      const auto pid = parse_in_range(name, 1, INT_MAX);
-      const std::string stat = pid ? read_process_file(*pid, "stat") : "";
-      const auto fields = split_words(std::string_view(stat).substr(stat.rfind(')') + 1));  // State, parent, ...
-      if (fields.size() > 1) scanned_[parse_in_range(fields[1], 0, INT_MAX).value_or(0)].push_back(*pid);
+      if (const auto pid = parse_in_range(name, 1, INT_MAX)) scanned_[parent_of_process(*pid)].push_back(*pid);
     }
   }
 

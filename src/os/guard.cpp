@@ -3,6 +3,7 @@
 #include <link.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -65,6 +66,7 @@ Guard::Guard(const std::function<void(Descriptor)>& body) : inherited_children_(
     lifeline.write_end.close();
     pulse_for_guard = pulse_;
     setsid();
+    prctl(PR_SET_PDEATHSIG, SIGCONT);  // A ward that has been stopped would not see its lifeline end.
     become_subreaper();
     body(std::move(lifeline.read_end));
     _exit(0);

@@ -28,6 +28,14 @@ std::optional<std::uint64_t> find_number(std::string_view text, std::string_view
   return std::nullopt;
 }
 
+// The positions in proc(5), less the two up to the name.
+enum StatField { kState = 0, kParent = 1, kUserTime = 11, kChildrensSystemTime = 14, kResidentPages = 21 };
+
+// The name may hold spaces and brackets.
+std::vector<std::string_view> stat_fields(std::string_view text) {
+  return split_words(text.substr(text.rfind(')') + 1));
+}
+
 constexpr std::uint64_t bit_of(int signal) { return std::uint64_t{1} << (signal - 1); }
 
 bool is_in_sigwait(pid_t thread) {
@@ -54,10 +62,8 @@ std::string read_process_file(pid_t pid, std::string_view name) {
 }
 
 std::optional<ProcessStatus> read_process_status(pid_t pid) {
-  // The positions in proc(5), less the two up to the name.
-  enum Field { kState = 0, kParent = 1, kUserTime = 11, kChildrensSystemTime = 14, kResidentPages = 21 };
   const std::string text = read_process_file(pid, "stat");
-  const auto fields = split_words(std::string_view(text).substr(text.rfind(')') + 1));
+  const auto fields = stat_fields(text);
   if (fields.size() <= kResidentPages) return std::nullopt;
   const auto number = [&](int field) { return parse_natural(fields[field]).value_or(0); };
   std::int64_t ticks = 0;
@@ -65,6 +71,18 @@ std::optional<ProcessStatus> read_process_status(pid_t pid) {
   return ProcessStatus{fields[kState][0], static_cast<pid_t>(number(kParent)),
                        find_number(read_process_file(pid, "status"), "TracerPid:").value_or(0) != 0,
                        ticks * kSecond / sysconf(_SC_CLK_TCK), number(kResidentPages) * getpagesize()};
+}
+
+pid_t parent_of_process(pid_t pid) {
+  const std::string text = read_process_file(pid, "stat");
+  const auto fields = stat_fields(text);
+  return fields.size() > kParent ? parse_in_range(fields[kParent], 0, INT_MAX).value_or(0) : 0;
+}
+
+std::string program_of_process(pid_t pid) {
+  std::string path(PATH_MAX, '\0');
+  path.resize(std::max<ssize_t>(readlink(format("/proc/{}/exe", pid).c_str(), path.data(), path.size()), 0));
+  return path;
 }
 
 Reception reception_of(pid_t pid, int signal) {

@@ -23,6 +23,12 @@ struct ProcessStatus {
 // Absent when there is no such process.
 std::optional<ProcessStatus> read_process_status(pid_t pid);
 
+// 0 when there is no such process.
+pid_t parent_of_process(pid_t pid);
+
+// The path of its executable. Empty when that cannot be read.
+std::string program_of_process(pid_t pid);
+
 // What a process would do with a signal.
 enum class Reception {
   kDefault,

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from support.layouts import outlast
 from support.processes import wait_until
 
 SECRET = {"DLRUN_SECRET": "only the nodes of this job know it"}
@@ -123,6 +124,28 @@ def test_another_jobs_node_is_turned_away_and_does_no_harm(ssh_cluster, flags, e
     assert message in start(ssh_cluster, "n3", *static(1), *flags, "true", env=env).wait(125).stderr
     start(ssh_cluster, "n2", *static(1), "true").wait()
     host.wait()
+
+
+def test_a_running_job_is_not_ended_by_another_at_its_master_address(ssh_cluster):
+    # The address is one that the first node does not have, as that of a service or a NAT gateway is.
+    script = ["sh", "-c", "echo up; until [ -e end ]; do sleep 0.02; done"]
+    jobs = [
+        start(ssh_cluster, "n2", *static(0), *script),
+        start(ssh_cluster, "n3", "--nnodes=2", "--node-rank=1", "--master-addr=n2", *script),
+    ]
+    jobs[0].wait_for("^up$")
+    other = start(ssh_cluster, "n1", *static(0), "true")
+    await_listener(ssh_cluster, "n1")
+    outlast(0.5)
+    start(ssh_cluster, "n4", *static(1), "true").wait()
+    ssh_cluster.write("end", "")
+    assert [job.wait().stderr for job in [other, *jobs]] == [""] * 3
+
+
+def test_is_host_on_every_node_leaves_the_endpoint_the_host(ssh_cluster):
+    flags = ["--nnodes=2", *C10D, "--rdzv-conf=is_host=1", "printenv", "RANK"]
+    jobs = [start(ssh_cluster, host, *flags) for host in ["n1", "n2"]]
+    assert [job.wait().stdout for job in jobs] == ["1\n", "0\n"]
 
 
 def test_a_secret_file_serves_and_without_any_secret_the_host_says_so_once(ssh_cluster):

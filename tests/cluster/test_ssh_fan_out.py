@@ -109,3 +109,14 @@ def test_nodes_that_could_be_called_back_do_not_outstay_the_launcher(ssh_cluster
         process.kill()
     assert job.wait(None).status in (125, -signal.SIGKILL)
     wait_until(lambda: not ssh_cluster.processes(), "every process to end")
+
+
+def test_nor_does_a_node_whose_ssh_session_hangs_since_its_head_lost_power(ssh_cluster):
+    job = ssh_cluster.start("dlrun", *RESTARTING, "sh", "-c", "echo up $DLRUN_ATTEMPT; exec sleep 600", env=DEEP_TREE)
+    job.wait_for("^up 0$", count=4)
+    ssh_cluster.crash("n1")
+    job.wait_for("^up 1$", count=3)
+    ssh_cluster.processes("head", "dlrun")[1].kill()
+    job.wait(125)
+    wait_until(lambda: not ssh_cluster.processes(name="dlrun"), "every agent to leave")
+    ssh_cluster.crash("n2")  # Its sshd still waits for the client.

@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from support.layouts import DAEMON, DEEP, SIMULATED, await_file, every_layout, printed_pids
+from support import wait_until
+from support.layouts import DAEMON, DEEP, SIMULATED, await_file, every_layout, printed_pids, survivors
 
 FAIL_ONCE = "[ $DLRUN_ATTEMPT != 0 ] || { [ $RANK != 1 ] || exit 7; exec sleep 600; }"
 
@@ -121,6 +122,17 @@ def test_the_job_shrinks_when_an_inner_agent_is_gone_and_keeps_those_below_it(dl
     assert job.wait().wait_for(r"^last (\S+)$", count=6)
     assert sorted(job.wait_for(r"^last (\S+)$")) == [f"n{index}" for index in range(2, 8)]
     assert "restart 1 of 1 on 6 nodes, without n1" in job.stderr
+
+
+def test_agents_wait_for_no_call_once_the_restarts_are_used_up(dlrun):
+    script = f"{FAIL_ONCE}; echo agent $PPID; exec sleep 600"
+    job = DEEP.start(dlrun, "--max-restarts=1", "--node-timeout=2", "sh", "-c", script)
+    agents = printed_pids(job, "agent", DEEP.size)
+    launcher = job.descendants()[0]
+    launcher.send_signal(signal.SIGSTOP)
+    wait_until(lambda: not survivors(agents))
+    launcher.send_signal(signal.SIGCONT)
+    job.wait(125)
 
 
 def test_without_enough_nodes_the_job_says_why_it_ends(dlrun):

@@ -1,7 +1,9 @@
 """A job ends as a whole, with the right status, and leaves nothing behind."""
 
+import contextlib
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -203,6 +205,41 @@ def test_sigkill_of_any_process_of_dlrun_leaves_nothing(dlrun, layout, rank, vic
     assert not survivors(pids)
     cause = "the launcher was killed by SIGKILL" if victim == "launcher" else f"lost node {layout.hosts[rank]}:"
     assert job.stderr.startswith(f"dlrun: {cause}")
+
+
+def tethered_ranks(agent):
+    """Each has two sockets in the agent that signal it."""
+    ends = 0
+    for path in Path(f"/proc/{agent}/fdinfo").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            ends += bool(int(path.read_text().split()[3], 8) & os.O_ASYNC)
+    return ends // 2
+
+
+def test_sigkill_of_every_process_of_dlrun_ends_the_programs_under_wrappers(dlrun):
+    script = "trap '' HUP IO TERM; sleep 600 & echo program $!; echo agent $PPID; wait"
+    job = PLAIN.start(dlrun, "sh", "-c", script)
+    programs = printed_pids(job, "program", 3)
+    agent = printed_pids(job, "agent", 3)[0]
+    wait_until(lambda: tethered_ranks(agent) == 3)
+    # The agent dies first, and the others are stopped, so that none of them cleans up.
+    others = [it for it in [Process.find(job.pid), *job.descendants()] if it.name == "dlrun" and it.pid != agent]
+    for process in others:
+        process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: all(Process.find(process.pid).state == "T" for process in others))
+    os.kill(agent, signal.SIGKILL)
+    wait_until(lambda: not survivors(programs))
+    for process in others:
+        process.send_signal(signal.SIGCONT)
+    job.wait(125)
+
+
+def test_a_stopped_launcher_wakes_when_the_front_is_killed(dlrun):
+    job, pids, own = start_with_daemons(dlrun, PLAIN, 0, "--node-timeout", FOR_EVER)
+    os.kill(own["launcher"], signal.SIGSTOP)
+    os.kill(own["front"], signal.SIGKILL)
+    wait_until(lambda: not survivors(pids))
+    job.wait(-signal.SIGKILL)
 
 
 def test_sigkill_of_the_shells_process_group_leaves_nothing(dlrun):

@@ -118,6 +118,25 @@ def test_ctrl_z_during_the_start_holds_the_workers_too(machine, shell):
         assert shell.status() == 130
 
 
+def test_a_restart_does_not_end_a_suspension(shell):
+    with shell:
+        shell.type("dlrun -n1 --max-restarts 1 --stall-warning 0.2 sh -c 'echo rank $$; exec sleep 600'\n")
+        [first] = printed_pids(shell.terminal, "rank", 1)
+        shell.type(CTRL_Z)
+        assert shell.status() == 128 + signal.SIGTSTP
+        wait_until(lambda: states([first]) == {"T"})
+        os.kill(first, signal.SIGKILL)
+        shell.expect("restart 1 of 1")
+        [second] = wait_until(lambda: shell.terminal.descendants()[4:])
+        wait_until(lambda: states([second.pid]) == {"T"}, "the worker to stop")
+        outlast(0.4)
+        assert "stopped" not in shell.terminal.stdout.partition("restart 1 of 1")[2]
+        shell.foreground()
+        wait_until(lambda: states([second.pid]) == {"S"}, "the worker to resume")
+        shell.type(CTRL_C)
+        assert shell.status() == 130
+
+
 @pytest.mark.parametrize("name", ["TERM", "KILL"])
 def test_a_suspended_job_can_be_killed(shell, name):
     with shell:

@@ -4,14 +4,13 @@
 
 #include <algorithm>
 #include <array>
-#include <climits>
 
 #include "agent/workers.hpp"
 #include "base/format.hpp"
-#include "base/text.hpp"
 #include "os/background.hpp"
 #include "os/descendants.hpp"
 #include "os/paths.hpp"
+#include "os/processes.hpp"
 #include "services/store/packing.hpp"
 
 namespace dlrun::store {
@@ -21,11 +20,8 @@ constexpr int kNoRank = -1;
 
 // A rank leads a session, which also holds those of its descendants that have lost their parent.
 int rank_of(pid_t pid, const std::map<pid_t, int>& ranks) {
-  while (pid > 1 && pid != getpid()) {
+  for (; pid > 1 && pid != getpid(); pid = parent_of_process(pid)) {
     if (const auto found = ranks.find(getsid(pid)); found != ranks.end()) return found->second;
-    const std::string stat = read_small_file(format("/proc/{}/stat", pid)).value_or("");
-    const auto fields = split_words(std::string_view(stat).substr(stat.rfind(')') + 1));  // State, parent, ...
-    pid = fields.size() > 1 ? parse_in_range(fields[1], 0, INT_MAX).value_or(0) : 0;
   }
   return kNoRank;
 }
@@ -59,7 +55,7 @@ CensusTaker::CensusTaker(const Venue& venue)
 void CensusTaker::begin(const Server* server, Milliseconds limit, std::function<void(StoreCensus)> on_done) {
   ++serial_;
   on_done_ = std::move(on_done);
-  census_ = {.was_used = server != nullptr && server->was_used()};
+  census_ = {};
   unanswered_.clear();
   if (server != nullptr) {
     // Nodes that share a machine, as under --simulate, share its address too.
@@ -107,7 +103,7 @@ void CensusTaker::count(const Relay& answer) {
     --census_.unidentified;
     census_.connected.push_back(ranks[index]);
     if (const auto& wait = entry.mapped()[index].wait) {
-      census_.blocked.push_back({ranks[index], wait->key.substr(wait->key.starts_with('/') ? 1 : 0), wait->is_barrier});
+      census_.blocked.push_back({ranks[index], wait->key.substr(wait->key.starts_with('/') ? 1 : 0)});
     }
   }
   if (unanswered_.empty()) finish();

@@ -13,10 +13,8 @@ struct StoreCensus {
   struct Blocked {
     int rank = 0;
     std::string key;  // The first that it lacks, as the script or PyTorch named it. Any bytes: quote it.
-    bool is_barrier = false;
   };
 
-  bool was_used = false;         // Some client has made a request, now or earlier in the attempt.
   std::vector<int> connected;    // Global ranks, ascending. A rank's child counts as the rank.
   std::vector<Blocked> blocked;  // By rank.
   int unidentified = 0;          // Connections of no rank, or of a node that could not tell in time.

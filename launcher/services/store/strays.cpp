@@ -9,6 +9,7 @@
 #include "os/background.hpp"
 #include "os/descendants.hpp"
 #include "os/paths.hpp"
+#include "os/processes.hpp"
 
 namespace dlrun::store {
 namespace {
@@ -40,15 +41,15 @@ std::optional<std::string> sign_in_script(const std::string& folder, std::string
 
 // What Python has put into os.environ does not show under /proc, hence the look at the script.
 std::optional<std::string> sign_in_process(pid_t pid, int port) {
-  const auto read = [&](const char* name) { return read_small_file(format("/proc/{}/{}", pid, name)).value_or(""); };
-  const std::string variables = read("environ");
-  if (!holds(variables, "TORCHELASTIC_USE_AGENT_STORE=True") || !holds(read("maps"), "libtorch")) return std::nullopt;
+  const std::string variables = read_process_file(pid, "environ");
+  if (!holds(variables, "TORCHELASTIC_USE_AGENT_STORE=True") || !holds(read_process_file(pid, "maps"), "libtorch"))
+    return std::nullopt;
   for (const auto variable : split(variables, '\0')) {
     if (variable.starts_with("MASTER_PORT=") && variable != format("MASTER_PORT={}", port)) {
       return format("a worker has {}", quote(variable));
     }
   }
-  const std::string arguments = read("cmdline");
+  const std::string arguments = read_process_file(pid, "cmdline");
   for (const auto argument : split(arguments, '\0')) {
     if (holds(argument, "tcp://") && !holds(argument, format(":{}", port))) {
       return format("a worker has the argument {}", quote(argument));

@@ -56,7 +56,7 @@ struct Node {
 TEST_CASE("a census names the ranks that are connected, and the keys that they wait for") {
   become_subreaper();
   Node node;
-  CHECK(!node.census().was_used);
+  CHECK(node.census().connected.empty());
 
   node.start(0, client(ask(Operation::kCountKeys)));
   node.start(1, format("({}); true", client(ask(Operation::kWait, 1, "/from a child"))));
@@ -71,12 +71,11 @@ TEST_CASE("a census names the ranks that are connected, and the keys that they w
     REQUIRE(monotonic_now() < deadline);
     census = node.census();
   }
-  CHECK(census.was_used);
   CHECK(census.connected == std::vector{0, 1, 3});
   CHECK(census.unidentified == 1);
   std::string blocked;
-  for (const auto& [rank, key, is_barrier] : census.blocked) blocked += format("{} {} {}; ", rank, key, is_barrier);
-  CHECK(blocked == "1 from a child false; 3 all true; ");
+  for (const auto& [rank, key] : census.blocked) blocked += format("{} {}; ", rank, key);
+  CHECK(blocked == "1 from a child; 3 all; ");
 
   node.is_cut_off = true;
   CHECK(node.census(1).unidentified == 4);
