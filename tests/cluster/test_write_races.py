@@ -6,6 +6,7 @@ the first two.
 
 import json
 import re
+import signal
 
 import pytest
 
@@ -46,6 +47,12 @@ class Examples:
             flags = ["--preload=torch", *flags]
         return self.start(*flags, FAILURES / script, *arguments).wait(status, TIMEOUT)
 
+    def fail(self, script, flags=()):
+        job = self.run(script, flags=flags, status=None)
+        # After an uncaught exception, a live process group sometimes aborts Python's exit.
+        assert job.status in {1, 128 + signal.SIGABRT}, job
+        return job
+
     def report(self):
         return json.loads((self.directory / "report.json").read_text())
 
@@ -78,12 +85,12 @@ def said(job):
 
 
 def test_a_shared_temporary_fails(examples):
-    job = examples.run("shared_temporary.py", status=1)
+    job = examples.fail("shared_temporary.py")
     assert "FileNotFoundError: [Errno 2] No such file or directory: 'model.pt.tmp' -> 'model.pt'" in said(job)
 
 
 def test_the_audit_says_who_renamed_the_temporary(examples):
-    job = examples.run("shared_temporary.py", flags=["--audit-writes"], status=1)
+    job = examples.fail("shared_temporary.py", flags=["--audit-writes"])
     report = examples.report()
     conflicts = {conflict["path"]: conflict["ranks"] for conflict in report["write_conflicts"]}
     assert conflicts[f"{examples.directory}/model.pt.tmp"] == [0, 1, 2, 3]
@@ -100,8 +107,8 @@ def test_writer_only_gives_the_temporary_to_the_writer(examples):
 
 
 def test_local_rank_zero_fails_on_the_second_host_and_gets_a_hint(examples):
-    job = examples.run("local_rank_zero.py", status=1)
-    assert "dlrun: rank 2 on n2 exited with status 1" in said(job)
+    job = examples.fail("local_rank_zero.py")
+    assert re.search("dlrun: rank 2 on n2 (exited with status 1|was killed by SIGABRT)", said(job))
     assert "TypeError: expected str, bytes or os.PathLike object, not NoneType" in said(job)
     assert "is LOCAL_RANK == 0 used where RANK == 0 is meant?" in said(job)
     assert set(re.findall(r"rank (\d)", (examples.directory / "log.txt").read_text())) == {"0", "2"}
@@ -134,12 +141,12 @@ def test_writer_only_leaves_tensorboard_one_run(examples):
 
 
 def test_shared_pruning_fails(examples):
-    job = examples.run("shared_pruning.py", status=1)
+    job = examples.fail("shared_pruning.py")
     assert "FileNotFoundError: [Errno 2] No such file or directory: 'checkpoints/step-1.pt'" in said(job)
 
 
 def test_the_audit_says_who_pruned_first(examples):
-    job = examples.run("shared_pruning.py", flags=["--audit-writes"], status=1)
+    job = examples.fail("shared_pruning.py", flags=["--audit-writes"])
     report = examples.report()
     (winner,) = report["cause"]["missing_file"]["removed_by"]
     assert winner != report["cause"]["rank"]
