@@ -54,11 +54,18 @@ struct Hand {
     if (work.action == Action::kSync) {
       // In this order, a file that is not reported has its final size.
       done.open_files = files_open_for_writing(checkpoint_path(root, work.names.at(0)));
-      return store(sync_checkpoint(root, work.names.at(0)), done.files);
+      auto files = sync_checkpoint(root, work.names.at(0));
+      if (files && count_listable(*files) < files->size()) {
+        return Error{format("it has {} files, and with paths of this length the limit is {}", files->size(),
+                            count_listable(*files)),
+                     "save fewer files, for example one archive for each rank"};
+      }
+      return store(std::move(files), done.files);
     }
     if (work.action == Action::kCheck) {
       Manifest manifest;
       auto checked = store(check_checkpoint(root, work.names.at(0)), manifest);
+      manifest.files.resize(count_listable(manifest.files));  // A process that ran alone may have saved more.
       done.files = std::move(manifest.files);
       return checked;
     }

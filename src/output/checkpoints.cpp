@@ -45,6 +45,17 @@ Result<> remove_mark(const std::string& root, const std::string& name) {
 
 }  // namespace
 
+std::size_t count_listable(const Files& files) {
+  constexpr std::size_t kLargestList = std::size_t{48} << 20U;
+  constexpr std::size_t kBesidePath = 100;  // A hash, a size and their lengths.
+  std::size_t bytes = 0;
+  for (std::size_t count = 0; count < files.size(); ++count) {
+    bytes += files[count].path.size() + kBesidePath;
+    if (bytes > kLargestList) return count;
+  }
+  return files.size();
+}
+
 Result<> create_checkpoint(const std::string& root, const std::string& name) {
   const std::string folder = checkpoint_path(root, name);
   // The mark would turn another's damaged checkpoint into debris.

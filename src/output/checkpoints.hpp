@@ -21,6 +21,9 @@ namespace dlrun {
 // It is sorted by name. A manifest that is too new, or that a fault keeps from being read, is never reported as marked.
 Result<std::vector<Found>> survey_checkpoints(const std::string& root);
 
+// How many of them, from the first, fit in a message between nodes.
+std::size_t count_listable(const Files& files);
+
 Result<> create_checkpoint(const std::string& root, const std::string& name);
 
 // Flushes every regular file and folder in it that this machine sees, several at a time. Returns the files with their

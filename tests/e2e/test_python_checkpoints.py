@@ -1,6 +1,7 @@
 """The Python client's checkpoints, in a job and in a world of one."""
 
 import re
+import textwrap
 
 SAVE = """
         def write(directory, text="shard"):
@@ -54,6 +55,27 @@ def test_one_ranks_exception_aborts_it_for_all(python_world):
             write(directory)
     """)
     assert_only_committed(python_world, [1, 3])
+
+
+def test_a_list_of_files_too_long_for_a_message_is_refused_but_can_be_resumed_from(python_alone, python_job):
+    save_many = """
+        with job.checkpoint(step) as directory:
+            if job.is_writer:
+                deep = directory.joinpath(*["d" * 250] * 14)
+                deep.mkdir(parents=True)
+                (deep / "first").touch()
+                for number in range(20_000):
+                    os.link(deep / "first", deep / str(number))
+    """
+    # One flush after another would take a minute on a busy disk.
+    python_alone.check(f"os.fsync = lambda descriptor: None\nstep = 1{textwrap.dedent(save_many)}")
+    python_job.check(f"""
+        assert job.resume_from.name.startswith("step-00000001")
+        step = 2
+        with raises(dlrun.Error, "step 2 was not committed", "it has 20001 files", "save fewer files"):
+            exec({textwrap.dedent(save_many)!r})
+    """)
+    assert_only_committed(python_job, [1])
 
 
 def test_the_same_step_twice_makes_two_and_the_later_wins(python_world):
