@@ -5,8 +5,6 @@
 
 namespace dlrun {
 
-using Action = OnPublication::Action;
-
 void Publications::begin(const Caller& caller, const std::string& name) {
   const auto [lease, is_new] = publisher_of_.try_emplace(lease_key(caller, name), caller.rank);
   if (!is_new) {
@@ -20,13 +18,13 @@ void Publications::begin(const Caller& caller, const std::string& name) {
 }
 
 void Publications::remove(const Caller& caller, const std::string& name) {
-  desk_.keep(finish(caller, {Action::kRemove, name}));
+  desk_.keep(finish(caller, {OnPublication::Action::kRemove, name}));
 }
 
 void Publications::commit(const Caller& caller) {
   Publication& publication = open_.at(caller);
   publication.busy = true;
-  desk_.keep(finish(caller, {Action::kInstall, publication.name, publication.staged}));
+  desk_.keep(finish(caller, {OnPublication::Action::kInstall, publication.name, publication.staged}));
 }
 
 void Publications::abort(const Caller& caller) { desk_.keep(discard(caller)); }
@@ -45,7 +43,7 @@ std::pair<int, std::string> Publications::lease_key(const Caller& caller, const 
 
 Task<> Publications::stage(Caller caller) {
   Publication& publication = open_.at(caller);
-  const OnPublication work{Action::kStage, publication.name};
+  const OnPublication work{OnPublication::Action::kStage, publication.name};
   const auto answers = co_await desk_.round(caller.agent, work);
   if (const auto error = desk_.first_error(answers)) {
     close(caller);
@@ -66,7 +64,7 @@ Task<> Publications::stage(Caller caller) {
 Task<> Publications::finish(Caller caller, OnPublication work) {
   const auto answers = co_await desk_.round(caller.agent, work);
   const auto error = desk_.first_error(answers);
-  if (work.action == Action::kInstall) close(caller);
+  if (work.action == OnPublication::Action::kInstall) close(caller);
   if (error) {
     desk_.refuse({caller}, io_refusal(*error));
   } else {
@@ -80,7 +78,7 @@ Task<> Publications::finish(Caller caller, OnPublication work) {
 Task<> Publications::discard(Caller caller) {
   const Publication publication = open_.at(caller);
   close(caller);
-  const OnPublication work{Action::kDiscard, publication.name, publication.staged};
+  const OnPublication work{OnPublication::Action::kDiscard, publication.name, publication.staged};
   co_await desk_.round(caller.agent, work);
   if (!publication.hung_up) desk_.reply({caller});
   co_return Done();
