@@ -172,7 +172,9 @@ Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobS
                            .run = request.torchrun.run_id.value_or(""),
                            .host = lookup(environment, "SLURMD_NODENAME").value_or(own_host_name()),
                            .node_rank = options.node_rank,
-                           .workers = request.shape.per_node()},
+                           .workers = request.shape.per_node(),
+                           .counted = request.shape.counted,
+                           .one_gpu_each = request.shape.gpus_per_node.has_value()},
                   .recovery = request.recovery,
                   .writer_host = request.writer_host,
                   .timeout = options.timeout.value_or(

@@ -39,8 +39,15 @@ Roster::Berth berth_of(const Enrol& member, int tasks) {
   return {member.id, {.name = member.host, .origin = member.host, .tasks = tasks}};
 }
 
+void take_count(Host& host, const Enrol& member, int shares = 1) {
+  if (member.workers) host.workers = *member.workers / shares;
+  host.counted = member.counted;
+  host.one_gpu_each = member.one_gpu_each;
+}
+
 // Tasks that cannot pool their shares each stand for a node, and divide the real node's workers among them.
-Result<> add_apart(const std::vector<Enrol>& tasks, std::optional<int> workers, std::vector<Roster::Berth>& berths) {
+Result<> add_apart(const std::vector<Enrol>& tasks, std::vector<Roster::Berth>& berths) {
+  const auto workers = tasks[0].workers;
   const int count = static_cast<int>(tasks.size());
   if (workers && *workers % count != 0) {
     return Error{format("{} cannot be divided among the {} tasks on {}, which are confined to their own GPUs",
@@ -49,7 +56,7 @@ Result<> add_apart(const std::vector<Enrol>& tasks, std::optional<int> workers, 
   }
   for (const auto& task : tasks) {
     berths.push_back(berth_of(task, 1));
-    if (workers) berths.back().host.workers = *workers / count;
+    take_count(berths.back().host, tasks[0], count);
   }
   return Done{};
 }
@@ -193,12 +200,12 @@ Result<std::vector<Roster::Berth>> Roster::arrange(const Shape& shape) const {
   for (const auto& group : groups) {
     auto pooled = group.size() > 1 ? pool(group) : std::nullopt;
     if (group.size() > 1 && !pooled) {
-      if (auto added = add_apart(group, group[0].workers, berths); !added) return added.error();
+      if (auto added = add_apart(group, berths); !added) return added.error();
       continue;
     }
     berths.push_back(berth_of(group[0], static_cast<int>(group.size())));
     berths.back().pooled = std::move(pooled);
-    if (!shape.workers) berths.back().host.workers = group[0].workers;
+    if (!shape.workers) take_count(berths.back().host, group[0]);
   }
   return berths;
 }

@@ -11,6 +11,7 @@
 
 #include "base/environment.hpp"
 #include "base/result.hpp"
+#include "plan/host.hpp"
 
 namespace dlrun {
 
@@ -35,7 +36,9 @@ struct Enrol {
   std::string run;  // Tells the job from others that meet at the same port.
   std::string host;
   std::optional<int> node_rank;
-  std::optional<int> workers;
+  std::optional<int> workers;  // These three are as in Host.
+  std::optional<Counted> counted;
+  bool one_gpu_each = false;
   std::optional<OuterTask> task;
   Share share;          // Only from a task that has others beside it.
   Environment terms;    // By flag: what all must agree on.

@@ -7,6 +7,9 @@
 
 namespace dlrun {
 
+// What --nproc-per-node counts on each node when it is given a word.
+enum class Counted : std::uint8_t { kGpus, kCpus, kGpusElseCpus };
+
 // One node as its source describes it, before anything has run there.
 struct Host {
   std::string name;    // Empty while Slurm has yet to allocate the node.
@@ -28,8 +31,12 @@ struct Host {
   // What the Slurm job has on the node besides GPUs, as --gres takes it. Absent unless dlrun-slurm-info has answered.
   std::optional<std::string> other_gres;
 
-  std::optional<int> workers;  // An exact count, over all else: the node has joined with a command line of its own.
-  std::optional<int> cpus;     // Those that dlrun may use there, once the node has said.
+  // A node that has joined with a command line of its own has one of the first two, which wins over all else.
+  std::optional<int> workers;
+  std::optional<Counted> counted;
+  bool one_gpu_each = false;  // `workers` is that of -g.
+
+  std::optional<int> cpus;  // Those that dlrun may use there, once the node has said.
 };
 
 // What every source of hosts gives. No name occurs twice.

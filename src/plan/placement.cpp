@@ -55,9 +55,17 @@ Result<> check_filter(const Host& host, const std::string& label, int gpu_count)
   return Done{};
 }
 
+// The job's counts, with the node's own in place of the count per node.
+Shape shape_on(const Host& host, Shape shape) {
+  if (!host.workers && !host.counted) return shape;
+  shape.gpus_per_node = host.one_gpu_each ? host.workers : std::nullopt;
+  shape.workers_per_node = host.workers;
+  shape.counted = host.workers ? std::nullopt : host.counted;
+  return shape;
+}
+
 // Absent where the node's slots and GPUs decide, or where it has yet to tell its CPUs.
 std::optional<int> exact_count(const Host& host, const Shape& shape, std::optional<int> gpu_count) {
-  if (host.workers) return host.workers;
   if (!shape.counted) return shape.per_node();
   return shape.counted != Counted::kCpus && gpu_count > 0 ? gpu_count : host.cpus;
 }
@@ -89,13 +97,13 @@ Result<Capacity> measure(const Host& host, const std::string& label, const Shape
   }
   capacity.limit = host.max_slots.value_or(slots && !shape.oversubscribe ? *slots : kMaxWorkersPerNode);
   capacity.natural = std::clamp(capacity.natural, 1, std::max(capacity.limit, 1));
-  if (shape.counted == Counted::kGpus && capacity.gpu_count == 0 && !host.workers) {
+  if (shape.counted == Counted::kGpus && capacity.gpu_count == 0) {
     return Error{format("--nproc-per-node gpu finds no GPU on {}", label),
                  "check its grant (--gres, CUDA_VISIBLE_DEVICES), or give a number"};
   }
   if (const auto exact = exact_count(host, shape, capacity.gpu_count)) capacity.natural = capacity.limit = *exact;
   const bool needs_cpus = shape.counted == Counted::kCpus || (shape.counted && capacity.gpu_count == 0);
-  capacity.provisional = !host.workers && !shape.per_node() && (needs_cpus ? !host.cpus : !capacity.gpu_count);
+  capacity.provisional = !shape.per_node() && (needs_cpus ? !host.cpus : !capacity.gpu_count);
   return capacity;
 }
 
@@ -143,7 +151,6 @@ Result<std::vector<int>> count_workers(const std::vector<Capacity>& capacities, 
 
 Result<> check_room(const Host& host, const std::string& label, const Capacity& capacity, const Shape& shape,
                     int workers) {
-  if (host.workers) return Done{};
   if (host.max_slots && workers > *host.max_slots) {
     return Error{format("{}: {} has max_slots={}, but would get {}", printable(host.origin), label, *host.max_slots,
                         count_of(workers, "worker")),
@@ -223,7 +230,8 @@ Result<Plan> make_plan(const std::vector<Host>& hosts, const Shape& shape, const
   const int host_count = static_cast<int>(hosts.size());
   std::vector<Capacity> capacities;
   for (int index = 0; index < host_count; ++index) {
-    auto capacity = measure(hosts[index], host_label(hosts[index], index), shape, grants[index]);
+    auto capacity =
+        measure(hosts[index], host_label(hosts[index], index), shape_on(hosts[index], shape), grants[index]);
     if (!capacity) return capacity.error();
     capacities.push_back(std::move(*capacity));
   }
@@ -240,7 +248,8 @@ Result<Plan> make_plan(const std::vector<Host>& hosts, const Shape& shape, const
     const int workers = (*counts)[index];
     plan.provisional |= capacities[index].provisional;
     if (workers == 0) continue;
-    if (auto fits = check_room(host, host_label(host, index), capacities[index], shape, workers); !fits) {
+    if (auto fits = check_room(host, host_label(host, index), capacities[index], shape_on(host, shape), workers);
+        !fits) {
       return fits.error();
     }
     plan.nodes.push_back({.agent = index,

@@ -17,9 +17,6 @@ struct NamedRank {
   int rank = 0;
 };
 
-// What --nproc-per-node counts on each node when it is given a word.
-enum class Counted : std::uint8_t { kGpus, kCpus, kGpusElseCpus };
-
 // The counts that the user asked for.
 struct Shape {
   std::optional<int> nodes;

@@ -76,6 +76,38 @@ def test_each_node_runs_its_own_command_line_in_one_job_and_directory(ssh_cluste
     assert first[2] == second[2] == f"{job_id} {ssh_cluster.directory / job_id} no secret\n"
 
 
+def start_with_gpus(cluster, *nodes):
+    """Each node is its device mask and its count."""
+    return [
+        start(cluster, f"n{rank + 1}", *static(rank), count, *WHOAMI, env=SECRET | {"CUDA_VISIBLE_DEVICES": mask})
+        for rank, (mask, count) in enumerate(nodes)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "workers"),
+    [
+        (("0,1", "-g2"), ("0", "--nproc-per-node=2"), [2, 2]),
+        (("0", "--nproc-per-node=1"), ("0,1,2", "--nproc-per-node=gpu"), [1, 3]),
+        (("0,1", "--nproc-per-node=gpu"), ("", "--nproc-per-node=1"), [2, 1]),
+    ],
+)
+def test_each_node_counts_its_workers_in_its_own_way(ssh_cluster, first, second, workers):
+    assert [len(job.wait().lines) for job in start_with_gpus(ssh_cluster, first, second)] == workers
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (("0", "-g2"), "n2 has 1 GPU for this job, but -g asks for 2"),
+        (("", "--nproc-per-node=gpu"), "--nproc-per-node gpu finds no GPU on n2"),
+    ],
+)
+def test_a_node_that_lacks_the_gpus_that_it_asks_for_fails_them_all(ssh_cluster, second, message):
+    for job in start_with_gpus(ssh_cluster, ("", "--nproc-per-node=1"), second):
+        assert message in job.wait(125).stderr and not job.stdout
+
+
 def test_every_node_exits_with_the_failed_ranks_status_and_names_it(ssh_cluster):
     script = "[ $RANK != 1 ] || exit 7; exec sleep 600"
     jobs = [start(ssh_cluster, f"n{rank + 1}", *static(rank, 3), "sh", "-c", script) for rank in range(3)]

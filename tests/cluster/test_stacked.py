@@ -35,6 +35,16 @@ def test_srun_gives_one_job_with_a_gpu_for_each_worker(slurm_cluster, tasks, fla
     assert (done.lines, done.stderr) == (FOUR_GPUS, "")
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [("-g3", "but -g asks for 3"), ("--ntasks-per-node=2 --gpus-per-task=2", "needs 4 for 2 workers")],
+)
+def test_tasks_with_too_few_gpus_start_no_worker(slurm_cluster, flags, message):
+    tasks = [*SRUN, "--mpi=pmi2", "--ntasks-per-node=2", "--gpus-per-task=1"]
+    done = slurm_cluster.run(*tasks, "dlrun", *flags.split(), *WHOAMI, status=125)
+    assert "n1 has 2 GPUs for this job" in done.stderr and message in done.stderr and not done.stdout
+
+
 def test_the_workers_run_in_sruns_own_step_and_the_lack_of_a_secret_is_said_once(slurm_cluster):
     done = slurm_cluster.run(*SRUN, "--mpi=none", "--ntasks-per-node=2", "dlrun", "printenv", "SLURM_STEP_ID")
     assert done.lines == ["0"] * 4
