@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -104,3 +105,21 @@ def test_other_signs_of_an_address_of_its_own(dlrun, command, sign):
     job.wait_for(sign, stream="stderr")
     job.send_signal(signal.SIGTERM)
     job.wait(-signal.SIGTERM)
+
+
+def test_lines_that_still_lead_to_the_store_are_no_sign(dlrun):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    dlrun.write("libtorch.so", "x")
+    script = f"""{AS_IF_TORCH}
+os.environ["MASTER_ADDR"] = "localhost"
+os.environ["MASTER_PORT"] = "{port}"
+os.environ["MASTER_PORT"] = os.getenv("MASTER_PORT", "1")
+init_process_group(init_method="tcp://127.0.0.1:{port}")
+os.environ["MASTER_PORT"] = "{port}0"
+"""
+    dlrun.write("idle.py", script)
+    job = dlrun.start(f"--master-port={port}", "idle.py", env={"DLRUN_STORE_HINT_AFTER": "20ms"})
+    job.wait_for("no rank has called", stream="stderr")
+    job.send_signal(signal.SIGTERM)
+    assert "line 6 of 'idle.py'" in job.wait(-signal.SIGTERM).stderr

@@ -18,23 +18,37 @@ constexpr Milliseconds kFirstLook = 15 * kSecond;  // The interval then doubles.
 
 bool holds(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
-// Such as os.environ["MASTER_PORT"] = "12355", or init_method="tcp://localhost:23456".
-bool names_an_address(std::string_view line) {
+bool holds_number(std::string_view text, int number) {
+  constexpr std::string_view kDigits = "0123456789";
+  for (auto begin = text.find_first_of(kDigits); begin != std::string_view::npos;) {
+    const auto end = text.find_first_not_of(kDigits, begin);
+    if (text.substr(begin, end - begin) == std::to_string(number)) return true;
+    begin = text.find_first_of(kDigits, end);
+  }
+  return false;
+}
+
+// Such as os.environ["MASTER_PORT"] = "12355", or init_method="tcp://localhost:23456". What still leads this node's
+// workers to the store does not count: its own port, the loopback address, or a value that is read from the variable.
+bool leads_elsewhere(std::string_view line, int port) {
   std::string code(line.substr(0, line.find('#')));
   std::erase(code, ' ');
   std::replace(code.begin(), code.end(), '\'', '"');
-  const auto assigns = [&](const std::string& name) {
-    return holds(code, name + "\"]=") && !holds(code, name + "\"]==");
+  const auto replaces = [&](const std::string& name) {
+    const auto place = code.find(name + "\"]=");
+    if (place == std::string::npos || holds(code, name + "\"]==")) return false;
+    return !holds(std::string_view(code).substr(place), '"' + name + '"');
   };
-  return assigns("MASTER_PORT") || assigns("MASTER_ADDR") || holds(code, "\"tcp://");
+  if (replaces("MASTER_ADDR") && !holds(code, "\"localhost\"") && !holds(code, "\"127.0.0.1\"")) return true;
+  return (replaces("MASTER_PORT") || holds(code, "\"tcp://")) && !holds_number(code, port);
 }
 
-std::optional<std::string> sign_in_script(const std::string& folder, std::string_view name) {
+std::optional<std::string> sign_in_script(const std::string& folder, std::string_view name, int port) {
   const std::string path = resolve_path(folder, name);
   if (check_file(path, R_OK) != 0) return std::nullopt;
   const std::string script = read_small_file(path).value_or("");
   const auto lines = split(script, '\n');
-  const auto line = std::find_if(lines.begin(), lines.end(), names_an_address);
+  const auto line = std::find_if(lines.begin(), lines.end(), [&](auto text) { return leads_elsewhere(text, port); });
   if (line == lines.end()) return std::nullopt;
   return format("line {} of {} is {}", line - lines.begin() + 1, quote(name), quote(trim(*line)));
 }
@@ -51,11 +65,11 @@ std::optional<std::string> sign_in_process(pid_t pid, int port) {
   }
   const std::string arguments = read_process_file(pid, "cmdline");
   for (const auto argument : split(arguments, '\0')) {
-    if (holds(argument, "tcp://") && !holds(argument, format(":{}", port))) {
+    if (holds(argument, "tcp://") && !holds_number(argument, port)) {
       return format("a worker has the argument {}", quote(argument));
     }
     if (!argument.ends_with(".py")) continue;
-    if (auto sign = sign_in_script(format("/proc/{}/cwd", pid), argument)) return sign;
+    if (auto sign = sign_in_script(format("/proc/{}/cwd", pid), argument, port)) return sign;
   }
   return std::nullopt;
 }
