@@ -55,6 +55,12 @@ void conclude(Subject subject, bool is_known, std::string text, std::string othe
   is_known ? checklist.pass(subject, std::move(text)) : checklist.skip(subject, std::move(otherwise));
 }
 
+// That the nodes lack something is known only of those that have answered.
+std::string lack(const Nodes& nodes, const char* what) {
+  const auto has_answered = [](const CheckedNode& node) { return node.machine || node.files.descriptors >= 0; };
+  return std::any_of(nodes.begin(), nodes.end(), has_answered) ? what : "no node has answered";
+}
+
 void judge_versions(const Nodes& nodes, Checklist& checklist) {
   const auto driver = [](const CheckedNode& node) { return node.versions.driver; };
   const auto nccl = [](const CheckedNode& node) { return node.versions.nccl; };
@@ -68,7 +74,7 @@ void judge_versions(const Nodes& nodes, Checklist& checklist) {
   const auto agree = [&](Subject subject, const Reading& read, const char* advice, bool is_fatal,
                          const char* otherwise) {
     const std::string usual = compare(nodes, read, {subject, {"", advice}, is_fatal}, checklist);
-    conclude(subject, !usual.empty(), usual, otherwise, checklist);
+    conclude(subject, !usual.empty(), usual, lack(nodes, otherwise), checklist);
   };
   agree(Subject::kDriver, driver, "the oldest driver limits the CUDA that the job can use; tell the administrator",
         false, "no node has an NVIDIA GPU that NVML knows");
@@ -181,7 +187,8 @@ void judge_facts(const JobSpec& job, const Nodes& nodes, Checklist& checklist) {
            "no node has answered", checklist);
   const bool any_driver =
       std::any_of(nodes.begin(), nodes.end(), [](auto& node) { return !node.versions.driver.empty(); });
-  conclude(Subject::kBusyGpus, any_driver, "none is in use", "no node has an NVIDIA GPU that NVML knows", checklist);
+  conclude(Subject::kBusyGpus, any_driver, "none is in use", lack(nodes, "no node has an NVIDIA GPU that NVML knows"),
+           checklist);
   judge_versions(nodes, checklist);
   judge_files(job, nodes, checklist);
   judge_limits(nodes, checklist);

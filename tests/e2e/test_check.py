@@ -198,3 +198,9 @@ def test_ctrl_c_ends_it(dlrun, driver):
 def test_it_is_refused_where_nodes_join(dlrun):
     flags = ["--nnodes=2", "--node-rank=0", "--master-addr=127.0.0.1"]
     assert "--check cannot be used where each node" in dlrun.run("--check", *flags, "true", status=125).stderr
+
+
+def test_nothing_is_said_of_nodes_that_have_not_answered(dlrun):
+    done = check(dlrun, "-H", "a,b", "--ssh", "false", status=125)
+    for row in ["gpus", "busy-gpus", "driver", "nccl", "python"]:
+        assert verdicts(done, row) == [("skipped", "no node has answered")]
