@@ -8,6 +8,7 @@
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
+#include "job/lineup.hpp"
 
 namespace dlrun {
 namespace {
@@ -104,6 +105,11 @@ void Controller::on_report(int agent, const Message& message) {
       ready != nullptr && settings_.timeouts.rejoin > 0 && !settings_.nodes_join) {
     Contact& contact = pool_[agent].contact = {ready->contact.id, ready->contact.port};
     for (const auto& interface : ready->interfaces) contact.addresses.push_back(interface.address);
+  }
+  // The first attempt's plan judges its own nodes. So does every plan under -n, where a node may get less than a share.
+  const bool is_judged_by_plan = attempt_->depends_on(agent) && (attempt_->number() == 0 || settings_.shape.workers);
+  if (const auto* ready = std::get_if<Ready>(&message); ready != nullptr && !is_judged_by_plan) {
+    if (const auto fits = check_share(settings_, agent, *ready); !fits) return on_report(agent, Refused{fits.error()});
   }
   const auto* refused = std::get_if<Refused>(&message);
   if (refused == nullptr || attempt_->depends_on(agent)) return attempt_->on_message(agent, message);
@@ -256,6 +262,11 @@ Actions Controller::advance() {
 
 void Controller::stop_attempt() {
   const Outcome outcome = attempt_->record().outcome;
+  // The job was running well without that node, so going back costs no restart either.
+  if (const auto refuser = attempt_->refuser(); refuser && std::ranges::binary_search(newcomers_, *refuser)) {
+    pool_[*refuser].unfit = grows_ = true;
+    turn_.warn(format("{} cannot join: {}", label(*refuser), outcome.failure.value().message));
+  }
   restarts_ = may_restart(outcome);
   start_deadline_.reset();
   if (!attempt_->has_launched() && !restarts_) return conclude();  // Agents leave when their carriers do.

@@ -90,8 +90,9 @@ class Controller {
 
   std::optional<Outcome> halted_;  // Why there will be no further attempt, whatever this one's end.
   int stop_signal_ = 0;
-  bool restarts_ = false;  // Another attempt follows this one.
-  bool grows_ = false;     // It was ended only to take in more nodes.
+  bool restarts_ = false;       // Another attempt follows this one.
+  bool grows_ = false;          // It was ended only to take in more nodes.
+  std::vector<int> newcomers_;  // The nodes that this attempt was begun to take in.
   int restarts_used_ = 0;
   int failures_in_a_row_ = 0;
   std::vector<int> also_lost_;  // After the failure that is the cause.

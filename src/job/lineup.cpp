@@ -41,4 +41,15 @@ Result<Plan> place_ranks(const JobSettings& settings, const std::map<int, Ready>
   return plan;
 }
 
+Result<> check_share(const JobSettings& settings, int agent, const Ready& ready) {
+  Shape shape = settings.shape;
+  shape.nodes = shape.workers = std::nullopt;
+  shape.named_ranks.clear();
+  Host host = settings.hosts[agent];
+  host.cpus = ready.cpus;
+  const auto plan = make_plan({std::move(host)}, shape, {ready.gpus});
+  if (!plan) return plan.error();
+  return Done{};
+}
+
 }  // namespace dlrun

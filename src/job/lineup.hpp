@@ -10,4 +10,7 @@ namespace dlrun {
 // had.
 Result<Plan> place_ranks(const JobSettings& settings, const std::map<int, Ready>& lineup);
 
+// Whether the node could take its share of the ranks, whatever the others have.
+Result<> check_share(const JobSettings& settings, int agent, const Ready& ready);
+
 }  // namespace dlrun

@@ -84,6 +84,7 @@ void Controller::try_restart() {
   if (!left_out.empty()) text += ", without " + labels(left_out);
   if (!taken_in.empty()) text += ", with " + labels(taken_in);
   turn_.warn(std::move(text));
+  newcomers_ = grows_ ? taken_in : std::vector<int>();
   begin_attempt(std::move(lineup));
   expect_agents(turn_.now);
 }

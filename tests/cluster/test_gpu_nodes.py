@@ -63,3 +63,10 @@ def test_ranks_stay_on_the_cpus_that_slurm_granted(make_cluster):
         assert column(ranks, "cpus") == [granted]
     neighbour.close_stdin()
     neighbour.wait()
+
+
+def test_a_spare_with_too_few_gpus_is_passed_over(make_cluster):
+    cluster = make_cluster(4, gpus=[2, 2, 1, 2])
+    flags = ["-H", "n[1-4]", "-g2", "--spares=2", "--max-restarts=3"]
+    done = cluster.run("dlrun", *flags, "sh", "-c", "[ $DLRUN_HOST != n2 ]")
+    assert "n3 has 1 GPU for this job" in done.stderr and "with n4" in done.stderr

@@ -108,6 +108,24 @@ def test_a_node_that_lacks_the_gpus_that_it_asks_for_fails_them_all(ssh_cluster,
         assert message in job.wait(125).stderr and not job.stdout
 
 
+@pytest.mark.parametrize(
+    ("mask", "shell", "reason"), [("0", "sh", "n3 has 1 GPU for this job"), ("0,1", "no-sh", ".*'no-sh'")]
+)
+def test_a_latecomer_that_cannot_run_its_ranks_does_not_end_the_job(ssh_cluster, mask, shell, reason):
+    flags = ["--nnodes=2:3", *C10D, "--rdzv-conf=last_call_timeout=1", "-g2"]
+    script = "echo $WORLD_SIZE; [ $DLRUN_ATTEMPT != 0 ] || exec sleep 600"
+
+    def join(host, mask="0,1", shell="sh"):
+        return start(ssh_cluster, host, *flags, shell, "-c", script, env=SECRET | {"CUDA_VISIBLE_DEVICES": mask})
+
+    host, guest = join("n2"), join("n1")
+    for job in [host, guest]:
+        job.wait_for("^4$", count=2)
+    late = join("n3", mask, shell)
+    host.wait_for(f"n3 cannot join: {reason}", stream="stderr")
+    assert [job.wait().lines for job in [host, guest, late]] == [["4"] * 4, ["4"] * 4, []]
+
+
 def test_every_node_exits_with_the_failed_ranks_status_and_names_it(ssh_cluster):
     script = "[ $RANK != 1 ] || exit 7; exec sleep 600"
     jobs = [start(ssh_cluster, f"n{rank + 1}", *static(rank, 3), "sh", "-c", script) for rank in range(3)]
