@@ -2,6 +2,7 @@
 
 #include <pmix.h>
 
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
