@@ -98,8 +98,8 @@ class PmiClient {
   std::optional<Error> failure_;
 };
 
-Result<OuterExchange> exchange_over_pmi(Descriptor socket, OuterExchange own, Milliseconds limit) {
-  PmiClient client(std::move(socket), limit);
+Result<OuterExchange> exchange_over_pmi(int socket, OuterExchange own, Milliseconds limit) {
+  PmiClient client(duplicate(socket), limit);
   client.ask("init pmi_version=1 pmi_subversion=1");
   const std::string space = client.ask("get_my_kvsname", "kvsname");
   if (own.rank == 0) {
@@ -113,13 +113,16 @@ Result<OuterExchange> exchange_over_pmi(Descriptor socket, OuterExchange own, Mi
   client.ask("barrier_in");
   if (own.rank != 0) {
     const auto get = [&](const std::string& key) {
-      return client.ask(format("get kvsname={} key=dlrun-{}", space, key), "value");
+      const std::string value = client.ask(format("get kvsname={} key=dlrun-{}", space, key), "value");
+      return value.substr(0, value.find(' '));  // Hydra 4.2 puts "found=TRUE" after it.
     };
     const int pieces = parse_in_range(get("pieces"), 0, kMostPieces).value_or(0);
     for (int piece = 0; piece < pieces; ++piece) own.offer += from_hex(get(std::to_string(piece))).value_or("");
   }
   client.ask("finalize");
+  // The socket then stays open: Hydra kills a task that closes it, before the task can say what went wrong.
   if (client.failure()) return *client.failure();
+  close(socket);
   return own;
 }
 
@@ -168,8 +171,7 @@ Result<OuterExchange> exchange_with_outer(const Environment& environment,
     return Error{socket ? "PMI_FD is set, but PMI_RANK and PMI_SIZE do not give a rank" : "PMIX_RANK is not a rank"};
   }
   const OuterExchange own{*rank, size.value_or(0), *rank == 0 ? make_offer() : ""};
-  auto result =
-      socket ? exchange_over_pmi(Descriptor(*socket), own, limit) : exchange_over_pmix(environment, own, limit);
+  auto result = socket ? exchange_over_pmi(*socket, own, limit) : exchange_over_pmix(environment, own, limit);
   if (result) return result;
   return Error{format("task {} cannot meet the other tasks through the outer launcher's {}: {}", *rank,
                       socket ? "PMI" : "PMIx", result.error().message),
