@@ -6,6 +6,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "os/interfaces.hpp"
 #include "os/paths.hpp"
 #include "os/processes.hpp"
 #include "queue/jobs.hpp"
@@ -23,7 +24,11 @@ std::string slurm_part_of(const std::string& id) {
   return dash == std::string::npos ? "" : id.substr(0, dash);
 }
 
-bool is_here(const std::string& host) { return split(host, '.')[0] == split(own_host_name(), '.')[0]; }
+// Slurm gives the name that the controller finds for the caller's address, or else the address itself.
+bool is_here(const std::string& host) {
+  static const OwnNames own_names;
+  return split(host, '.')[0] == split(own_host_name(), '.')[0] || own_names.includes(host);
+}
 
 // A launcher on a login node has its srun ask for the job, from a session of its own.
 bool belongs_to(const Answer& local, const QueuedJob& queued) {

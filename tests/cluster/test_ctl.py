@@ -198,7 +198,8 @@ def test_a_job_that_dlrun_allocated_has_slurms_id_too(slurm_cluster):
     job.wait_for("^up", count=2)
     (number,) = slurm_cluster.jobs()
     assert [row["SLURM"] for row in listed(slurm_cluster)] == [number]
-    assert "started from head" in refusal(slurm_cluster, "stop", number, host="n4")
+    origin = slurm_cluster.run("squeue", "--noheader", "--Format=AllocNodes").stdout.strip()  # A name or an address.
+    assert f"started from {origin}; try there" in refusal(slurm_cluster, "stop", number, host="n4")
     slurm_cluster.run("dlrun-ctl", "stop", number)
     job.wait(143)
     await_job_states(slurm_cluster)
