@@ -47,7 +47,7 @@ bool describes_slurm_task(std::string_view name) {
 // worker runs. Where the user has a variable of the same name, that one is forwarded.
 bool is_trace_of_srun(std::string_view name) {
   return matches(name, {"SLURM_GPUS_PER_SOCKET", "SLURM_CPU_BIND*", "SLURM_MPI_TYPE", "SLURM_OVERLAP", "SLURM_UMASK",
-                        "SLURM_TASK_PID", "SLURM_JOB_CPUS_PER_NODE_PACK_GROUP_*", "SRUN_DEBUG"});
+                        "SLURM_TASK_PID", "SLURM_JOB_CPUS_PER_NODE_PACK_GROUP_*", "SRUN_DEBUG", "SLURMD_DEBUG"});
 }
 
 // What join mode authenticates with. A worker has no use for it, and logs of environments travel far.
