@@ -89,8 +89,11 @@ def test_impossible_request(slurm_cluster, flags, reason):
     assert done.stdout == ""
 
 
-def test_request_that_slurm_queues_for_ever_says_why(slurm_cluster):
+def test_request_that_slurm_can_never_meet_says_why(slurm_cluster):
     job = slurm_cluster.start("dlrun", "-N5", "true")
-    job.wait_for("queued and waiting", stream="stderr")
-    job.send_signal(signal.SIGTERM)
-    assert "Requested partition configuration not available" in job.wait(-signal.SIGTERM).stderr
+    # Slurm 22.05 queues it for ever, and 24.11 refuses it.
+    if job.wait_for("queued and waiting|Unable to allocate", stream="stderr") == ["queued and waiting"]:
+        job.send_signal(signal.SIGTERM)
+        assert "Requested partition configuration not available" in job.wait(-signal.SIGTERM).stderr
+    else:
+        assert "Requested node configuration is not available" in job.wait(125).stderr

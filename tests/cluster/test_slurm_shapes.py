@@ -9,7 +9,7 @@ with_and_without_info = pytest.mark.parametrize("info", [True, False], ids=["inf
 # The request, and for each node its workers, CPUs and GPUs.
 SHAPES = {
     "gres": ("-w n[1-2] --gres=gpu:4 -c8", {"n1": (4, 8, 4), "n2": (4, 8, 4)}),
-    "gpus_per_task": ("-w n[1-2] --ntasks-per-node=3 --gpus-per-task=1 -c2", {"n1": (3, 6, 3), "n2": (3, 6, 3)}),
+    "gpus_per_task": ("-w n[1-2] -n6 --ntasks-per-node=3 --gpus-per-task=1 -c2", {"n1": (3, 6, 3), "n2": (3, 6, 3)}),
     "gpus": ("-w n[1-2] --gpus=8 --cpus-per-gpu=2", {"n1": (4, 8, 4), "n2": (4, 8, 4)}),
     "uneven": ("-w n[1-2] -n3 --gpus-per-task=2 -c2", {"n1": (4, 4, 4), "n2": (2, 2, 2)}),
     "cpus_only": ("-N4 -n7 -c4", {"n1": (2, 8, 0), "n2": (2, 8, 0), "n3": (2, 8, 0), "n4": (1, 4, 0)}),

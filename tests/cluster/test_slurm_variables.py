@@ -19,9 +19,10 @@ def test_the_jobs_are_intact_and_the_tasks_describe_the_worker(slurm_cluster):
     ranks = variables_by_rank(job.stdout)
     assert len(ranks) == 6
 
+    per_task = "GPUS_PER_TASK" if "SLURM_GPUS_PER_TASK" in script else "TRES_PER_TASK"  # By Slurm's release.
     for rank, variables in enumerate(ranks):
         assert named(variables, "JOB_ID", "JOB_NAME", "JOB_NODELIST") == [job.id, "mine", "n[1-3]"]
-        for name in ["JOB_NUM_NODES", "JOB_CPUS_PER_NODE", "NODELIST", "CPUS_PER_TASK", "GPUS_PER_TASK", "SUBMIT_DIR"]:
+        for name in ["JOB_NUM_NODES", "JOB_CPUS_PER_NODE", "NODELIST", "CPUS_PER_TASK", per_task, "SUBMIT_DIR"]:
             assert variables[f"SLURM_{name}"] == script[f"SLURM_{name}"]
         assert named(variables, "NTASKS", "NNODES", "TASKS_PER_NODE", "STEP_NODELIST") == ["6", "2", "4,2", "n1,n2"]
         assert named(variables, "PROCID", "LOCALID") == [str(rank), str(rank % 4)]

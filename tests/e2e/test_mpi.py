@@ -23,7 +23,9 @@ def servers(job):
 @each_library
 def test_one_node(dlrun, program):
     done = dlrun.run("-n3", program)
-    assert (done.lines, done.stderr) == (world(3), "")
+    # On a machine with IPv6, Open MPI 5 says this under its own mpirun too.
+    complaints = [line for line in done.stderr.splitlines() if "Unable to find reachable pairing" not in line]
+    assert (done.lines, complaints) == (world(3), [])
 
 
 def test_a_script_runs_one_program_after_another(dlrun):

@@ -72,7 +72,7 @@ def test_no_value_of_any_flag_gets_out_of_a_dry_run_as_more_than_text(dlrun):
         "dlrun --log-dir=/dev/null/@ true",
         "dlrun --output-dir=/dev/null/@ true",
         "dlrun -v --output-dir=@ --log-dir=@ --report=@.json --rdzv-id=@ --standalone true @",
-        "dlrun -n2 --audit-writes --output-dir=@ cp /dev/null @.txt",
+        "dlrun -n2 --audit-writes --output-dir=@ sort /dev/null -o @.txt",
         "dlrun -n2 --writer-only=x* touch @",
         "dlrun -n2 --show-ranks=none dlrun-out once @ -- false",
         "dlrun-out @",

@@ -1,6 +1,7 @@
 """The Python client's publish, write_text and remove, in a job and in a world of one."""
 
 import os
+import shutil
 
 import pytest
 
@@ -201,7 +202,9 @@ def test_the_directory_may_lie_in_a_folder_that_cannot_be_listed(python_alone):
     drop_box = python_alone.directory / "drop-box"
     drop_box.mkdir(0o300)
     as_plain_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
-    env = {"PYTHONPATH": PACKAGE_PATH, "DLRUN_OUTPUT_DIR": drop_box / "out"}
+    # Without those rights, root cannot read a build in another user's home.
+    package = shutil.copytree(PACKAGE_PATH, python_alone.directory / "package")
+    env = {"PYTHONPATH": package, "DLRUN_OUTPUT_DIR": drop_box / "out"}
     python_alone.run(*as_plain_user, "python", "-Bc", "import dlrun; dlrun.current().write_text('a', 'text')", env=env)
     drop_box.chmod(0o700)
     assert (drop_box / "out/a").read_text() == "text"

@@ -48,9 +48,9 @@ def test_the_same_random_operations_as_on_pytorchs_own_server(dlrun, torch_env):
 
 @pytest.mark.parametrize("python", OLD_PYTHONS)
 def test_the_old_dialects(dlrun, python):
-    finder = "import importlib.util as it; exit(not it.find_spec('torch'))"
+    finder = "import torch; exit(torch.__version__ >= '2.2')"
     if not Path(python).exists() or dlrun.run(python, "-c", finder, status=None).status:
-        pytest.skip(f"{python} has no PyTorch: install python3-torch")
+        pytest.skip(f"{python} has no PyTorch before 2.2, such as Debian 12's python3-torch")
     done = dlrun.run("-n2", dlrun.write("worker.py", GROUP_AND_STORE), env={"PYTHON_EXEC": python})
     print(done.stdout)
     assert [line.split()[0] for line in done.lines] == ["4", "4"]

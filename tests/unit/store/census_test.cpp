@@ -44,9 +44,12 @@ struct Node {
 
   StoreCensus census(Milliseconds limit = kMinute) const {
     StoreCensus result;
-    dynamic_cast<StoreService&>(*service).take_census(limit, [&](StoreCensus census) {
-      result = std::move(census);
-      stop_event_loop();
+    // From within the loop: libuv 1.45 and later would run a timer that is due, and stop, before reading any socket.
+    loop_mailbox()([&] {
+      dynamic_cast<StoreService&>(*service).take_census(limit, [&](StoreCensus census) {
+        result = std::move(census);
+        stop_event_loop();
+      });
     });
     run_event_loop();
     return result;
