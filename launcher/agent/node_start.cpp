@@ -50,6 +50,7 @@ void Node::on_prepared(Command command, Ready ready, bool probe) {
   if (!probe) return on_ready(std::move(ready));
   probe_.emplace(command_.environment, job_.binding, self_.name, timeouts_.start,
                  [this, report = std::move(ready)](Result<Machine> machine) mutable {
+                   if (is_stopping()) return;  // A stop ends the probe too, which says nothing about the node.
                    if (!machine) return handlers_.report(Refused{machine.error()});
                    hardware_.machine = std::move(*machine);
                    for (auto& note : std::exchange(hardware_.machine.notes, {}))

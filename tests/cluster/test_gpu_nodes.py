@@ -51,6 +51,20 @@ def test_one_hosts_broken_driver_ends_the_launch(ssh_cluster, fault, said):
     assert done.stdout == ""
 
 
+def test_a_spare_that_still_looks_for_its_gpus_outlasts_a_failed_attempt(ssh_cluster):
+    driver = Driver(ssh_cluster, TWO)
+    driver.fail("nvmlInit", "hang", host="n3")
+    script = """
+        [ $DLRUN_HOST = n2 ] || exit 0
+        until grep -qs nvmlInit driver/log@n3; do sleep 0.05; done
+        rm -f driver/nvmlInit@n3
+        exit 1
+    """
+    flags = ["-H", "n[1-3]", "-g1", "--spares=1", "--max-restarts=2", "--grace=1"]
+    done = ssh_cluster.run("dlrun", *flags, "sh", "-c", script, env=driver.env)
+    assert "with n3" in done.stderr and "crashed" not in done.stderr
+
+
 def test_ranks_stay_on_the_cpus_that_slurm_granted(make_cluster):
     cluster = make_cluster(1, slurm=True, real_cpus=True)
     env = Driver(cluster, TWO).env
