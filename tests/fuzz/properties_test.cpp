@@ -8,6 +8,7 @@
 #include <random>
 
 #include "base/hex.hpp"
+#include "os/interfaces.hpp"
 #include "target.hpp"
 
 namespace dlrun::fuzz {
@@ -101,6 +102,9 @@ void check_properties(const Target& target) {
 }  // namespace
 
 TEST_CASE("the parsers' properties hold") {
+  // --local-addr looks its value up, and the values here must reach no name server.
+  REQUIRE(resolve_host("localhost").empty());
+  REQUIRE(resolve_host("127.0.0.1").size() == 1);
   static const Targets kTargets = all_targets();
   for (const auto& target : kTargets) {
     SUBCASE(std::string(target.name).c_str()) { check_properties(target); }

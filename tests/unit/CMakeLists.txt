@@ -1,5 +1,8 @@
 find_package(doctest REQUIRED)
 
+add_library(numeric_hosts STATIC numeric_hosts.cpp)
+target_link_options(numeric_hosts INTERFACE LINKER:--wrap=getaddrinfo LINKER:--undefined=__wrap_getaddrinfo)
+
 add_library(dlrun_test_main OBJECT main.cpp)
 target_link_libraries(dlrun_test_main PUBLIC doctest::doctest)
 target_compile_options(dlrun_test_main PRIVATE -O0)
@@ -18,7 +21,7 @@ target_precompile_headers(test_headers PRIVATE <doctest/doctest.h> <random>
 function(dlrun_unit_test name)
   cmake_parse_arguments(PARSE_ARGV 1 TEST "" "" "SOURCES;LIBRARIES")
   add_executable(${name}_test ${TEST_SOURCES})
-  target_link_libraries(${name}_test PRIVATE dlrun_test_main ${TEST_LIBRARIES})
+  target_link_libraries(${name}_test PRIVATE dlrun_test_main numeric_hosts ${TEST_LIBRARIES})
   target_compile_options(${name}_test PRIVATE -O0)
   target_precompile_headers(${name}_test REUSE_FROM test_headers)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
