@@ -276,3 +276,21 @@ def test_dry_run_meets_nobody(ssh_cluster):
 )
 def test_bad_input(ssh_cluster, flags, env, message):
     assert message in start(ssh_cluster, "n1", *flags, "true", env=env).wait(125).stderr
+
+
+def test_local_addr_chooses_the_network_of_its_node(ssh_cluster):
+    ssh_cluster.add_network("ib0", ["n1", "n2"])
+    chosen = [ssh_cluster.address(host, 1) for host in ["n1", "n2"]]
+    jobs = [
+        start(ssh_cluster, f"n{rank + 1}", *static(rank), f"--local-addr={address}", "printenv", "MASTER_ADDR")
+        for rank, address in enumerate(chosen)
+    ]
+    assert [job.wait().lines for job in jobs] == [[chosen[0]]] * 2
+
+
+def test_local_addr_takes_a_name_and_refuses_an_unknown_one(ssh_cluster):
+    job = ssh_cluster.run("dlrun", "-n1", "--local-addr=n1", "printenv", "RANK", host="n1")
+    assert job.lines == ["0"]
+    job = ssh_cluster.run("dlrun", "-n1", "--local-addr=nowhere", "true", host="n1", status=125)
+    assert "--local-addr" in job.stderr
+    assert "a name that resolves" in job.stderr
