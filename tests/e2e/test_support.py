@@ -48,3 +48,20 @@ def test_ctrl_c_on_a_terminal_interrupts(machine):
     command.wait_for("ready")
     command.write("\x03")
     command.wait(9)
+
+
+@pytest.mark.usefixtures("make_cluster")
+@pytest.mark.parametrize(("env", "asked"), [({}, False), ({"RES_OPTIONS": "timeout:1 attempts:1"}, True)])
+def test_a_command_asks_no_name_server(machine, env, asked):
+    machine.write("resolv.conf", "nameserver 127.0.0.1\n")
+    machine.write("nsswitch.conf", "hosts: dns\n")
+    script = """
+import select, socket
+server = socket.socket(type=socket.SOCK_DGRAM)
+server.bind(("127.0.0.1", 53))
+socket.getfqdn("made-up.invalid")
+print(bool(select.select([server], [], [], 0)[0]))
+"""
+    enter = 'ip link set lo up; for file in *.conf; do mount --bind $file /etc/$file; done; exec "$@"'
+    done = machine.run("unshare", "--net", "--mount", "sh", "-ec", enter, "sh", sys.executable, "-c", script, env=env)
+    assert done.lines == [str(asked)]

@@ -194,8 +194,10 @@ class Machine:
         return path
 
     def _start(self, argv, env, cwd, options):
-        variables = {"PATH": SEARCH_PATH, "HOME": self.directory, "LANG": "C.UTF-8", "TERM": "dumb"} | env
-        return Command(argv, cwd=cwd, env=encode_variables(variables), **options)
+        variables = {"PATH": SEARCH_PATH, "HOME": self.directory, "LANG": "C.UTF-8", "TERM": "dumb"}
+        # Keeps glibc from asking a name server, as PyTorch's store would have it do for each caller.
+        variables["RES_OPTIONS"] = "attempts:0"
+        return Command(argv, cwd=cwd, env=encode_variables(variables | env), **options)
 
 
 def encode_variables(variables):
