@@ -1,6 +1,7 @@
 #include "coordinator/inventory.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -10,19 +11,23 @@ namespace {
 
 using Copies = std::vector<const Found*>;  // One for each survey; null where it is missing.
 
-// Why these copies are not one whole checkpoint; empty if they are.
-std::string flaw_of(const Copies& copies, const std::vector<Survey>& surveys) {
+// Why these copies are not one whole checkpoint; absent if they are.
+std::optional<Damaged> flaw_of(const std::string& name, const Copies& copies, const std::vector<Survey>& surveys) {
   for (std::size_t index = 0; index < copies.size(); ++index) {
     const Survey& survey = surveys[index];
-    if (copies[index] == nullptr) return format("it is missing on {}", survey.host);
+    if (copies[index] == nullptr) return Damaged{name, format("it is missing on {}", survey.host)};
     const auto& summary = copies[index]->summary;
-    if (!summary) return copies[index]->problem + (surveys.size() > 1 ? " on " + survey.host : "");
+    if (!summary) return Damaged{name, copies[index]->problem + (surveys.size() > 1 ? " on " + survey.host : "")};
     const Part& part = summary->part;
     if (part.count == 1 || (part.count == survey.part.count && part.node_rank == survey.part.node_rank)) continue;
-    return format("{} has only node {}'s part of {}; it needs --output-per-node and the same nodes in the same order",
-                  survey.host, part.node_rank, part.count);
+    return Damaged{
+        .name = name,
+        .problem =
+            format("{} has only node {}'s part of {}; it needs --output-per-node and the same nodes in the same order",
+                   survey.host, part.node_rank, part.count),
+        .misplaced = true};
   }
-  return {};
+  return std::nullopt;
 }
 
 // Marks go only once every directory has its manifest, and come back before any manifest goes.
@@ -54,8 +59,8 @@ Result<Inventory> take_inventory(const std::vector<Survey>& surveys) {
   for (const auto& [name, copies] : by_name) {
     if (is_debris(copies)) {
       inventory.debris.push_back(name);
-    } else if (auto flaw = flaw_of(copies, surveys); !flaw.empty()) {
-      inventory.damaged.push_back({name, std::move(flaw)});
+    } else if (auto flaw = flaw_of(name, copies, surveys)) {
+      inventory.damaged.push_back(std::move(*flaw));
     } else {
       inventory.committed.push_back({name, *copies[0]->summary});
       const auto is_marked = [](const Found* copy) { return copy->marked; };

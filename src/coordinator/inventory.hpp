@@ -13,6 +13,7 @@ namespace dlrun {
 struct Damaged {
   std::string name;
   std::string problem;
+  bool misplaced = false;  // Its parts may be sound, but were written by other nodes or in another order.
 };
 
 // What a job makes of its output directory or, under --output-per-node, of all of them together.

@@ -19,6 +19,18 @@ std::string list_damage(const std::vector<Damaged>& damaged) {
   return damaged.size() > kShown ? format("{}\n  and {} more", text, damaged.size() - kShown) : text;
 }
 
+Error refuse_fresh_start(const std::string& root, const std::vector<Damaged>& damaged) {
+  // Told that it is damaged, a user might delete a checkpoint that needs only the right nodes.
+  if (std::any_of(damaged.begin(), damaged.end(), [](const Damaged& one) { return one.misplaced; })) {
+    return Error{format("no checkpoint in {} fits this job's nodes, and dlrun will not start from zero over them{}",
+                        quote(root), list_damage(damaged)),
+                 "start on the nodes that wrote them, or give another --output-dir"};
+  }
+  return Error{format("every checkpoint in {} is damaged, and dlrun will not start from zero over them{}", quote(root),
+                      list_damage(damaged)),
+               "restore one (dlrun-out verify checks it), move them away, or give another --output-dir"};
+}
+
 }  // namespace
 
 Task<Result<>> Archive::open() {
@@ -48,11 +60,7 @@ Task<Result<>> Archive::open() {
   damaged.insert(damaged.end(), inventory->damaged.rbegin(), inventory->damaged.rend());
 
   const std::string& root = desk_.output().directory;
-  if (resumed_.empty() && !damaged.empty()) {
-    co_return Error{format("every checkpoint in {} is damaged, and dlrun will not start from zero over them{}",
-                           quote(root), list_damage(damaged)),
-                    "restore one (dlrun-out verify checks it), move them away, or give another --output-dir"};
-  }
+  if (resumed_.empty() && !damaged.empty()) co_return refuse_fresh_start(root, damaged);
   if (!damaged.empty()) {
     desk_.warn(format("skipping {} in {}{}", count_of(std::ssize(damaged), "damaged checkpoint"), quote(root),
                       list_damage(damaged)));

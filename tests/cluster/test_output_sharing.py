@@ -92,6 +92,7 @@ def test_parts_need_the_same_nodes_in_the_same_order(per_node):
     for hosts, problem in [("n2,n1", "same order"), ("n1", "same nodes"), ("n1,n3", "missing on n3")]:
         done = per_node.run(hosts, "--keep-last=1", *SAVE, 2, status=125)
         assert problem in the_error(done)
+        assert ("is damaged" in done.stderr) == ("missing" in problem)
         assert done.stdout == ""
     assert per_node.run("n1,n2", *SAVE).lines == ["resumed 1"] * 2
 
