@@ -3,9 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <climits>
-#include <cstdlib>
 
 #include "agent/installation.hpp"
 #include "audit/globs.hpp"
@@ -20,10 +17,7 @@
 namespace dlrun {
 namespace {
 
-std::string follow_links(const std::string& path) {
-  std::array<char, PATH_MAX> real{};
-  return realpath(path.c_str(), real.data()) != nullptr ? real.data() : path;
-}
+std::string follow_links(const std::string& path) { return real_path(path).value_or(path); }
 
 // What dlrun itself has the ranks write.
 std::vector<std::string> own_places(const JobSpec& job, const NodePlan& plan, const std::string& scratch, int attempt) {

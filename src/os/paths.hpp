@@ -18,6 +18,9 @@ std::string resolve_path(std::string_view base, std::string_view path);
 std::string parent_of(std::string_view path);
 std::string name_of(std::string_view path);
 
+// Absolute, and free of links. Absent if there is no such file.
+std::optional<std::string> real_path(const std::string& path);
+
 // 0 if `path` is a regular file that this user may access in `mode` (R_OK, X_OK), else an errno value.
 int check_file(const std::string& path, int mode);
 

@@ -5,7 +5,6 @@
 
 #include <array>
 #include <climits>
-#include <cstdlib>
 #include <set>
 
 #include "base/format.hpp"
@@ -16,10 +15,11 @@ namespace dlrun {
 
 // It only reads the links in /proc and follows none, as one may lead to some other, stalled file system.
 std::vector<std::string> files_open_for_writing(const std::string& folder) {
-  std::array<char, PATH_MAX> buffer{};
-  if (realpath(folder.c_str(), buffer.data()) == nullptr) return {};
-  const std::string prefix = resolve_path(buffer.data(), "");
+  const auto real = real_path(folder);
+  if (!real) return {};
+  const std::string prefix = resolve_path(*real, "");
 
+  std::array<char, PATH_MAX> buffer{};
   std::set<std::string> found;
   for (const pid_t pid : list_descendants()) {
     const std::string descriptors = format("/proc/{}/fd", pid);

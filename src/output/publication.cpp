@@ -4,11 +4,9 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 #include <climits>
 #include <cstdio>
-#include <cstdlib>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -27,12 +25,6 @@ namespace {
 constexpr std::string_view kAsideSuffix = ".replaced";
 constexpr std::string_view kAsideEntry = "old";
 constexpr std::string_view kAsideNote = "name";
-
-std::optional<std::string> real_path(const std::string& path) {
-  std::array<char, PATH_MAX> resolved{};
-  if (realpath(path.c_str(), resolved.data()) == nullptr) return std::nullopt;
-  return resolved.data();
-}
 
 bool contains(const std::string& outer, const std::string& inner) {
   return inner == outer || inner.starts_with(resolve_path(outer, ""));

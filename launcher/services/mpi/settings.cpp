@@ -4,9 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <climits>
-#include <cstdlib>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -46,10 +43,9 @@ std::vector<std::string> open_mpi_files(const Environment& environment) {
   std::vector<std::string> paths = {"/etc/openmpi/openmpi-mca-params.conf"};
   if (const auto home = lookup(environment, "HOME")) paths.push_back(*home + "/.openmpi/mca-params.conf");
   if (const auto prefix = lookup(environment, "OPAL_PREFIX")) paths.push_back(*prefix + "/etc/openmpi-mca-params.conf");
-  std::array<char, PATH_MAX> real{};
-  if (const auto tool = find_executable("ompi_info", environment);
-      tool && realpath(tool->c_str(), real.data()) != nullptr)
-    paths.push_back(parent_of(parent_of(real.data())) + "/etc/openmpi-mca-params.conf");
+  const auto tool = find_executable("ompi_info", environment);
+  if (const auto real = tool ? real_path(*tool) : std::nullopt)
+    paths.push_back(parent_of(parent_of(*real)) + "/etc/openmpi-mca-params.conf");
   const std::string listed = lookup(environment, "OMPI_MCA_mca_base_param_files").value_or("");
   for (const std::string_view path : split(listed, ',')) paths.emplace_back(path);
   return paths;
