@@ -24,7 +24,20 @@ constexpr Milliseconds kJoinTimeout = 10 * kMinute;
 // Anyone who can call the host can try guesses offline.
 constexpr std::size_t kShortestSecret = 16;
 
-Result<std::optional<Secret>> read_secret(const JoinOptions& options, const Environment& environment) {
+// Root's files are passed over: that is how Kubernetes mounts a secret in a container with one user.
+bool is_open_to_all(const std::string& file) {
+  std::string path = real_path(file).value_or("");
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || status.st_uid == 0 || (status.st_mode & S_IROTH) == 0) return false;
+  while (path != "/") {
+    path = parent_of(path);
+    if (stat(path.c_str(), &status) != 0 || (status.st_mode & S_IXOTH) == 0) return false;
+  }
+  return true;
+}
+
+Result<std::optional<Secret>> read_secret(const JoinOptions& options, const Environment& environment,
+                                          std::vector<Note>& notes) {
   std::string source = "DLRUN_SECRET";
   std::optional<std::string> text = options.secret_file ? std::nullopt : lookup(environment, source);
   if (!text) {
@@ -35,6 +48,10 @@ Result<std::optional<Secret>> read_secret(const JoinOptions& options, const Envi
     auto content = read_text_file(path.value_or(usual), "secret file");
     if (!content) return content.error();
     text = std::move(*content);
+    if (is_open_to_all(path.value_or(usual))) {
+      notes.push_back({Verbosity::kQuiet,
+                       format("every user can read the secret in {}; put a new one there, with mode 600", source)});
+    }
   }
   if (trim(*text).size() >= kShortestSecret) return std::optional(derive_secret(trim(*text)));
   return Error{format("the secret in {} has fewer than {} characters", source, kShortestSecret),
@@ -207,7 +224,7 @@ Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobS
   if (auto valid = check_flags(request, meeting); !valid) return valid.error();
   if (auto found = find_place(meeting, request, options, outer, environment); !found) return found.error();
   if (meeting.by_exchange) return std::optional(std::move(meeting));
-  const auto secret = read_secret(options, environment);
+  const auto secret = read_secret(options, environment, notes);
   if (!secret) return secret.error();
   meeting.secret = *secret;
   return std::optional(std::move(meeting));

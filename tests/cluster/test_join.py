@@ -209,6 +209,16 @@ def test_a_secret_file_serves_and_without_any_secret_the_host_says_so_once(ssh_c
     assert [job.wait().stderr.count("without a secret") for job in jobs] == [1, 0]
 
 
+@pytest.mark.parametrize(
+    ("folder", "file", "warns"), [(0o711, 0o644, True), (0o700, 0o644, False), (0o755, 0o600, False)]
+)
+def test_a_secret_file_that_every_user_can_read_gets_a_warning(ssh_cluster, folder, file, warns):
+    ssh_cluster.write("secret", SECRET["DLRUN_SECRET"]).chmod(file)
+    ssh_cluster.directory.chmod(folder)
+    jobs = [start(ssh_cluster, f"n{rank + 1}", *static(rank), "--secret-file=secret", "true") for rank in range(2)]
+    assert ["every user can read the secret in 'secret'" in job.wait().stderr for job in jobs] == [warns] * 2
+
+
 def test_a_node_that_never_comes_is_named_on_all_that_did(ssh_cluster):
     guest = start(ssh_cluster, "n3", *static(2, 3), "true")
     host = start(ssh_cluster, "n1", *static(0, 3), "--start-timeout=2", "true")
