@@ -1,4 +1,9 @@
-# AddressSanitizer and UndefinedBehaviorSanitizer, for ./dev test-sanitizers. Include this before any target exists.
+# AddressSanitizer and UndefinedBehaviorSanitizer, for ./dev fuzz and ./dev test-sanitizers.
+# Include this before any target exists.
+if(DLRUN_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 if(NOT DLRUN_SANITIZE)
   return()
 endif()

@@ -34,6 +34,8 @@ void add_frame(std::vector<Frame>& stack, std::string_view function, std::string
   set_place(stack.back(), place);
 }
 
+}  // namespace
+
 // "Thread 0x7F (idle): "MainThread"", then "    main (train.py:31)". The main thread is the first.
 std::vector<Frame> parse_py_spy(std::string_view output) {
   std::vector<Frame> stack;
@@ -73,8 +75,6 @@ std::vector<Frame> parse_gdb(std::string_view output) {
   }
   return stack;
 }
-
-}  // namespace
 
 std::vector<StackTool> find_stack_tools(pid_t pid, bool is_python, const Environment& environment) {
   // The job's other variables could have a tool fetch symbols from a server, or load the wrong Python or libraries.

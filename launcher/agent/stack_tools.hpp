@@ -15,6 +15,11 @@ struct StackTool {
   bool stops_process = true;
 };
 
+// Each gives the main thread's frames, the innermost first, and skips what else the tool prints.
+std::vector<Frame> parse_py_spy(std::string_view output);
+std::vector<Frame> parse_eu_stack(std::string_view output);
+std::vector<Frame> parse_gdb(std::string_view output);
+
 // Those on the PATH of `environment` that suit the process, the best first. It blocks.
 std::vector<StackTool> find_stack_tools(pid_t pid, bool is_python, const Environment& environment);
 

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <map>
 #include <vector>
 
 #include "base/format.hpp"
@@ -17,15 +16,6 @@ namespace {
 
 // A healthy controller answers in milliseconds; libslurm would retry a dead one for many seconds.
 constexpr Milliseconds kTimeLimit = 3 * kSecond;
-
-struct NodeInfo {
-  int component;
-  std::int64_t end_time;  // 0 without a time limit.
-  int gpu_count;
-  std::string other_gres;
-};
-
-using JobInfo = std::map<std::string, NodeInfo, std::less<>>;
 
 bool names_gpus(std::string_view resource) { return resource.substr(0, resource.find_first_of(":=(")) == "gpu"; }
 
@@ -57,7 +47,19 @@ std::string without_gpus(std::string_view requested) {
   return join(others, ",");
 }
 
-// info_main.cpp describes the lines.
+Result<JobInfo> ask_controller(const Environment& environment, const std::string& program_path) {
+  const auto job = lookup(environment, "SLURM_JOB_ID");
+  if (!job) return Error{"SLURM_JOB_ID is not set"};
+  if (const int problem = check_file(program_path, X_OK); problem != 0) {
+    return Error{format("cannot run {}: {}", quote(program_path), error_text(problem))};
+  }
+  const auto output = capture_output({program_path, {program_path, *job}, environment}, kTimeLimit);
+  if (!output) return output.error();
+  return parse_job_info(*output);
+}
+
+}  // namespace
+
 Result<JobInfo> parse_job_info(std::string_view text) {
   JobInfo nodes;
   for (const std::string_view line : split(text, '\n')) {
@@ -76,19 +78,6 @@ Result<JobInfo> parse_job_info(std::string_view text) {
   if (nodes.empty()) return Error{"dlrun-slurm-info listed no node"};
   return nodes;
 }
-
-Result<JobInfo> ask_controller(const Environment& environment, const std::string& program_path) {
-  const auto job = lookup(environment, "SLURM_JOB_ID");
-  if (!job) return Error{"SLURM_JOB_ID is not set"};
-  if (const int problem = check_file(program_path, X_OK); problem != 0) {
-    return Error{format("cannot run {}: {}", quote(program_path), error_text(problem))};
-  }
-  const auto output = capture_output({program_path, {program_path, *job}, environment}, kTimeLimit);
-  if (!output) return output.error();
-  return parse_job_info(*output);
-}
-
-}  // namespace
 
 HostSet add_job_info(HostSet hosts, const Environment& environment, const std::string& program_path,
                      std::string& note) {

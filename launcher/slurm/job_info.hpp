@@ -1,11 +1,27 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <string>
+#include <string_view>
 
 #include "base/environment.hpp"
+#include "base/result.hpp"
 #include "plan/host.hpp"
 
 namespace dlrun {
+
+struct NodeInfo {
+  int component;
+  std::int64_t end_time;  // 0 without a time limit.
+  int gpu_count;
+  std::string other_gres;
+};
+
+using JobInfo = std::map<std::string, NodeInfo, std::less<>>;
+
+// Reads what dlrun-slurm-info prints; info_main.cpp describes the lines.
+Result<JobInfo> parse_job_info(std::string_view text);
 
 // Adds what only Slurm's controller knows: each host's GPUs and component, and the job's end. `program_path` is
 // dlrun-slurm-info. If that is missing, fails or stalls, `hosts` comes back unchanged and `note` says why. Hosts that

@@ -11,7 +11,7 @@ namespace dlrun::fuzz {
 Targets all_targets() {
   Targets all;
   for (const auto group : {host_targets, env_file_targets, wire_targets, service_targets, output_targets,
-                           pattern_targets, symptom_targets, node_targets, command_line_targets}) {
+                           pattern_targets, symptom_targets, node_targets, tool_targets, command_line_targets}) {
     for (auto& target : group()) all.push_back(std::move(target));
   }
   return all;

@@ -31,6 +31,7 @@ Targets output_targets();
 Targets pattern_targets();
 Targets service_targets();
 Targets symptom_targets();
+Targets tool_targets();
 Targets wire_targets();
 
 Targets all_targets();
