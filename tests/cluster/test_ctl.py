@@ -119,9 +119,9 @@ def test_it_answers_in_every_phase(ssh_cluster):
 
     fail = ssh_cluster.write("fail", "")
     await_status(ssh_cluster, lambda found: found["attempt"] > 0 and found["state"] == "restarting")
-    fail.unlink()
     ssh_cluster.run("dlrun-ctl", "stop")
     job.wait(None)
+    fail.unlink()  # Not before: the next attempt may begin ahead of the stop, and its ranks ignore SIGTERM.
 
     job = ssh_cluster.start("dlrun", "--grace=10m", "sh", "-c", script)
     job.wait_for("^up")
