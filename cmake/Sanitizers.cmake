@@ -1,8 +1,11 @@
 # AddressSanitizer and UndefinedBehaviorSanitizer, for ./dev fuzz and ./dev test-sanitizers.
 # Include this before any target exists.
-if(DLRUN_FUZZ)
-  add_compile_options(-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+if(DLRUN_FUZZ OR DLRUN_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
+endif()
+if(DLRUN_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-recover=all)
 endif()
 if(NOT DLRUN_SANITIZE)
   return()
@@ -10,9 +13,6 @@ endif()
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   message(FATAL_ERROR "DLRUN_SANITIZE needs clang: GCC's two sanitizers do not share one log_path")
 endif()
-
-add_compile_options(-fsanitize=address,undefined -D_GLIBCXX_ASSERTIONS)
-add_link_options(-fsanitize=address,undefined)
 
 # Built in, since an agent's stderr is a pipe that nobody may read, and its variables are not the test's.
 # A leak check would take a second process, which a subreaper sees, so only the unit tests turn it on.

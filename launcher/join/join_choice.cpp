@@ -42,13 +42,14 @@ Result<std::optional<Secret>> read_secret(const JoinOptions& options, const Envi
   std::optional<std::string> text = options.secret_file ? std::nullopt : lookup(environment, source);
   if (!text) {
     const std::string usual = lookup(environment, "HOME").value_or("") + "/.config/dlrun/secret";
-    auto path = options.secret_file ? options.secret_file : lookup(environment, "DLRUN_SECRET_FILE");
-    if (!path && check_file(usual, F_OK) != 0) return std::optional<Secret>();
-    source = quote(path.value_or(usual));
-    auto content = read_text_file(path.value_or(usual), "secret file");
+    const auto named = options.secret_file ? options.secret_file : lookup(environment, "DLRUN_SECRET_FILE");
+    if (!named && check_file(usual, F_OK) != 0) return std::optional<Secret>();
+    const std::string path = named.value_or(usual);
+    source = quote(path);
+    auto content = read_text_file(path, "secret file");
     if (!content) return content.error();
     text = std::move(*content);
-    if (is_open_to_all(path.value_or(usual))) {
+    if (is_open_to_all(path)) {
       notes.push_back({Verbosity::kQuiet,
                        format("every user can read the secret in {}; put a new one there, with mode 600", source)});
     }
