@@ -2,6 +2,7 @@
 
 import os
 import signal
+import uuid
 
 import pytest
 
@@ -201,6 +202,12 @@ def pytest_configure():
     adopt_orphans()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clear up as after Ctrl-C.
     os.umask(0o022)  # A cluster's user reads what tests write.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    # Runs in one group divide a node's GPUs and cores among them, which tests that run side by side must not.
+    os.environ["DLRUN_SHARE_GROUP"] = uuid.uuid4().hex
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,5 +1,7 @@
 """The test cluster does what the other tests take for granted."""
 
+import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -75,6 +77,25 @@ def test_uneven_gpus(make_cluster, slurm):
         enter = ["srun", "-w", node, f"--gres=gpu:{gpus}"] if slurm else ["ssh", node]
         masks.append(cluster.run(*enter, "printenv", "CUDA_VISIBLE_DEVICES", status=None).stdout)
     assert masks == ["0,1,2,3\n", "0\n", ""]
+
+
+def test_slurm_takes_its_process_tracking_and_further_lines(make_cluster):
+    lines = ["KillWait=17", "TaskProlog={home}/prolog", "PartitionName=urgent Nodes=ALL PriorityTier=2"]
+    cluster = make_cluster(1, slurm=True, proctrack="pgid", slurm_conf=lines)
+    cluster.write(cluster.home / "prolog", "#!/bin/sh\necho export FROM_PROLOG=yes\n")
+    shown = cluster.run("scontrol", "show", "config")
+    assert re.findall(r"^(?:KillWait|ProctrackType) += (.*)", shown.stdout, re.MULTILINE) == [
+        "17 sec",
+        "proctrack/pgid",
+    ]
+    assert shown.stderr == ""
+    assert cluster.run("sinfo", "--noheader", "--format=%P").lines == ["gpu*", "urgent"]
+    assert cluster.run("srun", "printenv", "FROM_PROLOG").stdout == "yes\n"
+
+
+def test_a_test_has_one_share_group_here_and_on_the_hosts(machine, ssh_cluster):
+    groups = [place.run("printenv", "DLRUN_SHARE_GROUP").stdout.strip() for place in [machine, ssh_cluster]]
+    assert groups == [os.environ["DLRUN_SHARE_GROUP"]] * 2
 
 
 def test_a_cluster_goes_down_when_its_owner_is_killed(machine, make_cluster):

@@ -120,6 +120,7 @@ def observe(directory, stdout, stderr, port):
     workers = {path.name: json.loads(settle(path.read_text())) for path in directory.glob("seen*.json")}
     for worker in workers.values():
         env = worker["env"]
+        env.pop("DLRUN_SHARE_GROUP", None)  # Each test has its own.
         env["MASTER_PORT"] = int(env["MASTER_PORT"]) == port
         env["MASTER_ADDR"] = bool(env["MASTER_ADDR"])
         if env["TORCHELASTIC_RUN_ID"] == "none" or len(env["TORCHELASTIC_RUN_ID"]) > 10:

@@ -37,24 +37,40 @@ class Cluster(Machine):
 
     They run in `directory`, which all hosts and the test share. The build, examples/, tests/, env/ and the Python
     environments have the same paths there as here.
+
+    `proctrack` is how Slurm finds a job's processes: "linuxproc", "pgid" or, under tests/vm, "cgroup". `slurm_conf` has
+    lines for slurm.conf, which replace those that set the same key or partition; {home} in one stands for `home`.
     """
 
     running = []  # noqa: RUF012 - All that are up.
 
-    def __init__(self, nodes, *, slurm=False, gpus=(), real_cpus=False, clean_hosts=False, show=()):
+    def __init__(
+        self,
+        nodes,
+        *,
+        slurm=False,
+        proctrack="linuxproc",
+        slurm_conf=(),
+        gpus=(),
+        real_cpus=False,
+        clean_hosts=False,
+        show=(),
+    ):
         self.nodes = [f"n{number}" for number in range(1, nodes + 1)]
         self.hosts = ["head", *self.nodes]
         self.slurm = slurm
         self.changed = False  # Then it is not handed to another test.
         self._variables = {"LAB_NAME": f"{os.getpid()}-{next(_serial)}", "PATH": "/usr/bin:/bin"}
+        self.home = Path(self._lab("home").strip())
         options = ["--owner", os.getpid(), *["--slurm"] * slurm, *["--clean-hosts"] * clean_hosts]
-        options += ["--real-cpus"] * real_cpus
+        options += ["--proctrack", proctrack, *["--real-cpus"] * real_cpus]
+        for line in slurm_conf:
+            options += ["--slurm-conf", line.replace("{home}", str(self.home))]
         if gpus:
             options += ["--gpus", ",".join(map(str, gpus))]
         for folder in [*_shown_folders(), *show]:
             options += ["--show", folder]
         self._lab("up", nodes, *options)
-        self.home = Path(self._lab("home").strip())
         self._uid = self.home.stat().st_uid
         self._holders = {file.stem: int(file.read_text()) for file in self.home.parent.glob("*.pid")}
         Cluster.running.append(self)

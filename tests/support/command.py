@@ -201,8 +201,9 @@ class Machine:
 
 
 def encode_variables(variables):
-    # Old OpenBLAS builds need to be told about some new processors.
-    inherited = {name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")}
+    # Old OpenBLAS builds need to be told about some new processors. conftest.py sets the group for each test.
+    kept = ("OPENBLAS_", "DLRUN_SHARE_GROUP")
+    inherited = {name: value for name, value in os.environ.items() if name.startswith(kept)}
     return {
         os.fsencode(name): value if isinstance(value, bytes) else os.fsencode(str(value))
         for name, value in (inherited | variables).items()
