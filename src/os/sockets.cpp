@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -73,14 +74,31 @@ std::optional<ucred> peer_of(int socket) {
   return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? std::optional(peer) : std::nullopt;
 }
 
-Descriptor bind_abstract_address(const std::string& name, int type) {
-  Descriptor bound(must(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a socket"));
+// `attach` is bind or connect. Empty if that fails.
+Descriptor open_abstract_socket(const std::string& name, int type, int (*attach)(int, const sockaddr*, socklen_t)) {
+  Descriptor opened(must(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a socket"));
   sockaddr_un address{.sun_family = AF_UNIX};
   const std::size_t size =
       offsetof(sockaddr_un, sun_path) + 1 + name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  must(bind(bound.get(), reinterpret_cast<const sockaddr*>(&address), size), "bind a socket");
+  return attach(opened.get(), reinterpret_cast<const sockaddr*>(&address), size) == 0 ? std::move(opened)
+                                                                                      : Descriptor();
+}
+
+Descriptor bind_abstract_address(const std::string& name, int type) {
+  Descriptor bound = open_abstract_socket(name, type, bind);
+  must(bound.get(), "bind a socket");
   return bound;
 }
+
+// One byte that carries descriptors, as many as Linux takes at once.
+struct DescriptorMessage {
+  static constexpr std::size_t kMost = 253;
+
+  char byte = 0;
+  iovec data{&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(kMost * sizeof(int))> control{};
+  msghdr header{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+};
 
 }  // namespace
 
@@ -121,6 +139,49 @@ Descriptor listen_on_abstract_address(const std::string& name) {
   Descriptor listener = bind_abstract_address(name, SOCK_STREAM);
   must(listen(listener.get(), SOMAXCONN), "listen on a socket");
   return listener;
+}
+
+Descriptor try_abstract_address(const std::string& name) { return open_abstract_socket(name, SOCK_STREAM, bind); }
+
+Descriptor call_own_user(const std::string& name) {
+  Descriptor connection = open_abstract_socket(name, SOCK_STREAM, connect);
+  const auto peer = connection ? peer_of(connection.get()) : std::nullopt;
+  return peer && peer->uid == geteuid() ? std::move(connection) : Descriptor();
+}
+
+// Each connection is listed under its listener's name too.
+std::set<std::string> list_abstract_addresses(const std::string& prefix) {
+  const std::string table = read_small_file("/proc/net/unix").value_or("");
+  std::set<std::string> names;
+  for (const auto word : split_words(table)) {
+    if (word.starts_with('@') && word.substr(1).starts_with(prefix)) names.emplace(word.substr(1));
+  }
+  return names;
+}
+
+int send_descriptors(int socket, const std::vector<int>& descriptors) {
+  if (descriptors.size() > DescriptorMessage::kMost) return EINVAL;
+  const std::size_t size = descriptors.size() * sizeof(int);
+  DescriptorMessage message;
+  message.header.msg_controllen = CMSG_SPACE(size);
+  cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+  rights->cmsg_len = CMSG_LEN(size);
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(rights), descriptors.data(), size);
+  return sendmsg(socket, &message.header, MSG_NOSIGNAL | MSG_DONTWAIT) == 1 ? 0 : errno;
+}
+
+std::vector<Descriptor> receive_descriptors(int socket) {
+  pollfd readable{socket, POLLIN, 0};
+  poll(&readable, 1, -1);
+  DescriptorMessage message;
+  if (recvmsg(socket, &message.header, MSG_CMSG_CLOEXEC) != 1) return {};
+  const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
+  if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) return {};
+  std::vector<int> numbers((rights->cmsg_len - CMSG_LEN(0)) / sizeof(int));
+  std::memcpy(numbers.data(), CMSG_DATA(rights), numbers.size() * sizeof(int));
+  return {numbers.begin(), numbers.end()};
 }
 
 Descriptor accept_own_user(int listener) {
