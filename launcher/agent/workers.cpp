@@ -27,6 +27,11 @@ pid_t group_of(pid_t pid) {
   return group <= 0 || group == getpgrp() ? pid : group;
 }
 
+// It ignores SIGTERM, and removes Python's shared memory once all that use it have gone, detached processes too.
+bool is_resource_tracker(pid_t pid) {
+  return read_process_file(pid, "cmdline").find("from multiprocessing.resource_tracker import") != std::string::npos;
+}
+
 }  // namespace
 
 Workers::Workers(Milliseconds grace, Handlers handlers)
@@ -38,6 +43,7 @@ Workers::Workers(Milliseconds grace, Handlers handlers)
 void Workers::add(int rank, Child child) {
   if (suspended_) kill(child.pid, SIGSTOP);
   ranks_.emplace(child.pid, Rank{rank, std::move(child.failure)});
+  sessions_.insert(child.pid);
   tethering_.start(kTimeToLaunch);
 }
 
@@ -51,12 +57,11 @@ pid_t Workers::start_helper(const Command& command, Streams streams, HelperExit 
 
 void Workers::set_suspended(bool suspended) {
   suspended_ = suspended;
-  signal_all(suspended ? SIGSTOP : SIGCONT);
+  signal_groups(own_descendants(), suspended ? SIGSTOP : SIGCONT);
 }
 
 void Workers::stop(int signal) {
-  stopping_ = true;
-  orderly_ = signal == 0 && ranks_.empty();
+  if (!std::exchange(stopping_, true)) orderly_ = signal == 0 && ranks_.empty() && !sessions_.empty();
   sequence_.request(signal, monotonic_now());
   reap();
 }
@@ -72,20 +77,22 @@ void Workers::reap() {
   if (gone_) return;
   dismiss_idle_helpers();
 
-  using Alive = StopSequence::Alive;
-  const bool has_leftovers = stopping_ && any_child && (handlers_.resident() == 0 || !own_children().empty());
-  const Alive alive = !ranks_.empty() ? Alive::kRanks : has_leftovers ? Alive::kLeftovers : Alive::kNothing;
-  const auto step = sequence_.advance(alive, monotonic_now());
+  const auto step = sequence_.advance(what_is_alive(any_child), monotonic_now());
   timer_.set(sequence_.deadline());
   switch (step) {
     case StopSequence::Step::kWait:
       return;
-    case StopSequence::Step::kSignalAll:
-      return signal_all_to_stop();
+    case StopSequence::Step::kSignalSessions:
+      return ask_to_stop(in_sessions_of_ranks(), sequence_.signal());
     case StopSequence::Step::kTerminateLeftovers:
-      return terminate_leftovers();
+      return terminate(in_sessions_of_ranks());
+    case StopSequence::Step::kKillSessions:
+      return signal_groups(in_sessions_of_ranks(), SIGKILL);
+    case StopSequence::Step::kTerminateDetached:
+      if (orderly_ && !std::exchange(has_told_of_leftovers_, true)) tell_of_leftovers();
+      return terminate(own_descendants());
     case StopSequence::Step::kKillAll:
-      return signal_all(SIGKILL);
+      return signal_groups(own_descendants(), SIGKILL);
     case StopSequence::Step::kDone:
       return end({});
     case StopSequence::Step::kGiveUp:
@@ -127,16 +134,32 @@ void Workers::dismiss_idle_helpers() const {
   for (const pid_t pid : children) kill(pid, SIGKILL);
 }
 
-std::set<pid_t> Workers::all_groups() const {
+StopSequence::Alive Workers::what_is_alive(bool any_child) const {
+  using Alive = StopSequence::Alive;
+  if (!ranks_.empty()) return Alive::kRanks;
+  if (!stopping_ || !any_child || (handlers_.resident() != 0 && own_children().empty())) return Alive::kNothing;
+  return orderly_ || std::ranges::all_of(in_sessions_of_ranks(), is_resource_tracker) ? Alive::kDetached
+                                                                                      : Alive::kLeftovers;
+}
+
+// Before the first rank, the only processes are dlrun's own, and none has anything to tidy up.
+std::vector<pid_t> Workers::in_sessions_of_ranks() const {
+  std::vector<pid_t> processes = own_descendants();
+  if (!sessions_.empty()) std::erase_if(processes, [this](pid_t pid) { return !sessions_.contains(getsid(pid)); });
+  return processes;
+}
+
+// The groups of the running ranks are always among them.
+std::set<pid_t> Workers::groups_of(const std::vector<pid_t>& processes) const {
   std::set<pid_t> groups;
   for (const auto& [pid, rank] : ranks_) groups.insert(pid);
-  for (const pid_t pid : own_descendants()) groups.insert(group_of(pid));
+  for (const pid_t pid : processes) groups.insert(group_of(pid));
   return groups;
 }
 
 // Each group is asked once.
-void Workers::ask_groups_to_stop(int signal) {
-  std::set<pid_t> groups = all_groups();
+void Workers::ask_to_stop(const std::vector<pid_t>& processes, int signal) {
+  std::set<pid_t> groups = groups_of(processes);
   std::erase_if(groups, [this](pid_t group) { return !signalled_groups_.insert(group).second; });
   if (groups.empty()) return;
   const std::vector<pid_t> descendants = own_descendants();
@@ -157,34 +180,30 @@ void Workers::ask_groups_to_stop(int signal) {
   }
 }
 
-void Workers::signal_all(int signal) const {
-  for (const pid_t group : all_groups()) signal_group(group, signal);
+void Workers::signal_groups(const std::vector<pid_t>& processes, int signal) const {
+  for (const pid_t group : groups_of(processes)) signal_group(group, signal);
 }
 
-void Workers::signal_all_to_stop() {
-  if (orderly_) {
-    std::set<std::string> names;
-    for (const pid_t pid : own_descendants()) {
-      if (!helpers_.contains(pid)) names.insert(printable(process_name(pid)));
-    }
-    names.erase("");
-    if (!names.empty()) handlers_.on_leftovers({names.begin(), names.end()});
+void Workers::tell_of_leftovers() const {
+  std::set<std::string> names;
+  for (const pid_t pid : own_descendants()) {
+    if (!helpers_.contains(pid)) names.insert(printable(process_name(pid)));
   }
-  ask_groups_to_stop(sequence_.signal());
+  names.erase("");
+  if (!names.empty()) handlers_.on_leftovers({names.begin(), names.end()});
 }
 
 // No process is signalled twice, as the second might cut its clean-up short. The exception is one that ignored
 // Ctrl-C, as a shell's background jobs do.
-void Workers::terminate_leftovers() {
-  const std::vector<pid_t> descendants = own_descendants();
-  const std::set<pid_t> loaders = spared_.empty() ? std::set<pid_t>() : find_data_loaders(descendants);
-  for (const pid_t pid : descendants) {
+void Workers::terminate(const std::vector<pid_t>& processes) {
+  const std::set<pid_t> loaders = spared_.empty() ? std::set<pid_t>() : find_data_loaders(processes);
+  for (const pid_t pid : processes) {
     if (loaders.contains(pid) || !signalled_groups_.contains(group_of(pid))) continue;
     const bool is_unaware = spared_.contains(pid) || (sequence_.signal() != SIGTERM &&
                                                       reception_of(pid, sequence_.signal()) == Reception::kIgnores);
     if (is_unaware && terminated_.insert(pid).second) kill(pid, SIGTERM);
   }
-  ask_groups_to_stop(SIGTERM);
+  ask_to_stop(processes, SIGTERM);
 }
 
 void Workers::end(std::vector<std::string> stuck) {

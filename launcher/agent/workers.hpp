@@ -46,7 +46,7 @@ class Workers {
   void stop(int signal);
 
   // Someone else has told every process to stop, so stop() will not tell them again.
-  void note_signalled() { signalled_groups_.merge(all_groups()); }
+  void note_signalled() { signalled_groups_.merge(groups_of(own_descendants())); }
 
   // The running ranks, each of which leads a session with its own process id.
   std::map<pid_t, int> ranks_by_process() const;
@@ -65,15 +65,18 @@ class Workers {
   std::vector<pid_t> own_children() const;
   std::vector<pid_t> own_descendants() const;
   void dismiss_idle_helpers() const;
-  std::set<pid_t> all_groups() const;
-  void ask_groups_to_stop(int signal);
-  void signal_all(int signal) const;
-  void signal_all_to_stop();
-  void terminate_leftovers();
+  StopSequence::Alive what_is_alive(bool any_child) const;
+  std::vector<pid_t> in_sessions_of_ranks() const;
+  std::set<pid_t> groups_of(const std::vector<pid_t>& processes) const;
+  void ask_to_stop(const std::vector<pid_t>& processes, int signal);
+  void signal_groups(const std::vector<pid_t>& processes, int signal) const;
+  void terminate(const std::vector<pid_t>& processes);
+  void tell_of_leftovers() const;
   void end(std::vector<std::string> stuck);
 
   Handlers handlers_;
   std::map<pid_t, Rank> ranks_;
+  std::set<pid_t> sessions_;  // Also of the ranks that have exited.
   std::map<pid_t, HelperExit> helpers_;
   StopSequence sequence_;
   Timer timer_;
@@ -84,7 +87,8 @@ class Workers {
   std::set<pid_t> terminated_;
   bool suspended_ = false;
   bool stopping_ = false;
-  bool orderly_ = false;  // The stop came after every rank's own exit.
+  bool orderly_ = false;  // The stop came after every rank's own exit, so all that is left counts as detached.
+  bool has_told_of_leftovers_ = false;
   bool gone_ = false;
 };
 
