@@ -159,12 +159,17 @@ void Agent::on_own_signal(ReceivedSignal signal) {
   const bool is_users = signal.number == SIGUSR1 || signal.number == SIGUSR2;
   if (node() != nullptr && (is_users || signal.number == SIGTERM) && process_name(signal.sender) == "slurmstepd")
     node()->note_signalled(signal.number);
-  if (!is_users) on_signal(signal.number);
+  is_users ? on_user_signal(signal.number, getpid()) : on_signal(signal.number);
+}
+
+// One `pkill` or `scancel` reaches both the guard and the agent.
+void Agent::on_user_signal(int signal, pid_t receiver) {
+  if (user_signals_.note(signal, receiver, monotonic_now())) report(Signalled{signal});
 }
 
 void Agent::on_signal(int signal) {
   if (signal == SIGCHLD && node() != nullptr) node()->reap();
-  if (signal == SIGUSR1 || signal == SIGUSR2) report(Signalled{signal});
+  if (signal == SIGUSR1 || signal == SIGUSR2) on_user_signal(signal, getppid());
   if (signal != SIGTERM && signal != SIGINT && signal != SIGHUP && signal != SIGQUIT) return;
   if (!place_ || stage_ == Stage::kAwaitingCall) return leave();
   report(Interrupted{signal});

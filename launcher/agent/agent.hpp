@@ -8,6 +8,7 @@
 #include "agent/examiner.hpp"
 #include "agent/node.hpp"
 #include "agent/uplink.hpp"
+#include "job/signal_waves.hpp"
 #include "os/guard.hpp"
 #include "wire/listener.hpp"
 
@@ -46,6 +47,7 @@ class Agent {
   void dial(const Probe& probe);
   void on_own_signal(ReceivedSignal signal);
   void on_signal(int signal);
+  void on_user_signal(int signal, pid_t receiver);
   void watch_starter();
   void on_parent_gone(bool may_call_back);
   void on_patience_out();
@@ -72,6 +74,7 @@ class Agent {
   Secret secret_;
   Contact contact_;
   Ward ward_;
+  SignalEchoes user_signals_;
   Watch starter_;  // Stdin, whose end means that srun, ssh or the launcher has gone.
   Timer patience_;
   std::shared_ptr<Link> stdio_;

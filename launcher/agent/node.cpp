@@ -40,11 +40,11 @@ Node::Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scrat
                .has_room = handlers_.has_room,
                .on_log_failure =
                    [this](int error_number) {
-                     handlers_.report(
-                         Warning{format("the logs in {} on {} are incomplete: {}; the job goes on",
-                                        quote(job_.streams.log_directory.empty() ? job_.torchrun.logs.directory
-                                                                                 : job_.streams.log_directory),
-                                        self_.name, error_text(error_number))});
+                     handlers_.report(Warning{
+                         format("cannot write the logs in {} on {}: {}; the job goes on, and the gap will be marked",
+                                quote(job_.streams.log_directory.empty() ? job_.torchrun.logs.directory
+                                                                         : job_.streams.log_directory),
+                                self_.name, error_text(error_number))});
                    },
                .on_progress = handlers_.on_progress}),
       tidy_limit_([this] {

@@ -7,6 +7,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "os/log_gaps.hpp"
 #include "os/paths.hpp"
 #include "variables/placeholders.hpp"
 #include "variables/ranks.hpp"
@@ -24,6 +25,7 @@ Error cannot_log(std::string_view action, const std::string& path, const std::st
 Result<> open_log(const std::string& path, const std::string& host, Descriptor& file) {
   file = Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   if (!file) return cannot_log("open", path, host, errno);
+  end_last_line(file.get(), path.c_str());
   return Done{};
 }
 

@@ -17,7 +17,10 @@ constexpr std::size_t kTailSize = 16384;  // For a traceback.
 WorkerOutput::WorkerOutput(Handlers handlers)
     : handlers_(std::move(handlers)),
       logs_({.on_progress = [this] { resume(); },
-             .on_error = [this](int descriptor, int error_number) { on_log_error(descriptor, error_number); }}) {}
+             .on_error =
+                 [this](int error_number) {
+                   if (!std::exchange(has_log_failed_, true)) handlers_.on_log_failure(error_number);
+                 }}) {}
 
 Descriptor WorkerOutput::open(int rank, Stream stream, bool shown, StreamLog log) {
   Pipe pipe = make_pipe();
@@ -96,10 +99,12 @@ void WorkerOutput::read(Source& source) {
   if (bytes.empty()) {
     source.pipe = {};
     --open_pipes_;
+    if (source.log.file) logs_.finish(source.log.file.get());
+    if (source.log.filtered) logs_.finish(source.log.filtered->file.get());
     if (!source.mid_line) return;
   }
   source.mid_line = !bytes.ends_with('\n');
-  if (source.log.file) write_log(source.log.file, bytes);
+  if (source.log.file) logs_.write(source.log.file.get(), bytes);
   if (source.log.filtered) filter(source, bytes.empty() ? "\n" : std::string_view(bytes));
   source.last_read = monotonic_now();
   source.tail += std::string_view(bytes).substr(bytes.size() - std::min(bytes.size(), kTailSize));
@@ -121,17 +126,7 @@ void WorkerOutput::filter(Source& source, std::string_view bytes) {
     line.clear();
     bytes.remove_prefix(std::min(end, bytes.size() - 1) + 1);
   }
-  if (!kept.empty()) write_log(file, std::move(kept));
-}
-
-void WorkerOutput::write_log(const Descriptor& file, std::string bytes) {
-  if (!failed_logs_.contains(file.get())) logs_.write(file.get(), std::move(bytes));
-}
-
-// A log that has failed stays as it is, since one with a hole would mislead.
-void WorkerOutput::on_log_error(int descriptor, int error_number) {
-  if (failed_logs_.empty()) handlers_.on_log_failure(error_number);
-  failed_logs_.insert(descriptor);
+  logs_.write(file.get(), std::move(kept));
 }
 
 }  // namespace dlrun

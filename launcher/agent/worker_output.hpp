@@ -3,7 +3,6 @@
 #include <deque>
 #include <functional>
 #include <map>
-#include <set>
 #include <string>
 
 #include "agent/stream_log.hpp"
@@ -75,8 +74,6 @@ class WorkerOutput {
   void pause(Source& source);
   void read(Source& source);
   void filter(Source& source, std::string_view bytes);
-  void write_log(const Descriptor& file, std::string bytes);
-  void on_log_error(int descriptor, int error_number);
 
   Handlers handlers_;
   std::map<std::pair<int, Stream>, Source> sources_;
@@ -84,7 +81,7 @@ class WorkerOutput {
   int open_pipes_ = 0;
   bool draining_ = false;
   BackgroundWriter logs_;
-  std::set<int> failed_logs_;
+  bool has_log_failed_ = false;
 };
 
 }  // namespace dlrun

@@ -5,9 +5,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <ctime>
 
 #include "base/format.hpp"
+#include "base/text.hpp"
 #include "os/own_lines.hpp"
 #include "variables/torchrun_logs.hpp"
 
@@ -42,20 +44,20 @@ std::string as_own_lines(Verbosity verbosity, std::string_view text) {
   return lines_of("dlrun", text, verbosity == Verbosity::kQuiet ? Tone::kWarning : Tone::kPlain);
 }
 
-Console::Destination::Destination(Console& console, Stream of_stream)
-    : descriptor(of_stream == Stream::kOut ? STDOUT_FILENO : STDERR_FILENO),
+Console::Destination::Destination(Console& console, int standard_stream)
+    : descriptor(standard_stream),
       mixer(console.style_.label),
-      writer({.on_progress = console.handlers_.on_progress, .on_error = [this, &console, of_stream](int, int error) {
-                if (!std::exchange(broken, true)) console.handlers_.on_broken(of_stream, error);
-              }}) {}
+      writer({.on_progress = console.handlers_.on_progress,
+              .on_error = [this, &console](int error_number) { console.on_write_error(*this, error_number); }}) {}
 
 Console::Console(Style style, Handlers handlers)
     : style_(style), handlers_(std::move(handlers)), ticker_([this] { tick(); }) {
-  destinations_.push_back(std::make_unique<Destination>(*this, Stream::kOut));
-  if (!streams_meet()) destinations_.push_back(std::make_unique<Destination>(*this, Stream::kErr));
+  destinations_.push_back(std::make_unique<Destination>(*this, STDOUT_FILENO));
+  if (!streams_meet()) destinations_.push_back(std::make_unique<Destination>(*this, STDERR_FILENO));
 }
 
 void Console::label_ranks(const JobSpec& job, const Plan& plan) {
+  end_lines();
   if (!style_.tag && !chooses_any(job.torchrun.logs.tee)) return;
   const auto labeller = [style = style_, options = job.torchrun, plan](int rank, Stream stream) {
     std::string label = style.label ? format("[{}] ", rank) : "";
@@ -76,11 +78,31 @@ void Console::say(Verbosity verbosity, std::string_view text) {
 }
 
 void Console::finish(const std::optional<Error>& failure) {
+  end_lines();
+  if (failure && !failure->message.empty()) write(LineMixer::kOwnRank, Stream::kErr, as_own_lines(*failure));
+  for (const auto& destination : destinations_) destination->writer.finish(destination->descriptor);
+}
+
+void Console::end_lines() {
   for (const auto& destination : destinations_) {
     destination->mixer.flush();
     pass_on(*destination);
   }
-  if (failure && !failure->message.empty()) write(LineMixer::kOwnRank, Stream::kErr, as_own_lines(*failure));
+}
+
+// A full disk under the log is no reason to throw days of training away.
+void Console::on_write_error(Destination& destination, int error_number) {
+  if (error_number == EPIPE) {
+    if (!std::exchange(destination.has_lost_reader, true)) handlers_.on_reader_gone();
+  } else if (!std::exchange(destination.has_failed, true) &&
+             destination.descriptor != destination_of(Stream::kErr).descriptor) {
+    say(Verbosity::kQuiet,
+        format("cannot write to stdout: {}; the job goes on, and the gap will be marked", error_text(error_number)));
+  }
+}
+
+bool Console::is_cut_short() const {
+  return std::ranges::any_of(destinations_, [](const auto& it) { return it->writer.has_last_write_failed(); });
 }
 
 bool Console::has_room() const {
@@ -99,7 +121,7 @@ Console::Destination& Console::destination_of(Stream stream) {
 
 void Console::write(int rank, Stream stream, std::string_view bytes) {
   Destination& destination = destination_of(stream);
-  if (destination.broken) return;
+  if (destination.has_lost_reader) return;
   stamp(destination);
   destination.mixer.add(rank, stream, bytes);
   pass_on(destination);
@@ -107,7 +129,7 @@ void Console::write(int rank, Stream stream, std::string_view bytes) {
 
 void Console::pass_on(Destination& destination) {
   std::string bytes = destination.mixer.take();
-  if (!destination.broken) destination.writer.write(destination.descriptor, std::move(bytes));
+  if (!destination.has_lost_reader) destination.writer.write(destination.descriptor, std::move(bytes));
   if (destination.mixer.wants_ticks() && !ticker_.is_running()) ticker_.start(LineMixer::kTick);
 }
 

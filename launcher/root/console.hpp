@@ -31,12 +31,13 @@ class Console {
 
   struct Handlers {
     std::function<void()> on_progress;
-    std::function<void(Stream, int error_number)> on_broken;  // Once; later bytes for it are dropped.
+    std::function<void()> on_reader_gone;  // Of stdout or stderr, once for each.
   };
 
   Console(Style style, Handlers handlers);
 
-  // Call before each attempt's output: torchrun's prefixes name local ranks and hosts.
+  // Call before each attempt's output. It ends the last attempt's lines; torchrun's prefixes name local ranks and
+  // hosts.
   void label_ranks(const JobSpec& job, const Plan& plan);
 
   void write(const Output& output);
@@ -49,20 +50,25 @@ class Console {
 
   bool has_room() const;
   bool is_flushed() const;
+  // Once it is flushed: whether a stream lacks its end, with nothing there to say so.
+  bool is_cut_short() const;
 
  private:
   struct Destination {
-    Destination(Console& console, Stream of_stream);
+    Destination(Console& console, int standard_stream);
 
     int descriptor;
     LineMixer mixer;
     BackgroundWriter writer;
-    bool broken = false;
+    bool has_lost_reader = false;
+    bool has_failed = false;
   };
 
   Destination& destination_of(Stream stream);
   void write(int rank, Stream stream, std::string_view bytes);
   void pass_on(Destination& destination);
+  void end_lines();
+  void on_write_error(Destination& destination, int error_number);
   void stamp(Destination& destination) const;
   void tick();
 

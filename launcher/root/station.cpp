@@ -27,7 +27,7 @@ void await_orphaned_agents() {
 Station::Station(Setup setup)
     : launch_(setup.launch),
       console_(launch_.style, {.on_progress = [this] { on_console_progress(); },
-                               .on_broken = [this](Stream stream, int error) { on_console_broken(stream, error); }}),
+                               .on_reader_gone = [this] { on_stop_signal(SIGPIPE); }}),
       branches_(first_branches(setup.agents, launch_.settings.nodes, launch_.transport.fan_out),
                 launch_.transport.fan_out, launch_.settings.timeouts,
                 {.on_message = [this](Envelope envelope) { on_message(std::move(envelope)); },
@@ -46,13 +46,8 @@ Station::Station(Setup setup)
               .on_tasks_failed = [this](const auto& nodes, Error error) { on_tasks_failed(nodes, std::move(error)); },
               .on_notice = [this](const std::string& text) { console_.say(Verbosity::kNormal, text); },
               .on_detail = [this](const std::string& text) { console_.say(Verbosity::kVerbose, text); }}),
-      // Only SIGTERM is heeded directly. `pkill -INT dlrun` reaches the guard too, and must not count twice.
       ward_(std::move(setup.front.lifeline), {.on_forwarded_signal = [this](int signal) { on_signal(signal); },
-                                              .on_own_signal =
-                                                  [this](ReceivedSignal signal) {
-                                                    if (signal.number == SIGCHLD) fleet_.reap();
-                                                    if (signal.number == SIGTERM) on_signal(SIGTERM);
-                                                  },
+                                              .on_own_signal = [this](auto signal) { on_own_signal(signal.number); },
                                               .on_guard_gone = [this] { stop(SIGKILL, 0); }}),
       input_(setup.front.input ? Watch(std::move(setup.front.input), [this] { send_input(); }) : Watch()),
       patience_([this] { lose_patience(); }),
@@ -66,7 +61,7 @@ int Station::run() {
   if (!outcome_) return kExitOwnFailure;
   int status = outcome_->exit_status();
   if (status == 0 && !console_.is_flushed()) status = kExitSignalBase + (stop_signal_ != 0 ? stop_signal_ : SIGTERM);
-  return on_reported(*outcome_, status == 0 && output_lost_ ? kExitOwnFailure : status);
+  return on_reported(*outcome_, status == 0 && console_.is_cut_short() ? kExitOwnFailure : status);
 }
 
 // A branch is linked once all its agents are known, since its head must be told how to call the others.
@@ -96,8 +91,19 @@ void Station::on_message(Envelope envelope) {
   }
 }
 
+// `pkill -INT dlrun` reaches the front too, and must not count as a second Ctrl-C.
+void Station::on_own_signal(int signal) {
+  if (signal == SIGCHLD) fleet_.reap();
+  if (signal == SIGTERM) on_signal(signal);
+  if (signal == SIGUSR1 || signal == SIGUSR2) note_user_signal(signal, getpid());
+}
+
+void Station::note_user_signal(int signal, pid_t receiver) {
+  if (user_signals_.note(signal, receiver, monotonic_now())) on_user_signal(signal);
+}
+
 void Station::on_signal(int signal) {
-  if (signal == SIGUSR1 || signal == SIGUSR2) return on_user_signal(signal);
+  if (signal == SIGUSR1 || signal == SIGUSR2) return note_user_signal(signal, getppid());
   if (signal == SIGTSTP || signal == SIGCONT) {
     return branches_.send({kEveryAgent, Signal{signal == SIGTSTP ? SIGSTOP : signal}});
   }
@@ -118,14 +124,6 @@ void Station::stop(int signal, Milliseconds patience) {
 
 void Station::limit_stop() {
   if (!patience_.is_running()) patience_.start(time_to_stop());
-}
-
-void Station::on_console_broken(Stream stream, int error_number) {
-  output_lost_ = true;
-  if (error_number == EPIPE) return on_stop_signal(SIGPIPE);
-  // A full disk under the log is no reason to throw days of training away.
-  console_.say(Verbosity::kQuiet, format("cannot write to {}: {}; the job goes on without that output",
-                                         stream == Stream::kOut ? "stdout" : "stderr", error_text(error_number)));
 }
 
 void Station::on_console_progress() {

@@ -6,6 +6,7 @@
 
 #include "agent/branches.hpp"
 #include "job/outcome.hpp"
+#include "job/signal_waves.hpp"
 #include "os/guard.hpp"
 #include "root/front.hpp"
 #include "transports/fleet.hpp"
@@ -63,10 +64,11 @@ class Station {
  private:
   void link_when_known(int agent, const Announcement& announcement);
   void on_message(Envelope envelope);
+  void on_own_signal(int signal);
+  void note_user_signal(int signal, pid_t receiver);
   void on_signal(int signal);
   Milliseconds time_to_stop() const;
   void stop(int signal, Milliseconds patience);
-  void on_console_broken(Stream stream, int error_number);
   void on_console_progress();
   void send_input();
   void report();
@@ -75,6 +77,7 @@ class Station {
   const std::vector<Carrier> carriers_;
   Fleet fleet_;
   Ward ward_;
+  SignalEchoes user_signals_;
   Watch input_;
   Timer patience_;
 
@@ -82,7 +85,6 @@ class Station {
   std::vector<int> announced_in_branch_;  // By the branch's head.
   int input_agent_ = 0;
   int stop_signal_ = 0;
-  bool output_lost_ = false;
   bool any_node_lost_ = false;
   bool reported_ = false;
   bool impatient_ = false;

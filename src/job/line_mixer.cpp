@@ -68,6 +68,7 @@ void LineMixer::flush() {
   for (auto& [source, waiting] : waiting_) waiting.ended = true;
   if (open_) open_->ended = true;
   serve_all();
+  ended_early_.clear();
 }
 
 void LineMixer::serve_all() {
@@ -80,7 +81,7 @@ void LineMixer::serve_all() {
 
 void LineMixer::serve(Source source) {
   Waiting& waiting = waiting_.at(source);
-  const bool continues = open_ && open_->source == source;
+  const bool continues = open_ && open_->source == source && !open_->ended;
   const bool all = (continues && waiting.whole == 0) || waiting.ended || (waiting.whole == 0 && is_ripe(waiting));
   const std::size_t length = all ? waiting.text.size() : waiting.whole;
   if (length > 0) {
@@ -120,7 +121,7 @@ void LineMixer::end_open_line(const Waiting& next) {
       open_->redraws && next.redraws && next.whole == 0 && (last_byte_ == '\r' || next.text.starts_with('\r'));
   if (!overdraws) {
     merged_ += last_byte_ = '\n';
-    ended_early_.insert(open_->source);
+    if (!open_->ended) ended_early_.insert(open_->source);
   }
   open_.reset();
 }

@@ -44,7 +44,7 @@ class LineMixer {
   bool wants_ticks() const { return !waiting_.empty(); }
   void tick();
 
-  // Releases all that waits.
+  // Releases all that waits. Whatever comes later begins a new line.
   void flush();
 
   // The merged bytes since the last call.

@@ -7,13 +7,18 @@ constexpr Milliseconds kWaveLength = 2 * kSecond;
 
 }  // namespace
 
-void SignalWaves::note(int signal, int source, Milliseconds now) {
+bool SignalEchoes::note(int signal, int source, Milliseconds now) {
   Wave& wave = waves_[signal];
   if (now >= wave.began + kWaveLength) wave = {};
-  if (++wave.count_of_source[source] <= wave.height) return;
+  if (++wave.count_of_source[source] <= wave.height) return false;
   ++wave.height;
-  wave.is_told = false;
   wave.began = now;
+  return true;
+}
+
+void SignalWaves::note(int signal, int source, Milliseconds now) {
+  if (!echoes_.note(signal, source, now)) return;
+  told_.erase(signal);
   due_.emplace(now + delay_, signal);
 }
 

@@ -1,13 +1,14 @@
 #include "os/background.hpp"
 
+#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
 #include <thread>
 
-#include "os/descriptor.hpp"
 #include "os/event_loop.hpp"
 #include "os/heap.hpp"
+#include "os/log_gaps.hpp"
 
 namespace dlrun {
 
@@ -26,6 +27,8 @@ struct BackgroundWriter::State {
   // The loop's own.
   Handlers handlers;
   std::size_t backlog = 0;
+  std::size_t unwritten_pieces = 0;
+  int last_error = 0;
   bool started = false;
 
   // Shared with the thread. Only the loop sets `abandoned`.
@@ -43,10 +46,12 @@ struct BackgroundWriter::State {
     return piece;
   }
 
-  void note_written(int descriptor, std::size_t size, int error) {
+  void note_written(std::size_t size, int error) {
     backlog -= size;
+    --unwritten_pieces;
+    last_error = error;
     note_traffic(size);
-    if (error != 0 && !abandoned) handlers.on_error(descriptor, error);
+    if (error != 0 && !abandoned) handlers.on_error(error);
     if (!abandoned) handlers.on_progress();
   }
 };
@@ -62,14 +67,19 @@ BackgroundWriter::~BackgroundWriter() {
 }
 
 void BackgroundWriter::write(int descriptor, std::string bytes) {
-  if (bytes.empty()) return;
+  if (!bytes.empty()) enqueue(descriptor, std::move(bytes));
+}
+
+void BackgroundWriter::finish(int descriptor) {
+  if (state_->started) enqueue(descriptor, "");
+}
+
+void BackgroundWriter::enqueue(int descriptor, std::string bytes) {
   if (!std::exchange(state_->started, true)) {
     run_detached([state = state_, post = loop_mailbox()] {
       while (const auto piece = state->wait_for_piece()) {
-        const int error = write_all(piece->descriptor, piece->bytes);
-        post([state, target = piece->descriptor, size = piece->bytes.size(), error] {
-          state->note_written(target, size, error);
-        });
+        const int error = write_to_log(piece->descriptor, piece->bytes);
+        post([state, size = piece->bytes.size(), error] { state->note_written(size, error); });
       }
     });
   }
@@ -83,11 +93,14 @@ void BackgroundWriter::write(int descriptor, std::string bytes) {
     pieces.back().bytes += bytes;
   } else {
     pieces.push_back({descriptor, std::move(bytes)});
+    ++state_->unwritten_pieces;
   }
   lock.unlock();
   state_->changed.notify_one();
 }
 
-std::size_t BackgroundWriter::backlog() const { return state_->backlog; }
+std::size_t BackgroundWriter::backlog() const { return std::max(state_->backlog, state_->unwritten_pieces); }
+
+bool BackgroundWriter::has_last_write_failed() const { return state_->last_error != 0; }
 
 }  // namespace dlrun

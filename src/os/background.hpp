@@ -16,12 +16,13 @@ void run_in_background(std::function<std::function<void()>()> work);
 // Runs `work` on a new thread, in a process that need not have a loop.
 void run_detached(std::function<void()> work);
 
-// Writes to blocking descriptors, in order. The caller keeps them open and limits the backlog.
+// Writes logs to blocking descriptors, in order, and marks gaps as log_gaps.hpp says. The caller keeps them open and
+// limits the backlog.
 class BackgroundWriter {
  public:
   struct Handlers {
     std::function<void()> on_progress;
-    std::function<void(int descriptor, int error_number)> on_error;  // Those bytes are dropped.
+    std::function<void(int error_number)> on_error;  // Those bytes are dropped.
   };
 
   explicit BackgroundWriter(Handlers handlers);
@@ -30,10 +31,18 @@ class BackgroundWriter {
   BackgroundWriter& operator=(const BackgroundWriter&) = delete;
 
   void write(int descriptor, std::string bytes);
+  // At a log's end: marks a gap that no later bytes will.
+  void finish(int descriptor);
+
+  // In bytes; 0 only when all is done.
   std::size_t backlog() const;
+  bool has_last_write_failed() const;
 
  private:
   struct State;
+
+  void enqueue(int descriptor, std::string bytes);
+
   std::shared_ptr<State> state_;
 };
 

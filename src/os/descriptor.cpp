@@ -56,7 +56,9 @@ std::optional<std::size_t> read_some(int descriptor, char* buffer, std::size_t s
   return count < 0 ? 0 : static_cast<std::size_t>(count);
 }
 
-int write_all(int descriptor, std::string_view bytes) {
+int write_all(int descriptor, std::string_view bytes) { return write_and_consume(descriptor, bytes); }
+
+int write_and_consume(int descriptor, std::string_view& bytes) {
   while (!bytes.empty()) {
     const ssize_t count = write(descriptor, bytes.data(), bytes.size());
     if (count >= 0) {

@@ -45,6 +45,8 @@ std::optional<std::size_t> read_some(int descriptor, char* buffer, std::size_t s
 
 // Blocks until all is written, also on a descriptor that someone made non-blocking. Returns 0 or an errno value.
 int write_all(int descriptor, std::string_view bytes);
+// The same, and leaves in `bytes` what was not written.
+int write_and_consume(int descriptor, std::string_view& bytes);
 
 // For small files such as those under /proc. Absent when it cannot be opened.
 std::optional<std::string> read_small_file(const std::string& path);

@@ -157,7 +157,7 @@ def test_logs_hold_every_ranks_exact_bytes_and_are_appended_to(dlrun, layout):
     logs = dlrun.directory / "new/logs"
     assert len(list(logs.iterdir())) == 2 * layout.size
     for rank in layout.ranks:
-        assert (logs / f"rank{rank}.out").read_bytes() == b"out%d\xff\r\nend" % rank * 2
+        assert (logs / f"rank{rank}.out").read_bytes() == b"\n".join([b"out%d\xff\r\nend" % rank] * 2)
         assert (logs / f"rank{rank}.err").read_text().split() == [f"err{rank}.{n}" for n in range(1, 3001)] * 2
 
 
@@ -176,3 +176,15 @@ def test_a_full_disk_under_the_logs_gives_one_warning(dlrun):
     assert "No space left on device" in warning
     assert len(done.lines) == 150000
     assert len((dlrun.directory / "rank1.out").read_text().split()) == 50000
+
+
+@pytest.mark.parametrize("end", ["exit 7", "kill -9 $PPID"], ids=["failed rank", "lost node"])
+def test_an_attempts_lines_end_with_it(dlrun, end):
+    script = f"[ $DLRUN_ATTEMPT = 0 ] || exec echo next; printf unfinished; {await_file('go')}; {end}"
+    flags = ["-H", "a,b", "--via=local", "--spares=1", "--max-restarts=1", "--node-timeout=2s", "--log-dir=logs"]
+    job = dlrun.start(*flags, "sh", "-c", script, env={"CUDA_VISIBLE_DEVICES": ""})
+    job.wait_for("unfinished")
+    log = dlrun.directory / "logs" / "rank0.out"
+    wait_until(log.read_text)
+    dlrun.write("go", "")
+    assert job.wait().stdout == log.read_text() == "unfinished\nnext\n"

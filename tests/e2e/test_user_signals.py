@@ -28,6 +28,20 @@ def test_the_program_gets_each_signal_and_neither_its_wrapper_nor_its_loader_doe
     assert job.stderr == ""
 
 
+@pytest.mark.parametrize("receivers", [[1], [2], [3], [0, 1, 2, 3]], ids=["launcher", "guard", "agent", "all"])
+def test_a_signal_to_any_of_dlruns_processes_reaches_each_rank_once(dlrun, receivers):
+    job = dlrun.start("-n2", *COUNT_SIGNALS)
+    job.wait_for(" up$", count=2)
+    own = [job, *(process for process in job.descendants() if process.name == "dlrun")]
+    for receiver in receivers:
+        own[receiver].send_signal(signal.SIGUSR1)
+    job.wait_for("SIGUSR1", count=2)
+    own[2].send_signal(signal.SIGUSR2)  # It takes the longest way, so a second SIGUSR1 would arrive before it.
+    job.wait_for("SIGUSR2", count=2)
+    dlrun.write("end", "")
+    assert signals_counted(job.wait()) == [f"{rank} SIGUSR{number}" for rank in [0, 1] for number in [1, 2]]
+
+
 def test_a_shell_that_blocks_all_signals_to_start_a_child_does_not_expect_them(dlrun):
     job = dlrun.start("-n16", "dash", "-c", "echo up; until [ -e end ]; do /bin/true; done; echo done")
     job.wait_for("^up$", count=16)

@@ -72,6 +72,17 @@ TEST_CASE("a last line without a newline gets one only if something follows") {
   CHECK(add(mixer, LineMixer::kOwnRank, "dlrun: x\n") == "\ndlrun: x\n");
 }
 
+TEST_CASE("no line goes on after a flush, whether it was shown or held back") {
+  LineMixer mixer(false);
+  add(mixer, 0, "shown");
+  CHECK(pass(mixer, 50) == "shown");
+  add(mixer, 1, "held back");
+  mixer.flush();
+  CHECK(mixer.take() == "\nheld back");
+  CHECK(add(mixer, 1, "next\n") == "\nnext\n");
+  CHECK(add(mixer, 0, "\n") == "\n");
+}
+
 TEST_CASE("however the streams are cut and shuffled, every rank's lines come out whole and in order") {
   for (unsigned seed = 0; seed < 50; ++seed) {
     CAPTURE(seed);
