@@ -10,10 +10,10 @@ from support import forked, sanitizers
 from support.cluster import Cluster, why_no_cluster
 from support.command import Command, Machine
 from support.paths import DLRUN, LIGHTNING_PREFIX, SEARCH_PATH, TORCH_PREFIX
-from support.processes import adopt_orphans, descendants, reap_orphans, wait_until
+from support.processes import TIMEOUT, adopt_orphans, descendants, reap_orphans, wait_until
 from support.scripts import Scripts
 
-SURVIVOR_TIMEOUT = 15
+SURVIVOR_TIMEOUT = TIMEOUT // 4
 RUN_BOTH_WAYS = {
     "test_guard_calls.py",
     "test_python_processes.py",
@@ -89,25 +89,30 @@ def _shared_clusters():
         cluster.down()
 
 
-def _shared(clusters, **options):
-    """A cluster lasts for the session, or until a test changes it."""
-    key = repr(options)
-    if clusters.get(key) not in Cluster.running:
-        clusters[key] = Cluster(4, **options)
-    clusters[key].use_new_directory()
-    return clusters[key]
+@pytest.fixture
+def shared_cluster(_shared_clusters):
+    """Like make_cluster, but the cluster lasts for the session, or until a test changes it."""
+
+    def share(nodes, **options):
+        key = repr((nodes, options))
+        if _shared_clusters.get(key) not in Cluster.running:
+            _shared_clusters[key] = Cluster(nodes, **options)
+        _shared_clusters[key].use_new_directory()
+        return _shared_clusters[key]
+
+    return share
 
 
 @pytest.fixture
-def ssh_cluster(_shared_clusters):
+def ssh_cluster(shared_cluster):
     """head and n1..n4 with sshd, no Slurm and no GPUs."""
-    return _shared(_shared_clusters)
+    return shared_cluster(4)
 
 
 @pytest.fixture
-def slurm_cluster(_shared_clusters):
+def slurm_cluster(shared_cluster):
     """head and n1..n4 with sshd and Slurm; each node has 8 CPUs and 4 pretend GPUs."""
-    return _shared(_shared_clusters, slurm=True)
+    return shared_cluster(4, slurm=True)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """A cluster of tests/cluster/lab, driven from Python."""
 
+import contextlib
 import itertools
 import os
 import shutil
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from support.command import Command, Machine, encode_variables
 from support.paths import BUILD, EXAMPLES, FRAMEWORK_PREFIXES, LIGHTNING_PREFIX, ROOT, SEARCH_PATH, TORCH_PREFIX
-from support.processes import descendant_pids, living
+from support.processes import TIMEOUT, descendant_pids, living
 
 LAB = ROOT / "tests" / "cluster" / "lab"
 _serial = itertools.count()
@@ -40,6 +41,7 @@ class Cluster(Machine):
 
     `proctrack` is how Slurm finds a job's processes: "linuxproc", "pgid" or, under tests/vm, "cgroup". `slurm_conf` has
     lines for slurm.conf, which replace those that set the same key or partition; {home} in one stands for `home`.
+    With `nfs`, "3" or "4.2" and only under tests/vm, every host mounts `home` from a server whose disk the test sees.
     """
 
     running = []  # noqa: RUF012 - All that are up.
@@ -51,6 +53,7 @@ class Cluster(Machine):
         slurm=False,
         proctrack="linuxproc",
         slurm_conf=(),
+        nfs=None,
         gpus=(),
         real_cpus=False,
         clean_hosts=False,
@@ -59,6 +62,7 @@ class Cluster(Machine):
         self.nodes = [f"n{number}" for number in range(1, nodes + 1)]
         self.hosts = ["head", *self.nodes]
         self.slurm = slurm
+        self.nfs = nfs
         self.changed = False  # Then it is not handed to another test.
         self._variables = {"LAB_NAME": f"{os.getpid()}-{next(_serial)}", "PATH": "/usr/bin:/bin"}
         self.home = Path(self._lab("home").strip())
@@ -66,6 +70,8 @@ class Cluster(Machine):
         options += ["--proctrack", proctrack, *["--real-cpus"] * real_cpus]
         for line in slurm_conf:
             options += ["--slurm-conf", line.replace("{home}", str(self.home))]
+        if nfs:
+            options += ["--nfs", nfs]
         if gpus:
             options += ["--gpus", ",".join(map(str, gpus))]
         for folder in [*_shown_folders(), *show]:
@@ -125,6 +131,15 @@ class Cluster(Machine):
     def crash(self, host):
         self._change("crash", host)
 
+    @contextlib.contextmanager
+    def stalled_server(self):
+        """The NFS server answers no one until the block ends."""
+        self._lab("cut", "nfs")
+        try:
+            yield
+        finally:
+            self._lab("heal", "nfs")
+
     def add_network(self, interface, hosts=None, network=1):
         """Connects the hosts (default: all) by another network, on which they have address(host, network)."""
         for host in hosts or self.hosts:
@@ -169,7 +184,7 @@ class Cluster(Machine):
 
     def _lab(self, *argv):
         argv = [str(word) for word in [LAB, *argv]]
-        done = subprocess.run(argv, env=self._variables, input="", capture_output=True, text=True, timeout=300)
+        done = subprocess.run(argv, env=self._variables, input="", capture_output=True, text=True, timeout=5 * TIMEOUT)
         assert done.returncode == 0, f"lab {' '.join(argv[1:])}: {done.stderr}"
         return done.stdout
 

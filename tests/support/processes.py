@@ -8,7 +8,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-TIMEOUT = 60  # Seconds. It only bounds a failure, so it is long enough for a busy machine.
+IN_VM = os.path.exists("/run/dlrun-vm")  # See tests/vm/vm. Code may run tens of times slower there.
+TIMEOUT = 180 if IN_VM else 60  # Seconds. It only bounds a failure, so it is long enough for a busy machine.
 
 
 def wait_until(condition, what="the condition", timeout=TIMEOUT):
@@ -19,7 +20,7 @@ def wait_until(condition, what="the condition", timeout=TIMEOUT):
         waited = time.monotonic() - started
         if waited > timeout:
             raise AssertionError(f"waited {timeout} s for {what() if callable(what) else what}")
-        time.sleep(min(0.002 + waited / 10, 0.02))
+        time.sleep(0.1 if IN_VM else min(0.002 + waited / 10, 0.02))
     return value
 
 
