@@ -8,23 +8,27 @@
 #include "output/digest.hpp"
 #include "output/names.hpp"
 #include "output/offline.hpp"
+#include "output/ownership.hpp"
 #include "output/retention.hpp"
-#include "output/verification.hpp"
+#include "output/soundness.hpp"
 
 namespace dlrun::client {
 namespace {
 
-bool newest_has_files(const std::string& root) {
-  const auto survey = survey_checkpoints(root);
-  if (!survey) return false;
+std::vector<Committed> committed_among(const std::vector<Found>& survey, const std::string& root, std::int64_t step) {
   std::vector<Committed> committed;
-  for (const auto& found : *survey) {
-    if (found.summary) committed.push_back({found.name, *found.summary});
+  for (const auto& found : survey) {
+    // To be behind a damaged checkpoint is no sign of another run: it was skipped.
+    if (!found.summary || (found.summary->step > step && !check_checkpoint(root, found.name))) continue;
+    committed.push_back({found.name, *found.summary});
   }
+  return committed;
+}
+
+bool newest_has_files(const std::vector<Committed>& committed) {
   if (committed.empty()) return false;
-  int failure = 0;
-  const auto newest = read_manifest(checkpoint_path(root, std::ranges::max(committed, is_older).name), failure);
-  return newest.manifest && !newest.manifest->files.empty();
+  const Totals& totals = std::ranges::max_element(committed, is_older)->summary.totals;
+  return totals.files_with_data + totals.empty_files > 0;
 }
 
 }  // namespace
@@ -57,11 +61,19 @@ class SoloCheckpoints::Save final : public Work {
   Result<> seal(const std::vector<Metric>& metrics) {
     auto files = sync_checkpoint(root(), name_);
     if (!files) return files.error();
-    if (files->empty() && newest_has_files(root())) return empty_checkpoint_error();
+    const auto survey = survey_checkpoints(root());
+    if (!survey) return survey.error();
+    const auto earlier = committed_among(*survey, root(), summary_.step);
+    if (files->empty() && newest_has_files(earlier)) return empty_checkpoint_error();
     if (auto held = owner_.claim_->confirm(); !held) return held;
     summary_.time = std::time(nullptr);
     summary_.metrics = metrics;
-    return write_manifest(root(), name_, {summary_, std::move(*files)});
+    summary_.totals = totals_of(*files);
+    const Judged judged = assess_save({name_, summary_}, earlier);
+    summary_.assessment = judged.assessment;
+    if (auto written = write_manifest(root(), name_, {summary_, std::move(*files)}); !written) return written;
+    for (const auto& warning : judged.warnings) warn(warning);
+    return Done{};
   }
 
   // What cannot be erased keeps its mark, and the next job clears it away.
@@ -87,7 +99,7 @@ Outcome<std::int64_t> SoloCheckpoints::enter() {
     auto claim = Claim::take(root, {.job = identity_.job_id, .host = identity_.host}, warn);
     if (!claim) return as_failure(DLRUN_ERROR_IO, claim.error());
     // Others may have saved while the claim was free.
-    const auto found = survey_checkpoints(root);
+    const auto found = survey_as_owner(root);
     if (!found) return as_failure(DLRUN_ERROR_IO, found.error());
     for (const auto& checkpoint : *found) {
       if (checkpoint.too_new) {

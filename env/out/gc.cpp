@@ -14,8 +14,10 @@
 #include "output/files.hpp"
 #include "output/names.hpp"
 #include "output/offline.hpp"
+#include "output/ownership.hpp"
 #include "output/publication.hpp"
 #include "output/retention.hpp"
+#include "output/soundness.hpp"
 
 namespace dlrun::out {
 namespace {
@@ -49,14 +51,36 @@ Result<> check_prunable(const std::string& root, const std::vector<Inspected>& c
   return Done{};
 }
 
-std::vector<Removal> choose_removals(const std::vector<Inspected>& checkpoints, const Retention& retention) {
+// The user has asked for fewer checkpoints, and should learn why these stay.
+void explain_foreign(const std::string& root, const std::vector<Committed>& committed) {
+  for (const auto& [name, summary] : committed) {
+    const bool is_other_run = summary.assessment.run != committed.back().summary.assessment.run;
+    if (!is_other_run && !summary.adopted) continue;
+    tell(format("leaving {} alone: {}; remove it yourself if it is not needed", quote(checkpoint_path(root, name)),
+                is_other_run ? "it is from another run than the newest"
+                             : "it is behind a link, and may be another output directory's"));
+  }
+}
+
+std::vector<Removal> choose_removals(const std::string& root, const std::vector<Inspected>& checkpoints,
+                                     const Retention& retention) {
   std::vector<Removal> removals;
   std::vector<Committed> sound;
   for (const auto& checkpoint : checkpoints) {
     if (checkpoint.state == State::kIncomplete) removals.push_back({checkpoint.name, "incomplete"});
     if (checkpoint.state == State::kCommitted) sound.push_back({checkpoint.name, *checkpoint.summary});
   }
-  for (auto& name : choose_expired(sound, retention, "")) removals.push_back({std::move(name), "expired"});
+  if (retention.last || retention.best) explain_foreign(root, sound);
+  auto expired = choose_expired(sound, retention, "");
+  std::vector<std::string> kept;
+  for (const auto& checkpoint : sound) {
+    if (std::ranges::find(expired, checkpoint.name) == expired.end()) kept.push_back(checkpoint.name);
+  }
+  for (const auto& needed : find_needed(root, expired, kept)) {
+    tell(format("leaving {} alone: {}", quote(checkpoint_path(root, needed.name)), needed.problem));
+    std::erase(expired, needed.name);
+  }
+  for (auto& name : expired) removals.push_back({std::move(name), "expired"});
   return removals;
 }
 
@@ -96,12 +120,15 @@ int collect(const std::string& root, const Retention& retention, const Claim* cl
   }
 
   int status = sweep_staging(root, claim == nullptr);
-  for (const auto& [name, reason] : choose_removals(*checkpoints, retention)) {
+  for (const auto& [name, reason] : choose_removals(root, *checkpoints, retention)) {
     if (claim != nullptr) {
       if (const auto confirmed = claim->confirm(); !confirmed) return report(confirmed.error());
       if (const auto erased = erase_checkpoint(root, name); !erased) {
         status = report(erased.error());
         continue;
+      }
+      if (is_present(checkpoint_path(root, name))) {
+        tell(format("a program still has files of {} open; the next job or gc removes what is left", name));
       }
     }
     status = std::max(status, print(format("{} {} ({})\n", claim != nullptr ? "removed" : "would remove",
@@ -114,6 +141,7 @@ int collect(const std::string& root, const Retention& retention, const Claim* cl
 
 Result<int> run_gc(const std::string& directory, const Arguments& arguments) {
   if (const auto valid = require_output_directory(directory); !valid) return valid.error();
+  if (const auto owned = check_ownership(directory); !owned) return owned.error();
   if (arguments.dry_run) return collect(directory, arguments.retention, nullptr);
 
   const Owner owner{format("gc-{}-{:08x}", getpid(), random_token()), own_host_name()};

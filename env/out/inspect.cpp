@@ -15,12 +15,17 @@
 #include "output/formats.hpp"
 #include "output/names.hpp"
 #include "output/offline.hpp"
+#include "output/soundness.hpp"
 
 namespace dlrun::out {
 namespace {
 
 constexpr int kExitNoCheckpoint = 1;
 constexpr int kExitDamage = 1;
+
+std::string suspicion_in(const Inspected& checkpoint) {
+  return checkpoint.state == State::kCommitted ? suspicion_of(*checkpoint.summary) : "";
+}
 
 std::string state_name(State state) {
   constexpr std::array kNames = {"committed", "damaged", "incomplete", "too-new"};
@@ -52,7 +57,8 @@ std::string as_table(const std::vector<Inspected>& checkpoints) {
   using Row = std::array<std::string, 6>;
   std::vector<Row> rows = {{"NAME", "STATE", "STEP", "SIZE", "TIME", "METRICS"}};
   for (const auto& checkpoint : checkpoints) {
-    Row row = {checkpoint.name, state_name(checkpoint.state), format("{}", step_of(checkpoint)), "-", "-"};
+    const std::string state = suspicion_in(checkpoint).empty() ? state_name(checkpoint.state) : "suspect";
+    Row row = {checkpoint.name, state, format("{}", step_of(checkpoint)), "-", "-"};
     if (checkpoint.summary) {
       row[3] = describe_size(checkpoint.size);
       row[4] = describe_time(checkpoint.summary->time);
@@ -78,9 +84,10 @@ std::string as_table(const std::vector<Inspected>& checkpoints) {
 std::string as_json(const std::string& root, const Inspected& checkpoint) {
   const auto& summary = checkpoint.summary;
   const auto known = [&](const std::string& value) { return summary ? value : "null"; };
+  const std::string suspicion = suspicion_in(checkpoint);
   const Summary shown = summary.value_or(Summary{});
   return format(R"({{"name":{},"path":{},"state":"{}","step":{},"sequence":{},"size":{},"files":{},"time":{},)"
-                R"("job":{},"attempt":{},"world_size":{},"part":{},"metrics":{},"problem":{}}})",
+                R"("job":{},"attempt":{},"world_size":{},"part":{},"metrics":{},"problem":{},"suspect":{},"run":{}}})",
                 json_string(checkpoint.name), json_string(checkpoint_path(root, checkpoint.name)),
                 state_name(checkpoint.state), step_of(checkpoint), known(format("{}", shown.sequence)),
                 known(format("{}", checkpoint.size)), known(format("{}", checkpoint.files)),
@@ -88,7 +95,8 @@ std::string as_json(const std::string& root, const Inspected& checkpoint) {
                 known(format("{}", shown.world_size)),
                 known(format(R"({{"node_rank":{},"count":{}}})", shown.part.node_rank, shown.part.count)),
                 json_metrics(shown.metrics),
-                checkpoint.problems.empty() ? "null" : json_string(summarise_damage(checkpoint.problems)));
+                checkpoint.problems.empty() ? "null" : json_string(summarise_damage(checkpoint.problems)),
+                suspicion.empty() ? "null" : json_string(suspicion), known(json_string(shown.assessment.run)));
 }
 
 int print_verdict(const std::string& folder, const Inspected& checkpoint) {
@@ -98,6 +106,9 @@ int print_verdict(const std::string& folder, const Inspected& checkpoint) {
     return kExitDamage;
   }
   if (checkpoint.state == State::kIncomplete) return print(format("{}: incomplete, not checked\n", printable(folder)));
+  if (const std::string suspicion = suspicion_in(checkpoint); !suspicion.empty()) {
+    tell(format("{} is suspect: {}", quote(folder), suspicion));
+  }
   const int parts = checkpoint.summary->part.count;
   return print(
       format("{}: ok, {}, {}{}\n", printable(folder), count_of(checkpoint.files, "file"),
@@ -123,6 +134,7 @@ Result<int> run_ls(const std::string& directory, const Arguments& arguments) {
     const int status = print(as_table(*checkpoints));
     for (const auto& checkpoint : *checkpoints) {
       if (!checkpoint.problems.empty()) tell(format("{}: {}", checkpoint.name, summarise_damage(checkpoint.problems)));
+      if (!suspicion_in(checkpoint).empty()) tell(format("{}: {}", checkpoint.name, suspicion_in(checkpoint)));
     }
     return status;
   }

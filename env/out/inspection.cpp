@@ -64,6 +64,7 @@ Result<std::vector<Inspected>> inspect_directory(const std::string& root, Depth 
       checkpoint = inspect_folder(folder, depth);
       // A live job has removed it meanwhile.
       if (checkpoint.state == State::kDamaged && !is_present(resolve_path(folder, kManifestName))) continue;
+      if (checkpoint.summary) checkpoint.summary->adopted = found.summary->adopted;
     } else if (!found.marked) {
       checkpoint.state = found.too_new ? State::kTooNew : State::kDamaged;
       checkpoint.problems = {found.problem};

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,10 +14,14 @@
 #include "os/event_loop.hpp"
 #include "os/paths.hpp"
 #include "output/checkpoints.hpp"
+#include "output/files.hpp"
 #include "output/location.hpp"
 #include "output/names.hpp"
 #include "output/open_files.hpp"
+#include "output/ownership.hpp"
+#include "output/progress.hpp"
 #include "output/publication.hpp"
+#include "output/threads.hpp"
 #include "output/visibility.hpp"
 
 namespace dlrun {
@@ -29,6 +34,12 @@ Result<> store(Result<Value> result, Value& place) {
   return Done{};
 }
 
+bool has_room(const std::string& folder, std::int64_t bytes) {
+  struct statvfs status {};
+  return statvfs(folder.c_str(), &status) != 0 ||
+         status.f_bavail * status.f_frsize >= static_cast<std::uint64_t>(bytes);
+}
+
 // One chore, on its thread.
 struct Hand {
   const OutputOptions& output;
@@ -36,15 +47,32 @@ struct Hand {
   Owner self;
   std::function<void(const std::string&)> say;
   std::shared_ptr<Claim> claim;
+  const std::atomic<int>& erasures;
   ChoreDone done;
 
-  Result<> operator()(TakeClaim& /*work*/) {
+  Result<> operator()(TakeClaim& work) {
+    if (work.must_exist) {
+      refresh_folder(root);
+      done.missing = is_gone(check_directory(root, F_OK));
+      if (done.missing) return Done{};
+    }
+    if (auto mounted = check_mounted(root); !mounted) return mounted;
     if (auto taken = store(Claim::take(root, self, say), claim); !taken) return taken;
     done.owner = claim->owner().agent;
     if (auto writable = check_writable(root); !writable || !claim->is_held()) return writable;
     clear_staging(root);
     if (auto noted = output.slurm_run ? note_slurm_run(root, *output.slurm_run) : Done{}; !noted) return noted;
-    return store(survey_checkpoints(root), done.found);
+    return store(survey_as_owner(root), done.found);
+  }
+
+  Result<> operator()(NoteProgress& /*work*/) const {
+    if (output.slurm_run) note_progress(root, *output.slurm_run);
+    return Done{};
+  }
+
+  Result<> operator()(RecallProgress& /*work*/) {
+    done.had_progress = output.slurm_run && had_progress(root, *output.slurm_run);
+    return Done{};
   }
 
   Result<> operator()(ProveShared& work) const { return prove_shared(root, work.owner); }
@@ -69,6 +97,20 @@ struct Hand {
       done.files = std::move(manifest.files);
       return checked;
     }
+    if (work.action == Action::kFindUse) {
+      if (is_in_use(checkpoint_path(root, work.names.at(0)))) done.names = work.names;
+      return Done{};
+    }
+    return change_checkpoints(work);
+  }
+
+  Result<> change_checkpoints(const OnCheckpoints& work) {
+    using Action = OnCheckpoints::Action;
+    const std::string folder = resolve_path(root, kCheckpointFolder);
+    for (Patience patience(kMinute); work.room > 0 && erasures > 0 && !has_room(folder, work.room);) {
+      if (!patience.wait()) break;
+    }
+    if (work.action == Action::kMark) done.found = find_needed(root, work.names, work.kept);
     const auto change = work.action == Action::kCreate     ? create_checkpoint
                         : work.action == Action::kMark     ? mark_checkpoint
                         : work.action == Action::kUnmark   ? unmark_checkpoint
@@ -76,7 +118,9 @@ struct Hand {
                                                            : erase_checkpoint;
     for (const auto& name : work.names) {
       if (auto held = claim->confirm(); !held) return held;
+      if (std::ranges::find(done.found, name, &Found::name) != done.found.end()) continue;
       if (auto changed = change(root, name); !changed) return changed;
+      if (work.action == Action::kErase && is_present(checkpoint_path(root, name))) done.names.push_back(name);
     }
     return Done{};
   }
@@ -91,11 +135,19 @@ struct Hand {
 
   Result<> operator()(Look& work) {
     constexpr std::size_t kMostNames = 4096;
-    auto names = work.top_level ? list_directory(root) : std::vector<std::string>();
+    constexpr std::size_t kMostChanges = 100'000;
+    std::vector<std::string> names;
+    if (work.changed_within) {
+      done.names = list_recent_changes(root, *work.changed_within);
+      done.names.resize(std::min(done.names.size(), kMostChanges));
+      names = list_directory(root);
+      names.insert(names.end(), done.names.rbegin(), done.names.rend());
+    }
     names.resize(std::min(names.size(), kMostNames));
     for (auto& name : names) work.files.push_back({std::move(name)});
     // A link may lead to what only this node has.
     for (auto& file : work.files) {
+      if (work.afresh) refresh_names(root, {file.path});
       struct stat status {};
       const bool exists = lstat(resolve_path(root, file.path).c_str(), &status) == 0;
       if (!S_ISREG(status.st_mode) || status.st_size != file.size) file.size = kAnySize;
@@ -142,7 +194,13 @@ struct Hand {
 // Only these are worth waiting for when the job ends.
 bool changes_files(const Work& work) {
   return !std::holds_alternative<AwaitFiles>(work) && !std::holds_alternative<HashFiles>(work) &&
-         !std::holds_alternative<Look>(work) && !std::holds_alternative<FlushAll>(work);
+         !std::holds_alternative<Look>(work) && !std::holds_alternative<FlushAll>(work) &&
+         !std::holds_alternative<RecallProgress>(work);
+}
+
+bool is_erasure(const Work& work) {
+  const auto* change = std::get_if<OnCheckpoints>(&work);
+  return change != nullptr && change->action == OnCheckpoints::Action::kErase;
 }
 
 }  // namespace
@@ -155,12 +213,15 @@ void ChoreRunner::run(Chore chore) {
     return handlers_.report(ChoreDone{.round = chore.round, .error = Error{"the job is ending"}, .declined = true});
   const int changes = changes_files(chore.work) ? 1 : 0;
   changes_under_way_ += changes;
+  if (is_erasure(chore.work)) ++erasures_;
   const auto say = [this, post = loop_mailbox()](const std::string& text) {
     post([this, text] { handlers_.report(Warning{text}); });
   };
-  const auto hand = std::make_shared<Hand>(Hand{job_.output, job_.output.directory, self_, say, claim_, {chore.round}});
+  const auto hand =
+      std::make_shared<Hand>(Hand{job_.output, job_.output.directory, self_, say, claim_, erasures_, {chore.round}});
   run_in_background([this, hand, changes, work = std::move(chore.work)]() mutable {
     if (const auto result = std::visit(*hand, work); !result) hand->done.error = result.error();
+    if (is_erasure(work)) --erasures_;
     if (!std::holds_alternative<TakeClaim>(work)) hand->claim.reset();
     return [this, hand, changes] {
       if (hand->claim) claim_ = std::move(hand->claim);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 
@@ -33,6 +34,7 @@ class ChoreRunner {
   Handlers handlers_;
   std::shared_ptr<Claim> claim_;
   int changes_under_way_ = 0;
+  std::atomic<int> erasures_ = 0;  // Under way.
   bool closed_ = false;
 };
 

@@ -28,12 +28,27 @@ std::string first_flag_that_needs_a_directory(const Request& request) {
 }
 
 // FNV-1a: the arguments may hold secrets, and the digest must be the same in every release.
-std::string digest_of(const Program& program) {
+std::string short_digest(const std::vector<std::string>& words) {
   std::uint64_t hash = 0xcbf29ce484222325;
-  for (const char byte : program.name + '\0' + join(program.arguments, std::string_view("\0", 1))) {
+  for (const char byte : join(words, std::string_view("\0", 1))) {
     hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
   }
   return format("{:016x}", hash);
+}
+
+std::string digest_of(const Program& program) {
+  return short_digest({program.name, join(program.arguments, std::string_view("\0", 1))});
+}
+
+// Outside the output directory, which may be what vanishes. `place` tells a job's output directories apart.
+std::string state_file_of(const SlurmRun& run, const std::string& place, const Environment& environment) {
+  std::string base = lookup(environment, "XDG_STATE_HOME").value_or("");
+  if (!base.starts_with('/')) {
+    const std::string home = lookup(environment, "HOME").value_or("");
+    if (!home.starts_with('/')) return "";
+    base = home + "/.local/state";
+  }
+  return format("{}/dlrun/slurm-progress/{}", base, short_digest({run.job, place}));
 }
 
 }  // namespace
@@ -55,6 +70,12 @@ Result<OutputOptions> resolve_output_options(const Request& request, const JobSp
   auto directory = resolve_output_directory(output.directory, job.directory, slurm_job.value_or(job.id),
                                             std::time(nullptr), output.slurm_run);
   if (!directory) return directory.error();
+  if (output.slurm_run) {
+    // If a directory with %t in its name has gone, the requeued job gets another name.
+    const bool has_time = output.directory.find("%t") != std::string::npos;
+    const std::string place = has_time ? job.directory + output.directory + output.slurm_run->command : *directory;
+    output.slurm_run->state_file = state_file_of(*output.slurm_run, place, environment);
+  }
   output.directory = std::move(*directory);
   return output;
 }

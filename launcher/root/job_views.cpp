@@ -36,6 +36,11 @@ std::string last_checkpoint_of(const Attempt& attempt) {
   return attempt.coordinator() == nullptr ? "" : attempt.coordinator()->newest_checkpoint();
 }
 
+// Why the last checkpoint is suspect; empty if it is not.
+std::string suspicion_of_last(const Attempt& attempt) {
+  return attempt.coordinator() == nullptr ? "" : attempt.coordinator()->archive().suspicion_of_newest();
+}
+
 // What holds up a job that is starting.
 std::string delay_of(const Controller& controller) {
   if (state_of_job(controller) != "starting") return "";
@@ -87,11 +92,13 @@ Fields summary_columns(const JobView& view) {
 std::string status_as_table(const JobView& view, const Inspection& found) {
   const Attempt& attempt = view.controller.attempt();
   const std::string checkpoint = last_checkpoint_of(attempt);
+  const std::string suspicion = suspicion_of_last(attempt);
   const std::string delay = delay_of(view.controller);
   const std::string heading =
-      format("job {}: {}{}\nattempt {}, {} since the job began\nlast checkpoint: {}\n{}", view.job.id,
+      format("job {}: {}{}\nattempt {}, {} since the job began\nlast checkpoint: {}{}\n{}", view.job.id,
              state_of_job(view.controller), delay.empty() ? "" : ", " + delay, attempt.number(), rounded_span(view.age),
-             checkpoint.empty() ? "none" : printable(checkpoint), silence_of(found));
+             checkpoint.empty() ? "none" : printable(checkpoint),
+             suspicion.empty() ? "" : format(" (suspect: {})", suspicion), silence_of(found));
   std::vector<Fields> table{{"RANK", "HOST", "PID", "STATE", "CPU", "MEMORY", "QUIET"}};
   for (const auto& [rank, node, state, seen] : rank_rows(attempt, found)) {
     if (seen == nullptr) {
@@ -129,6 +136,7 @@ std::string status_as_json(const JobView& view, const Inspection& found) {
                       {"attempt", attempt.number()},
                       {"seconds", seconds(view.age)},
                       {"last_checkpoint", or_null(last_checkpoint_of(attempt))},
+                      {"last_checkpoint_suspect", or_null(suspicion_of_last(attempt))},
                       {"silent_hosts", found.silent_hosts},
                       {"ranks", std::move(ranks)}};
   return status.dump(2, ' ', false, Object::error_handler_t::replace) + "\n";

@@ -122,10 +122,14 @@ Result<> write_report(const std::string& path, const JobSpec& job, int exit_stat
   add_outcome(report, conclusion.outcome, exit_status, secrets);
   report["attempts"] = Json::array();
   for (const auto& record : conclusion.attempts) {
+    Json suspects = Json::array();
+    for (const auto& [folder, reason] : record.suspect_checkpoints)
+      suspects.push_back({{"path", folder}, {"reason", reason}});
     Json attempt{{"attempt", report["attempts"].size()},
                  {"hosts", record.hosts},
                  {"world_size", record.world_size},
                  {"resumed_from", text_or_null(record.resumed_from)},
+                 {"suspect_checkpoints", std::move(suspects)},
                  {"seconds", static_cast<double>(record.duration) / kSecond}};
     add_outcome(attempt, record.outcome, record.outcome.exit_status(), secrets);
     report["attempts"].push_back(std::move(attempt));

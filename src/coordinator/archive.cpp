@@ -36,7 +36,12 @@ bool have_same_sizes(const Files& left, const Files& right) {
 
 }  // namespace
 
-std::string Archive::newest() const { return committed_.empty() ? "" : std::ranges::max(committed_, is_older).name; }
+std::string Archive::newest() const { return newest_ ? newest_->name : ""; }
+
+std::string Archive::advice_on_full_disk() const {
+  if (!newest_) return "";
+  return advise_on_full_disk(desk_.output().retention, std::ssize(committed_), newest_->summary.totals.bytes);
+}
 
 // The job's id is random, so a name is never that of a folder which a killed run may still be writing to.
 Committed Archive::reserve(std::int64_t step) {
@@ -50,9 +55,15 @@ Committed Archive::reserve(std::int64_t step) {
            .world_size = desk_.plan().world_size}};
 }
 
-Task<Result<>> Archive::create(std::string name) {
-  const std::vector<std::string> names{name};
-  const auto answers = co_await on_keepers(Action::kCreate, names);
+Task<Result<>> Archive::create(Committed checkpoint) {
+  const std::string& name = checkpoint.name;
+  if (!std::exchange(has_begun_saving_, true)) co_await make_room(checkpoint.summary.step);
+  const std::int64_t room = newest_ ? newest_->summary.totals.bytes : 0;
+  Desk::Assignments creations;
+  for (const auto& [keeper, part] : keepers_) {
+    creations.emplace(keeper, OnCheckpoints{Action::kCreate, {name}, room / part.count});
+  }
+  const auto answers = co_await desk_.round(std::move(creations));
   if (const auto error = desk_.first_error(answers)) co_return *error;
   Listings folder;
   for (const auto& [keeper, part] : keepers_) folder[keeper].push_back({checkpoint_path(name)});
@@ -68,7 +79,9 @@ Task<Result<>> Archive::commit(Committed checkpoint) {
     co_return Error{format("step {} was not committed: {}", checkpoint.summary.step, sealed.error().message),
                     sealed.error().hint};
   }
-  committed_.push_back(checkpoint);
+  committed_.push_back(*sealed);
+  if (!newest_ || is_older(*newest_, *sealed)) newest_ = *sealed;
+  note_progress();
   checked_.insert(checkpoint.name);
   unannounced_.insert(checkpoint.name);
   co_await tidy(Action::kUnmark, names);
@@ -77,7 +90,7 @@ Task<Result<>> Archive::commit(Committed checkpoint) {
   for (const auto& [keeper, part] : keepers_) manifest[keeper].push_back({std::string(kManifestName)});
   const auto seen = co_await await_on_followers(checkpoint_path(checkpoint.name), std::move(manifest));
   unannounced_.erase(checkpoint.name);
-  if (seen) co_await prune();
+  if (seen) co_await prune(sealed->summary.assessment.run);
   // From now on it is an older checkpoint, to be checked before another goes in its favour.
   checked_.erase(checkpoint.name);
   still_written_.erase(checkpoint.name);
@@ -88,13 +101,21 @@ Task<Result<>> Archive::commit(Committed checkpoint) {
   co_return Done();
 }
 
-Task<Result<>> Archive::seal(Committed checkpoint) {
+Task<Result<Committed>> Archive::seal(Committed checkpoint) {
   auto listings = co_await sync(checkpoint.name);
   if (listings && desk_.output().checksum) listings = co_await hash(checkpoint.name, std::move(*listings));
   if (!listings) co_return listings.error();
 
   const bool empty = std::ranges::all_of(*listings, [](const auto& listing) { return listing.second.empty(); });
   if (empty && has_files_) co_return empty_checkpoint_error();
+
+  RankFiles rank_files(checkpoint.summary.world_size);
+  for (const auto& [keeper, files] : *listings) {
+    checkpoint.summary.totals += totals_of(files);
+    rank_files.add(files);
+  }
+  Judged judged = assess_save(checkpoint, committed_, resumed_, rank_files.lack_since(rank_files_));
+  checkpoint.summary.assessment = judged.assessment;
 
   Desk::Assignments writes;
   for (const auto& [keeper, part] : keepers_) {
@@ -105,13 +126,20 @@ Task<Result<>> Archive::seal(Committed checkpoint) {
   if (const auto error = desk_.first_error(answers)) co_return *error;
 
   has_files_ = !empty || has_files_;
+  if (judged.assessment.flaw.empty()) rank_files_ = std::move(rank_files);
+  for (auto& warning : judged.warnings) desk_.warn(std::move(warning));
+  if (std::string reason = suspicion_of(checkpoint.summary); !reason.empty()) {
+    constexpr std::size_t kMostSuspects = 100;
+    if (suspects_.size() == kMostSuspects) suspects_.erase(suspects_.begin() + 1);  // The first shows when it began.
+    suspects_.push_back({checkpoint_path(desk_.output().directory, checkpoint.name), std::move(reason)});
+  }
   if (empty) warn_once("a checkpoint was committed with no file in it; does the script save somewhere else?");
   const auto& best = desk_.output().retention.best;
   const auto& metrics = checkpoint.summary.metrics;
   if (best && std::none_of(metrics.begin(), metrics.end(), [&](const auto& one) { return one.name == best->metric; })) {
     warn_once(format("a checkpoint has no metric {}, so --keep-best cannot rank it", quote(best->metric)));
   }
-  co_return Done();
+  co_return checkpoint;
 }
 
 // Only the node that wrote a file can flush it, and only that node is sure to see it whole. So all are asked.

@@ -12,28 +12,43 @@
 
 #include "coordinator/desk.hpp"
 #include "coordinator/inventory.hpp"
+#include "output/soundness.hpp"
 
 namespace dlrun {
+
+// What a job's earlier attempts knew of its output directory.
+struct OutputHistory {
+  bool had_checkpoint = false;
+  std::set<int> agents;  // They have seen the directory.
+};
 
 class Archive {
  public:
   explicit Archive(Desk& desk) : desk_(desk) {}
 
   // Claims the directory, proves it shared, clears debris, and chooses the checkpoint to resume from.
+  // Fails if the directory, or all of its checkpoints, have vanished since an earlier attempt or a requeue.
   Task<Result<>> open();
+  OutputHistory history;  // Set it before opening; this attempt adds to it.
   const std::string& resumed() const { return resumed_; }
-  std::string newest() const;
+  std::string newest() const;  // This attempt's last, or else the resumed one.
+  std::string suspicion_of_newest() const { return newest_ ? suspicion_of(newest_->summary) : ""; }
+  const std::vector<SuspectCheckpoint>& suspects() const { return suspects_; }  // This attempt's, the latest last.
+  std::string advice_on_full_disk() const;                                      // Empty without a checkpoint.
   bool is_hashing() const { return hashing_; }
 
   // A name and a place in the order, for a save that begins now.
   Committed reserve(std::int64_t step);
 
   // Each ends when every node sees the result.
-  Task<Result<>> create(std::string name);
+  Task<Result<>> create(Committed checkpoint);
   Task<Result<>> commit(Committed checkpoint);
 
   // Removes a save that never came to its commit.
-  Task<> discard(std::string name) { return tidy(Action::kErase, {std::move(name)}); }
+  Task<> discard(std::string name) { return erase({std::move(name)}); }
+
+  // Tries again to remove the folders that open files have held.
+  Task<> erase_leftovers() { return erase({}); }
 
  private:
   using Action = OnCheckpoints::Action;
@@ -41,16 +56,23 @@ class Archive {
 
   Task<Result<Inventory>> claim();
   Task<Result<>> prove_sharing();
-  Task<Result<std::string>> find_damage(std::string name);
+  Task<Result<>> choose_resumed(std::vector<Damaged> unreadable);
+  Task<Result<std::string>> find_damage(Committed checkpoint);
+  Error vanished(const std::string& what) const;
+  void note_progress();
 
   Task<Result<Listings>> sync(std::string name);
   Task<Result<Listings>> hash(std::string name, Listings listings);
-  Task<Result<>> seal(Committed checkpoint);
+  Task<Result<Committed>> seal(Committed checkpoint);
 
-  Task<> prune();
+  Task<> make_room(std::int64_t step);
+  Task<> prune(std::string run);
+  Task<std::vector<std::string>> expire(std::string run);
+  Task<> release_resumed();
   Task<bool> check_kept(std::string name);
   Task<> remove(std::vector<std::string> names);
   Task<bool> withdraw(std::vector<std::string> names);
+  Task<> erase(std::vector<std::string> names);
   Task<> tidy(Action action, std::vector<std::string> names);
   bool succeeded(Desk::Answers answers, std::string_view warning);
 
@@ -65,7 +87,15 @@ class Archive {
   std::set<std::string> still_written_;  // A file was open at the vote. They do not count until their commit has ended.
   std::set<std::string> unannounced_;    // Committed, but not yet seen by every node. They neither count nor go.
   bool has_files_ = false;               // The resumed checkpoint, or one since, is not empty.
+  RankFiles rank_files_;                 // Of the last checkpoint whose files were not suspect.
   std::string resumed_;
+  std::string in_use_;  // The resumed checkpoint, until there is a newer one and no worker has its files open.
+  std::optional<Committed> newest_;
+  std::vector<SuspectCheckpoint> suspects_;
+  std::set<std::string> leftovers_;  // Erased, but for files that are still open on NFS.
+  bool has_begun_saving_ = false;
+  bool has_noted_progress_ = false;
+  bool was_requeued_with_checkpoint_ = false;
   std::int64_t last_sequence_ = 0;
   bool hashing_ = false;
   std::set<std::string> warnings_;

@@ -72,7 +72,8 @@ class Coordinator::Arguments {
   std::string problem_;
 };
 
-void Coordinator::open() {
+void Coordinator::open(OutputHistory history) {
+  archive_.history = std::move(history);
   if (desk_.output().directory.empty()) {
     opened_ = Done{};
   } else {
@@ -92,6 +93,14 @@ std::string Coordinator::resume_from() const {
 std::string Coordinator::newest_checkpoint() const {
   const std::string name = archive_.newest();
   return name.empty() ? "" : checkpoint_path(desk_.output().directory, name);
+}
+
+std::optional<std::string> Coordinator::hint_for(const std::vector<std::string>& lines) const {
+  const std::string text = join(lines, "\n");
+  const bool is_full =
+      text.find("No space left on device") != text.npos || text.find("Disk quota exceeded") != text.npos;
+  if (!is_full || text.find("/dev/shm") != text.npos || archive_.newest().empty()) return std::nullopt;
+  return archive_.advice_on_full_disk();
 }
 
 std::vector<Wait> Coordinator::waits() const {
@@ -126,6 +135,7 @@ void Coordinator::on_rank_exit(int rank) {
   if (!desk_.first_to_exit) desk_.first_to_exit = rank;
   gatherings_.on_rank_exit();
   saves_.on_rank_exit(rank);
+  if (std::ssize(desk_.exited_ranks) == desk_.plan().world_size) desk_.keep(archive_.erase_leftovers());
   for (const auto& caller : std::exchange(callers_of_rank_[rank], {})) {
     if (onces_.holds(caller)) onces_.hang_up(caller);
   }

@@ -24,13 +24,18 @@ class Coordinator {
   const Desk& desk() const { return desk_; }
 
   // Prepares the output directory, if there is one. `opened` then tells the result.
-  void open();
+  void open(OutputHistory history = {});
   const std::optional<Result<>>& opened() const { return opened_; }
   bool is_hashing() const { return archive_.is_hashing(); }
 
   // Paths; empty if there is no checkpoint.
   std::string resume_from() const;
   std::string newest_checkpoint() const;
+
+  const Archive& archive() const { return archive_; }
+
+  // Advice that takes the checkpoints into account, if a rank's last words say that a disk is full.
+  std::optional<std::string> hint_for(const std::vector<std::string>& lines) const;
 
   // Those that wait for other ranks, not for a file system.
   std::vector<Wait> waits() const;

@@ -5,6 +5,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "output/soundness.hpp"
 
 namespace dlrun {
 namespace {
@@ -41,6 +42,16 @@ bool is_debris(const Copies& copies) {
          std::any_of(copies.begin(), copies.end(), is_unfinished);
 }
 
+Summary summary_of(const Copies& copies) {
+  Summary whole = copies[0]->summary.value();
+  for (std::size_t index = 1; index < copies.size(); ++index) {
+    const Summary& part = copies[index]->summary.value();
+    whole.adopted |= part.adopted;
+    if (part.part.count > 1) whole.totals += part.totals;
+  }
+  return whole;
+}
+
 }  // namespace
 
 Result<Inventory> take_inventory(const std::vector<Survey>& surveys) {
@@ -62,7 +73,7 @@ Result<Inventory> take_inventory(const std::vector<Survey>& surveys) {
     } else if (auto flaw = flaw_of(name, copies, surveys)) {
       inventory.damaged.push_back(std::move(*flaw));
     } else {
-      inventory.committed.push_back({name, *copies[0]->summary});
+      inventory.committed.push_back({name, summary_of(copies)});
       const auto is_marked = [](const Found* copy) { return copy->marked; };
       if (std::any_of(copies.begin(), copies.end(), is_marked)) inventory.needlessly_marked.push_back(name);
     }

@@ -66,6 +66,7 @@ Task<> Onces::choose_runner(Key key, int agent) {
     co_return Done();
   }
   once.runner = once.waiters.extract(once.waiters.begin()).key();
+  once.began = desk_.now();
   desk_.reply({*once.runner}, {"run"});
   co_return Done();
 }
@@ -83,7 +84,8 @@ Task<> Onces::deliver(Key key, Caller runner, Payload result) {
   }
   desk_.reply({runner});
   Result<> seen = Done();
-  if (key.agent == kEveryAgent) seen = co_await sightings_.settle(runner.agent);
+  const Sightings::Source source{runner.agent, onces_.at(key).began};
+  if (key.agent == kEveryAgent) seen = co_await sightings_.settle(source);
   if (seen) {
     end(onces_.at(key), std::move(result));
   } else {

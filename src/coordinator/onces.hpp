@@ -36,6 +36,7 @@ class Onces {
     std::optional<Caller> runner;  // Until it has reported.
     std::variant<std::monostate, Payload, Refusal> outcome;
     Waiters waiters;
+    Milliseconds began = 0;
   };
 
   Task<> choose_runner(Key key, int agent);

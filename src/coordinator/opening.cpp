@@ -31,6 +31,13 @@ Error refuse_fresh_start(const std::string& root, const std::vector<Damaged>& da
                "restore one (dlrun-out verify checks it), move them away, or give another --output-dir"};
 }
 
+int writer_agent(const Desk& desk) { return desk.plan().node_of(desk.output().writer_rank).agent; }
+
+Task<> send_and_forget(Desk& desk, int agent, Work work) {
+  co_await desk.round(agent, std::move(work));
+  co_return Done();
+}
+
 }  // namespace
 
 Task<Result<>> Archive::open() {
@@ -38,49 +45,96 @@ Task<Result<>> Archive::open() {
   if (!inventory) co_return inventory.error();
   // First, since debris may be what fills the disk.
   const bool withdrawn = co_await withdraw(inventory->debris);
-  if (withdrawn) co_await tidy(Action::kErase, inventory->debris);
+  if (withdrawn) co_await erase(inventory->debris);
   const auto shared = co_await prove_sharing();
   if (!shared) co_return shared;
+  for (const auto& [agent, keeper] : desk_.keeper_of) history.agents.insert(agent);
 
   committed_ = std::move(inventory->committed);
   last_sequence_ = inventory->last_sequence;
-  std::vector<Damaged> damaged;
-  while (!committed_.empty() && resumed_.empty()) {
-    const std::string name = committed_.back().name;
-    const auto damage = co_await find_damage(name);
-    if (!damage) co_return damage.error();
-    if (damage->empty()) {
-      resumed_ = name;
-      checked_.insert(name);
-    } else {
-      damaged.push_back({name, *damage});
-      committed_.pop_back();  // So retention neither counts it nor removes it.
-    }
-  }
-  damaged.insert(damaged.end(), inventory->damaged.rbegin(), inventory->damaged.rend());
-
-  const std::string& root = desk_.output().directory;
-  if (resumed_.empty() && !damaged.empty()) co_return refuse_fresh_start(root, damaged);
-  if (!damaged.empty()) {
-    desk_.warn(format("skipping {} in {}{}", count_of(std::ssize(damaged), "damaged checkpoint"), quote(root),
-                      list_damage(damaged)));
-  }
-  if (!resumed_.empty()) desk_.say("resuming from " + printable(checkpoint_path(root, resumed_)));
+  const auto chosen = co_await choose_resumed(std::move(inventory->damaged));
+  if (!chosen) co_return chosen;
   co_await tidy(Action::kUnmark, inventory->needlessly_marked);
   co_return Done();
 }
 
+Task<Result<>> Archive::choose_resumed(std::vector<Damaged> unreadable) {
+  const std::vector<Committed> candidates = in_resume_order(committed_);
+  std::vector<Damaged> damaged;
+  for (const Committed& candidate : candidates) {
+    const auto damage = co_await find_damage(candidate);
+    if (!damage) co_return damage.error();
+    if (damage->empty()) {
+      newest_ = candidate;
+      break;
+    }
+    damaged.push_back({candidate.name, *damage});
+    // So retention neither counts it nor removes it.
+    std::erase_if(committed_, [&](const Committed& checkpoint) { return checkpoint.name == candidate.name; });
+  }
+  damaged.insert(damaged.end(), unreadable.rbegin(), unreadable.rend());
+
+  const std::string& root = desk_.output().directory;
+  if (!newest_) {
+    if (!damaged.empty()) co_return refuse_fresh_start(root, damaged);
+    if (history.had_checkpoint) co_return vanished(format("there is no checkpoint in {}", quote(root)));
+    co_return Done();
+  }
+  if (!damaged.empty()) {
+    desk_.warn(format("skipping {} in {}{}", count_of(std::ssize(damaged), "damaged checkpoint"), quote(root),
+                      list_damage(damaged)));
+  }
+  resumed_ = in_use_ = newest_->name;
+  checked_.insert(resumed_);
+  for (auto& sentence : explain_resume(*newest_, committed_)) desk_.warn(std::move(sentence));
+  const auto adopted = std::ranges::count_if(committed_, [](const Committed& one) { return one.summary.adopted; });
+  if (const Retention& rules = desk_.output().retention; adopted > 0 && (rules.last || rules.best)) {
+    desk_.say(format("{} will not be pruned: {} leads elsewhere, and another output directory may have put them there",
+                     count_of(adopted, "older checkpoint"), quote(checkpoint_path(root, ""))));
+  }
+  desk_.say("resuming from " + printable(checkpoint_path(root, resumed_)));
+  note_progress();
+  co_return Done();
+}
+
+Error Archive::vanished(const std::string& what) const {
+  return {format("{}, though this job {} before it was {}; dlrun will not start from zero", what,
+                 history.had_checkpoint ? "had a checkpoint" : "used it",
+                 was_requeued_with_checkpoint_ ? "requeued" : "restarted"),
+          "put it back if it was moved, and check that its file system is mounted; a new job may start from zero"};
+}
+
+void Archive::note_progress() {
+  history.had_checkpoint = true;
+  if (!desk_.output().slurm_run || std::exchange(has_noted_progress_, true)) return;
+  desk_.keep(send_and_forget(desk_, desk_.keeper_of.at(writer_agent(desk_)), NoteProgress()));
+}
+
 Task<Result<Inventory>> Archive::claim() {
-  const int writer = desk_.plan().node_of(desk_.output().writer_rank).agent;
+  const int writer = writer_agent(desk_);
+  const OutputOptions& output = desk_.output();
+  if (output.slurm_run && output.slurm_run->restart_count > 0 && !history.had_checkpoint) {
+    const Work recall = RecallProgress();
+    const auto recalled = co_await desk_.round(writer, recall);
+    history.had_checkpoint = was_requeued_with_checkpoint_ = recalled.at(writer).had_progress;
+  }
+
   Desk::Assignments claims;
   for (const auto& node : desk_.plan().nodes) {
-    if (desk_.output().per_node || node.agent == writer) claims.emplace(node.agent, TakeClaim());
+    // Where each node has a directory, a node that is new to the job makes its own.
+    const bool must_exist = history.agents.contains(node.agent) || (history.had_checkpoint && !output.per_node);
+    if (output.per_node || node.agent == writer) claims.emplace(node.agent, TakeClaim{must_exist});
   }
   auto answers = co_await desk_.round(std::move(claims));
   if (const auto error = desk_.first_error(answers)) co_return *error;
+  for (const auto& [agent, done] : answers) {
+    if (!done.missing) continue;
+    co_return vanished(
+        format("the output directory {} is missing on {}", quote(output.directory), desk_.node_of_agent(agent).host));
+  }
 
   for (const auto& node : desk_.plan().nodes) {
-    const int keeper = desk_.output().per_node ? answers.at(node.agent).owner : writer;
+    const int keeper = output.per_node ? answers.at(node.agent).owner : writer;
     desk_.keeper_of[node.agent] = keeper;
     keepers_.try_emplace(keeper, Part{node.node_rank});
   }
@@ -116,17 +170,20 @@ Task<Result<>> Archive::prove_sharing() {
 }
 
 // Empty if there is none. A node that cannot see a sound checkpoint is an error, as skipping it would lose work.
-Task<Result<std::string>> Archive::find_damage(std::string name) {
+Task<Result<std::string>> Archive::find_damage(Committed checkpoint) {
+  const std::string& name = checkpoint.name;
   const std::vector<std::string> names{name};
   auto answers = co_await on_keepers(Action::kCheck, names);
   if (const auto error = desk_.first_error(answers)) co_return error->message;
   Listings listed;
   Listings with_hashes;
+  rank_files_ = RankFiles(checkpoint.summary.world_size);
   for (auto& [keeper, done] : answers) {
     for (const auto& file : done.files) {
       if (!file.hash.empty()) with_hashes[keeper].push_back(file);
     }
     has_files_ = has_files_ || !done.files.empty();
+    rank_files_.add(done.files);
     listed[keeper] = std::move(done.files);
   }
   const auto seen = co_await await_on_followers(checkpoint_path(name), std::move(listed));

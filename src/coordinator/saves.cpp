@@ -85,7 +85,7 @@ void Saves::list_waits(std::vector<Wait>& waits) const {
 }
 
 Task<> Saves::create(Shared save) {
-  const auto created = co_await archive_.create(save->checkpoint.name);
+  const auto created = co_await archive_.create(save->checkpoint);
   save->stage = Stage::kWriting;
   if (!created) fail(save, not_committed("io", save->step(), io_refusal(created.error()).message));
   if (save->failure) {

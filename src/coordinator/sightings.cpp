@@ -22,7 +22,7 @@ void Sightings::on_changed(int agent, const std::string& name, Files files) {
 }
 
 // A script may delete a file that is being waited for. So each wait is short, and the sources are asked again.
-Task<Result<>> Sightings::settle(std::optional<int> source) {
+Task<Result<>> Sightings::settle(std::optional<Source> source) {
   if (!is_shared()) co_return Done();
   const std::int64_t through = serial_;
   const Milliseconds deadline = desk_.now() + kVisibilityLimit;
@@ -37,10 +37,14 @@ Task<Result<>> Sightings::settle(std::optional<int> source) {
     if (publication.files.empty()) changed[publication.agent].push_back(key.second);
     for (const auto& file : publication.files) changed[publication.agent].push_back(file.path);
   }
-  if (source) look_at(*source).top_level = true;
+  if (source) look_at(source->agent).changed_within = desk_.now() - source->since;
 
   while (true) {
     const auto present = co_await desk_.round(looks);
+    for (const auto& [agent, done] : present) {
+      changed[agent].insert(changed[agent].end(), done.names.begin(), done.names.end());
+      looks[agent] = Look{.files = done.files, .afresh = true};
+    }
     Desk::Assignments waits;
     for (const auto& [agent, keeper] : desk_.keeper_of) {
       AwaitFiles wait{.limit = kSecond};

@@ -23,8 +23,14 @@ class Sightings {
   void on_changed(int agent, const std::string& name, Files files);
   bool is_settled() const { return unsettled_.empty(); }
 
-  // Ends when every node sees the publications so far, and all that `source` sees at the top of the directory.
-  Task<Result<>> settle(std::optional<int> source);
+  // A node that has run a once, and when that began.
+  struct Source {
+    int agent = 0;
+    Milliseconds since = 0;
+  };
+
+  // Ends when every node sees the publications so far, and all that `source` has changed in the directory.
+  Task<Result<>> settle(std::optional<Source> source);
 
  private:
   struct Publication {

@@ -53,6 +53,7 @@ struct AttemptRecord {
   std::string resumed_from;
   Milliseconds duration = 0;
   Outcome outcome;
+  std::vector<SuspectCheckpoint> suspect_checkpoints;
 };
 
 // The last action: close the links and report.

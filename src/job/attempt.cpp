@@ -12,8 +12,13 @@
 
 namespace dlrun {
 
-Attempt::Attempt(Turn& turn, const JobSettings& settings, int number, std::vector<int> lineup)
-    : turn_(turn), settings_(settings), lineup_(std::move(lineup)), began_(turn.now), world_{.attempt = number} {
+Attempt::Attempt(Turn& turn, const JobSettings& settings, int number, std::vector<int> lineup, const Attempt* previous)
+    : turn_(turn),
+      settings_(settings),
+      lineup_(std::move(lineup)),
+      began_(turn.now),
+      earlier_output_(previous != nullptr ? previous->output_history() : OutputHistory()),
+      world_{.attempt = number} {
   turn_.send(kEveryAgent, Prepare{settings.job, number, lineup_.front()});
 }
 
@@ -135,6 +140,7 @@ AttemptRecord Attempt::record() const {
                        .duration = ended_ - began_,
                        .outcome = outcome_.value()};
   for (const int agent : lineup_) record.hosts.push_back(host_label(settings_.hosts[agent], agent));
+  if (coordinator_) record.suspect_checkpoints = coordinator_->archive().suspects();
   if (!record.outcome.cause) return record;
   Cause cause = inquest_.final_cause();
   if (cause.kind != Cause::Kind::kSpawn && cause.kind != Cause::Kind::kNodeLost && cause.rank) {
@@ -147,6 +153,7 @@ AttemptRecord Attempt::record() const {
   // What a rank did before it hung, or before a signal killed it, does not explain that.
   if (audit_ && cause.rank && (cause.kind == Cause::Kind::kExit || cause.signal == SIGABRT))
     cause.missing_file = audit_->explain(*cause.rank, cause.lines);
+  if (coordinator_) cause.hint = coordinator_->hint_for(cause.lines).value_or(cause.hint);
   if (cause.missing_file) cause.hint = cause.missing_file->hint;
   record.outcome = failed_by(std::move(cause));
   return record;
@@ -214,7 +221,7 @@ void Attempt::open_output(const NetworkSearch::Choice& network) {
     break;
   }
   coordinator_.emplace(settings_.job, plan_, attempt);
-  coordinate([](Coordinator& it) { it.open(); });
+  coordinate([&](Coordinator& it) { it.open(earlier_output_); });
 }
 
 void Attempt::coordinate(const std::function<void(Coordinator&)>& event) {

@@ -20,7 +20,7 @@ class Audit;
 class Attempt {
  public:
   // `lineup` are the agents that may get ranks, ascending.
-  Attempt(Turn& turn, const JobSettings& settings, int number, std::vector<int> lineup);
+  Attempt(Turn& turn, const JobSettings& settings, int number, std::vector<int> lineup, const Attempt* previous);
   ~Attempt();
 
   void on_message(int agent, const Message& message);
@@ -59,6 +59,7 @@ class Attempt {
   Inspections& inspections() { return inspections_; }
 
  private:
+  OutputHistory output_history() const { return coordinator_ ? coordinator_->archive().history : earlier_output_; }
   void on_ready(int agent, const Ready& ready);
   void follow(NetworkSearch::Step step);
   void open_output(const NetworkSearch::Choice& network);
@@ -75,6 +76,7 @@ class Attempt {
   const JobSettings& settings_;
   const std::vector<int> lineup_;
   const Milliseconds began_;
+  const OutputHistory earlier_output_;
   std::map<int, Ready> ready_;
   Plan plan_;
   World world_;

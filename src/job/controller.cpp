@@ -47,7 +47,8 @@ void Controller::begin_attempt(std::vector<int> lineup) {
   restarts_ = grows_ = false;
   also_lost_.clear();
   pool_.begin_attempt();
-  attempt_ = std::make_unique<Attempt>(turn_, settings_, static_cast<int>(records_.size()), std::move(lineup));
+  attempt_ =
+      std::make_unique<Attempt>(turn_, settings_, static_cast<int>(records_.size()), std::move(lineup), attempt_.get());
 }
 
 void Controller::expect_agents(Milliseconds now) {

@@ -188,7 +188,7 @@ std::string hint_for(const Symptom& symptom) {
       {"required: --local", "the script expects an argument for its local rank; add --local-rank-arg"},
       {"ddress already in use", "the script picks a port of its own; let it use MASTER_PORT, or add --store rank0"},
       {"insufficient shared memory", "/dev/shm is too small for the data loaders; enlarge it, or use fewer of them"},
-      {"No space left on device", "a file system is full; --keep-last bounds the checkpoints"},
+      {"No space left on device", "a file system is full; df -h and df -i show which"},
       {"Too many open files", "raise ulimit -n before you start dlrun"},
       {"FileExistsError", "if every rank makes this path, pass exist_ok=True, or leave it to the writer"},
       {"' -> '", "if every rank renames this file, leave it to the writer, or use job.publish"},

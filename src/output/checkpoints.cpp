@@ -138,7 +138,10 @@ Result<> erase_checkpoint(const std::string& root, const std::string& name) {
   // A disk too full even for a mark is the more reason to go on.
   if (is_present(folder) && !is_present(mark_path(root, name))) static_cast<void>(mark_checkpoint(root, name));
   if (auto withdrawn = withdraw_checkpoint(root, name); !withdrawn) return withdrawn;
-  if (const int failure = remove_tree(folder)) return file_error("remove", folder, failure);
+  if (const int failure = remove_tree(folder)) {
+    if (is_held_by_open_files(folder, failure)) return Done{};
+    return file_error("remove", folder, failure);
+  }
   // Otherwise a power loss could bring the folder back without its mark.
   if (auto flushed = flush_unless_gone(parent_of(folder)); !flushed) return flushed;
   return remove_mark(root, name);

@@ -45,6 +45,9 @@ Result<Manifest> check_checkpoint(const std::string& root, const std::string& na
 Result<> mark_checkpoint(const std::string& root, const std::string& name);
 Result<> unmark_checkpoint(const std::string& root, const std::string& name);
 Result<> withdraw_checkpoint(const std::string& root, const std::string& name);
-Result<> erase_checkpoint(const std::string& root, const std::string& name);  // Withdraws it first.
+
+// Withdraws it first. NFS keeps a removed file that is still open under another name: the folder and its mark then
+// stay, for a later call, and that is no error.
+Result<> erase_checkpoint(const std::string& root, const std::string& name);
 
 }  // namespace dlrun

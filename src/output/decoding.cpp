@@ -6,6 +6,7 @@
 #include "base/hex.hpp"
 #include "base/text.hpp"
 #include "output/formats.hpp"
+#include "output/soundness.hpp"
 
 namespace dlrun {
 namespace {
@@ -82,6 +83,17 @@ bool read_metrics(const Json& object, std::vector<Metric>& metrics) {
   return true;
 }
 
+void read_assessment(const Json& object, Assessment& assessment) {
+  read(object, "run", assessment.run);
+  if (const Json* suspect = member(object, "suspect"); suspect && read(*suspect, "reason", assessment.flaw)) {
+    read(*suspect, "repeats", assessment.repeats);
+  }
+  if (const Json* fallback = member(object, "fallback");
+      fallback && read(*fallback, "name", assessment.fallback.name)) {
+    read(*fallback, "size", assessment.fallback.bytes);
+  }
+}
+
 // Returns the key that is missing or wrong, or null.
 const char* read_manifest(const Json& object, Manifest& manifest) {
   Summary& summary = manifest.summary;
@@ -94,6 +106,7 @@ const char* read_manifest(const Json& object, Manifest& manifest) {
   read(object, "job", summary.job);
   read(object, "attempt", summary.attempt);
   read(object, "world_size", summary.world_size);
+  read_assessment(object, summary.assessment);
 
   if (const Json* part = member(object, "part")) {
     if (!read(*part, "node_rank", summary.part.node_rank) || !read(*part, "count", summary.part.count)) return "part";
@@ -110,6 +123,7 @@ const char* read_manifest(const Json& object, Manifest& manifest) {
     if (!file || __builtin_add_overflow(total, file->size, &total)) return "files";
     manifest.files.push_back(std::move(*file));
   }
+  summary.totals = totals_of(manifest.files);
   return nullptr;
 }
 
@@ -150,6 +164,19 @@ std::optional<SlurmRun> decode_slurm_run(std::string_view text) {
     return std::nullopt;
   }
   return run;
+}
+
+std::optional<OwnerNote> decode_owner_note(std::string_view text) {
+  const Json object = parse(text);
+  OwnerNote note;
+  const Json* adopted = member(object, "adopted");
+  if (!read(object, "directory", note.directory) || !read(object, "inode", note.inode) || adopted == nullptr) {
+    return std::nullopt;
+  }
+  for (const Json& name : *adopted) {
+    if (name.is_string()) note.adopted.push_back(name.get<std::string>());
+  }
+  return note;
 }
 
 std::optional<MemoHeader> decode_memo_header(std::string_view text) {

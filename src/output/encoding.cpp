@@ -30,6 +30,19 @@ std::string json_file(const FileEntry& file) {
                 file.hash.empty() ? "" : R"(,"blake2b":)" + json_string(file.hash));
 }
 
+// The members that are not at their defaults, each with a comma after it.
+std::string json_members(const Assessment& assessment) {
+  std::string text;
+  if (!assessment.run.empty()) text += format(R"("run":{},)", json_string(assessment.run));
+  if (!assessment.flaw.empty()) {
+    text += format(R"("suspect":{{"reason":{},"repeats":{}}},)", json_string(assessment.flaw), assessment.repeats);
+  }
+  if (const auto& [name, bytes] = assessment.fallback; !name.empty()) {
+    text += format(R"("fallback":{{"name":{},"size":{}}},)", json_string(name), bytes);
+  }
+  return text;
+}
+
 std::string pad_line(std::string line) {
   constexpr std::size_t kSector = 512;
   line.resize(line.size() / kSector * kSector + kSector - 1, ' ');
@@ -63,11 +76,11 @@ std::string json_metrics(const std::vector<Metric>& metrics) {
 
 std::string encode_manifest(const Manifest& manifest) {
   const Summary& summary = manifest.summary;
-  std::string text =
-      format(R"({{"version":{},"step":{},"sequence":{},"time":{},"job":{},"attempt":{},"world_size":{},)"
-             R"("part":{{"node_rank":{},"count":{}}},"metrics":{},"files":[)",
-             kManifestVersion, summary.step, summary.sequence, summary.time, json_string(summary.job), summary.attempt,
-             summary.world_size, summary.part.node_rank, summary.part.count, json_metrics(summary.metrics));
+  std::string text = format(R"({{"version":{},"step":{},"sequence":{},"time":{},"job":{},"attempt":{},"world_size":{},)"
+                            R"("part":{{"node_rank":{},"count":{}}},"metrics":{},{}"files":[)",
+                            kManifestVersion, summary.step, summary.sequence, summary.time, json_string(summary.job),
+                            summary.attempt, summary.world_size, summary.part.node_rank, summary.part.count,
+                            json_metrics(summary.metrics), json_members(summary.assessment));
   for (const auto& file : manifest.files) text += (&file == manifest.files.data() ? "\n" : ",\n") + json_file(file);
   return text + "]}\n";
 }
@@ -81,6 +94,14 @@ std::string encode_claim(const ClaimRecord& claim) {
 std::string encode_slurm_run(const SlurmRun& run) {
   return pad_line(format(R"({{"version":1,"job":{},"restart_count":{},"command":{}}})", json_string(run.job),
                          run.restart_count, json_string(run.command)));
+}
+
+std::string encode_owner_note(const OwnerNote& note) {
+  std::vector<std::string> names = note.adopted;
+  for (auto& name : names) name = json_string(name);
+  return format(R"({{"version":1,"directory":{},"inode":{},"adopted":[{}]}})", json_string(note.directory), note.inode,
+                join(names, ",")) +
+         '\n';
 }
 
 std::string encode_memo_header(const MemoHeader& header) {

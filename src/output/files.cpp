@@ -18,9 +18,9 @@ namespace {
 const char* hint_for(int failure) {
   switch (failure) {
     case ENOSPC:
-      return "free some space or inodes there (df -h, df -i), or keep fewer checkpoints with --keep-last";
+      return "free some space or inodes there (df -h, df -i)";
     case EDQUOT:
-      return "your quota there is used up: remove files, or keep fewer checkpoints with --keep-last";
+      return "your quota there is used up: remove some files";
     case EROFS:
       return "choose a directory on a file system that is mounted for writing";
     case EACCES:
@@ -72,16 +72,28 @@ std::string own_path(std::string_view root, std::string_view name) {
   return resolve_path(root, format("{}/{}", kOwnFolder, name));
 }
 
-int list_folder(const std::string& path, std::vector<std::string>& names) {
-  names.clear();
+int list_entries(const std::string& path, std::vector<FolderEntry>& entries) {
+  entries.clear();
   DIR* folder = opendir(path.c_str());
   if (folder == nullptr) return errno;
   for (errno = 0; const dirent* entry = readdir(folder); errno = 0) {
     const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
+    if (name == "." || name == "..") continue;
+    struct stat status {};
+    if (entry->d_type == DT_UNKNOWN) fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW);
+    entries.push_back({std::string(name), entry->d_type == DT_DIR || S_ISDIR(status.st_mode),
+                       entry->d_type == DT_LNK || S_ISLNK(status.st_mode)});
   }
   const int failure = errno;
   closedir(folder);
+  return failure;
+}
+
+int list_folder(const std::string& path, std::vector<std::string>& names) {
+  std::vector<FolderEntry> entries;
+  const int failure = list_entries(path, entries);
+  names.clear();
+  for (auto& entry : entries) names.push_back(std::move(entry.name));
   return failure;
 }
 
@@ -119,6 +131,14 @@ int write_file(const std::string& path, int flags, std::string_view content, Dur
   return failure;
 }
 
+int overwrite_record(const std::string& path, std::string_view record) {
+  int failure = write_file(path, O_CREAT, record, Durable::kYes);
+  if (is_unsupported(failure) || failure == EPERM) {  // Object stores only replace whole files.
+    failure = write_file(path, O_CREAT | O_TRUNC, record, Durable::kYes);
+  }
+  return failure != 0 ? failure : sync_folder(parent_of(path));
+}
+
 int remove_file(const std::string& path) {
   if (unlink(path.c_str()) == 0) return 0;
   const int failure = errno;
@@ -153,15 +173,20 @@ Result<> make_folders(const std::string& path) {
 }
 
 void refresh_folder(const std::string& folder) {
-  // NFS asks the server about a folder whenever it is opened, and drops the missing names if it has changed.
   for (std::size_t end = 0; end != std::string::npos;) {
     end = folder.find('/', end + 1);
-    [[maybe_unused]] const Descriptor opened = open_file(folder.substr(0, end), O_RDONLY | O_DIRECTORY);
-#ifdef STATX_MTIME
-    struct statx status {};
-    if (opened) statx(opened.get(), "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_MTIME, &status);
-#endif
+    refresh_entry(folder.substr(0, end));
   }
+}
+
+void refresh_entry(const std::string& path) {
+  // NFS asks the server about a folder whenever it is opened, and drops the missing names if it has changed.
+  [[maybe_unused]] const Descriptor opened = open_file(path, O_RDONLY | O_DIRECTORY);
+#ifdef STATX_MTIME
+  struct statx status {};
+  statx(AT_FDCWD, path.c_str(), AT_STATX_FORCE_SYNC | (opened ? 0 : AT_SYMLINK_NOFOLLOW), STATX_MTIME | STATX_SIZE,
+        &status);
+#endif
 }
 
 }  // namespace dlrun

@@ -32,6 +32,15 @@ inline constexpr std::string_view kStagingFolder = "staging";
 // Unlike list_directory, it tells an empty folder from one that cannot be read.
 int list_folder(const std::string& path, std::vector<std::string>& names);
 
+struct FolderEntry {
+  std::string name;
+  bool is_folder = false;  // And no link.
+  bool is_link = false;
+};
+
+// The same with each name's kind, which most file systems tell without a look at the file.
+int list_entries(const std::string& path, std::vector<FolderEntry>& entries);
+
 // Opens close-on-exec. It does not wait for a FIFO's other end.
 Descriptor open_file(const std::string& path, int flags);
 
@@ -42,6 +51,9 @@ enum class Durable { kNo, kYes };
 
 // Opens with `flags`, writes from the start and closes. With O_EXCL, a file that cannot be completed is removed.
 int write_file(const std::string& path, int flags, std::string_view content, Durable durable);
+
+// Durably writes a record of fixed size in place, so that there is no moment at which a kill leaves the file empty.
+int overwrite_record(const std::string& path, std::string_view record);
 
 // Removes a name. It may be gone.
 int remove_file(const std::string& path);
@@ -55,5 +67,8 @@ Result<> make_folders(const std::string& path);
 
 // Asks a network file system to look again at `folder` and at the way to it, so that it forgets missing names.
 void refresh_folder(const std::string& folder);
+
+// The same for one file or folder, without the way to it.
+void refresh_entry(const std::string& path);
 
 }  // namespace dlrun

@@ -54,6 +54,16 @@ bool is_placeholder(std::string_view name) {
   return is_hex_after(".nfs") || is_hex_after(".fuse_hidden");
 }
 
+bool is_held_by_open_files(const std::string& path, int failure) {
+  if (failure != EBUSY && failure != ENOTEMPTY && failure != EEXIST) return false;
+  std::vector<FolderEntry> entries;
+  list_entries(path, entries);
+  return std::ranges::any_of(entries, [&](const FolderEntry& entry) {
+    return entry.is_folder ? is_held_by_open_files(resolve_path(path, entry.name), failure)
+                           : is_placeholder(entry.name);
+  });
+}
+
 int sync_file(const std::string& path, std::int64_t& size) {
   Descriptor file = open_file(path, O_RDONLY);
   if (!file && errno == EACCES) file = open_file(path, O_WRONLY);

@@ -11,6 +11,9 @@ namespace dlrun {
 // NFS and FUSE keep a removed file under such a name for as long as it is open.
 bool is_placeholder(std::string_view name);
 
+// Whether such files are why `path` could not be removed, with this errno value.
+bool is_held_by_open_files(const std::string& path, int failure);
+
 // Flushes a file that someone else wrote, and gives its size. Returns 0 or an errno value.
 int sync_file(const std::string& path, std::int64_t& size);
 

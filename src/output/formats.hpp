@@ -20,6 +20,13 @@ struct ClaimRecord {
   std::int64_t device = 0;  // Of the owner's mount, since a lock may not reach another mount. 0 if it is not known.
 };
 
+// Of a checkpoints folder that lies outside its output directory.
+struct OwnerNote {
+  std::string directory;  // Free of links.
+  std::uint64_t inode = 0;
+  std::vector<std::string> adopted;  // The checkpoints that were there before it.
+};
+
 struct MemoHeader {
   std::string key;  // A digest.
   std::string format;
@@ -45,6 +52,9 @@ std::string encode_claim(const ClaimRecord& claim);
 std::string encode_slurm_run(const SlurmRun& run);
 std::optional<ClaimRecord> decode_claim(std::string_view text);
 std::optional<SlurmRun> decode_slurm_run(std::string_view text);
+
+std::string encode_owner_note(const OwnerNote& note);
+std::optional<OwnerNote> decode_owner_note(std::string_view text);
 
 std::string encode_memo_header(const MemoHeader& header);
 std::optional<MemoHeader> decode_memo_header(std::string_view text);

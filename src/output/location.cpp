@@ -1,10 +1,12 @@
 #include "output/location.hpp"
 
-#include <fcntl.h>
+#include <mntent.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <ctime>
+#include <set>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -97,6 +99,18 @@ Result<std::optional<std::string>> find_earlier_directory(const std::string& pat
   return oldest;
 }
 
+std::set<std::string> mount_points_in(const char* table) {
+  std::set<std::string> points;
+  FILE* file = setmntent(table, "re");
+  if (file == nullptr) return points;
+  std::array<char, 8192> buffer{};
+  for (mntent entry{}; getmntent_r(file, &entry, buffer.data(), buffer.size()) != nullptr;) {
+    points.insert(resolve_path(entry.mnt_dir, ""));
+  }
+  endmntent(file);
+  return points;
+}
+
 }  // namespace
 
 Result<std::string> resolve_output_directory(const std::string& pattern, const std::string& directory,
@@ -112,16 +126,22 @@ Result<std::string> resolve_output_directory(const std::string& pattern, const s
   return fill(*path, local_stamp(start_time));
 }
 
+Result<> check_mounted(const std::string& root) {
+  std::string nearest = resolve_path(root, kCheckpointFolder);
+  while (!is_present(nearest) && nearest != parent_of(nearest)) nearest = parent_of(nearest);
+  const auto real = real_path(nearest);
+  if (!real || !mount_points_in("/etc/fstab").contains(resolve_path(*real, ""))) return Done{};
+  if (!list_directory(*real).empty() || mount_points_in("/proc/self/mounts").contains(resolve_path(*real, "")))
+    return Done{};
+  return Error{format("the output directory {} needs the file system {}, which /etc/fstab lists but is not mounted",
+                      quote(root), quote(*real)),
+               "mount it, or choose another directory; without it the job would start from zero"};
+}
+
 Result<> note_slurm_run(const std::string& root, const SlurmRun& run) {
   const std::string path = own_path(root, kNoteName);
   if (auto made = make_folders(parent_of(path)); !made) return made;
-  // Without O_TRUNC there is no moment at which a kill leaves the directory without a note.
-  int failure = write_file(path, O_CREAT, encode_slurm_run(run), Durable::kYes);
-  if (is_unsupported(failure) || failure == EPERM) {  // Object stores only replace whole files.
-    failure = write_file(path, O_CREAT | O_TRUNC, encode_slurm_run(run), Durable::kYes);
-  }
-  if (failure == 0) failure = sync_folder(parent_of(path));
-  if (failure != 0) return file_error("write", path, failure);
+  if (const int failure = overwrite_record(path, encode_slurm_run(run))) return file_error("write", path, failure);
   return Done{};
 }
 

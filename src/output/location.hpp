@@ -18,6 +18,10 @@ Result<std::string> resolve_output_directory(const std::string& pattern, const s
                                              const std::string& job, std::int64_t start_time,
                                              const std::optional<SlurmRun>& slurm);
 
+// Fails if `root`, or its checkpoints, would be made on an empty mount point that /etc/fstab lists and nothing is
+// mounted on.
+Result<> check_mounted(const std::string& root);
+
 // Only with the claim.
 Result<> note_slurm_run(const std::string& root, const SlurmRun& run);
 

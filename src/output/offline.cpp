@@ -1,13 +1,11 @@
 #include "output/offline.hpp"
 
-#include <algorithm>
-
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "output/checkpoints.hpp"
 #include "output/files.hpp"
 #include "output/names.hpp"
-#include "output/retention.hpp"
+#include "output/soundness.hpp"
 #include "output/verification.hpp"
 
 namespace dlrun {
@@ -32,8 +30,7 @@ std::optional<Result<Latest>> try_latest(const std::string& root) {
     if (!found.summary && !found.marked) latest.skipped.push_back(describe_skip(folder, found.problem));
   }
 
-  std::sort(committed.rbegin(), committed.rend(), is_older);
-  for (const auto& checkpoint : committed) {
+  for (const auto& checkpoint : in_resume_order(committed)) {
     const std::string folder = checkpoint_path(root, checkpoint.name);
     int failure = 0;
     const auto reading = read_manifest(folder, failure);
@@ -42,6 +39,7 @@ std::optional<Result<Latest>> try_latest(const std::string& root) {
                                     : reading.problem;
     if (problem.empty()) {
       latest.path = folder;
+      for (auto& sentence : explain_resume(checkpoint, committed)) latest.skipped.push_back(std::move(sentence));
       return latest;
     }
     if (!read_manifest(folder, failure).manifest && is_gone(failure)) return std::nullopt;

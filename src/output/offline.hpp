@@ -15,11 +15,11 @@ inline constexpr int kExitAllDamaged = 2;
 
 struct Latest {
   std::optional<std::string> path;   // Absent when nothing was ever committed.
-  std::vector<std::string> skipped;  // A sentence on each damaged checkpoint that was passed over.
+  std::vector<std::string> skipped;  // Sentences on what was passed over.
 };
 
-// The newest checkpoint whose sizes, and hashes if it has them, are right. It changes nothing. Fails if every
-// checkpoint is damaged, or if a later release wrote one.
+// The first checkpoint in resume order whose sizes, and hashes if it has them, are right. It changes nothing. Fails if
+// every checkpoint is damaged, or if a later release wrote one.
 Result<Latest> find_latest(const std::string& root);
 
 Error too_new_error(const std::string& folder, const std::string& problem);

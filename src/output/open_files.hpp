@@ -9,4 +9,7 @@ namespace dlrun {
 // A mapping whose descriptor was closed is not seen.
 std::vector<std::string> files_open_for_writing(const std::string& folder);
 
+// Whether one of them has any file under `folder` open or mapped.
+bool is_in_use(const std::string& folder);
+
 }  // namespace dlrun

@@ -220,6 +220,7 @@ Result<> remove_published(const std::string& root, const std::string& name) {
   }
   int failure = doomed == *target ? 0 : sync_folder(parent_of(*target));
   if (failure == 0 || is_gone(failure)) failure = remove_tree(doomed);
+  if (doomed != *target && is_held_by_open_files(doomed, failure)) return Done{};  // The next job clears it away.
   if (failure == 0 && doomed == *target) failure = sync_folder(parent_of(*target));
   if (failure != 0 && !is_gone(failure) && failure != ENOTDIR) {
     return file_error("remove", resolve_path(root, name), failure);

@@ -36,6 +36,33 @@ struct Part {
   int count = 1;
 };
 
+// Of a checkpoint's files.
+struct Totals {
+  std::int64_t bytes = 0;
+  std::int64_t files_with_data = 0;
+  std::int64_t empty_files = 0;
+
+  void operator+=(const Totals& more) {
+    if (__builtin_add_overflow(bytes, more.bytes, &bytes)) bytes = INT64_MAX;
+    files_with_data += more.files_with_data;
+    empty_files += more.empty_files;
+  }
+};
+
+// The last checkpoint before the saves became smaller.
+struct Fallback {
+  std::string name;  // Empty if there is none.
+  std::int64_t bytes = 0;
+};
+
+// How a save compared with those before it. output/soundness.hpp has the rules.
+struct Assessment {
+  std::string run;   // Shared by the checkpoints that continue one another. Empty for a directory's first run.
+  std::string flaw;  // Why its files are suspect; empty if they are not.
+  int repeats = 0;   // How many saves in a row have had that flaw, if it is one that a script may mean.
+  Fallback fallback;
+};
+
 // A manifest without its files.
 struct Summary {
   std::int64_t step = 0;
@@ -46,6 +73,19 @@ struct Summary {
   int world_size = 1;
   Part part;
   std::vector<Metric> metrics;
+  Assessment assessment;
+  Totals totals;         // Not stored, but counted when the manifest is read.
+  bool adopted = false;  // Not stored either. It may be another output directory's; see output/ownership.hpp.
+};
+
+struct Committed {
+  std::string name;
+  Summary summary;
+};
+
+struct SuspectCheckpoint {
+  std::string path;
+  std::string reason;
 };
 
 struct Manifest {
@@ -73,7 +113,8 @@ struct Owner {
 struct SlurmRun {
   std::string job;  // Cluster and job id.
   int restart_count = 0;
-  std::string command;  // A digest of the program and its arguments.
+  std::string command;     // A digest of the program and its arguments.
+  std::string state_file;  // For output/progress.hpp, and not stored. Empty if the user has no home.
 };
 
 }  // namespace dlrun

@@ -7,10 +7,17 @@
 #include "output/checkpoints.hpp"
 #include "output/files.hpp"
 #include "output/names.hpp"
+#include "output/ownership.hpp"
 #include "output/verification.hpp"
 
 namespace dlrun {
 namespace {
+
+// Whether the way to a missing `path` ends at a link that leads nowhere.
+bool is_behind_broken_link(std::string path) {
+  while (!is_present(path) && path != parent_of(path)) path = parent_of(path);
+  return check_directory(path, F_OK) == ENOENT;
+}
 
 Result<std::vector<std::string>> list_checkpoint_names(const std::string& folder) {
   std::vector<std::string> names;
@@ -20,7 +27,7 @@ Result<std::vector<std::string>> list_checkpoint_names(const std::string& folder
     failure = list_folder(folder, names);
   }
   // A link to a file system that is not mounted must not look like a fresh start.
-  if (failure != 0 && (failure != ENOENT || is_present(folder))) {
+  if (failure != 0 && (failure != ENOENT || is_present(folder) || is_behind_broken_link(folder))) {
     failure = list_folder(folder, names);  // It may just have been made.
     if (failure != 0) return file_error("list", folder, failure);
   }
@@ -77,6 +84,7 @@ Result<std::vector<Found>> survey_checkpoints(const std::string& root) {
     if (!found) return found.error();
     if (*found) survey.push_back(std::move(**found));
   }
+  flag_adopted(root, survey);
   return survey;
 }
 

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <deque>
 #include <set>
 
 #include "base/format.hpp"
@@ -17,6 +18,7 @@
 #include "output/digest.hpp"
 #include "output/files.hpp"
 #include "output/formats.hpp"
+#include "output/names.hpp"
 #include "output/threads.hpp"
 
 namespace dlrun {
@@ -49,6 +51,19 @@ bool sees_claim_of(const std::string& root, const Owner& owner) {
          });
 }
 
+// A little before now by the file server's clock, which may differ from this machine's: when the claim was last
+// renewed.
+std::time_t file_system_time(const std::string& root) {
+  std::time_t newest = 0;
+  for (const auto& name : list_directory(claim_folder(root))) {
+    const std::string path = resolve_path(claim_folder(root), name);
+    refresh_entry(path);
+    struct stat status {};
+    if (lstat(path.c_str(), &status) == 0) newest = std::max(newest, status.st_ctime);
+  }
+  return newest;
+}
+
 }  // namespace
 
 Files await_visibility(const std::string& base, Files files, Milliseconds limit) {
@@ -65,9 +80,42 @@ Files await_visibility(const std::string& base, Files files, Milliseconds limit)
 }
 
 void refresh_names(const std::string& base, const std::vector<std::string>& names) {
-  std::set<std::string> folders;
-  for (const auto& name : names) folders.insert(parent_of(resolve_path(base, name)));
-  for (const auto& folder : folders) refresh_folder(folder);
+  if (names.empty()) return;
+  std::set<std::string_view> paths;  // A folder sorts before what is in it.
+  for (const std::string_view name : names) {
+    for (std::size_t end = 0; end != name.npos;) paths.insert(name.substr(0, end = name.find('/', end + 1)));
+  }
+  refresh_folder(base);
+  for (const auto path : paths) refresh_entry(resolve_path(base, path));
+}
+
+std::vector<std::string> list_recent_changes(const std::string& root, Milliseconds span) {
+  constexpr std::time_t kSlack = 30;  // For the time that the request took to get here.
+  constexpr std::size_t kMostFiles = 20'000;
+  const std::time_t since = file_system_time(root) - span / kSecond - kSlack;
+  const auto is_recent = [&](const std::string& name) {
+    struct stat status {};
+    return lstat(resolve_path(root, name).c_str(), &status) == 0 && status.st_ctime >= since;
+  };
+
+  std::vector<std::string> changes;
+  std::vector<std::string> files;
+  std::vector<FolderEntry> entries;
+  for (std::deque<std::string> folders = {""}; !folders.empty(); folders.pop_front()) {
+    list_entries(resolve_path(root, folders.front()), entries);
+    for (const auto& entry : entries) {
+      const std::string name = folders.front() + entry.name;
+      const bool is_committed = name == checkpoint_path(entry.name) && is_checkpoint_name(entry.name) &&
+                                !is_present(resolve_path(own_path(root, kMarkFolder), entry.name));
+      if (name == kOwnFolder || is_committed) continue;
+      const bool is_folder = entry.is_folder || name == kCheckpointFolder;  // That one may be a link.
+      if (is_folder) folders.push_back(name + '/');
+      if (is_folder && (!entry.is_folder || is_recent(name))) changes.push_back(name);
+      if (!is_folder && files.size() < kMostFiles) files.push_back(name);
+    }
+  }
+  std::ranges::copy_if(files, std::back_inserter(changes), is_recent);
+  return changes;
 }
 
 Files sample_tree(const std::string& base, const std::string& name) {

@@ -14,8 +14,12 @@ namespace dlrun {
 // meanwhile. Returns those still unseen after `limit`; it looks at least once.
 Files await_visibility(const std::string& base, Files files, Milliseconds limit);
 
-// Makes this machine forget what it has cached of the folders that hold `names`.
+// Makes this machine forget what it has cached of `names` and of the folders above them.
 void refresh_names(const std::string& base, const std::vector<std::string>& names);
+
+// The folders and files in a claimed output directory that have changed in the last `span`, and maybe a little
+// before. Every folder is looked at, but for dlrun's own and committed checkpoints; of the files, only so many.
+std::vector<std::string> list_recent_changes(const std::string& root, Milliseconds span);
 
 // What another machine must find to be seeing `name` as it is here: that, and the first entries below it.
 Files sample_tree(const std::string& base, const std::string& name);

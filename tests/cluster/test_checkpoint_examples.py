@@ -24,4 +24,4 @@ def test_a_stopped_run_resumes_and_ends_as_an_unbroken_one(ssh_cluster, example)
     assert f"starting from step {stops[0]}" in second.lines
     assert [line for line in second.lines if line.startswith("rank")] == example_weights(4, steps)
     kept = ssh_cluster.run("dlrun-out", "verify", "run").stdout.count("ok, 4 files, sizes and checksums")
-    assert kept == 3  # The last two, and the one that was resumed.
+    assert kept == 2

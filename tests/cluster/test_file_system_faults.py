@@ -176,7 +176,7 @@ def test_a_checkpoint_that_cannot_be_pruned_costs_only_a_warning(faulty_fs):
     job = faulty_fs.start("--keep-last", "1")
     assert (job.do("resumed()"), job.do("save(3)")) == (2, 3)
     job.finish()
-    assert (faulty_fs.committed_steps(), faulty_fs.debris()) == ([2, 3], [])
+    assert (faulty_fs.committed_steps(), faulty_fs.debris()) == ([3], [])
 
 
 def test_a_checkpoint_that_cannot_be_read_at_resume_is_skipped_loudly_and_kept(faulty_fs):

@@ -1,9 +1,21 @@
 """The output directory under Slurm."""
 
 import re
+import shutil
+
+import pytest
 
 from support.output import SAVE, steps
 from support.slurm import Batch, await_job_states
+
+
+def requeue(slurm_cluster, job, meanwhile=lambda: None):
+    slurm_cluster.run("scontrol", "requeue", job.id)
+    await_job_states(slurm_cluster, "PENDING")
+    (slurm_cluster.directory / "status").unlink(missing_ok=True)
+    meanwhile()
+    # Slurm would hold it for two minutes, and fails a job that starts in the second of its requeue.
+    slurm_cluster.run("scontrol", "update", f"JobId={job.id}", "StartTime=now+2")
 
 
 def test_a_requeued_job_finds_its_directory_and_resumes(slurm_cluster):
@@ -14,13 +26,29 @@ def test_a_requeued_job_finds_its_directory_and_resumes(slurm_cluster):
     (out,) = slurm_cluster.directory.glob("runs/*")
     assert re.fullmatch(rf"\d{{8}}-\d{{6}}-{job.id}", out.name)
 
-    slurm_cluster.run("scontrol", "requeue", job.id)
-    await_job_states(slurm_cluster, "PENDING")
-    (slurm_cluster.directory / "status").unlink(missing_ok=True)
-    # Slurm would hold it for two minutes, and fails a job that starts in the second of its requeue.
-    slurm_cluster.run("scontrol", "update", f"JobId={job.id}", "StartTime=now+2")
-
+    requeue(slurm_cluster, job)
     job.wait()
     assert [line for line in job.lines if "resumed" in line] == ["resumed 0"] * 2 + ["resumed None"] * 2
     assert list(slurm_cluster.directory.glob("runs/*")) == [out]
     assert steps(out) == [0, 1]
+
+
+@pytest.mark.parametrize("mishap", ["moved", "removed"])
+def test_a_requeued_job_stops_if_its_checkpoints_have_vanished(slurm_cluster, mishap):
+    # The second has no usable home, so only the note in the directory can tell.
+    state = [] if mishap == "moved" else ["env", "XDG_STATE_HOME=/dev/null"]
+    flags = ["--nproc-per-node=1", "--output-dir=runs/%t"]
+    argv = [*state, "dlrun", *flags, "sh", "-c", '"$@" && echo saved && exec sleep 600', "sh", *SAVE, 1]
+    job = Batch(slurm_cluster, "-N1 --requeue --open-mode=append", *argv)
+    job.wait_for("^saved$")
+    (out,) = slurm_cluster.directory.glob("runs/*")
+
+    def lose():
+        if mishap == "moved":
+            out.rename(slurm_cluster.directory / "aside")
+        else:
+            shutil.rmtree(out / "checkpoints")
+
+    requeue(slurm_cluster, job, lose)
+    assert "though this job had a checkpoint before it was requeued" in job.wait(125).stderr
+    assert job.stdout.count("resumed") == 1

@@ -52,12 +52,12 @@ class Oracle:
 
     def check(self):
         """Call it after each run. Returns the names of the committed checkpoints."""
-        in_use = self._read_log()
+        self._read_log()
         committed = set.intersection(*(self._check_part(part) for part in self.parts))
         self._promised |= committed
         newest_first = sorted(self._promised, key=step_of, reverse=True)
         assert len(set(map(step_of, newest_first))) == len(newest_first), f"a step was done twice: {newest_first}"
-        due = {*newest_first[: self._last or 1], *sorted(newest_first, key=loss_of)[: self._best], *in_use}
+        due = {*newest_first[: self._last or 1], *sorted(newest_first, key=loss_of)[: self._best]}
         assert due <= committed, f"lost: {due - committed}"
         self.newest = newest_first[0] if newest_first else None
         self._check_publications()
@@ -89,18 +89,14 @@ class Oracle:
         return f"{'prune' if old else 'save'}: {state}"
 
     def _read_log(self):
-        """Returns the checkpoint that the run resumed from, if it came that far."""
-        in_use = set()
         for kind, value in map(str.split, self._log.read_text().splitlines() if self._log.exists() else []):
             if kind == "resumed":
                 assert value == str(self.newest), f"a rank resumed from {value} and not from {self.newest}"
-                in_use |= {self.newest} - {None}
             elif kind == "committed":
                 self._promised.add(value)
             else:
                 self._published[kind] = int(value)
         self._log.unlink(missing_ok=True)
-        return in_use
 
     def _check_part(self, part):
         """Whatever has a manifest must be whole and of one save. Returns those names."""

@@ -48,12 +48,14 @@ def test_latest_falls_back_loudly_until_nothing_is_left(out, checkpoints):
 
     flip_a_bit(checkpoints / NEWEST / "hex.txt")
     found = out("latest", "out")
-    assert found.stdout == f"out/checkpoints/{DIVERGED}\n"
+    assert found.stdout == f"out/checkpoints/{FIRST}\n"
     assert found.stderr.startswith("dlrun-out: ")
     assert "'hex.txt' does not match its checksum" in found.stderr
 
-    (checkpoints / DIVERGED / MANIFEST).unlink()
     (checkpoints / FIRST / "rank1.txt").unlink()
+    assert out("latest", "out").stdout == f"out/checkpoints/{DIVERGED}\n"
+
+    (checkpoints / DIVERGED / MANIFEST).unlink()
     found = out("latest", "out", status=2)
     assert found.stdout == ""
     assert all(name in found.stderr for name in [FIRST, DIVERGED, NEWEST])
@@ -102,7 +104,7 @@ def test_only_gc_changes_anything(out, checkpoints, machine, tmp_path):
     before = snapshot(tmp_path)
     for command in ["latest", "ls", "verify"]:
         out(command, "out")
-    assert out("gc", "out", "--keep-last=1", "--dry-run").stdout.count("would remove") == 4
+    assert out("gc", "out", "--keep-last=1", "--dry-run").stdout.count("would remove") == 3
     assert snapshot(tmp_path) == before
 
     assert f"removed out/checkpoints/{DEBRIS} (incomplete)" in out("gc", "out").stdout
@@ -116,9 +118,10 @@ def test_only_gc_changes_anything(out, checkpoints, machine, tmp_path):
 @pytest.mark.parametrize(
     ("rules", "kept"),
     [
-        (["--keep-last", "2"], {DIVERGED, NEWEST}),
-        (["--keep-best", "1:loss:max"], {FIRST, NEWEST}),
-        (["--keep-best", "1:loss:min", "--keep-last", "1"], {NEWEST}),
+        (["--keep-last", "1"], {DIVERGED, NEWEST}),  # The suspect stays while its step is ahead.
+        (["--keep-last", "2"], {FIRST, DIVERGED, NEWEST}),
+        (["--keep-best", "1:loss:max"], {FIRST, DIVERGED, NEWEST}),
+        (["--keep-best", "1:loss:min", "--keep-last", "1"], {DIVERGED, NEWEST}),
     ],
 )
 def test_gc_prunes_when_asked(out, checkpoints, rules, kept):
@@ -129,7 +132,7 @@ def test_gc_prunes_when_asked(out, checkpoints, rules, kept):
 def test_gc_neither_counts_nor_removes_a_damaged_checkpoint(out, checkpoints):
     flip_a_bit(checkpoints / NEWEST / "hex.txt")
     assert NEWEST in out("gc", "out", "--keep-last", "1").stderr
-    assert names(checkpoints) == {DIVERGED, NEWEST}
+    assert names(checkpoints) == {FIRST, DIVERGED, NEWEST}
 
 
 @pytest.mark.parametrize(

@@ -91,8 +91,8 @@ def test_checkpoints(world):
     assert {step: manifest["sequence"] for step, manifest in manifests.items()} == {10: 1, 20: 2}
     assert manifests[20]["metrics"] == {"loss": 0.1 + 0.2, "odd": "nan", "far": "-inf"}
     assert manifests[20]["files"] == [{"path": f"shard{rank}", "size": 7} for rank in range(world.size)]
-    [newest] = world.out.glob("checkpoints/step-00000020-*")
-    assert {rank["resume"] for rank in descriptions(world.run(C_WORKER, "describe"))} == {str(newest)}
+    [sound] = world.out.glob("checkpoints/step-00000010-*")
+    assert {rank["resume"] for rank in descriptions(world.run(C_WORKER, "describe"))} == {str(sound)}
 
 
 def test_a_world_of_one_skips_damage_loudly_and_never_starts_over(machine):

@@ -90,7 +90,7 @@ def test_the_users_files_are_never_touched(dlrun):
     assert save(dlrun, 1, 2, 3, flags=["--keep-last=1"]).stderr == ""
     save(dlrun, 4, flags=["--keep-last=1"])
     assert user_files(out).items() >= before.items()
-    assert steps(out) == [3, 4]
+    assert steps(out) == [4]
 
 
 def test_a_live_jobs_directory_is_refused_under_any_name(dlrun):

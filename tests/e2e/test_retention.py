@@ -20,15 +20,19 @@ def out(tmp_path):
         ("--keep-best 1:loss:max", "1:.5 2:.1 3:.9 4:.2 5:.8", [3, 5]),
         ("--keep-best 1:loss:min --keep-last 2", "1:-3 2:1 3:2 4:3", [1, 3, 4]),
         ("--keep-best 1:loss:min", "1:1 2:1 3:2", [2, 3]),
-        ("--keep-best 2:loss:min", "1:nan 2:inf 3:nan 4:nan", [2, 4]),
-        ("--keep-best 2:loss:max", "1:nan 2:-inf 3:nan 4:nan", [2, 4]),
     ],
-    ids=["all", "last", "by-age-not-step", "min", "max", "both", "tie", "nan-min", "nan-max"],
+    ids=["all", "last", "by-age-not-step", "min", "max", "both", "tie"],
 )
 def test_what_is_kept(dlrun, out, flags, saves, kept):
     assert save(dlrun, *saves.split(), flags=flags.split()).stderr == ""
     assert steps(out) == kept
     assert not list(out.glob(".dlrun/open/*"))
+
+
+@pytest.mark.parametrize(("direction", "worst"), [("min", "inf"), ("max", "-inf")])
+def test_nan_is_never_among_the_best(dlrun, out, direction, worst):
+    save(dlrun, "1:nan", f"2:{worst}", "3:nan", "4:nan", flags=[f"--keep-best=2:loss:{direction}"])
+    assert steps(out) == [2, 4]
 
 
 @pytest.mark.parametrize(("more", "kept"), [([], [1, 2, 4]), (["--keep-last=1"], [2, 4])])
@@ -38,12 +42,29 @@ def test_a_missing_metric_is_told_once(dlrun, out, more, kept):
     assert steps(out) == kept
 
 
-def test_the_resumed_checkpoint_stays_for_that_run(dlrun, out):
+@pytest.mark.parametrize("use", ["open(path)", "libc.mmap(None, 1, 1, 2, file := os.open(path, 0), 0), os.close(file)"])
+def test_the_resumed_checkpoint_stays_while_a_worker_uses_it(python_job, dlrun, out, use):
+    script = f"""
+        import ctypes
+        libc = ctypes.CDLL(None)
+        def save(step):
+            with job.checkpoint(step) as directory:
+                (directory / f"shard{{job.rank}}").write_text(directory.name)
+        path = job.resume_from / "shard0"
+        if job.rank == 3:
+            used = {use}
+        save(2), save(3)
+        assert path.exists()
+        job.barrier("looked")
+        if job.rank == 3 and {use == "open(path)"}:
+            used.close()
+        save(4)
+    """
     save(dlrun, 1)
-    save(dlrun, 2, 3, 4, flags=["--keep-last=1"])
-    assert steps(out) == [1, 4]
+    python_job.check(script, "--keep-last=1")
+    assert steps(out) == ([4] if use == "open(path)" else [1, 4])
     save(dlrun, 5, flags=["--keep-last=1"])
-    assert steps(out) == [4, 5]
+    assert steps(out) == [5]
 
 
 def test_the_ranking_is_rebuilt_from_the_manifests(dlrun, out):
@@ -51,7 +72,7 @@ def test_the_ranking_is_rebuilt_from_the_manifests(dlrun, out):
     save(dlrun, flags=["--keep-best=1:loss:min"])
     assert steps(out) == [1, 2, 3, 4, 5], "nothing goes before a new commit"
     save(dlrun, "6:5", "7:6", flags=["--keep-best=1:loss:min"])
-    assert steps(out) == [3, 5, 7]
+    assert steps(out) == [3, 7]
 
 
 def test_a_damaged_checkpoint_is_neither_counted_nor_removed(dlrun, out):
@@ -67,7 +88,7 @@ def test_nothing_goes_while_no_checkpoint_has_the_metric(dlrun, out):
 
 
 @pytest.mark.parametrize(
-    ("rule", "damaged", "kept"), [("--keep-best=1:loss:min", 1, [1, 2, 4, 5]), ("--keep-last=3", 3, [2, 3, 4, 5])]
+    ("rule", "damaged", "kept"), [("--keep-best=1:loss:min", 1, [1, 2, 5]), ("--keep-last=3", 3, [2, 3, 4, 5])]
 )
 def test_a_damaged_older_checkpoint_holds_no_place(dlrun, out, rule, damaged, kept):
     save(dlrun, "1:1", "2:2", "3:3", "4:4")
@@ -105,9 +126,21 @@ def test_pruning_follows_no_link(dlrun, out):
     link, moved = folder(out, 2), dlrun.directory / "archive"
     link.symlink_to(link.rename(moved))
     save(dlrun, 4, flags=["--keep-last=1"])
-    assert steps(out) == [3, 4]
+    assert steps(out) == [4]
     assert data.exists()
     assert sorted(path.name for path in moved.iterdir()) == ["dlrun-manifest.json", "shard0", "shard1"]
+
+
+def test_a_checkpoint_stays_while_a_kept_one_has_a_link_into_it(dlrun, machine, out):
+    save(dlrun, 1, 2, 3, 4)
+    (folder(out, 2) / "frozen").symlink_to(folder(out, 1) / "shard0")
+    (folder(out, 4) / "frozen").symlink_to(f"../{folder(out, 2).name}/frozen")
+    assert "a later checkpoint has a link into it" in machine.run("dlrun-out", "gc", "out", "--keep-last=1").stderr
+    assert steps(out) == [1, 2, 4]
+    save(dlrun, 5, flags=["--keep-last=2"])
+    assert (folder(out, 4) / "frozen").exists()
+    save(dlrun, 6, flags=["--keep-last=2"])
+    assert steps(out) == [5, 6]
 
 
 @pytest.mark.parametrize(

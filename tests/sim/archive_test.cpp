@@ -97,7 +97,10 @@ class Run {
                      for (const auto& name : work.names) apply(work.action, name, disk);
                      if (work.action == Action::kSync) done.files = {{"shard", 1}};
                    },
-                   [&](const WriteManifest& work) { disk.at(work.checkpoint).summary = work.manifest.summary; },
+                   [&](const WriteManifest& work) {
+                     disk.at(work.checkpoint).summary.emplace(work.manifest.summary).totals =
+                         totals_of(work.manifest.files);
+                   },
                    [&](const AwaitFiles& work) {
                      if (work.files.empty() || work.files[0].path != kManifestName) return;
                      const auto found = disk.find(work.folder.substr(work.folder.rfind('/') + 1));

@@ -7,11 +7,12 @@
 namespace dlrun {
 namespace {
 
-// "a", "b", ... in order of age. The steps fall, as after a restart from an earlier checkpoint.
+// "a", "b", ... in order of age. The first has the highest step, as before a script rolls back.
 std::vector<Committed> with_losses(const std::vector<std::optional<double>>& losses) {
   std::vector<Committed> checkpoints;
   for (int index = 0; index < std::ssize(losses); ++index) {
-    Committed checkpoint{std::string(1, static_cast<char>('a' + index)), {.step = 100 - index, .sequence = index}};
+    Committed checkpoint{std::string(1, static_cast<char>('a' + index)),
+                         {.step = index == 0 ? 100 : index, .sequence = index}};
     if (const auto loss = losses[index]) checkpoint.summary.metrics = {{"other", 0}, {"loss", *loss}};
     checkpoints.push_back(checkpoint);
   }

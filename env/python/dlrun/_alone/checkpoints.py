@@ -7,11 +7,13 @@ import os
 import threading
 from pathlib import Path
 
-from .._errors import FileSystemError, file_work
+from .._errors import FileSystemError, file_work, say
 from .._values import CHECKPOINT_FOLDER, OWN_FOLDER
 from . import manifest
 from .claim import Claim
 from .files import discard, make_folders, remove_tree, sync, sync_tree, write_new
+from .ownership import own_checkpoint_folder
+from .soundness import Summary, assess
 
 # So that a checkpoint which is repaired later does not pass for newer than the work done since.
 _ROOM_FOR_UNREADABLE = 1_000_000
@@ -21,12 +23,12 @@ def mark_path(root: Path, name: str) -> Path:
     return root / OWN_FOLDER / "open" / name
 
 
-def _newest_has_files(root: Path) -> bool:
-    found = []
-    for directory in manifest.list_checkpoints(root):
-        with contextlib.suppress(OSError, ValueError):
-            found.append(manifest.read(directory))
-    return bool(found and max(found).files)
+def _is_whole(directory: Path) -> bool:
+    try:
+        manifest.check_sizes(directory, manifest.read(directory).files)
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 class Saver:
@@ -40,7 +42,7 @@ class Saver:
         self._claim: Claim | None = None
         self._open = 0
         self._sequence = 0
-        self._counted: set[Path] = set()  # Those whose sequence is known to be at most _sequence.
+        self._known: dict[Path, Summary | None] = {}  # Their sequences are at most _sequence. None if it is damaged.
 
     def begin(self, step: int) -> OpenSave:
         with self._lock, file_work(f"begin the checkpoint of step {step}"):
@@ -48,6 +50,7 @@ class Saver:
             try:
                 if self._claim is None:
                     self._claim = Claim(self.root, self.job, self._host)
+                    own_checkpoint_folder(self.root)
                 return OpenSave(self, self._claim, step, self._next_sequence())
             except BaseException:
                 self.end()
@@ -60,22 +63,37 @@ class Saver:
                 claim, self._claim = self._claim, None
                 claim.release()
 
+    def committed(self, step: int) -> list[Summary]:
+        """Without the damaged ones beyond `step`. They were skipped, so to be behind them is no sign of another run."""
+        with self._lock:
+            self._survey()
+            return [one for path, one in self._known.items() if one and (one.step <= step or _is_whole(path))]
+
     def _next_sequence(self) -> int:
-        room = 0
+        self._survey()
+        self._sequence += 1
+        return self._sequence
+
+    def _survey(self) -> None:
+        """Reads each manifest only once, since a long run may have thousands."""
+        known, room = {}, 0
         for directory in manifest.list_checkpoints(self.root):
-            if directory in self._counted:
+            if directory in self._known:
+                known[directory] = self._known[directory]
                 continue
             try:
-                self._sequence = max(self._sequence, manifest.read(directory).sequence)
+                summary = manifest.read(directory).summary
             except manifest.TooNew:
                 raise
             except (OSError, ValueError):
-                if os.path.lexists(mark_path(self.root, directory.name)):
-                    continue
-                room += _ROOM_FOR_UNREADABLE
-            self._counted.add(directory)
-        self._sequence += room + 1
-        return self._sequence
+                if not os.path.lexists(mark_path(self.root, directory.name)):
+                    known[directory] = None
+                    room += _ROOM_FOR_UNREADABLE
+            else:
+                known[directory] = summary
+                self._sequence = max(self._sequence, summary.sequence)
+        self._known = known
+        self._sequence += room
 
 
 class OpenSave:
@@ -102,18 +120,23 @@ class OpenSave:
                 if os.path.lexists(self.directory / manifest.NAME):
                     raise FileExistsError(f"it holds a {manifest.NAME} already; leave that out when you copy files")
                 sizes = sync_tree(self.directory)
-                if not sizes and _newest_has_files(self._saver.root):
+                earlier = self._saver.committed(self._step)
+                if not sizes and earlier and max(earlier).files_with_data + max(earlier).empty_files:
                     raise FileSystemError(
                         f"step {self._step} was not committed: no rank wrote a file in it, though earlier checkpoints "
                         "have files; save into the directory that the checkpoint call gives"
                     )
+                record = manifest.draft(self.directory, self._step, self._sequence, self._saver.job, metrics, sizes)
+                assessed, warnings = assess(manifest.summarise(record, self.directory.name), earlier)
                 self._claim.confirm()
-                manifest.write(self.directory, self._step, self._sequence, self._saver.job, metrics, sizes)
+                manifest.write(self.directory, record, assessed)
         except BaseException:
             self._erase()
             raise
         else:
             discard(self._mark)
+            for warning in warnings:
+                say(warning)
         finally:
             self._saver.end()
 

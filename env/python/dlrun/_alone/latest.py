@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import hashlib
 import os
-import stat
 from pathlib import Path
 
 from .._errors import FileSystemError, file_work, say
 from . import manifest
 from .checkpoints import mark_path
+from .soundness import explain_resume, in_resume_order
 
 
 def _hash_file(path: Path) -> str:
@@ -21,25 +21,17 @@ def _hash_file(path: Path) -> str:
 
 
 def _check_files(directory: Path, files: list[manifest.File]) -> None:
-    for file in files:
-        try:
-            status = (directory / file.path).stat()
-        except FileNotFoundError:
-            raise ValueError(f"{file.path} is missing") from None
-        if not stat.S_ISREG(status.st_mode):
-            raise ValueError(f"{file.path} is not a regular file")
-        if status.st_size != file.size:
-            raise ValueError(f"{file.path} has {status.st_size} bytes, not {file.size}")
+    manifest.check_sizes(directory, files)
     for file in files:
         if file.blake2b and _hash_file(directory / file.path) != file.blake2b:
             raise ValueError(f"{file.path} does not match its hash")
 
 
 def find_latest(root: Path) -> Path | None:
-    """The newest whole checkpoint. If all are damaged it raises, since None would start the training over."""
+    """The first whole checkpoint in resume order. If all are damaged it raises, since None would start the training over."""
     with file_work(f"list the checkpoints in {root}"):
         directories = manifest.list_checkpoints(root)
-    committed, damaged = [], []
+    committed, damaged = {}, []
     for directory in directories:
         # A job may be at work here, so the mark is looked for both before and after.
         was_marked = os.path.lexists(mark_path(root, directory.name))
@@ -53,20 +45,22 @@ def find_latest(root: Path) -> Path | None:
             if (isinstance(error, OSError) or not is_marked) and (directory.is_dir() or directory.is_symlink()):
                 damaged.append(f"{directory}: {error}")
             continue
-        is_copy = content.step != int(directory.name.split("-")[1])  # A save began by copying another checkpoint.
+        is_copy = content.summary.step != int(directory.name.split("-")[1])  # A save began by copying another checkpoint.
         may_lack_parts = content.parts > 1  # On other nodes, until the mark goes.
         if not (was_marked and (is_copy or may_lack_parts)):
-            committed.append((content, directory))
+            committed[content.summary] = (content, directory)
 
     latest = None
-    committed.sort(key=lambda entry: (entry[0].sequence, entry[0].step, entry[1].name), reverse=True)
-    for content, directory in committed:
+    for summary in in_resume_order(list(committed)):
+        content, directory = committed[summary]
         try:
             _check_files(directory, content.files)
         except (OSError, ValueError) as error:
             damaged.append(f"{directory}: {error}")
         else:
             latest = directory
+            for sentence in explain_resume(summary, list(committed)):
+                say(sentence)
             break
     if damaged and latest is None:
         raise FileSystemError(

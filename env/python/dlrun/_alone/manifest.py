@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import stat
 import time
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from .._errors import FileSystemError
 from .._values import CHECKPOINT_FOLDER, is_checkpoint_name
 from .files import write_new
+from .soundness import Summary
 
 NAME = "dlrun-manifest.json"
 _VERSION = 1
@@ -30,8 +32,7 @@ class File(NamedTuple):
 
 
 class Manifest(NamedTuple):
-    sequence: int
-    step: int
+    summary: Summary
     files: list[File]
     parts: int  # Above 1, other nodes have the rest of it in directories of their own.
 
@@ -41,7 +42,8 @@ def list_checkpoints(root: Path) -> list[Path]:
     try:
         return [folder / name for name in sorted(os.listdir(folder)) if is_checkpoint_name(name)]
     except FileNotFoundError:
-        if folder.is_symlink():  # To a file system that is not mounted, perhaps. That is no fresh start.
+        # A link to a file system that is not mounted, perhaps. That is no fresh start.
+        if any(path.is_symlink() and not path.exists() for path in [folder, *folder.parents]):
             raise
         return []
 
@@ -51,6 +53,34 @@ def _field(record: object, key: str, kind: type[_T]) -> _T:
     if not isinstance(value, kind) or isinstance(value, bool) or (isinstance(value, int) and value < 0):
         raise ValueError(f'its manifest has no valid "{key}"')
     return value
+
+
+def _optional(record: object, key: str, default: _T) -> _T:
+    try:
+        return _field(record, key, type(default))
+    except ValueError:
+        return default
+
+
+def summarise(record: dict[str, Any], name: str) -> Summary:
+    sizes = [file["size"] for file in record["files"]]
+    metrics: dict[str, object] = _optional(record, "metrics", {})
+    suspect, fallback = record.get("suspect"), record.get("fallback")
+    return Summary(
+        sequence=_field(record, "sequence", int),
+        step=_field(record, "step", int),
+        name=name,
+        saver=f"{_optional(record, 'job', '')}.{_optional(record, 'attempt', 0)}",
+        world_size=_optional(record, "world_size", 1),
+        size=sum(sizes),
+        files_with_data=len(sizes) - sizes.count(0),
+        empty_files=sizes.count(0),
+        nan_metric=min((metric for metric, value in metrics.items() if value == "nan"), default=""),
+        run=_optional(record, "run", ""),
+        flaw=_optional(suspect, "reason", ""),
+        repeats=_optional(suspect, "repeats", 0),
+        fallback=(_optional(fallback, "name", ""), _optional(fallback, "size", 0)),
+    )
 
 
 def _read_file(record: Any) -> File:
@@ -78,7 +108,20 @@ def read(directory: Path) -> Manifest:
         raise ValueError('its manifest has no valid "version"')
     files = [_read_file(entry) for entry in _field(record, "files", list)]
     parts = _field(record["part"], "count", int) if "part" in record else 1
-    return Manifest(_field(record, "sequence", int), _field(record, "step", int), files, parts)
+    return Manifest(summarise(record, directory.name), files, parts)
+
+
+def check_sizes(directory: Path, files: list[File]) -> None:
+    """Raises ValueError, or OSError if it cannot tell."""
+    for file in files:
+        try:
+            status = (directory / file.path).stat()
+        except FileNotFoundError:
+            raise ValueError(f"{file.path} is missing") from None
+        if not stat.S_ISREG(status.st_mode):
+            raise ValueError(f"{file.path} is not a regular file")
+        if status.st_size != file.size:
+            raise ValueError(f"{file.path} has {status.st_size} bytes, not {file.size}")
 
 
 def _file_record(path: bytes, size: int) -> dict[str, object]:
@@ -88,11 +131,11 @@ def _file_record(path: bytes, size: int) -> dict[str, object]:
         return {"path_hex": path.hex(), "size": size}
 
 
-def write(
+def draft(
     directory: Path, step: int, sequence: int, job: str, metrics: dict[str, float], sizes: dict[Path, int]
-) -> None:
+) -> dict[str, Any]:
     files = sorted((os.fsencode(path.relative_to(directory)), size) for path, size in sizes.items())
-    record = {
+    return {
         "version": _VERSION,
         "step": step,
         "sequence": sequence,
@@ -104,4 +147,13 @@ def write(
         "metrics": {name: value if math.isfinite(value) else repr(value) for name, value in metrics.items()},
         "files": [_file_record(path, size) for path, size in files],
     }
+
+
+def write(directory: Path, record: dict[str, Any], assessed: Summary) -> None:
+    if assessed.run:
+        record["run"] = assessed.run
+    if assessed.flaw:
+        record["suspect"] = {"reason": assessed.flaw, "repeats": assessed.repeats}
+    if assessed.fallback[0]:
+        record["fallback"] = {"name": assessed.fallback[0], "size": assessed.fallback[1]}
     write_new(directory / NAME, json.dumps(record, separators=(",", ":")).encode() + b"\n")
