@@ -24,19 +24,19 @@ Agent::Place::Place(Agent& agent, const std::shared_ptr<Link>& link, const Adopt
       timeouts(adoption.timeouts),
       uplink(link, static_cast<int>(adoption.members.size())),
       branches(divide_into_branches(index + 1, index + static_cast<int>(adoption.members.size()), adoption.fan_out),
-               adoption.fan_out, adoption.timeouts,
+               adoption.fan_out, adoption.timeouts, agent.secret_,
                {.on_message = [this](Envelope envelope) { uplink.send(std::move(envelope)); },
                 .on_branch_done = [&agent] { agent.on_progress(); },
                 .has_room = [this] { return uplink.has_room(); }}) {
   const auto member = [&](int other) { return adoption.members.begin() + (other - index); };
   for (int head = index + 1; member(head) != adoption.members.end(); head = branches.branch_of(head).end) {
-    branches.dial(head, {member(head), member(branches.branch_of(head).end)}, agent.secret_);
+    branches.dial(head, {member(head), member(branches.branch_of(head).end)});
   }
 }
 
 Agent::Agent(Setup setup, ScratchSpace& scratch)
     : scratch_(scratch),
-      secret_(setup.bootstrap.secret),
+      secret_(setup.key),
       contact_(std::move(setup.contact)),
       ward_(std::move(setup.lifeline), {.on_forwarded_signal = [this](int signal) { on_signal(signal); },
                                         .on_own_signal = [this](ReceivedSignal signal) { on_own_signal(signal); },
@@ -49,7 +49,7 @@ Agent::Agent(Setup setup, ScratchSpace& scratch)
       stdio_(std::move(setup.stdio)),
       slurm_task_(setup.slurm_task),
       endures_(setup.endures) {
-  patience_.start(setup.bootstrap.patience);
+  patience_.start(setup.patience);
   if (setup.listener) {
     listener_.emplace(std::move(setup.listener), secret_, contact_.id,
                       [this, obeys = setup.obeys_callers](const auto& link, const Envelope& envelope) {
@@ -76,6 +76,8 @@ void Agent::on_first_message(const std::shared_ptr<Link>& link, const Envelope& 
   if (adoption == nullptr || (returns && (place_->timeouts.rejoin == 0 || terminated_))) return link->close();
   if (returns) on_parent_gone(true);
   patience_.stop();
+  secret_ = as_secret(adoption->secret);
+  if (listener_) listener_->change_secret(secret_);
   link->set_handlers({.on_message = [this](Envelope order) { on_order(std::move(order)); },
                       .on_broken =
                           [this](const std::string& reason) {
@@ -119,6 +121,22 @@ void Agent::on_order(Envelope envelope) {
     order = std::move(own->message);
   }
   if (auto* packed = std::get_if<PackedWorld>(&order)) order = unpack_world(std::move(*packed));
+  held_orders_.push_back(std::move(order));
+  obey_held_orders();
+}
+
+// The launcher does not wait for a spare, whose last attempt would kill what the next one starts.
+void Agent::obey_held_orders() {
+  while (!held_orders_.empty()) {
+    const bool is_clearing = node() != nullptr && node()->is_stopping() && !node()->is_finished();
+    if (is_clearing && std::holds_alternative<Prepare>(held_orders_.front())) return;
+    Message order = std::move(held_orders_.front());
+    held_orders_.pop_front();
+    obey(std::move(order));
+  }
+}
+
+void Agent::obey(Message order) {
   if (const auto* preparation = std::get_if<Prepare>(&order)) begin_attempt(*preparation);
   // The tree stands and the network is chosen, so a job that cannot restart needs no port open to strangers.
   if (std::holds_alternative<World>(order) && place_->timeouts.rejoin == 0) listener_.reset();
@@ -229,6 +247,7 @@ void Agent::await_call() {
 }
 
 void Agent::stop_alone(int signal) {
+  held_orders_.clear();
   if (node() != nullptr && (signal == SIGKILL || !node()->is_stopping())) node()->obey(Stop{signal});
   on_progress();
 }
@@ -248,6 +267,7 @@ void Agent::on_progress() {
     told_of_clearing_ = true;
     return report(Returned{});
   }
+  if (!held_orders_.empty()) return resumption_.start(0);
   if (!place_->uplink.has_room()) return;
   if (stage_ == Stage::kLinked && node() != nullptr && !std::exchange(told_of_clearing_, true))
     report(Cleared{is_stuck});

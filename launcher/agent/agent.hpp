@@ -22,7 +22,8 @@ namespace dlrun {
 class Agent {
  public:
   struct Setup {
-    Bootstrap bootstrap;
+    Secret key;             // What its first parent proves. That parent brings the job's secret.
+    Milliseconds patience;  // How long to wait for one.
     Contact contact;
     Descriptor lifeline;
     Descriptor listener;          // Empty if nobody will call.
@@ -42,6 +43,8 @@ class Agent {
 
   void on_first_message(const std::shared_ptr<Link>& link, const Envelope& envelope);
   void on_order(Envelope envelope);
+  void obey_held_orders();
+  void obey(Message order);
   void begin_attempt(const Prepare& preparation);
   void probe(const Probe& probe);
   void dial(const Probe& probe);
@@ -85,6 +88,8 @@ class Agent {
   Preloader preloader_{[this](Message message) { report(std::move(message)); }};
   Examiner examiner_{contact_, [this](Message message) { report(std::move(message)); }};
   std::list<Node> nodes_;  // Those of earlier attempts stay, since a stalled thread may still use one.
+  std::list<Message> held_orders_;
+  Timer resumption_{[this] { obey_held_orders(); }};
   int attempt_ = 0;
   Stage stage_ = Stage::kLinked;
   bool slurm_task_;

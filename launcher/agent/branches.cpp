@@ -1,8 +1,11 @@
 #include "agent/branches.hpp"
 
+#include <algorithm>
+
 #include "agent/uplink.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "wire/codec.hpp"
 
 namespace dlrun {
 namespace {
@@ -22,15 +25,21 @@ std::string explain_broken_stdio(const std::string& reason) {
 
 }  // namespace
 
-Branches::Branches(std::vector<Branch> branches, int fan_out, Timeouts timeouts, Handlers handlers)
-    : fan_out_(fan_out), timeouts_(timeouts), handlers_(std::move(handlers)), router_(std::move(branches)) {
+Branches::Branches(std::vector<Branch> branches, int fan_out, Timeouts timeouts, const Secret& secret,
+                   Handlers handlers)
+    : fan_out_(fan_out),
+      timeouts_(timeouts),
+      secret_(secret),
+      handlers_(std::move(handlers)),
+      router_(std::move(branches)) {
   for (const auto& branch : router_.branches()) children_.push_back({branch});
 }
 
 void Branches::attach(int head, std::vector<Member> members, std::shared_ptr<Link> link) {
   Child& child = children_[index_of(head)];
   if (child.done) return;
-  child.unsent.insert(child.unsent.begin(), {head, Adopt{head, std::move(members), fan_out_, timeouts_}});
+  child.unsent.insert(child.unsent.begin(),
+                      {head, Adopt{head, std::move(members), fan_out_, timeouts_, as_string(secret_)}});
   child.link = std::move(link);
   const auto greet = [this, &child] {
     for (const auto& envelope : std::exchange(child.unsent, {})) child.link->send(envelope);
@@ -50,22 +59,44 @@ void Branches::attach_guest(int agent, std::string name, std::shared_ptr<Link> l
   attach(agent, {{std::move(name)}}, std::move(link));
 }
 
-void Branches::dial(int head, std::vector<Member> members, const Secret& secret) {
+void Branches::dial(int head, std::vector<Member> members) {
   Child& child = children_[index_of(head)];
   if (child.done) return;
-  const Contact contact = members.front().contact;
+  const Member first = members.front();
   const auto on_done = [this, &child, branch = std::move(members)](const std::vector<Route>& routes,
                                                                    std::shared_ptr<Link> link) {
     if (!link) return lose(child, describe_failed_calls(routes, branch.front().contact.port));
     if (!link->is_open()) return lose(child, std::string(Link::kClosedByPeer));
     attach(child.branch.head, branch, std::move(link));
   };
-  child.dial = std::make_unique<Dial>(contact, secret, timeouts_.node, 0, on_done);
+  child.dial = std::make_unique<Dial>(first.contact, as_secret(first.key), timeouts_.node, 0, on_done);
 }
 
 void Branches::add_child(int agent) {
   router_.add_child(agent);
   children_.push_back({.branch = {agent, agent + 1}, .is_added = true});
+}
+
+void Branches::split(int head) {
+  Child& whole = children_[index_of(head)];
+  if (whole.done) return;
+  for (int agent = head; agent < whole.branch.end; ++agent) {
+    add_child(agent);
+    for (const auto& order : whole.unsent) {
+      if (order.agent == kEveryAgent || order.agent == agent) children_.back().unsent.push_back(order);
+    }
+  }
+  retire(whole);
+}
+
+void Branches::hang_up(const std::vector<int>& agents) {
+  const auto is_listed = [&](Branch branch) {
+    return std::ranges::lower_bound(agents, branch.end) - std::ranges::lower_bound(agents, branch.head) ==
+           branch.end - branch.head;
+  };
+  for (auto& child : children_) {
+    if (is_listed(child.branch)) retire(child);
+  }
 }
 
 void Branches::send(const Envelope& envelope) {
@@ -88,6 +119,18 @@ void Branches::close() {
 void Branches::deliver(Child& child, const Envelope& envelope) {
   if (child.done) return;
   if (child.link && child.link->is_open()) return child.link->send(envelope);
+  const auto* bundle = std::get_if<Bundle>(&envelope.message);
+  if (bundle == nullptr) return keep(child, envelope);
+  for (const auto& frame : bundle->frames) keep(child, decode(frame).value());
+}
+
+// A spare that comes late has no use for the attempts that it has missed.
+void Branches::keep(Child& child, const Envelope& envelope) {
+  if (envelope.agent == kEveryAgent && std::holds_alternative<Prepare>(envelope.message)) {
+    std::erase_if(child.unsent, [](const Envelope& old) {
+      return !std::holds_alternative<Adopt>(old.message) && !std::holds_alternative<Signal>(old.message);
+    });
+  }
   child.unsent.push_back(envelope);
 }
 

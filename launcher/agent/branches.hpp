@@ -22,7 +22,7 @@ class Branches {
     std::function<bool()> has_room;  // For more output.
   };
 
-  Branches(std::vector<Branch> branches, int fan_out, Timeouts timeouts, Handlers handlers);
+  Branches(std::vector<Branch> branches, int fan_out, Timeouts timeouts, const Secret& secret, Handlers handlers);
 
   // The branch that holds one of their agents.
   Branch branch_of(int agent) const { return children_[index_of(agent)].branch; }
@@ -31,10 +31,14 @@ class Branches {
   void attach(int head, std::vector<Member> members, std::shared_ptr<Link> link);
   // For a node that joined. Its link outlives the branch, unless the node is lost.
   void attach_guest(int agent, std::string name, std::shared_ptr<Link> link);
-  void dial(int head, std::vector<Member> members, const Secret& secret);
+  void dial(int head, std::vector<Member> members);
 
   // For one that has come back, or has joined late.
   void add_child(int agent);
+  // Makes each agent of a branch that is not linked yet a child of its own.
+  void split(int head);
+  // Gives up the branches that hold none but these agents, which are ascending.
+  void hang_up(const std::vector<int>& agents);
 
   // Messages for a branch that is not linked yet are kept for it.
   void send(const Envelope& envelope);
@@ -60,6 +64,7 @@ class Branches {
 
   std::size_t index_of(int agent) const { return router_.child_of(agent).value(); }
   static void deliver(Child& child, const Envelope& envelope);
+  static void keep(Child& child, const Envelope& envelope);
   void receive(Child& child, Envelope envelope);
   void grant_credit(Child& child) const;
   void lose(Child& child, const std::string& reason);
@@ -67,6 +72,7 @@ class Branches {
 
   int fan_out_;
   Timeouts timeouts_;
+  Secret secret_;
   Handlers handlers_;
   Router router_;
   std::deque<Child> children_;  // As the router numbers them.

@@ -39,17 +39,18 @@ void run_agent(AgentMode mode, bool slurm_task, ScratchSpace& scratch, Descripto
   raise_descriptor_limit();
   BoundSocket listener = mode.listen ? listen_on_free_port(*mode.listen) : BoundSocket();
   const Announcement announcement = introduce(mode, listener.port);
-  const auto bootstrap = greet_launcher(announcement, lifeline);
-  if (!bootstrap) return remove_sent_copy();
-  if (slurm_task) expect_broadcast(bootstrap->secret);
+  const auto greeting = greet_launcher(announcement, lifeline);
+  if (!greeting) return remove_sent_copy();
+  if (slurm_task) expect_broadcast(greeting->bootstrap.launcher);
 
-  Agent::Setup setup{*bootstrap, announcement.contact, std::move(lifeline), std::move(listener.socket)};
+  Agent::Setup setup{greeting->key, greeting->bootstrap.patience, announcement.contact, std::move(lifeline),
+                     std::move(listener.socket)};
   setup.slurm_task = slurm_task;
   setup.obeys_callers = !mode.joined;
   setup.endures = mode.endures;
   if (mode.link_on_stdio) {
     setup.stdio = std::make_shared<Link>(
-        mode.forked ? Channel::private_pair() : Channel(Channel::Role::kCallee, bootstrap->secret, setup.contact.id),
+        mode.forked ? Channel::private_pair() : Channel(Channel::Role::kCallee, greeting->key, setup.contact.id),
         duplicate(STDIN_FILENO), duplicate(STDOUT_FILENO));
   }
   Agent agent(std::move(setup), scratch);
@@ -82,7 +83,9 @@ AgentMode parse_agent_flag(std::string_view flag) {
 }
 
 // Reads no further than the bootstrap, since the link's handshake follows it.
-std::optional<Bootstrap> greet_launcher(const Announcement& announcement, const Descriptor& lifeline) {
+std::optional<Greeting> greet_launcher(Announcement announcement, const Descriptor& lifeline) {
+  const KeyPair keys;
+  announcement.key = keys.public_key();
   write_all(STDOUT_FILENO, encode_announcement(announcement));
   std::string text(Bootstrap::kEncodedSize, '\0');
   for (std::size_t filled = 0; filled < text.size();) {
@@ -92,7 +95,9 @@ std::optional<Bootstrap> greet_launcher(const Announcement& announcement, const 
     if (count == 0) return std::nullopt;
     filled += count.value_or(0);
   }
-  return decode_bootstrap(text);
+  const auto bootstrap = decode_bootstrap(text);
+  if (!bootstrap) return std::nullopt;
+  return Greeting{*bootstrap, keys.agree(bootstrap->launcher)};
 }
 
 int run_node(AgentMode mode) {

@@ -28,8 +28,14 @@ struct AgentMode {
 std::string agent_flag(AgentMode mode);
 AgentMode parse_agent_flag(std::string_view flag);
 
-// Prints the announcement on stdout, and reads the answer from stdin. Absent if the launcher has given the job up.
-std::optional<Bootstrap> greet_launcher(const Announcement& announcement, const Descriptor& lifeline);
+struct Greeting {
+  Bootstrap bootstrap;
+  Secret key{};  // Only this process and the launcher have it.
+};
+
+// Prints the announcement and a new public key on stdout, and reads the launcher's from stdin. Absent if the launcher
+// has given the job up.
+std::optional<Greeting> greet_launcher(Announcement announcement, const Descriptor& lifeline);
 
 // The life of a node's two processes, the guard and the agent. Prints an announcement on stdout, reads a bootstrap from
 // stdin, and serves the job. Returns the guard's exit status.

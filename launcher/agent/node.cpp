@@ -74,6 +74,7 @@ void Node::obey(Message order) {
                    preloader_.cancel();
                    workers_.stop(stop.signal);
                  },
+                 [&](FreePorts&) { free_ports(); },
                  [&](Input& input) {
                    if (input_) input_->feed(std::move(input.bytes));
                  },
@@ -99,16 +100,20 @@ void Node::pass_on(int signal) {
   user_signals_.pass(signal);
 }
 
+void Node::free_ports() {
+  inspector_.reset();
+  services_.clear();
+  ports_ = {};
+}
+
 void Node::retire() {
   stage_ = Stage::kTidied;
-  inspector_.reset();
+  free_ports();
   write_guard_.reset();
-  services_.clear();
   venue_.reset();
   clients_.reset();
   input_.reset();
   probe_.reset();
-  ports_ = {};
   if (output_.is_drained()) output_.close_logs();
 }
 

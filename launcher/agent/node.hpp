@@ -58,6 +58,7 @@ class Node {
 
   void prepare(Prepare preparation);
   void pass_on(int signal);
+  void free_ports();
   void on_prepared(Command command, Ready ready, bool probe);
   void on_ready(Ready ready);
   void start(const NodePlan& plan);

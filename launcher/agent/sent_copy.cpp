@@ -40,13 +40,13 @@ void remove_sent_copy() {
   if (!sent_copy().folder.empty()) remove_tree(sent_copy().folder);
 }
 
-std::vector<std::string> broadcast_paths(const Secret& secret) {
-  const Secret hash = derive_secret("parcel" + std::string(secret.begin(), secret.end()));
+std::vector<std::string> broadcast_paths(const PublicKey& launcher) {
+  const Secret hash = derive_secret("parcel" + as_string(launcher));
   const std::string name = "dlrun-parcel-" + to_hex(std::string(hash.begin(), hash.begin() + 8));
   return {"/tmp/" + name, "/dev/shm/" + name};
 }
 
-void expect_broadcast(const Secret& secret) { sent_copy().broadcast_paths = broadcast_paths(secret); }
+void expect_broadcast(const PublicKey& launcher) { sent_copy().broadcast_paths = broadcast_paths(launcher); }
 
 void remove_broadcast() {
   for (const auto& path : sent_copy().broadcast_paths) unlink(path.c_str());

@@ -21,10 +21,10 @@ void add_sent_programs_to_path(Environment& environment);
 void remove_sent_copy();
 
 // Where sbcast may put a job's parcel, in the order of trying. Other users cannot foresee the names.
-std::vector<std::string> broadcast_paths(const Secret& secret);
+std::vector<std::string> broadcast_paths(const PublicKey& launcher);
 
 // sbcast reaches the nodes that have dlrun too, so any agent in a Slurm step may have such a file to remove.
-void expect_broadcast(const Secret& secret);
+void expect_broadcast(const PublicKey& launcher);
 void remove_broadcast();
 
 }  // namespace dlrun

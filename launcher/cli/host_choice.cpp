@@ -7,6 +7,7 @@
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "cli/live_nodes.hpp"
 #include "job/spares.hpp"
 #include "os/paths.hpp"
 #include "slurm/allocation.hpp"
@@ -168,6 +169,11 @@ Result<HostChoice> choose_hosts(const Request& request, const Environment& envir
   choice->hosts = std::move(selected->set);
   choice->nodes = selected->nodes;
   place_as_mpirun_would(choice->hosts, request);
+  if (choice->via == Via::kSrun && !choice->allocate && request.action == Request::Action::kLaunch &&
+      !request.output.per_node) {
+    keep_live_nodes(choice->hosts.hosts, request.recovery.min_nodes.value_or(choice->nodes), request.timeouts,
+                    environment, notes);
+  }
   return choice;
 }
 

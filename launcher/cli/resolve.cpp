@@ -58,7 +58,7 @@ void note_what_is_unusual(const Request& request, const HostChoice& choice, cons
 }
 
 // As under torchrun, the store is at the master's address and port. Where the nodes have joined, dlrun knows an address
-// that all of them reach, and the port is free only if no node can come later.
+// that all of them reach. A c10d endpoint keeps its port for as long as nodes may come.
 void settle_master(const JoinOptions& options, const std::optional<Meeting>& meeting, JobSpec& job) {
   std::optional<int>& port = job.frameworks.master_port;
   if (!options.is_dynamic && !options.standalone) {
@@ -67,7 +67,8 @@ void settle_master(const JoinOptions& options, const std::optional<Meeting>& mee
     if (options.endpoint_port.value_or(0) != 0) port = options.endpoint_port;
     if (meeting && meeting->self.node_rank && meeting->ports.size() == 1) port = meeting->ports[0];
   }
-  if (meeting && meeting->stays_open && !meeting->by_exchange && port == meeting->ports.at(0)) port.reset();
+  if (options.is_dynamic && meeting && meeting->stays_open && !meeting->by_exchange && port == meeting->ports.at(0))
+    port.reset();
   if (const auto chosen = lookup(job.overrides, "MASTER_PORT")) port = parse_in_range(*chosen, 1, USHRT_MAX);
 }
 

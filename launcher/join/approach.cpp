@@ -5,8 +5,10 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "join/munge.hpp"
 #include "os/background.hpp"
 #include "os/interfaces.hpp"
+#include "os/spawn.hpp"
 
 namespace dlrun {
 namespace {
@@ -21,7 +23,10 @@ constexpr int kRoundsOnFirstPort = 8;
 }  // namespace
 
 Approach::Approach(const Meeting& meeting, Handlers handlers)
-    : meeting_(meeting), handlers_(std::move(handlers)), pause_([this] { look_up(); }) {
+    : meeting_(meeting),
+      handlers_(std::move(handlers)),
+      shows_credential_(meeting.by_munge),
+      pause_([this] { look_up(); }) {
   pause_.start(0);
 }
 
@@ -68,12 +73,17 @@ void Approach::on_called(int port, const std::vector<Route>& routes, std::shared
                                        [this](const std::string& reason) {
                                          if (!reception_.welcome) try_again(reason);
                                        }});
-    reception_.link->send({.message = meeting_.self});
+    refused_since_.reset();
+    Enrol enrol = meeting_.self;
+    if (shows_credential_) enrol.credential = make_credential(Channel::Role::kCaller, reception_.link->session());
+    reception_.link->send({.message = std::move(enrol)});
     return reception_.link->keep_alive(kHostSilence);
   }
   std::string problem = problem_;
   if (port == meeting_.ports[0]) problem = link ? std::string(Link::kClosedByPeer) : routes[0].failure;
-  if (meeting_.is_return && problem == error_text(ECONNREFUSED) &&
+  const Milliseconds now = monotonic_now();
+  refused_since_ = problem == error_text(ECONNREFUSED) ? std::optional(refused_since_.value_or(now)) : std::nullopt;
+  if (meeting_.is_return && refused_since_ && now - *refused_since_ >= meeting_.port_handover.value_or(0) &&
       (meeting_.ports.size() == 1 || rounds_ > kRoundsOnFirstPort)) {
     return handlers_.on_verdict(
         {Error{format("the job on {} has ended without {}", meeting_.place[0], meeting_.self.host)}, true});
@@ -93,17 +103,34 @@ void Approach::on_called(int port, const std::vector<Route>& routes, std::shared
 
 void Approach::on_message(Envelope envelope) {
   if (reception_.welcome) return reception_.messages.push_back(std::move(envelope));
-  if (auto* welcome = std::get_if<Welcome>(&envelope.message)) {
-    reception_.welcome = std::move(*welcome);
-    return handlers_.on_welcome();
-  }
+  if (auto* welcome = std::get_if<Welcome>(&envelope.message)) return on_welcome(std::move(*welcome));
   auto* verdict = std::get_if<Verdict>(&envelope.message);
   if (verdict == nullptr) return;
   reception_.link->close();
+  if (verdict->wants_credential && !shows_credential_ && has_munge()) {
+    shows_credential_ = true;
+    return try_again("it asks for a credential");
+  }
   if (verdict->other_job && meeting_.ports.size() > 1) return try_again("another job has that port");
   // The host may not yet have noticed that this node's old link is dead.
-  if (meeting_.is_return && verdict->failure && !verdict->other_job) return try_again(verdict->failure->message);
+  if (verdict->failure && (verdict->try_again || (meeting_.is_return && !verdict->other_job)))
+    return try_again(verdict->failure->message);
   handlers_.on_verdict(std::move(*verdict));
+}
+
+void Approach::on_welcome(Welcome welcome) {
+  const auto proved = meeting_.by_munge
+                          ? check_credential(welcome.credential, Channel::Role::kCallee, reception_.link->session())
+                          : Done{};
+  if (proved) {
+    reception_.welcome = std::move(welcome);
+    return handlers_.on_welcome();
+  }
+  reception_.link->close();
+  handlers_.on_verdict({Error{format("the dlrun at {} cannot show that it is this user's: {}", meeting_.place[0],
+                                     proved.error().message),
+                              "nodes that do not share Slurm's MUNGE need the same DLRUN_SECRET"},
+                        true});
 }
 
 void Approach::try_again(std::string problem) {

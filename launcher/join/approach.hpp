@@ -38,6 +38,7 @@ class Approach {
   void call(const std::vector<std::string>& addresses);
   void on_called(int port, const std::vector<Route>& routes, std::shared_ptr<Link> link);
   void on_message(Envelope envelope);
+  void on_welcome(Welcome welcome);
   void try_again(std::string problem);
 
   const Meeting& meeting_;
@@ -46,6 +47,8 @@ class Approach {
   std::vector<std::unique_ptr<Dial>> dials_;
   std::size_t unanswered_ = 0;
   int rounds_ = 0;
+  bool shows_credential_;
+  std::optional<Milliseconds> refused_since_;
   std::string problem_ = "no answer";
   Timer pause_;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();

@@ -37,6 +37,7 @@ Arrival::Arrival(const Launch& launch, const Meeting& meeting, Descriptor listen
         Error error{
             format("the nodes did not meet within {}: {}", describe_duration(meeting_.timeout), describe()),
             "start dlrun on every node, with one address and port that all can reach, or raise --start-timeout"};
+        if (!last_stranger_.empty()) error.message += "\nturned away: " + last_stranger_;
         if (lobby_) lobby_->pronounce({error});
         end(std::move(error));
       }),
@@ -96,7 +97,7 @@ Result<> Arrival::listen() {
 }
 
 void Arrival::host(Descriptor listener) {
-  if (!meeting_.secret) {
+  if (!meeting_.secret && !meeting_.by_munge) {
     say(format("the nodes meet without a secret, so anyone who can reach {} could join the job; set DLRUN_SECRET{}",
                meeting_.self.host, meeting_.outer == "srun" ? ", or use srun --mpi=pmix" : " on every node"));
   }
@@ -104,7 +105,11 @@ void Arrival::host(Descriptor listener) {
   lobby_.emplace(std::move(listener), meeting_,
                  Lobby::Handlers{.on_change = [this] { on_roster_change(); },
                                  .on_conflict = [this](Error error) { fail(std::move(error)); },
-                                 .on_stranger = [this](const std::string& text) { say("turned away: " + text); }});
+                                 .on_stranger =
+                                     [this](const std::string& text) {
+                                       say("turned away: " + text);
+                                       last_stranger_ = text;
+                                     }});
   on_roster_change();
 }
 
@@ -120,6 +125,7 @@ void Arrival::open_job() {
   auto berths = lobby_->roster().arrange(launch_.settings.shape);
   if (!berths) return fail(berths.error());
   berths_ = std::move(*berths);
+  if (!meeting_.outer.empty() && !lobby_->roster().is_full()) say("starting without some tasks: " + describe());
   if (!meeting_.stays_open) lobby_->close_door();
   end(Done{});
 }

@@ -43,6 +43,7 @@ class Arrival {
   std::optional<Approach> approach_;
   std::vector<Roster::Berth> berths_;
   std::optional<Error> failure_;
+  std::string last_stranger_;
   std::optional<Result<>> result_;
   Timer notice_;
   Timer limit_;

@@ -23,12 +23,7 @@ namespace dlrun {
 namespace {
 
 constexpr std::size_t kMostOfferedAddresses = 16;
-
-Secret as_secret(const std::string& bytes) {
-  Secret secret{};
-  std::copy_n(bytes.begin(), std::min(bytes.size(), secret.size()), secret.begin());
-  return secret;
-}
+constexpr Milliseconds kTimeForHandover = 2 * kSecond;
 
 Result<Share> measure_share(const Launch& launch, const Environment& environment) {
   const auto machine =
@@ -39,13 +34,12 @@ Result<Share> measure_share(const Launch& launch, const Environment& environment
   return share;
 }
 
-// The first task's offer is the secret, its port and its addresses. Returns that task's listener.
+// The first task's offer is its port and its addresses. Returns that task's listener.
 Result<Descriptor> exchange_place(Meeting& meeting, const Environment& environment) {
   BoundSocket listener;
   const auto make_offer = [&] {
     listener = listen_on_free_port(Reach::kEverywhere);
-    const Secret secret = make_secret();
-    Fields offer{{secret.begin(), secret.end()}, std::to_string(listener.port)};
+    Fields offer{std::to_string(listener.port)};
     for (const auto& interface : list_interfaces()) {
       if (offer.size() < kMostOfferedAddresses) offer.push_back(interface.address);
     }
@@ -54,12 +48,12 @@ Result<Descriptor> exchange_place(Meeting& meeting, const Environment& environme
   const auto exchange = exchange_with_outer(environment, make_offer, meeting.timeout);
   if (!exchange) return exchange.error();
   const Fields offer = decode_fields(exchange->offer).value_or(Fields());
-  const auto port = offer.size() > 2 ? parse_in_range(offer[1], 1, USHRT_MAX) : std::nullopt;
+  const auto port = offer.size() > 1 ? parse_in_range(offer[0], 1, USHRT_MAX) : std::nullopt;
   if (!port)
     return Error{"the first task's address did not arrive whole", "install one release of dlrun on every node"};
-  meeting.secret = as_secret(offer[0]);
+  meeting.secret = exchange->secret;
   meeting.ports = {*port};
-  meeting.place.assign(offer.begin() + 2, offer.end());
+  meeting.place.assign(offer.begin() + 1, offer.end());
   return std::move(listener.socket);
 }
 
@@ -97,13 +91,14 @@ Carrier own_carrier(int agent, const std::optional<Share>& pooled, Launch& launc
     settings.hosts.push_back(berth.host);
   }
   setup.forked.resize(setup.carriers.size());
-  settings.one_machine = count == 1 && (!meeting.stays_open || !meeting.outer.empty());
+  settings.one_machine = count == 1 && (!meeting.stays_open || (!meeting.outer.empty() && meeting.fewest_of_step == 0));
   settings.nodes_join = true;
   settings.nodes_may_come_late = meeting.stays_open;
   const int spares = settings.shape.implied_nodes() ? std::max(0, count - *settings.shape.implied_nodes())
                                                     : settings.job.recovery.spares;
   settings.nodes = meeting.stays_open && meeting.outer.empty() ? meeting.max_nodes
                                                                : count - std::min(spares, settings.job.recovery.spares);
+  if (!meeting.outer.empty() && !arrival.lobby()->roster().is_full()) settings.nodes = meeting.wanted_of_step;
   launch.transport.fan_out = INT_MAX;
   const InterfaceFilter own_interfaces =
       settings.one_machine ? InterfaceFilter() : std::exchange(settings.interfaces, {});
@@ -129,7 +124,9 @@ void run_guest(Launch& launch, Approach::Reception reception, FromFront front) {
 // Under srun or mpirun the host's task has the job's status, and a failed task could end a job that is going on.
 [[noreturn]] void give_up(const Meeting& meeting, const Error& error) {
   if (!error.message.empty()) write_all(STDERR_FILENO, as_own_lines(error));
-  _exit(meeting.is_return && !meeting.outer.empty() && error.status == kExitOwnFailure ? 0 : error.status);
+  const bool is_dispensable =
+      meeting.is_return || (meeting.fewest_of_step > 0 && meeting.role == Meeting::Role::kGuest);
+  _exit(is_dispensable && !meeting.outer.empty() && error.status == kExitOwnFailure ? 0 : error.status);
 }
 
 [[noreturn]] void meet_and_run(Launch& launch, Descriptor listener, const FromFront& front) {
@@ -160,6 +157,12 @@ Result<int> run_joined(Launch launch) {
   }
   auto listener = meeting.by_exchange ? exchange_place(meeting, environment) : Descriptor();
   if (!listener) return listener.error();
+  if (const FrameworkOptions& frameworks = launch.settings.job.frameworks;
+      meeting.stays_open && !meeting.by_exchange && frameworks.master_port == meeting.ports[0]) {
+    // Where rank 0 serves the store, the port is shut from that rank's death until the attempt is cleared away.
+    const Timeouts& timeouts = launch.settings.timeouts;
+    meeting.port_handover = kTimeForHandover + (frameworks.hosts_store ? 0 : timeouts.grace + 2 * timeouts.node);
+  }
 
   return run_front(launch, [&launch, socket = std::make_shared<Descriptor>(std::move(*listener))](
                                const FromFront& front) { meet_and_run(launch, std::move(*socket), front); });

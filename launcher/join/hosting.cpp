@@ -1,8 +1,14 @@
 #include "join/hosting.hpp"
 
 #include "join/deputy.hpp"
+#include "os/sockets.hpp"
 
 namespace dlrun {
+namespace {
+
+constexpr Milliseconds kPauseForPort = 20;
+
+}  // namespace
 
 HostingLauncher::HostingLauncher(Setup setup, const Meeting& meeting, Lobby& lobby, std::vector<Roster::Berth> berths,
                                  InterfaceFilter own_interfaces)
@@ -14,14 +20,33 @@ HostingLauncher::HostingLauncher(Setup setup, const Meeting& meeting, Lobby& lob
 
 void HostingLauncher::begin() {
   const auto say = [this](const std::string& text) { console_.say(Verbosity::kNormal, "turned away: " + text); };
-  lobby_.set_handlers({.on_change = [this] { seat_latecomers(); },
-                       .on_conflict = [say](const Error& error) { say(error.message); },
-                       .on_stranger = say});
+  lobby_.set_handlers({.on_change = [this] { seat_latecomers(); }, .on_stranger = say});
   for (int agent = 0; agent < std::ssize(berths_); ++agent) {
     if (berths_[agent].member != meeting_.self.id) seat(agent);
   }
   Launcher::begin();
   seat_latecomers();
+}
+
+// The nodes meet on the master port. The workers have it during an attempt that lacks no node, and the lobby otherwise.
+void HostingLauncher::on_order(Message& order) {
+  if (!meeting_.port_handover) return;
+  if (std::holds_alternative<FreePorts>(order)) reopening_.start(0);
+  auto* preparation = std::get_if<Prepare>(&order);
+  if (preparation == nullptr) return;
+  JobSpec& job = preparation->job;
+  if (std::ssize(controller_.attempt().lineup()) < launch_.settings.nodes && !job.overrides.contains("MASTER_PORT")) {
+    job.frameworks.master_port.reset();
+    return reopening_.start(0);
+  }
+  reopening_.stop();
+  lobby_.close_door();
+}
+
+void HostingLauncher::reopen() {
+  if (lobby_.is_open()) return;
+  auto listener = listen_on_port(meeting_.ports[0]);
+  listener ? lobby_.open_door(std::move(*listener)) : reopening_.start(kPauseForPort);
 }
 
 void HostingLauncher::seat_latecomers() {
@@ -41,7 +66,7 @@ void HostingLauncher::seat_latecomers() {
 
 void HostingLauncher::seat(int agent) {
   const Roster::Berth& berth = berths_[agent];
-  auto link = lobby_.welcome(berth.member, {agent, berth.pooled, std::string(secret_.begin(), secret_.end())});
+  auto link = lobby_.welcome(berth.member, {agent, berth.pooled, as_string(secret_)});
   branches_.attach_guest(agent, berth.host.name, std::move(link));
   controller_.on_announced(agent, berth.host.name);
 }

@@ -15,6 +15,8 @@ class HostingLauncher : public Launcher {
   void begin() override;
   void on_report(Envelope envelope) override;
   int on_reported(const Outcome& outcome, int status) override;
+  void on_order(Message& order) override;
+  void reopen();
   void seat(int agent);
   void seat_latecomers();
 
@@ -22,6 +24,7 @@ class HostingLauncher : public Launcher {
   Lobby& lobby_;
   std::vector<Roster::Berth> berths_;
   InterfaceFilter own_interfaces_;
+  Timer reopening_{[this] { reopen(); }};
 };
 
 }  // namespace dlrun

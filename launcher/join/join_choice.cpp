@@ -7,7 +7,10 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "join/command_line.hpp"
+#include "join/munge.hpp"
 #include "join/outer_exchange.hpp"
+#include "join/sagemaker.hpp"
 #include "os/paths.hpp"
 #include "sources/host_name.hpp"
 #include "sources/text_file.hpp"
@@ -19,6 +22,7 @@ namespace {
 constexpr int kStaticPort = 29500;
 constexpr int kDynamicPort = 29400;
 constexpr Milliseconds kLastCall = 30 * kSecond;
+constexpr Milliseconds kLastCallForSpares = 10 * kSecond;
 constexpr Milliseconds kJoinTimeout = 10 * kMinute;
 
 // Anyone who can call the host can try guesses offline.
@@ -59,19 +63,16 @@ Result<std::optional<Secret>> read_secret(const JoinOptions& options, const Envi
                "make one with: head -c 24 /dev/urandom | base64"};
 }
 
-// SM_HOSTS is a JSON list of plain host names.
 Result<> add_sagemaker(const Environment& environment, JoinOptions& options, std::optional<int>& nodes) {
   const auto list = lookup(environment, "SM_HOSTS");
   const auto own = lookup(environment, "SM_CURRENT_HOST");
   if (!list || !own || environment.contains("DLRUN_JOB_ID")) return Done{};
-  std::vector<std::string> hosts;
-  const auto pieces = split(*list, '"');
-  for (std::size_t index = 1; index < pieces.size(); index += 2) hosts.emplace_back(pieces[index]);
+  const std::vector<std::string> hosts = sagemaker_hosts(environment, *own);
   const auto found = std::find(hosts.begin(), hosts.end(), *own);
   if (found == hosts.end() || nodes.value_or(std::ssize(hosts)) != std::ssize(hosts)) {
     return Error{found == hosts.end()
                      ? format("SM_CURRENT_HOST {} is not in SM_HOSTS {}", quote(*own), quote(*list))
-                     : format("the job asks for {}, but SM_HOSTS lists {}", count_of(*nodes, "node"), hosts.size()),
+                     : format("the job asks for {}, but SageMaker gives it {}", count_of(*nodes, "node"), hosts.size()),
                  "give --nnodes, --node-rank and --master-addr instead; --via local uses this node alone"};
   }
   nodes = static_cast<int>(hosts.size());
@@ -110,7 +111,9 @@ Result<> find_place(Meeting& meeting, const Request& request, const JoinOptions&
   using Role = Meeting::Role;
   const auto named = options.endpoint_host ? options.endpoint_host : options.master_address;
   const bool first_here = !outer || outer->task.local_index == 0;
-  meeting.by_exchange = !meeting.outer.empty() && has_outer_exchange(environment);
+  // The exchange waits for every task.
+  meeting.by_exchange =
+      !meeting.outer.empty() && !(meeting.fewest_of_step > 0 && has_munge()) && has_outer_exchange(environment);
   if (meeting.by_exchange) {
     meeting.role = outer->task.index == 0 ? Role::kHost : Role::kGuest;
   } else if (named || meeting.outer.empty()) {
@@ -134,6 +137,31 @@ Result<> find_place(Meeting& meeting, const Request& request, const JoinOptions&
                  "install libpmix and dlrun-pmix, add --rdzv-endpoint HOST:PORT, or start dlrun without it"};
   }
   return Done{};
+}
+
+// Slurm sends the tasks' variables unencrypted, so for a step a secret among them is not enough. Nodes that were
+// started one by one may be on several clusters, and then have only their secret in common.
+Result<> choose_proof(Meeting& meeting, const JoinOptions& options, const Environment& environment,
+                      std::vector<Note>& notes) {
+  const auto secret = read_secret(options, environment, notes);
+  if (!secret) return secret.error();
+  meeting.secret = *secret;
+  meeting.by_munge = lookup(environment, "SLURM_JOB_ID") && (!meeting.secret || meeting.outer == "srun") && has_munge();
+  // Open MPI draws this for each job.
+  const auto key = lookup(environment, "OMPI_MCA_orte_precondition_transports");
+  if (!meeting.secret && meeting.outer == "mpirun" && key) meeting.secret = derive_secret(*key);
+  return Done{};
+}
+
+void allow_absent_tasks(Meeting& meeting, const Request& request, int offered) {
+  const Recovery& recovery = request.recovery;
+  const int wanted = std::min(request.shape.implied_nodes().value_or(offered), offered - recovery.spares);
+  const int fewest = recovery.min_nodes.value_or(wanted);
+  if (!meeting.stays_open || request.output.per_node || fewest < 1 || fewest > wanted) return;
+  if (recovery.spares == 0 && !recovery.min_nodes) return;
+  meeting.fewest_of_step = fewest;
+  meeting.wanted_of_step = wanted;
+  if (!recovery.min_nodes) meeting.last_call = request.join.last_call.value_or(kLastCallForSpares);
 }
 
 Result<> check_flags(const Request& request, const Meeting& meeting) {
@@ -173,6 +201,7 @@ Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobS
   if (!named && !outer && !options.standalone) {
     if (auto added = add_sagemaker(environment, options, nodes); !added) return added.error();
   }
+  const bool by_sagemaker = !named && !options.standalone && options.master_address;
   if (options.standalone) options = {.secret_file = options.secret_file};
   if (options.is_dynamic && options.node_rank.value_or(0) != 0)
     notes.push_back({Verbosity::kVerbose, "--node-rank has no effect with --rdzv-backend c10d"});
@@ -198,6 +227,7 @@ Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobS
                   .timeout = options.timeout.value_or(
                       outer || request.timeouts.start != Timeouts().start ? request.timeouts.start : kJoinTimeout),
                   .last_call = options.last_call.value_or(kLastCall)};
+  if (meeting.self.run == "none") meeting.self.run.clear();  // torchrun's default, which wrappers pass on.
   if (outer) meeting.self.task = outer->task;
   // Open MPI's daemons pass on the variables of the node where mpirun runs.
   if (outer && outer->hosts.empty()) meeting.self.host = own_host_name();
@@ -205,6 +235,7 @@ Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobS
     meeting.outer = outer->name;
     meeting.self.run = outer->run;
     meeting.stays_open = request.recovery.max_restarts > 0;
+    if (!outer->hosts.empty() && nodes.value_or(0) <= offered) allow_absent_tasks(meeting, request, offered);
   } else {
     meeting.min_nodes = fewest;
     meeting.max_nodes = nodes.value_or(1);
@@ -212,6 +243,8 @@ Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobS
     if (!options.is_dynamic && !outer) meeting.self.node_rank = options.node_rank.value_or(0);
   }
   meeting.self.terms = terms_of(request, meeting);
+  meeting.is_tied = by_sagemaker || !meeting.outer.empty() || !meeting.self.run.empty();
+  if (!meeting.is_tied) meeting.self.line = own_command_line(request, meeting.self.host, environment);
   const Secret digest = derive_secret(job.program.name + '\0' + join(job.program.arguments, {"\0", 1}));
   meeting.self.command.assign(digest.begin(), digest.end());
   if (const auto used = nodes.value_or(offered) + request.recovery.spares;
@@ -225,9 +258,7 @@ Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobS
   if (auto valid = check_flags(request, meeting); !valid) return valid.error();
   if (auto found = find_place(meeting, request, options, outer, environment); !found) return found.error();
   if (meeting.by_exchange) return std::optional(std::move(meeting));
-  const auto secret = read_secret(options, environment, notes);
-  if (!secret) return secret.error();
-  meeting.secret = *secret;
+  if (auto chosen = choose_proof(meeting, options, environment, notes); !chosen) return chosen.error();
   return std::optional(std::move(meeting));
 }
 

@@ -98,36 +98,48 @@ class PmiClient {
   std::optional<Error> failure_;
 };
 
-Result<OuterExchange> exchange_over_pmi(int socket, OuterExchange own, Milliseconds limit) {
+Result<OuterExchange> with_secret(OuterExchange exchange, const KeyPair& keys, std::string_view sealed) {
+  const auto secret = keys.unseal(sealed);
+  if (!secret) return Error{"the secret did not arrive whole"};
+  exchange.secret = *secret;
+  return exchange;
+}
+
+Result<OuterExchange> exchange_over_pmi(int socket, OuterExchange own, const KeyPair& keys, Milliseconds limit) {
   PmiClient client(duplicate(socket), limit);
   client.ask("init pmi_version=1 pmi_subversion=1");
   const std::string space = client.ask("get_my_kvsname", "kvsname");
+  const auto put = [&](const std::string& key, std::string_view bytes) {
+    client.ask(format("put kvsname={} key=dlrun-{} value={}", space, key, to_hex(bytes)));
+  };
+  const auto get = [&](const std::string& key) {
+    const std::string value = client.ask(format("get kvsname={} key=dlrun-{}", space, key), "value");
+    return from_hex(value.substr(0, value.find(' '))).value_or("");  // Hydra 4.2 puts "found=TRUE" after it.
+  };
+  put(format("key-{}", own.rank), as_string(keys.public_key()));
+  client.ask("barrier_in");
   if (own.rank == 0) {
+    for (int rank = 0; rank < own.size && !client.failure(); ++rank)
+      put(format("secret-{}", rank), KeyPair::seal(own.secret, as_secret(get(format("key-{}", rank)))));
     int pieces = 0;
-    for (std::size_t start = 0; start < own.offer.size(); start += kPieceSize) {
-      client.ask(
-          format("put kvsname={} key=dlrun-{} value={}", space, pieces++, to_hex(own.offer.substr(start, kPieceSize))));
-    }
-    client.ask(format("put kvsname={} key=dlrun-pieces value={}", space, pieces));
+    for (std::size_t start = 0; start < own.offer.size(); start += kPieceSize)
+      put(std::to_string(pieces++), own.offer.substr(start, kPieceSize));
+    put("pieces", std::to_string(pieces));
   }
   client.ask("barrier_in");
   if (own.rank != 0) {
-    const auto get = [&](const std::string& key) {
-      const std::string value = client.ask(format("get kvsname={} key=dlrun-{}", space, key), "value");
-      return value.substr(0, value.find(' '));  // Hydra 4.2 puts "found=TRUE" after it.
-    };
     const int pieces = parse_in_range(get("pieces"), 0, kMostPieces).value_or(0);
-    for (int piece = 0; piece < pieces; ++piece) own.offer += from_hex(get(std::to_string(piece))).value_or("");
+    for (int piece = 0; piece < pieces; ++piece) own.offer += get(std::to_string(piece));
   }
+  const std::string sealed = get(format("secret-{}", own.rank));
   client.ask("finalize");
   // The socket then stays open: Hydra kills a task that closes it, before the task can say what went wrong.
   if (client.failure()) return *client.failure();
   close(socket);
-  return own;
+  return with_secret(std::move(own), keys, sealed);
 }
 
-// program/client.hpp describes the frames.
-Result<OuterExchange> read_pmix_answer(const Conversation& client, int rank) {
+Result<Fields> hear_pmix(const Conversation& client, std::string_view kind, std::size_t size) {
   std::string incoming;
   while (true) {
     if (const auto heard = client.hear(incoming); !heard) return heard.error();
@@ -135,20 +147,37 @@ Result<OuterExchange> read_pmix_answer(const Conversation& client, int rank) {
     if (frame && !*frame) continue;
     const Fields fields = frame ? **frame : Fields();
     if (fields.size() == 2 && fields[0] == "failed") return Error{fields[1]};
-    const auto size = fields.size() == 3 ? parse_in_range(fields[1], 1, INT_MAX) : std::nullopt;
-    if (!size) return Error{"dlrun-pmix gave an answer that this dlrun cannot read"};
-    return OuterExchange{rank, *size, fields[2]};
+    if (fields.size() == size && fields[0] == kind) return fields;
+    return Error{"dlrun-pmix gave an answer that this dlrun cannot read"};
   }
 }
 
-Result<OuterExchange> exchange_over_pmix(const Environment& environment, const OuterExchange& own, Milliseconds limit) {
+// program/client.hpp describes the frames. Task 0's answer is the sealed secrets, by rank, and then its offer.
+Result<OuterExchange> talk_to_pmix(const Conversation& client, const OuterExchange& own, const KeyPair& keys) {
+  client.say(encode_fields({as_string(keys.public_key())}));
+  if (own.rank == 0) {
+    const auto gathered = hear_pmix(client, "gathered", 2);
+    if (!gathered) return gathered.error();
+    Fields answer = decode_fields((*gathered)[1]).value_or(Fields());
+    for (auto& field : answer) field = KeyPair::seal(own.secret, as_secret(field));
+    answer.push_back(own.offer);
+    client.say(encode_fields({encode_fields(answer)}));
+  }
+  const auto done = hear_pmix(client, "done", 2);
+  if (!done) return done.error();
+  const Fields answer = decode_fields((*done)[1]).value_or(Fields());
+  const int size = static_cast<int>(answer.size()) - 1;
+  if (own.rank >= size) return Error{"the first task's answer did not arrive whole"};
+  return with_secret({own.rank, size, answer.back()}, keys, answer[own.rank]);
+}
+
+Result<OuterExchange> exchange_over_pmix(const Environment& environment, const OuterExchange& own, const KeyPair& keys,
+                                         Milliseconds limit) {
   auto [near, far] = make_socket_pair();
   const Descriptor errors = duplicate(STDERR_FILENO);
   const Child child = spawn(pmix_command("client", environment), {far.get(), far.get(), errors.get()});
   far.close();
-  const Conversation client(std::move(near), limit);
-  client.say(encode_fields({own.offer}));
-  auto answer = read_pmix_answer(client, own.rank);
+  auto answer = talk_to_pmix(Conversation(std::move(near), limit), own, keys);
   kill(child.pid, SIGKILL);  // It answers once it has finalised.
   waitpid(child.pid, nullptr, 0);
   return answer;
@@ -170,8 +199,10 @@ Result<OuterExchange> exchange_with_outer(const Environment& environment,
   if (!rank || (socket && size.value_or(0) <= *rank)) {
     return Error{socket ? "PMI_FD is set, but PMI_RANK and PMI_SIZE do not give a rank" : "PMIX_RANK is not a rank"};
   }
-  const OuterExchange own{*rank, size.value_or(0), *rank == 0 ? make_offer() : ""};
-  auto result = socket ? exchange_over_pmi(*socket, own, limit) : exchange_over_pmix(environment, own, limit);
+  const OuterExchange own{*rank, size.value_or(0), *rank == 0 ? make_offer() : "", make_secret()};
+  const KeyPair keys;
+  auto result =
+      socket ? exchange_over_pmi(*socket, own, keys, limit) : exchange_over_pmix(environment, own, keys, limit);
   if (result) return result;
   return Error{format("task {} cannot meet the other tasks through the outer launcher's {}: {}", *rank,
                       socket ? "PMI" : "PMIx", result.error().message),

@@ -1,6 +1,7 @@
 #pragma once
 
 // dlrun as a client of the launcher that started it: srun --mpi=pmix or pmi2, Open MPI's mpirun, Hydra's mpiexec.
+// What it carries is not encrypted. So each task first sends a public key, and task 0 seals the secret for each.
 // These calls block and reap, so make them before there is an event loop or a thread.
 
 #include <functional>
@@ -9,6 +10,7 @@
 #include "base/environment.hpp"
 #include "base/result.hpp"
 #include "base/time.hpp"
+#include "wire/secret.hpp"
 
 namespace dlrun {
 
@@ -16,6 +18,7 @@ struct OuterExchange {
   int rank = 0;
   int size = 0;
   std::string offer;
+  Secret secret{};  // New, and the same in all tasks.
 };
 
 // Whether PMI_FD is an open socket, or there are PMIx's variables and a dlrun-pmix that runs. A worker of another dlrun

@@ -65,7 +65,7 @@ Result<> add_apart(const std::vector<Enrol>& tasks, std::vector<Roster::Berth>& 
 
 Roster::Roster(const Meeting& meeting) : meeting_(meeting), groups_{{meeting.self}}, member_count_(1) {}
 
-Result<> Roster::add(const Enrol& newcomer) {
+Result<> Roster::check_terms(const Enrol& newcomer) const {
   const Enrol& host = meeting_.self;
   for (const auto& [flag, value] : host.terms) {
     if (const auto other = lookup(newcomer.terms, flag).value_or(""); other != value) {
@@ -74,6 +74,11 @@ Result<> Roster::add(const Enrol& newcomer) {
                    "give every node the same"};
     }
   }
+  return Done{};
+}
+
+Result<> Roster::add(const Enrol& newcomer) {
+  if (auto agreed = check_terms(newcomer); !agreed) return agreed;
   auto group = std::find_if(groups_.begin(), groups_.end(), [&](const Group& known) {
     return are_one_node(known[0], newcomer) || (newcomer.node_rank && known[0].node_rank == newcomer.node_rank);
   });
@@ -131,8 +136,8 @@ bool Roster::is_full() const {
 }
 
 bool Roster::has_quorum() const {
-  if (meeting_.outer.empty() && std::ssize(groups_) < meeting_.min_nodes) return false;
-  return meeting_.outer.empty() ? std::ssize(whole_groups()) >= meeting_.min_nodes : is_full();
+  const int fewest = meeting_.outer.empty() ? meeting_.min_nodes : meeting_.fewest_of_step;
+  return is_full() || (fewest > 0 && std::ssize(groups_) >= fewest && std::ssize(whole_groups()) >= fewest);
 }
 
 int Roster::expected_members() const {
@@ -192,7 +197,10 @@ Result<std::vector<Roster::Berth>> Roster::arrange(const Shape& shape) const {
   if (!meeting_.outer.empty()) {
     HostSet offered{meeting_.outer};
     for (const auto& group : groups) offered.hosts.push_back({group[0].host});
-    const auto selected = select_with_spares(std::move(offered), shape, meeting_.recovery);
+    Recovery recovery = meeting_.recovery;
+    if (meeting_.wanted_of_step > 0)
+      recovery.spares = std::clamp(static_cast<int>(groups.size()) - meeting_.wanted_of_step, 0, recovery.spares);
+    const auto selected = select_with_spares(std::move(offered), shape, recovery);
     if (!selected) return selected.error();
     groups.resize(selected->set.hosts.size());
   }

@@ -20,7 +20,9 @@ class Roster {
   // Begins with the host itself. `meeting` must outlive it.
   explicit Roster(const Meeting& meeting);
 
-  // Fails if the newcomer contradicts a member.
+  // Fails if the newcomer contradicts the host in an option that all must share.
+  Result<> check_terms(const Enrol& newcomer) const;
+  // Fails if it contradicts any member.
   Result<> add(const Enrol& newcomer);
   void remove(std::uint64_t member);
 

@@ -46,17 +46,27 @@ void Launcher::begin() {
 
 void Launcher::perform(Actions actions) {
   std::vector<Envelope> orders;
+  bool has_hung_up = false;
   const auto send_orders = [&] { branches_.send_together(std::exchange(orders, {})); };
   for (auto& action : actions) {
     std::visit(
         Overloaded{
-            [&](Envelope& order) { orders.push_back(std::move(order)); },
+            [&](Envelope& order) {
+              on_order(order.message);
+              orders.push_back(std::move(order));
+            },
             [&](const Say& say) { console_.say(say.is_warning ? Verbosity::kQuiet : Verbosity::kNormal, say.text); },
             [&](const Launched& launched) {
               send_orders();
               on_launch(launched);
             },
             [&](CallBack& call) { call_backs_.begin(call.agent, std::move(call.member)); },
+            [&](const Bypass& bypass) { link_branch_without(bypass.agent); },
+            [&](const HangUp& hang_up) {
+              send_orders();
+              branches_.hang_up(hang_up.agents);
+              has_hung_up = true;
+            },
             [&](Conclude& conclusion) {
               send_orders();
               call_backs_.cancel_all();
@@ -70,6 +80,7 @@ void Launcher::perform(Actions actions) {
   }
   send_orders();
   controller_timer_.set(controller_.deadline());
+  if (has_hung_up && branches_.all_done()) on_branches_done();
 }
 
 void Launcher::on_announced(int agent, const std::string& name) {
@@ -92,6 +103,10 @@ void Launcher::on_report(Envelope envelope) {
 }
 
 void Launcher::on_failure(Error error) { perform(controller_.on_failure(std::move(error), monotonic_now())); }
+
+void Launcher::on_host_failure(int agent, Error error) {
+  perform(controller_.on_host_failure(agent, std::move(error), monotonic_now()));
+}
 
 void Launcher::on_branches_done() { perform(controller_.on_branches_done(monotonic_now())); }
 

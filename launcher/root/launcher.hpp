@@ -19,6 +19,7 @@ class Launcher : public Station {
   void begin() override;
   void on_report(Envelope envelope) override;
   void perform(Actions actions);
+  virtual void on_order(Message& /*order*/) {}  // Before it is sent.
   int on_reported(const Outcome& outcome, int status) override;
 
   Controller controller_;
@@ -26,6 +27,7 @@ class Launcher : public Station {
  private:
   void on_announced(int agent, const std::string& name) override;
   void on_failure(Error error) override;
+  void on_host_failure(int agent, Error error) override;
   void on_branches_done() override;
   void on_stop_signal(int signal) override;
   void on_user_signal(int signal) override;

@@ -28,19 +28,18 @@ Station::Station(Setup setup)
     : launch_(setup.launch),
       console_(launch_.style, {.on_progress = [this] { on_console_progress(); },
                                .on_reader_gone = [this] { on_stop_signal(SIGPIPE); }}),
+      secret_(setup.secret),
       branches_(first_branches(setup.agents, launch_.settings.nodes, launch_.transport.fan_out),
-                launch_.transport.fan_out, launch_.settings.timeouts,
+                launch_.transport.fan_out, launch_.settings.timeouts, secret_,
                 {.on_message = [this](Envelope envelope) { on_message(std::move(envelope)); },
                  .on_branch_done =
                      [this] {
                        if (branches_.all_done()) on_branches_done();
                      },
                  .has_room = [this] { return console_.has_room(); }}),
-      secret_(setup.secret),
       carriers_(std::move(setup.carriers)),
-      fleet_(carriers_, std::move(setup.forked), launch_.settings.hosts,
-             {secret_, launch_.settings.timeouts.start + kPatience},
-             {.on_announced = [this](int agent, const Announcement& line) { link_when_known(agent, line); },
+      fleet_(carriers_, std::move(setup.forked), launch_.settings.hosts, launch_.settings.timeouts.start + kPatience,
+             {.on_announced = [this](int agent, Member member) { link_when_known(agent, std::move(member)); },
               .on_failure = [this](Error error) { on_failure(std::move(error)); },
               .on_host_failure = [this](int agent, Error error) { on_host_failure(agent, std::move(error)); },
               .on_tasks_failed = [this](const auto& nodes, Error error) { on_tasks_failed(nodes, std::move(error)); },
@@ -65,18 +64,32 @@ int Station::run() {
 }
 
 // A branch is linked once all its agents are known, since its head must be told how to call the others.
-void Station::link_when_known(int agent, const Announcement& announcement) {
-  const std::string& planned = launch_.settings.hosts[agent].name;
-  members_[agent] = {planned.empty() ? announcement.name : planned, announcement.contact};
+void Station::link_when_known(int agent, Member member) {
+  if (const std::string& planned = launch_.settings.hosts[agent].name; !planned.empty()) member.name = planned;
+  members_[agent] = std::move(member);
   on_announced(agent, members_[agent].name);
 
-  const auto [head, end] = branches_.branch_of(agent);
-  if (++announced_in_branch_[head] < end - head) return;
+  const Branch branch = branches_.branch_of(agent);
+  if (++announced_in_branch_[branch.head] == branch.end - branch.head) link(branch);
+}
+
+void Station::link(Branch branch) {
+  const auto [head, end] = branch;
   std::vector<Member> members(members_.begin() + head, members_.begin() + end);
-  if (auto link = fleet_.link_to(head, members_[head].contact, launch_.settings.timeouts.rejoin > 0)) {
-    branches_.attach(head, std::move(members), std::move(link));
+  if (auto stdio = fleet_.link_to(head, members_[head], launch_.settings.timeouts.rejoin > 0)) {
+    branches_.attach(head, std::move(members), std::move(stdio));
   } else {
-    branches_.dial(head, std::move(members), secret_);
+    branches_.dial(head, std::move(members));
+  }
+}
+
+void Station::link_branch_without(int agent) {
+  const auto [head, end] = branches_.branch_of(agent);
+  if (end - head == 1 || announced_in_branch_[head] == end - head) return;
+  branches_.split(head);
+  for (int other = head; other < end; ++other) {
+    announced_in_branch_[other] = members_[other].key.empty() ? 0 : 1;
+    if (announced_in_branch_[other] == 1) link({other, other + 1});
   }
 }
 
@@ -144,14 +157,6 @@ void Station::conclude(const Outcome& outcome, bool any_node_lost) {
   outcome_ = outcome;
   branches_.close();
   fleet_.dismiss(any_node_lost, [this] { report(); });
-}
-
-void Station::on_host_failure(int agent, Error error) {
-  if (launch_.settings.job.recovery.spares > 0) {
-    error.hint += format("{}spares serve only once the job has started, so leave this node out with --exclude {}",
-                         error.hint.empty() ? "" : "; ", launch_.settings.hosts[agent].name);
-  }
-  on_failure(std::move(error));
 }
 
 void Station::report() {

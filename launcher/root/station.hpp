@@ -38,7 +38,7 @@ class Station {
   virtual void on_announced(int /*agent*/, const std::string& /*name*/) {}
   virtual void on_report(Envelope envelope) = 0;  // All but output and calls for input.
   virtual void on_failure(Error error) = 0;
-  virtual void on_host_failure(int agent, Error error);
+  virtual void on_host_failure(int /*agent*/, Error error) { on_failure(std::move(error)); }
   virtual void on_tasks_failed(const std::string& /*nodes*/, Error error) { on_failure(std::move(error)); }
   virtual void on_branches_done() = 0;
   // SIGKILL stands for a second Ctrl-C.
@@ -52,17 +52,20 @@ class Station {
   // For a stop that no signal began: waits no longer for it than for one that did.
   void limit_stop();
 
+  // The agent may never come, so the others of its branch are linked one by one.
+  void link_branch_without(int agent);
   void on_launched() { fleet_.on_launched(); }
   void conclude(const Outcome& outcome, bool any_node_lost);
   bool has_concluded() const { return outcome_.has_value(); }
 
   const Launch& launch_;
   Console console_;
-  Branches branches_;
   const Secret secret_;
+  Branches branches_;
 
  private:
-  void link_when_known(int agent, const Announcement& announcement);
+  void link_when_known(int agent, Member member);
+  void link(Branch branch);
   void on_message(Envelope envelope);
   void on_own_signal(int signal);
   void note_user_signal(int signal, pid_t receiver);

@@ -21,7 +21,7 @@ Broadcast::Broadcast(CarrierProcess& srun, std::string step, const Bootstrap& bo
       step_(std::move(step)),
       bootstrap_(bootstrap),
       on_failure_(std::move(on_failure)),
-      paths_(broadcast_paths(bootstrap.secret)) {
+      paths_(broadcast_paths(bootstrap.launcher)) {
   srun_.write(format("{}:; trap 'rm -f {}' EXIT; trap 'exit 127' HUP INT PIPE TERM\n", encode_bootstrap(bootstrap_),
                      join(paths_, " ")));
   pack_parcel([this, alive = std::weak_ptr(alive_)](const Parcel& parcel) {

@@ -26,7 +26,7 @@ struct TransportOptions {
 };
 
 // A child of the launcher that brings agents to life: a fork of dlrun, an ssh client, or srun. The agents announce
-// themselves on its stdout and read the job's secret from its stdin.
+// themselves on its stdout and read the launcher's public key from its stdin.
 struct Carrier {
   Via via = Via::kLocal;
   std::vector<int> agents;

@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "os/descendants.hpp"
 #include "slurm/srun_command.hpp"
+#include "sources/host_list.hpp"
 #include "transports/diagnosis.hpp"
 #include "transports/remote_command.hpp"
 #include "transports/ssh.hpp"
@@ -32,9 +33,9 @@ std::vector<StartedCarrier> Fleet::fork_local_carriers(const std::vector<Carrier
 }
 
 Fleet::Fleet(const std::vector<Carrier>& carriers, std::vector<StartedCarrier> forked, const std::vector<Host>& hosts,
-             Bootstrap bootstrap, Handlers handlers)
+             Milliseconds agents_patience, Handlers handlers)
     : hosts_(hosts),
-      bootstrap_(bootstrap),
+      bootstrap_{keys_.public_key(), agents_patience},
       handlers_(std::move(handlers)),
       slots_(carriers.size()),
       slot_of_agent_(hosts.size()),
@@ -92,27 +93,30 @@ void Fleet::start() {
     if (slot.outpost && !slot.outpost->has_logins_to_make()) continue;
     handlers_.on_detail("starting " + printable(join(slot.carrier->command.arguments, " ")));
     watch(slot, start_carrier(*slot.carrier));
+    if (slot.outpost && login_time_) slot.outpost->expect(*login_time_);
   }
 }
 
-std::shared_ptr<Link> Fleet::link_to(int agent, const Contact& contact, bool outlives_link) {
+std::shared_ptr<Link> Fleet::link_to(int agent, const Member& member, bool outlives_link) {
   Slot& slot = *slot_of_agent_[agent];
   Descriptor stdio = slot.carrier->mode.link_on_stdio ? slot.process->take_stdio() : Descriptor();
   if (!stdio) return nullptr;
-  if (outlives_link && contact.port != 0) slot.kept_stdio = duplicate(stdio.get());
-  return link_over(slot, std::move(stdio), contact);
+  if (outlives_link && member.contact.port != 0) slot.kept_stdio = duplicate(stdio.get());
+  return link_over(slot, std::move(stdio), member);
 }
 
-std::shared_ptr<Link> Fleet::link_over(const Slot& slot, Descriptor stdio, const Contact& contact) const {
+std::shared_ptr<Link> Fleet::link_over(const Slot& slot, Descriptor stdio, const Member& member) {
   return std::make_shared<Link>(slot.carrier->mode.forked
                                     ? Channel::private_pair()
-                                    : Channel(Channel::Role::kCaller, bootstrap_.secret, contact.id),
+                                    : Channel(Channel::Role::kCaller, as_secret(member.key), member.contact.id),
                                 std::move(stdio), Descriptor());
 }
 
 void Fleet::on_launched() {
   launched_ = true;
-  for (auto& slot : slots_) slot.errors.clear();
+  for (auto& slot : slots_) {
+    if (slot.announcements > 0) slot.errors.clear();
+  }
 }
 
 void Fleet::reap() {
@@ -187,7 +191,9 @@ void Fleet::on_output_line(Slot& slot, std::string_view line) {
                              is_task ? announcement->name : slot.name, announcement->release, announcement->protocol,
                              kRelease, kProtocol),
                       "install one release on every node, or name a matching dlrun with --remote-dlrun"};
-    return is_task ? handlers_.on_tasks_failed(announcement->name, error) : fail(slot, error);
+    if (!is_task) return fail(slot, error);
+    fail_tasks(slot, announcement->name, error);
+    return;
   }
   on_announcement(slot, *announcement);
   start();
@@ -220,22 +226,31 @@ void Fleet::on_announcement(Slot& slot, const Announcement& announcement) {
   } else if (is_first) {
     slot.process->write(encode_bootstrap(bootstrap_));
     --connecting_;
+    if (slot.carrier->via == Via::kSsh && !login_time_) note_first_login(monotonic_now() - slot.began);
   }
+  Member member{announcement.name, announcement.contact, as_string(keys_.agree(announcement.key))};
   if (!slot.outpost) {
     announced_[*agent] = true;
-    return handlers_.on_announced(*agent, announcement);
+    return handlers_.on_announced(*agent, std::move(member));
   }
   if (Descriptor stdio = slot.process->take_stdio())
-    slot.outpost->open(link_over(slot, std::move(stdio), announcement.contact), monotonic_now() - slot.began);
+    slot.outpost->open(link_over(slot, std::move(stdio), member), monotonic_now() - slot.began);
+}
+
+// An outpost's host may be dead, and must not take its branch along.
+void Fleet::note_first_login(Milliseconds duration) {
+  login_time_ = duration;
+  for (const auto& slot : slots_) {
+    if (slot.outpost && slot.process) slot.outpost->expect(duration);
+  }
 }
 
 void Fleet::on_error_line(Slot& slot, std::string_view line) {
   slot.errors.add(line);
   if (dismissed_) return;
   if (slot.carrier->via != Via::kSrun) return handlers_.on_detail(format("{} says: {}", slot.name, printable(line)));
-  if (!launched_) {
-    if (auto failed = explain_failed_task(line, slot.errors.text()))
-      return handlers_.on_tasks_failed(failed->nodes, std::move(failed->error));
+  if (auto failed = explain_failed_task(line, slot.errors.text())) {
+    if (fail_tasks(slot, failed->nodes, failed->error)) return;
   }
   (is_srun_notice(line) ? handlers_.on_notice : handlers_.on_detail)(printable(line));
 }
@@ -244,7 +259,8 @@ void Fleet::on_exit(Slot& slot, int status) {
   if (dismissed_ || try_again(slot, status)) return;
   // If its host is at fault, the login of that host's agent says so.
   if (slot.outpost) return slot.outpost->take_back("the outpost " + describe_wait_status(status));
-  if (!launched_) return fail(slot, explain_exit(slot, status));
+  if (!launched_ || (slot.announcements == 0 && slot.carrier->via != Via::kSrun))
+    return fail(slot, explain_exit(slot, status));
   // Slurm ends the step in answer, and the ranks' deaths would be taken for the cause.
   if (slot.carrier->via == Via::kSrun && WIFSIGNALED(status)) {
     handlers_.on_failure({format("srun {}, which ends the job", describe_wait_status(status))});
@@ -298,6 +314,19 @@ Error Fleet::explain_exit(const Slot& slot, int status) const {
 void Fleet::fail(const Slot& slot, Error error) const {
   if (slot.carrier->via == Via::kSrun) return handlers_.on_failure(std::move(error));
   handlers_.on_host_failure(slot.carrier->agents.front(), std::move(error));
+}
+
+// `nodes` are in Slurm's notation. Returns whether that was news.
+bool Fleet::fail_tasks(const Slot& slot, const std::string& nodes, const Error& error) const {
+  std::vector<int> agents;
+  const auto names = expand_host_list(nodes);
+  for (const auto& name : names ? *names : std::vector<std::string>()) {
+    const auto found = slot.agent_by_name.find(name);
+    if (found != slot.agent_by_name.end() && !announced_[found->second]) agents.push_back(found->second);
+  }
+  for (const int agent : agents) handlers_.on_host_failure(agent, error);
+  if (agents.empty() && !launched_) handlers_.on_tasks_failed(nodes, error);
+  return !agents.empty() || !launched_;
 }
 
 void Fleet::escalate() {

@@ -20,10 +20,10 @@ namespace dlrun {
 class Fleet {
  public:
   struct Handlers {
-    std::function<void(int agent, const Announcement&)> on_announced;
+    std::function<void(int agent, Member)> on_announced;  // Under the name that the node gives itself.
     std::function<void(Error)> on_failure;
     std::function<void(int agent, Error)> on_host_failure;                 // One that leaves the other hosts alone.
-    std::function<void(const std::string& nodes, Error)> on_tasks_failed;  // The same under srun, as in "n[2-3]".
+    std::function<void(const std::string& nodes, Error)> on_tasks_failed;  // Of srun, where the agents are not known.
     std::function<void(std::string)> on_notice;
     std::function<void(std::string)> on_detail;  // For -v.
   };
@@ -32,15 +32,16 @@ class Fleet {
   static std::vector<StartedCarrier> fork_local_carriers(const std::vector<Carrier>& carriers);
 
   Fleet(const std::vector<Carrier>& carriers, std::vector<StartedCarrier> forked, const std::vector<Host>& hosts,
-        Bootstrap bootstrap, Handlers handlers);
+        Milliseconds agents_patience, Handlers handlers);
 
   void start();
 
   // The link over an announced agent's stdin and stdout; null if the agent waits for a call instead.
   // With `outlives_link`, the agent sees the end of its stdin only when it is dismissed.
-  std::shared_ptr<Link> link_to(int agent, const Contact& contact, bool outlives_link);
+  std::shared_ptr<Link> link_to(int agent, const Member& member, bool outlives_link);
 
-  // From now on the links tell of failures, and a carrier's exit is no news, unless it is a killed srun.
+  // From now on the links tell of failures, and the exit of an announced agent's carrier is no news, unless it is a
+  // killed srun.
   void on_launched();
 
   // Call on SIGCHLD.
@@ -70,11 +71,12 @@ class Fleet {
   };
 
   void add_outpost(Slot& slot);
-  std::shared_ptr<Link> link_over(const Slot& slot, Descriptor stdio, const Contact& contact) const;
+  static std::shared_ptr<Link> link_over(const Slot& slot, Descriptor stdio, const Member& member);
   void watch(Slot& slot, StartedCarrier started);
   void on_output_line(Slot& slot, std::string_view line);
   void on_call_for_copy(Slot& slot, const std::string& job_and_step);
   void on_announcement(Slot& slot, const Announcement& announcement);
+  void note_first_login(Milliseconds duration);
   void on_error_line(Slot& slot, std::string_view line);
   void on_exit(Slot& slot, int status);
   bool try_again(Slot& slot, int status);
@@ -82,9 +84,11 @@ class Fleet {
   static std::optional<int> identify(const Slot& slot, const Announcement& announcement);
   Error explain_exit(const Slot& slot, int status) const;
   void fail(const Slot& slot, Error error) const;
+  bool fail_tasks(const Slot& slot, const std::string& nodes, const Error& error) const;
   void escalate();
 
   const std::vector<Host>& hosts_;
+  KeyPair keys_;
   Bootstrap bootstrap_;
   Handlers handlers_;
   std::vector<Slot> slots_;
@@ -95,6 +99,7 @@ class Fleet {
   std::vector<Slot*> turned_away_;  // They wait for the end of the pause.
   int connecting_ = 0;
   int most_connecting_;
+  std::optional<Milliseconds> login_time_;  // Of the first over ssh.
   Timer pause_;
   bool any_srun_ = false;
   bool launched_ = false;

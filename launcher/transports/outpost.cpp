@@ -163,11 +163,11 @@ void Outpost::flush() {
 void serve(Descriptor lifeline) {
   raise_descriptor_limit();
   const Announcement announcement{.name = own_host_name(), .contact = {random_id()}};
-  const auto bootstrap = greet_launcher(announcement, lifeline);
-  if (!bootstrap) return remove_sent_copy();
-  auto link = std::make_shared<Link>(Channel(Channel::Role::kCallee, bootstrap->secret, announcement.contact.id),
+  const auto greeting = greet_launcher(announcement, lifeline);
+  if (!greeting) return remove_sent_copy();
+  auto link = std::make_shared<Link>(Channel(Channel::Role::kCallee, greeting->key, announcement.contact.id),
                                      duplicate(STDIN_FILENO), duplicate(STDOUT_FILENO));
-  const Outpost outpost(*bootstrap, std::move(link), std::move(lifeline));
+  const Outpost outpost(greeting->bootstrap, std::move(link), std::move(lifeline));
   run_event_loop();
   kill_descendants(kSecond);
   remove_sent_copy();

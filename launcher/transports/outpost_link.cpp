@@ -20,10 +20,15 @@ OutpostLink::OutpostLink(const LogIn& errand, Handlers handlers)
 }
 
 // A firewall between the nodes may swallow ssh's packets, and the launcher must have time left to log in itself.
-void OutpostLink::open(std::shared_ptr<Link> link, Milliseconds login_time) {
+void OutpostLink::expect(Milliseconds login_time) {
   if (pending_.empty()) return;
   patience_ = std::min(std::max(kLeastPatience, 4 * login_time), errand_.timeouts.start / 4);
   stall_.start(patience_);
+}
+
+void OutpostLink::open(std::shared_ptr<Link> link, Milliseconds login_time) {
+  if (pending_.empty()) return;
+  expect(login_time);
   link_ = std::move(link);
   link_->set_handlers({.on_open =
                            [this] {

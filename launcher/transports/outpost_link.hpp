@@ -22,6 +22,8 @@ class OutpostLink {
   // `errand` must outlive it.
   OutpostLink(const LogIn& errand, Handlers handlers);
 
+  // The outpost's login is under way, and another has taken `login_time`.
+  void expect(Milliseconds login_time);
   // `login_time` is how long the outpost's own login took.
   void open(std::shared_ptr<Link> link, Milliseconds login_time);
   void note_announced(int agent);

@@ -47,6 +47,16 @@ struct CallBack {
   Member member;
 };
 
+// This agent may never come. Link the others of its branch without it.
+struct Bypass {
+  int agent = 0;
+};
+
+// The job is ending, and these agents have no part in it. Close their links, without waiting for an answer.
+struct HangUp {
+  std::vector<int> agents;  // Ascending.
+};
+
 struct AttemptRecord {
   std::vector<std::string> hosts;
   int world_size = 0;  // 0 if no worker was started.
@@ -64,7 +74,7 @@ struct Conclude {
   std::shared_ptr<const Findings> findings;  // Null if no rank was guarded.
 };
 
-using Action = std::variant<Envelope, Say, Launched, CallBack, Conclude>;
+using Action = std::variant<Envelope, Say, Launched, CallBack, Bypass, HangUp, Conclude>;
 using Actions = std::vector<Action>;
 
 // The time of the present event, and the actions that it has led to so far.

@@ -18,9 +18,7 @@ Attempt::Attempt(Turn& turn, const JobSettings& settings, int number, std::vecto
       lineup_(std::move(lineup)),
       began_(turn.now),
       earlier_output_(previous != nullptr ? previous->output_history() : OutputHistory()),
-      world_{.attempt = number} {
-  turn_.send(kEveryAgent, Prepare{settings.job, number, lineup_.front()});
-}
+      world_{.attempt = number} {}
 
 Attempt::~Attempt() = default;
 

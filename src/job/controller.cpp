@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <numeric>
 
 #include "audit/audit.hpp"
 #include "audit/summary.hpp"
@@ -19,6 +20,7 @@ constexpr Milliseconds kSlowStop = 3 * kSecond;
 constexpr Milliseconds kWaitForSlurm = 500;
 constexpr Milliseconds kWaitForMoreNodes = 2 * kSecond;  // They tend to come together.
 constexpr Milliseconds kTimeToKill = 2 * kSecond;
+constexpr Milliseconds kTimeForSparesToLeave = kSecond;
 constexpr int kOwnSource = -1;
 
 // A node notices its parent's silence within the timeout and two heartbeats, and its parent may have been heard until
@@ -38,7 +40,9 @@ Controller::Controller(JobSettings settings)
 
 Actions Controller::begin(Milliseconds now) {
   turn_.now = now;
-  begin_attempt(pool_.line_up(0, settings_.nodes));
+  std::vector<int> lineup(std::min(settings_.nodes, pool_.size()));
+  std::iota(lineup.begin(), lineup.end(), 0);
+  begin_attempt(std::move(lineup));
   return advance();
 }
 
@@ -47,11 +51,20 @@ void Controller::begin_attempt(std::vector<int> lineup) {
   restarts_ = grows_ = false;
   also_lost_.clear();
   pool_.begin_attempt();
+  pool_[lineup.front()].holds_ports = true;
   attempt_ =
       std::make_unique<Attempt>(turn_, settings_, static_cast<int>(records_.size()), std::move(lineup), attempt_.get());
+  prepare(kEveryAgent);
+  note_answer();
+}
+
+void Controller::prepare(int agent) {
+  if (agent != kEveryAgent) pool_[agent].prepared = true;
+  turn_.send(agent, Prepare{settings_.job, attempt_->number(), attempt_->lineup().front()});
 }
 
 void Controller::expect_agents(Milliseconds now) {
+  turn_.now = now;
   if (start_deadline_ || phase_ != Phase::kAttempting || attempt_->has_launched()) return;
   start_deadline_ = now + settings_.timeouts.start;
   notice_time_ = now + kSlowStart;
@@ -59,6 +72,8 @@ void Controller::expect_agents(Milliseconds now) {
 
 void Controller::on_announced(int agent, const std::string& name) {
   pool_[agent].announced = true;
+  pool_[agent].late = false;
+  note_answer();
   if (settings_.hosts[agent].name.empty()) settings_.hosts[agent].name = name;
 }
 
@@ -102,20 +117,34 @@ void Controller::on_report(int agent, const Message& message) {
     pool_[agent].unfit |= cleared->is_stuck;
     return;
   }
-  if (const auto* ready = std::get_if<Ready>(&message);
-      ready != nullptr && settings_.timeouts.rejoin > 0 && !settings_.nodes_join) {
-    Contact& contact = pool_[agent].contact = {ready->contact.id, ready->contact.port};
-    for (const auto& interface : ready->interfaces) contact.addresses.push_back(interface.address);
-  }
-  // The first attempt's plan judges its own nodes. So does every plan under -n, where a node may get less than a share.
-  const bool is_judged_by_plan = attempt_->depends_on(agent) && (attempt_->number() == 0 || settings_.shape.workers);
-  if (const auto* ready = std::get_if<Ready>(&message); ready != nullptr && !is_judged_by_plan) {
-    if (const auto fits = check_share(settings_, agent, *ready); !fits) return on_report(agent, Refused{fits.error()});
-  }
+  if (const auto* ready = std::get_if<Ready>(&message)) return on_ready(agent, *ready);
   const auto* refused = std::get_if<Refused>(&message);
+  if (refused != nullptr && attempt_->depends_on(agent) && set_aside(agent, refused->error)) return;
   if (refused == nullptr || attempt_->depends_on(agent)) return attempt_->on_message(agent, message);
   if (!std::exchange(pool_[agent].unfit, true))
     turn_.warn(format("{} cannot serve as a spare: {}", label(agent), refused->error.message));
+}
+
+void Controller::on_ready(int agent, const Ready& ready) {
+  Pool::Agent& known = pool_[agent];
+  if (settings_.timeouts.rejoin > 0 && !settings_.nodes_join) {
+    known.contact = {ready.contact.id, ready.contact.port};
+    for (const auto& interface : ready.interfaces) known.contact.addresses.push_back(interface.address);
+  }
+  // It has become the first node since it sent this, and will answer again.
+  if (known.owes_ports && ready.ports.master == 0) return;
+  // The first attempt's plan judges its own nodes, unless a spare could stand in. So does every plan under -n, where a
+  // node may get less than a share.
+  const bool is_needed = attempt_->depends_on(agent);
+  const bool is_final = attempt_->number() == 0 && pool_.size() <= settings_.nodes;
+  if (!is_needed || (!is_final && !settings_.shape.workers)) {
+    if (const auto fits = check_share(settings_, agent, ready); !fits) return on_report(agent, Refused{fits.error()});
+  }
+  known.late = false;
+  known.ready = ready;
+  note_answer();
+  attempt_->on_message(agent, ready);
+  if (!is_needed) mend_lineup();
 }
 
 Actions Controller::on_failure(Error error, Milliseconds now) {
@@ -158,6 +187,8 @@ Actions Controller::on_time(Milliseconds now) {
   turn_.now = now;
   if (phase_ == Phase::kConcluded) return {};
   attempt_->on_time();
+  if (patience_time_ && now >= *patience_time_) lose_patience();
+  if (hang_up_time_ && now >= *hang_up_time_) hang_up(false);
   if (phase_ == Phase::kAttempting) check_start();
   if (notice_time_ && now >= *notice_time_) {
     notice_time_.reset();
@@ -179,7 +210,8 @@ Actions Controller::on_time(Milliseconds now) {
 std::optional<Milliseconds> Controller::deadline() const {
   if (phase_ == Phase::kConcluded) return std::nullopt;
   std::optional<Milliseconds> soonest = sooner(attempt_->deadline(), signals_.deadline());
-  for (const auto time : {start_deadline_, notice_time_, growth_time_}) soonest = sooner(soonest, time);
+  for (const auto time : {start_deadline_, notice_time_, growth_time_, patience_time_, hang_up_time_})
+    soonest = sooner(soonest, time);
   if (phase_ != Phase::kPausing) return soonest;
   return sooner(soonest, shortage_deadline_.value_or(std::max(restart_time_, pool_.fence())));
 }
@@ -194,6 +226,12 @@ void Controller::check_start() {
   // Reading a large checkpoint back takes as long as it takes.
   if (attempt_->is_hashing()) start_deadline_ = turn_.now + settings_.timeouts.start;
   if (!start_deadline_ || turn_.now < *start_deadline_) return;
+  const std::vector<int> lineup = attempt_->lineup();
+  mend_lineup(true);
+  if (attempt_->lineup() != lineup) {
+    start_deadline_ = turn_.now + settings_.timeouts.start;
+    return;
+  }
   halt({Error{format("the job did not start within {}: {}", describe_duration(settings_.timeouts.start),
                      what_delays_start()),
               "check that those nodes are up and their file systems answer, or raise --start-timeout"}},
@@ -202,21 +240,29 @@ void Controller::check_start() {
 
 void Controller::on_lost(int agent, const Lost& lost) {
   const bool was_lost = pool_[agent].lost;
+  const bool had_ranks = !is_gathering();
   std::vector<int> needed;
   for (int below = agent; below < std::clamp(lost.end, agent + 1, pool_.size()); ++below) {
     Pool::Agent& known = pool_[below];
     if (below != agent && (known.lost || known.direct)) continue;
     if (!known.lost && attempt_->depends_on(below)) {
       needed.push_back(below);
-      if (!known.cleared) known.fence = turn_.now + time_to_fence(settings_.timeouts, below == agent ? 1 : lost.depth);
+      if (had_ranks && !known.cleared)
+        known.fence = turn_.now + time_to_fence(settings_.timeouts, below == agent ? 1 : lost.depth);
     }
     if (!known.lost) known.cut_off = below != agent;
     pool_.note_lost(below);
     if (known.contact.port != 0 && !is_stopping())
       turn_.actions.emplace_back(CallBack{below, {label(below), known.contact}});
   }
-  if (was_lost) return;
-  if (needed.empty()) return turn_.warn(format("lost {}, which has no rank: {}", label(agent), lost.reason));
+  if (needed.empty()) {
+    if (!was_lost) turn_.warn(format("lost {}, which has no rank: {}", label(agent), lost.reason));
+    return;
+  }
+  if (can_replace(needed, fewest_nodes())) {
+    turn_.warn(format("lost {}: {}", label(agent), lost.reason));
+    return mend_lineup();
+  }
   if (!attempt_->has_ended()) {
     attempt_->fail(loss_of(agent, label(agent), lost.reason));
   } else if (!attempt_->has_failed() && !halted_) {
@@ -233,7 +279,10 @@ void Controller::on_returned(int agent) {
   if (!std::exchange(known.lost, false)) return;
   known.direct = true;
   known.fence = 0;
+  known.prepared = known.holds_ports = known.owes_ports = false;
+  known.ready.reset();
   if (!known.cut_off) turn_.say(label(agent) + " is back");
+  if (is_gathering()) prepare(agent);
   if (phase_ == Phase::kDismissed) turn_.send(agent, Dismiss{});
 }
 
@@ -251,6 +300,8 @@ Actions Controller::advance() {
   if (phase_ == Phase::kAttempting && attempt_->has_launched()) {
     start_deadline_.reset();
     notice_time_.reset();
+    for (const auto& [agent, error] : std::exchange(refusals_, {}))
+      turn_.warn(format("a spare has taken the place of {}: {}", label(agent), error.message));
   }
   if (phase_ == Phase::kAttempting && attempt_->has_ended()) stop_attempt();
   if (phase_ == Phase::kClearing && restarts_ && pool_.all_cleared()) plan_restart();
@@ -272,26 +323,50 @@ void Controller::stop_attempt() {
   start_deadline_.reset();
   if (!attempt_->has_launched() && !restarts_) return conclude();  // Agents leave when their carriers do.
   phase_ = Phase::kClearing;
+  for (int agent = 0; agent < pool_.size(); ++agent) {
+    if (!has_part(agent)) pool_.note_cleared(agent);
+  }
   notice_time_ = turn_.now + kSlowStop;
   // Slurm's own SIGTERM may be on its way to the other nodes. Stop{0} waits a moment, so that no rank gets two.
   const bool maybe_cancelled = settings_.under_slurm && outcome.exit_status() == kExitSignalBase + SIGTERM;
   turn_.send(kEveryAgent, Stop{!outcome.failure || maybe_cancelled ? 0 : halted_ ? stop_signal_ : SIGTERM});
 }
 
-// A job that could not start the first time is set up wrongly, and would only fail again.
+// A job that could not start the first time is set up wrongly, and would only fail again, unless it has lost a node
+// that another can replace.
 bool Controller::may_restart(const Outcome& outcome) const {
   if (halted_ || grows_) return !halted_;
   if (restarts_used_ >= settings_.job.recovery.max_restarts) return false;
   if (attempt_->refuser()) return attempt_->number() > 0;
   if (!outcome.cause) return attempt_->has_launched() && outcome.failure;
-  return outcome.cause->kind != Cause::Kind::kSpawn && (attempt_->has_launched() || attempt_->number() > 0);
+  if (attempt_->has_launched() || attempt_->number() > 0) return outcome.cause->kind != Cause::Kind::kSpawn;
+  return outcome.cause->kind == Cause::Kind::kNodeLost && !settings_.job.output.per_node &&
+         (settings_.nodes_may_come_late || pool_.usable_count() >= fewest_nodes());
 }
 
 void Controller::dismiss() {
   phase_ = Phase::kDismissed;
   turn_.send(kEveryAgent, Dismiss{});
-  if (pool_.lost_count() == pool_.size()) conclude();
+  if (pool_.lost_count() == pool_.size()) return conclude();
+  hang_up(true);
+  hang_up_time_ = turn_.now + kTimeForSparesToLeave;
 }
+
+void Controller::hang_up(bool only_on_silent) {
+  hang_up_time_.reset();
+  HangUp action;
+  for (int agent = 0; agent < pool_.size(); ++agent) {
+    const Pool::Agent& known = pool_[agent];
+    if (only_on_silent ? known.announced : has_part(agent) && !known.lost) continue;
+    action.agents.push_back(agent);
+    // An ssh client that has not logged in is simply ended, but srun waits for its slowest task.
+    has_hung_up_ |= known.announced || settings_.under_slurm;
+  }
+  if (!action.agents.empty()) turn_.actions.emplace_back(std::move(action));
+}
+
+// Whether the agent may have processes, files or output of the present attempt.
+bool Controller::has_part(int agent) const { return attempt_->depends_on(agent) && !attempt_->plan().nodes.empty(); }
 
 void Controller::record_attempt() {
   records_.push_back(attempt_->record());
@@ -318,7 +393,8 @@ void Controller::conclude() {
   }
   phase_ = Phase::kConcluded;
   restarts_ = false;
-  turn_.actions.emplace_back(Conclude{std::move(outcome), std::move(records_), pool_.lost_count() > 0, findings_});
+  turn_.actions.emplace_back(
+      Conclude{std::move(outcome), std::move(records_), pool_.lost_count() > 0 || has_hung_up_, findings_});
 }
 
 std::string Controller::labels(const std::vector<int>& agents) const {

@@ -3,6 +3,7 @@
 //
 // It runs one Attempt after another. Between two, every node that can be reached must say that it has no process left,
 // and every node that cannot must have had the time to notice and kill its own. So there are never two writers.
+// That concerns the nodes that had a part in the attempt. A spare is never waited for.
 #pragma once
 
 #include <memory>
@@ -33,6 +34,8 @@ class Controller {
 
   Actions on_message(const Envelope& envelope, Milliseconds now);
   Actions on_failure(Error error, Milliseconds now);
+  // The agent's carrier has failed.
+  Actions on_host_failure(int agent, Error error, Milliseconds now);
 
   // SIGKILL stands for a second Ctrl-C.
   Actions on_stop_signal(int signal, Milliseconds now);
@@ -72,6 +75,18 @@ class Controller {
   void conclude();
   void record_attempt();
   void check_start();
+  void hang_up(bool only_on_silent);
+  bool has_part(int agent) const;
+
+  bool is_gathering() const;
+  bool can_replace(const std::vector<int>& agents, int nodes) const;
+  void note_answer();
+  void on_ready(int agent, const Ready& ready);
+  bool set_aside(int agent, const Error& refusal);
+  void lose_patience();
+  void mend_lineup(bool is_last_chance = false);
+  void change_lineup(std::vector<int> lineup);
+  void prepare(int agent);
 
   int fewest_nodes() const { return settings_.job.recovery.min_nodes.value_or(settings_.nodes); }
   std::string label(int agent) const { return host_label(settings_.hosts[agent], agent); }
@@ -97,6 +112,12 @@ class Controller {
   int failures_in_a_row_ = 0;
   std::vector<int> also_lost_;  // After the failure that is the cause.
 
+  std::vector<std::pair<int, Error>> refusals_;  // Of nodes that spares stand in for, until it is known that they can.
+  bool has_hung_up_ = false;                     // On an agent that may still be there.
+
+  Milliseconds last_answer_ = 0;               // When an agent last appeared or got ready.
+  std::optional<Milliseconds> patience_time_;  // When to go on without those that have not.
+  std::optional<Milliseconds> hang_up_time_;
   std::optional<Milliseconds> start_deadline_;
   std::optional<Milliseconds> notice_time_;  // When to say why the start or the stop is slow.
   std::optional<Milliseconds> growth_time_;

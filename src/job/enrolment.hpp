@@ -31,6 +31,14 @@ struct Share {
   std::vector<std::string> buses;  // Of those GPUs; empty strings where no driver tells.
 };
 
+// What tells one job from another where no id does.
+struct CommandLine {
+  std::vector<std::string> words;
+  // These may stand in a word where another node has its own.
+  std::vector<int> own_ranks;
+  std::vector<std::string> own_names;
+};
+
 struct Enrol {
   std::uint64_t id = 0;
   std::string run;  // Tells the job from others that meet at the same port.
@@ -43,18 +51,23 @@ struct Enrol {
   Share share;          // Only from a task that has others beside it.
   Environment terms;    // By flag: what all must agree on.
   std::string command;  // A hash of the program and its arguments.
+  CommandLine line;
+  std::string credential;  // MUNGE's, under Slurm.
 };
 
 struct Welcome {
   std::optional<int> agent;     // Absent for a task that only waits for the end.
   std::optional<Share> pooled;  // Its own share and those of such tasks.
   std::string secret;           // For the agents' calls to each other.
+  std::string credential;
 };
 
 // How the job ended, or why the guest is turned away.
 struct Verdict {
   std::optional<Error> failure;
   bool other_job = false;
+  bool try_again = false;         // Its place may yet become free.
+  bool wants_credential = false;  // It is welcome to call again with one.
 };
 
 }  // namespace dlrun

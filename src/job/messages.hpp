@@ -39,6 +39,7 @@ struct Contact {
 struct Member {
   std::string name;
   Contact contact;
+  std::string key;  // What the agent and the launcher have agreed on. Its first parent calls it with that.
 };
 
 // Between a parent and its child.
@@ -56,6 +57,7 @@ struct Adopt {
   std::vector<Member> members;
   int fan_out = 0;
   Timeouts timeouts;
+  std::string secret;  // The job's, which every later caller must prove.
 };
 
 // The child's whole branch has no process left and has sent all its output. The parent then closes the link.
@@ -139,6 +141,9 @@ struct Signal {
 struct Stop {
   int signal = 0;
 };
+
+// No rank is left in the job: close the services, and free their ports.
+struct FreePorts {};
 
 // There is no further attempt, and no rank needs another node any more.
 struct Dismiss {};
@@ -287,11 +292,12 @@ struct Relay {
   Fields fields;
 };
 
-using AnyMessage = std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input,
-                                Ready, Refused, Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore,
-                                ChoreDone, Calls, Reply, Remark, Aborted, Relay, Enrol, Welcome, Verdict, Dismiss,
-                                Cleared, Returned, Signalled, Unheard, Inspect, Inspected, Writes, WritesTaken, Bundle,
-                                PackedWorld, Replies, LogIn, LoginSaid, LoginEnded, StandBy, Examine, Examined>;
+using AnyMessage =
+    std::variant<Heartbeat, Credit, Adopt, Finished, Prepare, Probe, World, Start, Signal, Stop, Input, Ready, Refused,
+                 Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore, ChoreDone, Calls, Reply,
+                 Remark, Aborted, Relay, Enrol, Welcome, Verdict, Dismiss, Cleared, Returned, Signalled, Unheard,
+                 Inspect, Inspected, Writes, WritesTaken, Bundle, PackedWorld, Replies, LogIn, LoginSaid, LoginEnded,
+                 StandBy, Examine, Examined, FreePorts>;
 
 // Its members are compiled once. Inline, they would triple the time that each file with messages takes.
 struct Message : AnyMessage {

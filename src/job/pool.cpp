@@ -7,6 +7,13 @@ namespace {
 
 constexpr int kTooManyFaults = 2;
 
+enum class Standing { kGood, kSuspect, kSilent };
+
+Standing standing_of(const Pool::Agent& agent) {
+  if (!agent.announced) return Standing::kSilent;
+  return agent.late || agent.faults >= kTooManyFaults ? Standing::kSuspect : Standing::kGood;
+}
+
 }  // namespace
 
 int Pool::add() {
@@ -15,9 +22,16 @@ int Pool::add() {
 }
 
 void Pool::begin_attempt() {
-  for (auto& agent : agents_) agent.cleared = agent.lost;
+  for (auto& agent : agents_) {
+    agent.cleared = agent.lost;
+    agent.prepared = !agent.lost;
+    agent.holds_ports = agent.owes_ports = false;
+    agent.ready.reset();
+  }
   uncleared_ = size() - lost_count();
 }
+
+void Pool::note_needed(int agent) { uncleared_ += std::exchange(agents_.at(agent).cleared, false) ? 1 : 0; }
 
 void Pool::note_cleared(int agent) { uncleared_ -= std::exchange(agents_.at(agent).cleared, true) ? 0 : 1; }
 
@@ -30,6 +44,8 @@ int Pool::lost_count() const {
   return static_cast<int>(std::count_if(agents_.begin(), agents_.end(), [](const Agent& agent) { return agent.lost; }));
 }
 
+int Pool::usable_count() const { return static_cast<int>(std::ranges::count_if(agents_, &Agent::is_usable)); }
+
 Milliseconds Pool::fence() const {
   Milliseconds latest = 0;
   for (const auto& agent : agents_) latest = std::max(latest, agent.lost ? agent.fence : 0);
@@ -38,14 +54,24 @@ Milliseconds Pool::fence() const {
 
 std::vector<int> Pool::line_up(int fewest, int most) const {
   std::vector<int> lineup;
-  for (const bool is_suspect : {false, true}) {
-    for (int index = 0; index < size() && std::ssize(lineup) < (is_suspect ? fewest : most); ++index) {
-      const Agent& agent = agents_[index];
-      if (!agent.lost && !agent.unfit && (agent.faults >= kTooManyFaults) == is_suspect) lineup.push_back(index);
+  for (const Standing standing : {Standing::kGood, Standing::kSuspect, Standing::kSilent}) {
+    const int wanted = standing == Standing::kGood ? most : fewest;
+    for (int index = 0; index < size() && std::ssize(lineup) < wanted; ++index) {
+      if (agents_[index].is_usable() && standing_of(agents_[index]) == standing) lineup.push_back(index);
     }
   }
   std::sort(lineup.begin(), lineup.end());
   return lineup;
+}
+
+std::vector<int> Pool::spares(const std::vector<int>& lineup) const {
+  std::vector<int> spares;
+  for (int index = 0; index < size(); ++index) {
+    if (agents_[index].is_usable() && !std::ranges::binary_search(lineup, index)) spares.push_back(index);
+  }
+  std::ranges::stable_sort(spares, {},
+                           [this](int index) { return std::pair(!agents_[index].ready, standing_of(agents_[index])); });
+  return spares;
 }
 
 }  // namespace dlrun

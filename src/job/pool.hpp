@@ -20,6 +20,15 @@ class Pool {
     int faults = 0;          // The attempts that one of its ranks has ended.
     Milliseconds fence = 0;  // Once it is lost: from when its processes are surely gone.
     Contact contact;
+    bool late = false;  // It has kept the others waiting, and has not answered since.
+
+    // Of the present attempt.
+    bool prepared = false;
+    bool holds_ports = false;
+    bool owes_ports = false;  // It was asked for them only after its first Prepare.
+    std::optional<Ready> ready;
+
+    bool is_usable() const { return !lost && !unfit; }
   };
 
   explicit Pool(std::size_t size) : agents_(size) {}
@@ -30,16 +39,21 @@ class Pool {
   int add();
 
   void begin_attempt();
+  void note_needed(int agent);
   void note_cleared(int agent);
   void note_lost(int agent);
   bool all_cleared() const { return uncleared_ == 0; }
   int lost_count() const;
+  int usable_count() const;
 
   // From when no lost agent can have a process left.
   Milliseconds fence() const;
 
-  // Up to `most` agents, ascending. One that has failed twice is taken only to make up `fewest`.
+  // Up to `most` agents, ascending. One that has failed twice, or does not answer, is taken only to make up `fewest`.
   std::vector<int> line_up(int fewest, int most) const;
+
+  // The usable agents outside `lineup`, the most promising first.
+  std::vector<int> spares(const std::vector<int>& lineup) const;
 
  private:
   std::vector<Agent> agents_;

@@ -32,6 +32,7 @@ void Controller::plan_restart() {
   record_attempt();
   const AttemptRecord& record = records_.back();
   restart_time_ = turn_.now;
+  if (settings_.nodes_join) turn_.send(kEveryAgent, FreePorts{});
   if (grows_) return;
 
   const auto& cause = record.outcome.cause;

@@ -15,8 +15,9 @@ constexpr std::string_view kMarker = "dlrun-agent ";
 
 std::string encode_announcement(const Announcement& announcement) {
   const Contact& contact = announcement.contact;
-  return format("\n{}{} {} {} {} {} {} {}\n", kMarker, announcement.protocol, announcement.release, announcement.name,
-                announcement.index, contact.id, contact.port, join(contact.addresses, " "));
+  return format("\n{}{} {} {} {} {} {} {} {}\n", kMarker, announcement.protocol, announcement.release,
+                announcement.name, announcement.index, contact.id, contact.port, encode_key(announcement.key),
+                join(contact.addresses, " "));
 }
 
 std::optional<Announcement> decode_announcement(std::string_view line) {
@@ -29,12 +30,14 @@ std::optional<Announcement> decode_announcement(std::string_view line) {
   Announcement announcement{*protocol, printable(words[1]), printable(words[2])};
   if (*protocol != kProtocol) return announcement;
 
-  constexpr std::size_t kFixedWords = 6;
+  constexpr std::size_t kFixedWords = 7;
   if (words.size() < kFixedWords) return std::nullopt;
   const auto index = parse_in_range(words[3], 0, kMaxHosts);
   const auto id = parse_natural(words[4]);
   const auto port = parse_in_range(words[5], 0, USHRT_MAX);
-  if (!index || !id || !port) return std::nullopt;
+  const auto key = decode_key(words[6]);
+  if (!index || !id || !port || !key) return std::nullopt;
+  announcement.key = *key;
   announcement.index = *index;
   announcement.contact = {static_cast<std::uint64_t>(*id), *port};
   for (std::size_t word = kFixedWords; word < words.size(); ++word)

@@ -2,7 +2,7 @@
 
 // The line that a new agent prints on stdout, amid whatever a login shell or a prolog says there:
 //
-//   dlrun-agent PROTOCOL RELEASE NAME INDEX ID PORT [ADDRESS...]
+//   dlrun-agent PROTOCOL RELEASE NAME INDEX ID PORT KEY [ADDRESS...]
 //
 // The first four words never change, so that any two releases can tell that they differ, and where.
 
@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "job/messages.hpp"
+#include "wire/secret.hpp"
 #include "wire/version.hpp"
 
 namespace dlrun {
@@ -21,6 +22,7 @@ struct Announcement {
   std::string name;  // The node's name, Slurm's if it has one.
   int index = 0;     // The node's position in its Slurm step.
   Contact contact;
+  PublicKey key{};
 };
 
 std::string encode_announcement(const Announcement& announcement);

@@ -2,8 +2,6 @@
 
 #include <sodium.h>
 
-#include <stdexcept>
-
 #include "base/format.hpp"
 #include "base/integers.hpp"
 #include "wire/version.hpp"
@@ -14,12 +12,11 @@ namespace {
 constexpr std::string_view kMagic{"dlrun\0", 6};
 constexpr std::size_t kProtocolSize = 2;
 constexpr std::size_t kIdSize = 8;
-constexpr std::size_t kHelloSize = kMagic.size() + kProtocolSize + kIdSize + sizeof(Secret);
+constexpr std::size_t kHelloSize = kMagic.size() + kProtocolSize + kIdSize + sizeof(PublicKey);
 constexpr std::size_t kLengthSize = 4;
 constexpr std::size_t kTagSize = crypto_aead_chacha20poly1305_ietf_ABYTES;
 
 unsigned char* as_bytes(char* text) { return reinterpret_cast<unsigned char*>(text); }
-std::string_view as_text(const Secret& bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
 std::string counter_nonce(std::uint64_t counter) {
   std::string nonce;
@@ -32,7 +29,6 @@ std::string counter_nonce(std::uint64_t counter) {
 
 Channel::Channel(Role role, const Secret& secret, std::uint64_t callee_id)
     : stage_(Stage::kHello), encrypted_(true), role_(role), secret_(secret), callee_id_(callee_id) {
-  if (sodium_init() < 0) throw std::runtime_error("cannot initialise libsodium");
   if (role == Role::kCaller) outgoing_ = hellos_ = make_hello();
 }
 
@@ -89,7 +85,9 @@ Result<> Channel::shake_hands() {
     if (sodium_memcmp(proof->data(), derive("proof", peer_role()).data(), proof->size()) != 0) {
       return Error{kOtherSecret};
     }
-    if (role_ == Role::kCaller) outgoing_ += as_text(derive("proof", role_));
+    if (role_ == Role::kCaller) outgoing_ += as_string(derive("proof", role_));
+    secret_ = derive_secret(as_string(secret_) + as_string(own_keys_.value().agree(peer_key_)));
+    own_keys_.reset();
     send_key_ = derive("key", role_);
     receive_key_ = derive("key", peer_role());
     stage_ = Stage::kOpen;
@@ -105,19 +103,20 @@ Result<> Channel::accept_hello(std::string_view hello) {
     return Error{"another node answered"};
   }
   hellos_ += hello;
+  peer_key_ = as_secret(hello.substr(kHelloSize - sizeof(PublicKey)));
   if (role_ == Role::kCallee) {
     outgoing_ = make_hello();
     hellos_ += outgoing_;
-    outgoing_ += as_text(derive("proof", role_));
+    outgoing_ += as_string(derive("proof", role_));
   }
   return Done{};
 }
 
-std::string Channel::make_hello() const {
+std::string Channel::make_hello() {
   std::string hello(kMagic);
   append_integer(hello, kProtocol, kProtocolSize);
   append_integer(hello, callee_id_, kIdSize);
-  return hello.append(as_text(make_secret()));
+  return hello + as_string(own_keys_.emplace().public_key());
 }
 
 Secret Channel::derive(std::string_view purpose, Role role) const {

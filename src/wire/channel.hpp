@@ -2,12 +2,14 @@
 
 // Authenticated, encrypted frames over a byte stream. No I/O happens here.
 //
-//   caller -> hello            hello = "dlrun\0", protocol (2 bytes), the callee's id (8), a nonce (32)
+//   caller -> hello            hello = "dlrun\0", protocol (2 bytes), the callee's id (8), a new X25519 key (32)
 //   callee -> hello, proof     proof = keyed BLAKE2b of a role label and both hellos
 //   caller -> proof
 //   both   -> frames           frame = length (4), ChaCha20-Poly1305 under that direction's key and a counter
 //
-// The hello never changes its layout. Until the peer has proved the secret, nothing it sends decides a length.
+// The keys derive from both the secret and the X25519 exchange, so a listener cannot read the frames even if it knows
+// the secret. The hello never changes its layout. Until the peer has proved the secret, nothing it sends decides a
+// length.
 
 #include <cstdint>
 #include <optional>
@@ -35,6 +37,9 @@ class Channel {
 
   bool is_open() const { return stage_ == Stage::kOpen; }
 
+  // Once it is open: a value that only these two ends have, to which a credential can be tied.
+  Secret session() const { return derive("session", Role::kCaller); }
+
   void receive(std::string_view bytes);
 
   // Advances the handshake and returns the next whole frame, which is valid until the next receive().
@@ -53,7 +58,7 @@ class Channel {
 
   Result<> shake_hands();
   Result<> accept_hello(std::string_view hello);
-  std::string make_hello() const;
+  std::string make_hello();
   Secret derive(std::string_view purpose, Role role) const;
   Role peer_role() const { return role_ == Role::kCaller ? Role::kCallee : Role::kCaller; }
   std::optional<std::string_view> take(std::size_t count);
@@ -61,7 +66,9 @@ class Channel {
   Stage stage_ = Stage::kOpen;
   bool encrypted_ = false;
   Role role_ = Role::kCaller;
-  Secret secret_{};
+  Secret secret_{};  // Once the peer has proved it, the exchange is mixed in.
+  std::optional<KeyPair> own_keys_;
+  PublicKey peer_key_{};
   std::uint64_t callee_id_ = 0;
   std::string hellos_;
   Secret send_key_{};

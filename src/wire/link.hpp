@@ -29,6 +29,7 @@ class Link : public std::enable_shared_from_this<Link> {
 
   void set_handlers(Handlers handlers) { handlers_ = std::move(handlers); }
   bool is_open() const { return input_ && channel_.is_open(); }
+  Secret session() const { return channel_.session(); }
   int socket() const { return input_.descriptor(); }
 
   // Does nothing unless the link is open.

@@ -16,6 +16,9 @@ class Listener {
 
   Listener(Descriptor socket, const Secret& secret, std::uint64_t own_id, Handler on_caller);
 
+  // For those who call from now on.
+  void change_secret(const Secret& secret) { secret_ = secret; }
+
  private:
   void accept_callers();
 

@@ -21,11 +21,39 @@ Secret derive_secret(std::string_view text);
 // 63 random bits.
 std::uint64_t random_id();
 
-// What a new agent reads on stdin, the one channel that other users cannot see.
-struct Bootstrap {
-  static constexpr std::size_t kEncodedSize = 2 * sizeof(Secret) + 18;
+// For messages, which carry bytes as strings.
+std::string as_string(const Secret& secret);
+Secret as_secret(std::string_view bytes);
 
-  Secret secret{};
+using PublicKey = std::array<unsigned char, 32>;
+
+std::string encode_key(const PublicKey& key);
+std::optional<PublicKey> decode_key(std::string_view hex);
+
+// A new X25519 key pair. Its private half never leaves the process.
+class KeyPair {
+ public:
+  KeyPair();
+
+  const PublicKey& public_key() const { return public_key_; }
+
+  // The secret that the peer gets from this pair's public key. For a key that is not valid, one that nobody has.
+  Secret agree(const PublicKey& peer) const;
+
+  // Encrypts for the holder of one key pair.
+  static std::string seal(const Secret& secret, const PublicKey& receiver);
+  std::optional<Secret> unseal(std::string_view sealed) const;
+
+ private:
+  PublicKey public_key_{};
+  Secret private_key_{};
+};
+
+// What a new agent reads on stdin. It holds no secret, since srun forwards stdin unencrypted.
+struct Bootstrap {
+  static constexpr std::size_t kEncodedSize = 2 * sizeof(PublicKey) + 18;
+
+  PublicKey launcher{};
   Milliseconds patience = 0;  // How long to wait for a parent.
 };
 

@@ -35,7 +35,8 @@ def test_nodes_meet_in_any_order_and_keep_their_own_output(ssh_cluster, order):
     jobs = {}
     for rank in order:
         jobs[rank] = start(ssh_cluster, f"n{rank + 1}", *static(rank, 3), f"--nproc-per-node={1 + rank % 2}", *WHOAMI)
-        wait_until(lambda: len(jobs[rank].descendants()) or jobs[rank].status is not None)  # noqa: B023
+        if rank != order[-1]:
+            wait_until(jobs[rank].descendants)
     master = f"{ssh_cluster.address('n1')}:29500"
     assert [jobs[rank].wait().lines for rank in range(3)] == [
         [f"0/4 0 0 {master}"],
@@ -64,10 +65,26 @@ def test_sagemakers_variables_are_a_source(ssh_cluster):
     assert [job.wait().stdout for job in jobs] == ["1\n", "0\n"]
 
 
-def test_each_node_runs_its_own_command_line_in_one_job_and_directory(ssh_cluster):
+def test_sagemaker_waits_only_for_the_training_group(ssh_cluster):
+    groups = [
+        {"instance_group_name": "data", "hosts": ["n3", "n4"]},
+        {"instance_group_name": "train", "hosts": ["n1", "n2"]},
+    ]
+    env = SECRET | {
+        "SM_HOSTS": '["n1","n2","n3","n4"]',
+        "SM_RESOURCE_CONFIG": json.dumps({"instance_groups": groups}),
+        "SM_DISTRIBUTION_INSTANCE_GROUPS": '["train"]',
+    }
+    argv = ["printenv", "WORLD_SIZE"]
+    jobs = [start(ssh_cluster, host, *argv, env=env | {"SM_CURRENT_HOST": host}) for host in ["n1", "n2"]]
+    assert [job.wait().stdout for job in jobs] == ["2\n"] * 2
+
+
+def test_nodes_that_are_tied_by_an_id_run_their_own_command_lines_in_one_job_and_directory(ssh_cluster):
     script = "echo $0 $WORD $DLRUN_JOB_ID $DLRUN_OUTPUT_DIR ${DLRUN_SECRET:-no secret}; dlrun-out barrier b"
+    flags = ["--rdzv-id=one", "--output-dir=%j"]
     jobs = [
-        start(ssh_cluster, f"n{rank + 1}", *static(rank), "--output-dir=%j", f"-xWORD={word}", "sh", "-c", script, word)
+        start(ssh_cluster, f"n{rank + 1}", *static(rank), *flags, f"-xWORD={word}", "sh", "-c", script, word)
         for rank, word in enumerate(["first", "second"])
     ]
     first, second = (job.wait().stdout.split(maxsplit=2) for job in jobs)
@@ -112,7 +129,7 @@ def test_a_node_that_lacks_the_gpus_that_it_asks_for_fails_them_all(ssh_cluster,
     ("mask", "shell", "reason"), [("0", "sh", "n3 has 1 GPU for this job"), ("0,1", "no-sh", ".*'no-sh'")]
 )
 def test_a_latecomer_that_cannot_run_its_ranks_does_not_end_the_job(ssh_cluster, mask, shell, reason):
-    flags = ["--nnodes=2:3", *C10D, "--rdzv-conf=last_call_timeout=1", "-g2"]
+    flags = ["--nnodes=2:3", *C10D, "--rdzv-id=one", "--rdzv-conf=last_call_timeout=1", "-g2"]
     script = "echo $WORLD_SIZE; [ $DLRUN_ATTEMPT != 0 ] || exec sleep 600"
 
     def join(host, mask="0,1", shell="sh"):
@@ -134,22 +151,24 @@ def test_every_node_exits_with_the_failed_ranks_status_and_names_it(ssh_cluster)
 
 
 def test_a_program_that_one_node_lacks_fails_them_all(ssh_cluster):
-    jobs = [start(ssh_cluster, "n1", *static(0), "true"), start(ssh_cluster, "n2", *static(1), "nonesuch")]
+    programs = enumerate(["true", "nonesuch"])
+    jobs = [start(ssh_cluster, f"n{rank + 1}", *static(rank), "--rdzv-id=one", name) for rank, name in programs]
     for job in jobs:
         assert "'nonesuch' was not found on n2" in job.wait(127).stderr
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "message"),
+    ("second", "message"),
     [
-        (static(0), static(0), "n1 and n2 both claim --node-rank 0"),
-        (static(0), static(1, 3), "disagree about --nnodes: 2 on n1, but 3 on n2"),
-        (static(0), [*static(1), "--output-dir=d"], "disagree about --output-dir: not given on n1, but 'd' on n2"),
+        (static(0), "n1 and n2 both claim --node-rank 0"),
+        (static(1, 3), "disagree about --nnodes: 2 on n1, but 3 on n2"),
+        ([*static(1), "--output-dir=d"], "disagree about --output-dir: not given on n1, but 'd' on n2"),
     ],
     ids=["rank", "size", "directory"],
 )
-def test_contradictions_fail_both_nodes(ssh_cluster, first, second, message):
-    for job in [start(ssh_cluster, "n1", *first, *IDLE), start(ssh_cluster, "n2", *second, *IDLE)]:
+def test_contradictions_fail_nodes_that_an_id_ties(ssh_cluster, second, message):
+    flags = ["--rdzv-id=one", *IDLE]
+    for job in [start(ssh_cluster, "n1", *static(0), *flags), start(ssh_cluster, "n2", *second, *flags)]:
         assert message in job.wait(125).stderr
         assert job.stdout == ""
 
@@ -161,19 +180,39 @@ def test_two_guests_with_one_rank_fail_all_three(ssh_cluster):
 
 
 @pytest.mark.parametrize(
-    ("flags", "env", "message"),
+    ("argv", "env", "message"),
     [
-        ([], {"DLRUN_SECRET": "a guess that is long enough"}, "has another secret than n3"),
-        ([], {}, "has another secret than n3"),
-        (["--rdzv-id=other"], SECRET, "n3 belongs to run 'other'"),
+        ("echo A", {"DLRUN_SECRET": "a guess that is long enough"}, "has another secret than n3"),
+        ("echo A", {}, "has another secret than n3"),
+        ("--rdzv-id=other echo A", SECRET, "n3 belongs to run 'other'"),
+        ("echo B", SECRET, "it has 'B' where that job has something else"),
+        ("echo A B", SECRET, "it has 'B' where"),
+        ("-xLR=0.1 echo A", SECRET, "it has '-x LR=0.1' where"),
+        ("--output-dir=other echo A", SECRET, "disagree about --output-dir"),
     ],
-    ids=["wrong_secret", "no_secret", "other_run"],
+    ids=["wrong_secret", "no_secret", "other_run", "argument", "more_arguments", "variable", "directory"],
 )
-def test_another_jobs_node_is_turned_away_and_does_no_harm(ssh_cluster, flags, env, message):
-    host = start(ssh_cluster, "n1", *static(0), "true")
-    assert message in start(ssh_cluster, "n3", *static(1), *flags, "true", env=env).wait(125).stderr
-    start(ssh_cluster, "n2", *static(1), "true").wait()
-    host.wait()
+def test_another_jobs_node_is_turned_away_and_does_no_harm(ssh_cluster, argv, env, message):
+    host = start(ssh_cluster, "n1", *static(0), "echo", "A")
+    assert message in start(ssh_cluster, "n3", *static(1), *argv.split(), env=env).wait(125).stderr
+    assert [job.wait().stdout for job in [start(ssh_cluster, "n2", *static(1), "echo", "A"), host]] == ["A\n"] * 2
+
+
+def test_command_lines_may_differ_in_each_nodes_own_rank_and_name(ssh_cluster):
+    def arguments(rank):
+        return [f"--rank={rank}", f"logs/n{rank + 1}.txt", ssh_cluster.address(f"n{rank + 1}"), "--lr=0.1"]
+
+    host = start(ssh_cluster, "n1", *static(0), "echo", *arguments(0))
+    start(ssh_cluster, "n2", *static(1), "echo", *arguments(1)[:-1], "--lr=1.1").wait(125)
+    start(ssh_cluster, "n2", *static(1), "echo", *arguments(1)).wait()
+    assert "it has '--lr=1.1' where this job has '--lr=0.1'" in host.wait().stderr
+
+
+def test_every_attempt_gets_the_master_port(ssh_cluster):
+    script = "echo $DLRUN_ATTEMPT $MASTER_PORT; dlrun-out barrier b; [ $DLRUN_ATTEMPT = 1 ]"
+    flags = ["--master-port=29611", "--max-restarts=1", "sh", "-c", script]
+    jobs = [start(ssh_cluster, f"n{rank + 1}", *static(rank), *flags) for rank in range(2)]
+    assert [job.wait().lines for job in jobs] == [["0 29611", "1 29611"]] * 2
 
 
 def test_a_running_job_is_not_ended_by_another_at_its_master_address(ssh_cluster):

@@ -29,12 +29,6 @@ def test_unknown_host(ssh_cluster, tree):
     assert "Could not resolve hostname" in error
 
 
-def test_a_job_with_spares_is_told_to_leave_a_dead_host_out(ssh_cluster):
-    assert "with --exclude gone" in refusal(
-        ssh_cluster, "-H", "n1,gone,n2", "-N2", "--spares=1", "--max-restarts=1", *MARK
-    )
-
-
 def test_many_unknown_hosts_give_one_message(ssh_cluster):
     assert "cannot reach gone" in refusal(ssh_cluster, "-H", "n1,gone[1-9]", *MARK)
 

@@ -2,9 +2,7 @@
 
 import contextlib
 import random
-import re
 import socket
-from pathlib import Path
 
 import pytest
 
@@ -14,31 +12,6 @@ from support.remote import ALL_NODES, DEEP_TREE, delay_login, the_error
 from support.store import IDLE, address_of
 
 UNTIL_INPUT_ENDS = ["sh", "-c", "echo ready; cat"]
-
-
-def test_the_secret_travels_only_inside_ssh(ssh_cluster):
-    ssh_cluster.write("recording-ssh", '#!/bin/sh\ntee "sent-$1" | ssh "$@" | cat\n')
-    secrets = set()
-    for _ in range(2):
-        options = ["-v", "--log-dir=logs", "--ssh=./recording-ssh", *ALL_NODES]
-        script = "env; echo ready; until [ -e end-$DLRUN_JOB_ID ]; do sleep 0.05; done"
-        job = ssh_cluster.start("dlrun", *options, "sh", "-c", script, env=DEEP_TREE)
-        job.wait_for("^ready", count=4)
-        visible = b""
-        for process in ssh_cluster.processes():
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                visible += b"".join(Path(f"/proc/{process.pid}/{name}").read_bytes() for name in ["cmdline", "environ"])
-        assert visible.count(b"--agent=") >= 8
-        ssh_cluster.write("end-" + job.wait_for("^DLRUN_JOB_ID=(.*)")[0], "")
-        job.wait()
-        visible += job.stdout_bytes + job.stderr_bytes
-        visible += b"".join(log.read_bytes() for log in (ssh_cluster.directory / "logs").iterdir())
-
-        secret = re.match(rb"[0-9a-f]{64}", (ssh_cluster.directory / "sent-n2").read_bytes())[0]
-        assert secret not in visible.lower()
-        assert bytes.fromhex(secret.decode()) not in visible
-        secrets.add(secret)
-    assert len(secrets) == 2
 
 
 def test_variables_are_in_no_argv_and_no_log(ssh_cluster):

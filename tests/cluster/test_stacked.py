@@ -30,8 +30,7 @@ SECRET = {"DLRUN_SECRET": "only the nodes of this job know it"}
     ],
 )
 def test_srun_gives_one_job_with_a_gpu_for_each_worker(slurm_cluster, tasks, flags):
-    env = SECRET if "none" in tasks else {}
-    done = slurm_cluster.run(*SRUN, *tasks.split(), "dlrun", *flags.split(), *WHOAMI, env=env)
+    done = slurm_cluster.run(*SRUN, *tasks.split(), "dlrun", *flags.split(), *WHOAMI)
     assert (done.lines, done.stderr) == (FOUR_GPUS, "")
 
 
@@ -45,10 +44,9 @@ def test_tasks_with_too_few_gpus_start_no_worker(slurm_cluster, flags, message):
     assert "n1 has 2 GPUs for this job" in done.stderr and message in done.stderr and not done.stdout
 
 
-def test_the_workers_run_in_sruns_own_step_and_the_lack_of_a_secret_is_said_once(slurm_cluster):
+def test_the_workers_run_in_sruns_own_step(slurm_cluster):
     done = slurm_cluster.run(*SRUN, "--mpi=none", "--ntasks-per-node=2", "dlrun", "printenv", "SLURM_STEP_ID")
-    assert done.lines == ["0"] * 4
-    assert done.stderr.count("\n") == done.stderr.count("without a secret") == 1
+    assert (done.lines, done.stderr) == (["0"] * 4, "")
 
 
 @pytest.mark.parametrize(

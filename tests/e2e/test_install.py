@@ -76,7 +76,7 @@ def test_randomness_does_not_come_from_libsodium(machine):
     """conda-forge's keeps a descriptor for it, which a forked agent closes."""
     wanted = machine.run("nm", "--undefined-only", *BUILD.glob("[sel]*/**/libdlrun_*.a")).stdout
     assert "crypto_generichash" in wanted
-    assert not re.findall(r"randombytes\w*|crypto_\w+_key(?:gen|pair)", wanted)
+    assert not re.findall(r"randombytes\w*|crypto_\w+_(?:keygen|(?<!seed_)keypair|seal)", wanted)
 
 
 def assert_example_works(machine, prefix, program):

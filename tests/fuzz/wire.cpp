@@ -134,7 +134,7 @@ bool run_announcement(std::string_view input) {
   if (!announcement) return false;
   const std::string line = encode_announcement(*announcement);
   const std::string shown(trim(line));
-  DLRUN_EXPECT(printable(shown) == shown && line.size() <= 4 * input.size());
+  DLRUN_EXPECT(printable(shown) == shown && line.size() <= 4 * input.size() + 2 * sizeof(PublicKey));
   const auto again = decode_announcement(line);
   DLRUN_EXPECT(again && encode_announcement(*again) == line);
   return true;
@@ -146,7 +146,7 @@ bool run_bootstrap(std::string_view input) {
   const std::string line = encode_bootstrap(*bootstrap);
   DLRUN_EXPECT(split_words(line)[0] == to_lower(split_words(input)[0]));
   const auto again = decode_bootstrap(line);
-  DLRUN_EXPECT(again && again->secret == bootstrap->secret && again->patience == bootstrap->patience);
+  DLRUN_EXPECT(again && again->launcher == bootstrap->launcher && again->patience == bootstrap->patience);
   return true;
 }
 

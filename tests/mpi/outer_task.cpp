@@ -19,7 +19,8 @@ int main(int /*count*/, char** arguments) {
   if (!dlrun::has_outer_exchange(environment)) return std::puts("alone") < 0 ? 1 : 0;
   const auto met = dlrun::exchange_with_outer(environment, every_byte, dlrun::parse_duration(arguments[1]).value());
   if (met) {
-    std::printf("%d of %d: %s\n", met->rank, met->size, met->offer == every_byte() ? "intact" : "damaged");
+    std::printf("%d of %d: %s %s\n", met->rank, met->size, met->offer == every_byte() ? "intact" : "damaged",
+                dlrun::encode_key(met->secret).c_str());
   } else {
     std::fprintf(stderr, "%s\n", met.error().message.c_str());
   }

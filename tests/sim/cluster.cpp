@@ -6,7 +6,6 @@
 
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
-#include "plan/tree.hpp"
 
 namespace dlrun::sim {
 namespace {
@@ -32,23 +31,27 @@ Cluster::Cluster(unsigned seed, int nodes, Recovery recovery, std::vector<Fault>
       settings_(make_settings(nodes, recovery)),
       controller_(settings_),
       agents_(settings_.hosts.size()) {
-  lay_out(0, static_cast<int>(agents_.size()), fan_out);
+  const auto branches = first_branches({0, static_cast<int>(agents_.size())}, nodes, fan_out);
+  lay_out(branches, fan_out);
+  for (const Branch branch : branches) {
+    for (int agent = branch.head; agent < branch.end; ++agent) agents_[agent].branch = branch;
+  }
 }
 
-int Cluster::lay_out(int first, int end, int fan_out) {
+int Cluster::lay_out(const std::vector<Branch>& branches, int fan_out) {
   int depth = 0;
-  for (const auto& branch : divide_into_branches(first, end, fan_out)) {
+  for (const auto& branch : branches) {
     agents_[branch.head].end = branch.end;
-    agents_[branch.head].depth = 1 + lay_out(branch.head + 1, branch.end, fan_out);
+    agents_[branch.head].depth = 1 + lay_out(divide_into_branches(branch.head + 1, branch.end, fan_out), fan_out);
     depth = std::max(depth, agents_[branch.head].depth);
   }
   return depth;
 }
 
 void Cluster::run() {
-  if (!faults_.empty() && faults_[0] == Fault::kNeverReady) injected[0] = {Fault::kNeverReady, pick(settings_.nodes)};
   perform(controller_.begin(now_));
   controller_.expect_agents(now_);
+  for (int agent = 0; agent < std::ssize(agents_); ++agent) log_in(agent);
   while (conclusions_ == 0) {
     const auto deadline = controller_.deadline();
     if (now_ > 100 * kHour || (!deadline && events_.empty())) FAIL("the job does not end");
@@ -67,6 +70,63 @@ void Cluster::run() {
   }
 }
 
+void Cluster::log_in(int agent) {
+  if (is(agent, BadHost::kRefusesLogin) || is(agent, BadHost::kBlackHole)) {
+    // TCP gives up after about two minutes, and an sshd that stalls never does.
+    const Milliseconds delay = is(agent, BadHost::kRefusesLogin) ? pick(3 * kSecond)
+                               : pick(2) == 0                    ? 130 * kSecond
+                                                                 : kNever;
+    return after(delay, [this, agent] { perform(controller_.on_host_failure(agent, {"cannot reach it"}, now_)); });
+  }
+  if (is(agent, BadHost::kDiesIdle)) die_when_idle(agent);
+  after(is(agent, BadHost::kSlowLogin) ? pick(90 * kSecond) : pick(200), [this, agent] {
+    agents_[agent].announced = true;
+    controller_.expect_agents(now_);
+    controller_.on_announced(agent, "");
+    link_what_is_known(agents_[agent].branch);
+  });
+}
+
+void Cluster::link_what_is_known(Branch branch) {
+  if (!std::all_of(&agents_[branch.head], agents_.data() + branch.end, std::mem_fn(&Agent::announced))) return;
+  for (int agent = branch.head; agent < branch.end; ++agent) {
+    if (agents_[agent].finished) continue;
+    agents_[agent].waiting = false;
+    for (const auto& message : std::exchange(agents_[agent].unsent, {})) send_down(agent, message);
+  }
+}
+
+void Cluster::bypass(int agent) {
+  if (!agents_[agent].waiting) return;
+  const Branch branch = agents_[agent].branch;
+  for (int other = branch.head; other < branch.end; ++other) {
+    agents_[other].direct = true;
+    link_what_is_known(agents_[other].branch = {other, other + 1});
+  }
+}
+
+void Cluster::hang_up(const std::vector<int>& agents) {
+  for (const int agent : agents) {
+    Agent& node = agents_[agent];
+    if (node.linked && !node.ranks.empty()) FAIL("the launcher hangs up on a node with ranks");
+    bool is_whole = true;
+    for (int other = node.branch.head; other < node.branch.end && !node.direct; ++other)
+      is_whole &= std::ranges::binary_search(agents, other);
+    node.finished |= is_whole;
+  }
+  after(0, [this] { check_done(); });
+}
+
+// Just before a failure or the end is the worst moment.
+void Cluster::die_when_idle(int agent) {
+  after(pick(2) == 0 ? 5 * kSecond + pick(kMinute) : kRunTime - pick(10 * kSecond), [this, agent] {
+    const Attempt& attempt = controller_.attempt();
+    if (attempt.has_launched() && !attempt.has_ended() && !attempt.depends_on(agent) && agents_[agent].linked &&
+        !agents_[agent].waiting && (agents_[agent].direct || agents_[agent].end == agent + 1))
+      cut_off(agent, true);
+  });
+}
+
 void Cluster::perform(const Actions& actions) {
   for (const auto& action : actions) {
     std::visit(Overloaded{
@@ -76,10 +136,17 @@ void Cluster::perform(const Actions& actions) {
                      for (int agent = 0; agent < std::ssize(agents_); ++agent) send_down(agent, message);
                    },
                    [&](const Say& say) { said.push_back(say.text); },
-                   [&](const Launched& launched) { inject(launched.world.attempt, launched.plan); },
+                   [&](const Launched& launched) {
+                     if (launched.world.ports.master != 1 + launched.plan.nodes[0].agent) FAIL("rank 0 lacks its port");
+                     waits.push_back(now_ - last_rank_time_);
+                     inject(launched.world.attempt, launched.plan);
+                   },
+                   [&](const Bypass& order) { bypass(order.agent); },
+                   [&](const HangUp& order) { hang_up(order.agents); },
                    [&](const CallBack& call) { call_back(call.agent); },
                    [&](const Conclude& end) {
                      conclusion = end;
+                     waits.push_back(now_ - last_rank_time_);
                      ++conclusions_;
                    },
                },
@@ -90,6 +157,10 @@ void Cluster::perform(const Actions& actions) {
 void Cluster::send_down(int agent, const std::shared_ptr<const Message>& message) {
   Agent& node = agents_[agent];
   if (!node.linked) return;
+  if (node.waiting) {
+    if (std::holds_alternative<Prepare>(*message)) node.unsent.clear();
+    return node.unsent.push_back(message);
+  }
   node.last_down = std::max(node.last_down, now_ + pick(50));
   after(node.last_down - now_, [this, agent, message, epoch = node.epoch] {
     if (agents_[agent].epoch == epoch) obey(agent, *message);
@@ -126,9 +197,10 @@ void Cluster::obey(int agent, const Message& message) {
                  [&](const Prepare& order) {
                    node.attempt = order.attempt;
                    node.stopping = false;
-                   if (injected.contains(0) && injected[0].fault == Fault::kNeverReady && injected[0].agent == agent)
-                     return;
-                   report(agent, Ready{.interfaces = {{"eth0", address, 8}}, .contact = {1, 1}});
+                   if (is(agent, BadHost::kNeverReady)) return;
+                   if (is(agent, BadHost::kUnfit)) return report(agent, Refused{{"it has no GPU"}});
+                   const Ports ports{order.first_agent == agent ? 1 + agent : 0};
+                   report(agent, Ready{.interfaces = {{"eth0", address, 8}}, .contact = {1, 1}, .ports = ports});
                  },
                  [&](const Probe& probe) {
                    report(agent, Probed{probe.round, {{probe.target.addresses[0], address}}});
@@ -175,6 +247,7 @@ void Cluster::stop(int agent) {
 void Cluster::exit(int agent, Exited exited) {
   if (agents_[agent].ranks.erase(exited.rank) == 0) return;
   --alive_ranks_;
+  last_rank_time_ = now_;
   report(agent, std::move(exited));
   settle(agent);
 }
@@ -262,7 +335,7 @@ void Cluster::cut_off(int agent, bool powers_off) {
   for (int below = agent; below < end; ++below) {
     Agent& node = agents_[below];
     if (below != agent && (node.direct || !node.linked)) continue;
-    node.linked = false;
+    node.linked = node.missed = false;
     ++node.epoch;
     const Milliseconds death =
         below == agent && powers_off ? 0 : noticed + pick((below == agent ? 1 : depth) * kNoticing);
@@ -270,6 +343,7 @@ void Cluster::cut_off(int agent, bool powers_off) {
     after(death, [this, below] { alive_ranks_ -= static_cast<int>(std::exchange(agents_[below].ranks, {}).size()); });
   }
   after(noticed, [this, agent, end, depth] {
+    for (int below = agent; below < end; ++below) agents_[below].missed = true;
     perform(controller_.on_message({agent, Lost{"silence", end, depth}}, now_));
     check_done();
   });
@@ -285,7 +359,7 @@ void Cluster::call_back(int agent) {
 }
 
 void Cluster::check_done() {
-  const auto is_done = [](const Agent& agent) { return agent.finished || !agent.linked; };
+  const auto is_done = [](const Agent& agent) { return agent.finished || (!agent.linked && agent.missed); };
   if (conclusions_ == 0 && std::all_of(agents_.begin(), agents_.end(), is_done))
     perform(controller_.on_branches_done(now_));
 }

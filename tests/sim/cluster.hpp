@@ -1,5 +1,6 @@
 // A modelled cluster around the real Controller. Agents form a tree and answer in order after random delays. Each
 // attempt gets at most one fault, which its other ranks may die of, in any order. Old attempts' messages are replayed.
+// A host may also be bad from the start.
 #pragma once
 
 #include <functional>
@@ -8,20 +9,19 @@
 #include <set>
 
 #include "job/controller.hpp"
+#include "plan/tree.hpp"
 
 namespace dlrun::sim {
 
-enum class Fault {
-  kNone,
-  kExit,
-  kSegfault,
-  kSlowRaise,
-  kFreeze,
-  kSilentHang,
-  kPowerOff,
-  kPartition,
-  kNeverReady,
-  kCtrlC
+enum class Fault { kNone, kExit, kSegfault, kSlowRaise, kFreeze, kSilentHang, kPowerOff, kPartition, kCtrlC };
+
+enum class BadHost {
+  kRefusesLogin,
+  kBlackHole,
+  kSlowLogin,
+  kNeverReady,  // Its agent runs, but its file system stalls.
+  kUnfit,
+  kDiesIdle,  // At some moment when it has no rank, and is not about to get one.
 };
 
 struct Injection {
@@ -41,7 +41,10 @@ class Cluster {
   // Fails the test if a rank starts beside one of an earlier attempt, or the job does not end exactly once.
   void run();
 
+  std::map<int, BadHost> bad_hosts;  // By agent. Set before run().
+
   Conclude conclusion;
+  std::vector<Milliseconds> waits;    // Before each launch and before the end: since a rank last ran.
   std::map<int, Injection> injected;  // By attempt.
   std::vector<std::string> said;
   int started_ranks = 0;
@@ -57,7 +60,12 @@ class Cluster {
     int depth = 1;
     int attempt = 0;
     int epoch = 0;  // Of its link; a message of another is lost.
+    Branch branch;  // The launcher's that holds it.
+    bool announced = false;
+    bool waiting = true;  // For its first link.
+    std::vector<std::shared_ptr<const Message>> unsent;
     bool linked = true;
+    bool missed = false;  // The launcher has heard of its loss.
     bool direct = false;
     bool finished = false;
     bool stopping = false;
@@ -68,7 +76,13 @@ class Cluster {
     std::map<int, Rank> ranks;
   };
 
-  int lay_out(int first, int end, int fan_out);
+  int lay_out(const std::vector<Branch>& branches, int fan_out);
+  bool is(int agent, BadHost kind) const { return bad_hosts.contains(agent) && bad_hosts.at(agent) == kind; }
+  void log_in(int agent);
+  void link_what_is_known(Branch branch);
+  void bypass(int agent);
+  void hang_up(const std::vector<int>& agents);
+  void die_when_idle(int agent);
   int pick(Milliseconds end) { return static_cast<int>(random_() % end); }
   void after(Milliseconds delay, std::function<void()> event) { events_.emplace(now_ + delay, std::move(event)); }
   void perform(const Actions& actions);
@@ -97,6 +111,7 @@ class Cluster {
   int conclusions_ = 0;
   bool is_stalled_ = false;
   Milliseconds now_ = 1;
+  Milliseconds last_rank_time_ = 1;
   std::multimap<Milliseconds, std::function<void()>> events_;
 };
 

@@ -60,6 +60,75 @@ TEST_CASE("10,000 schedules: one attempt at a time, no old message acted on, the
   CHECK(lost_nodes > 2000);
 }
 
+TEST_CASE("3,000 schedules with no more bad hosts than spares: full size, no restart for them, and no long wait") {
+  constexpr std::array kBadHosts{BadHost::kRefusesLogin, BadHost::kBlackHole, BadHost::kSlowLogin,
+                                 BadHost::kNeverReady,   BadHost::kUnfit,     BadHost::kDiesIdle};
+  for (unsigned seed = 0; seed < 3000; ++seed) {
+    std::mt19937 random(seed);
+    const int nodes = 1 + static_cast<int>(random() % 7);
+    const int spares = 1 + static_cast<int>(random() % 3);
+    const bool is_flat = random() % 2 == 0;
+    const std::vector faults(random() % 2, Fault::kExit);
+    CAPTURE(seed);
+    Cluster cluster(seed, nodes, {.max_restarts = 1, .spares = spares}, faults, is_flat ? 64 : 2);
+    for (int count = 0; count < spares; ++count)
+      cluster.bad_hosts[static_cast<int>(random() % (nodes + spares))] = kBadHosts.at(random() % kBadHosts.size());
+    cluster.run();
+
+    REQUIRE(cluster.conclusion.outcome.failure.value_or(Error()).message == "");
+    REQUIRE(cluster.conclusion.attempts.size() == faults.size() + 1);
+    for (const auto& attempt : cluster.conclusion.attempts) REQUIRE(attempt.world_size == nodes * Cluster::kWorkers);
+    // A wait of 10 s each for the logins and for getting ready, which a slow login may begin anew.
+    REQUIRE(cluster.waits.front() < 45 * kSecond);
+    const bool spares_suffice = std::ranges::all_of(cluster.bad_hosts, [&](auto& bad) { return bad.first >= nodes; });
+    if (!spares_suffice) continue;
+    for (const Milliseconds wait : cluster.waits) REQUIRE(wait < 6 * kSecond);
+  }
+}
+
+TEST_CASE("3,000 schedules with any bad hosts and any faults: one attempt at a time, and an end") {
+  int successes = 0;
+  for (unsigned seed = 0; seed < 3000; ++seed) {
+    std::mt19937 random(seed);
+    const int nodes = 1 + static_cast<int>(random() % 7);
+    Recovery recovery{.max_restarts = static_cast<int>(random() % 4), .spares = static_cast<int>(random() % 3)};
+    if (random() % 2 == 0) recovery.min_nodes = 1 + random() % nodes;
+    std::vector<Fault> faults(random() % 3);
+    for (auto& fault : faults) fault = random() % 2 == 0 ? kNodeFaults.at(random() % 2) : kRankFaults.at(random() % 5);
+    CAPTURE(seed);
+    Cluster cluster(seed, nodes, recovery, faults);
+    for (auto count = 1 + random() % 3; count > 0; --count)
+      cluster.bad_hosts[static_cast<int>(random() % (nodes + recovery.spares))] = static_cast<BadHost>(random() % 6);
+    cluster.run();
+    for (const auto& attempt : cluster.conclusion.attempts) {
+      if (attempt.world_size > 0) REQUIRE(attempt.world_size >= recovery.min_nodes.value_or(nodes) * Cluster::kWorkers);
+    }
+    successes += cluster.conclusion.outcome.failure ? 0 : 1;
+  }
+  CHECK(successes > 1000);
+}
+
+TEST_CASE("without a spare, a job starts smaller only for a host that is dead, and not for one that is a little slow") {
+  for (const auto& [kind, longest] :
+       {std::pair(BadHost::kRefusesLogin, 6), {BadHost::kBlackHole, 55}, {BadHost::kNeverReady, 125}}) {
+    Cluster cluster(1, 5, {.min_nodes = 4}, {});
+    cluster.bad_hosts[0] = kind;
+    cluster.run();
+    REQUIRE(cluster.conclusion.outcome.exit_status() == 0);
+    CHECK(cluster.conclusion.attempts.back().world_size == 4 * Cluster::kWorkers);
+    CHECK(cluster.waits.front() < longest * kSecond);
+    if (kind != BadHost::kRefusesLogin) CHECK(cluster.waits.front() >= 30 * kSecond);
+  }
+}
+
+TEST_CASE("a job that no node can run fails with that reason, also beside a spare that does not answer") {
+  Cluster cluster(1, 1, {.max_restarts = 1, .spares = 1}, {});
+  cluster.bad_hosts = {{0, BadHost::kUnfit}, {1, BadHost::kBlackHole}};
+  cluster.run();
+  CHECK(cluster.conclusion.outcome.failure->message == "it has no GPU");
+  CHECK(cluster.waits.back() < 15 * kSecond);
+}
+
 TEST_CASE("a job with enough restarts and spares always succeeds, at its full size") {
   for (unsigned seed = 0; seed < 300; ++seed) {
     CAPTURE(seed);
@@ -86,17 +155,20 @@ TEST_CASE("restarts back off after the first, and a node that has failed twice m
 
 TEST_CASE("a node that never answers is named at the start timeout") {
   for (unsigned seed = 0; seed < 100; ++seed) {
-    Cluster cluster(seed, 1 + static_cast<int>(seed % 12), {.max_restarts = 1}, {Fault::kNeverReady});
+    const int nodes = 1 + static_cast<int>(seed % 12);
+    const int silent = static_cast<int>(seed / 12) % nodes;
+    Cluster cluster(seed, nodes, {.max_restarts = 1}, {});
+    cluster.bad_hosts[silent] = BadHost::kBlackHole;
     cluster.run();
-    CHECK(
-        cluster.conclusion.outcome.failure->message.ends_with(format("no answer from n{}", cluster.injected[0].agent)));
+    CHECK(cluster.conclusion.outcome.failure->message.ends_with(format("no answer from n{}", silent)));
   }
 }
 
 TEST_CASE("a slow start names the missing node, and goes on doing so") {
-  Cluster cluster(1, 5, {}, {Fault::kNeverReady});
+  Cluster cluster(1, 5, {}, {});
+  cluster.bad_hosts[3] = BadHost::kBlackHole;
   cluster.run();
-  const std::string notice = format("still starting: no answer from n{}", cluster.injected[0].agent);
+  const std::string notice = "still starting: no answer from n3";
   CHECK(cluster.said == std::vector(4, notice));  // After 10, 40, 70 and 100 of the 120 seconds.
 }
 

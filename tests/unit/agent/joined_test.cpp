@@ -20,9 +20,11 @@ bool prepares_a_callers_job(const std::string& flag) {
   theirs.close();
   std::string line;
   for (char byte = 0; (trim(line).empty() || byte != '\n') && read(ours.get(), &byte, 1) == 1;) line += byte;
-  const Contact contact = decode_announcement(trim(line)).value().contact;
-  const Secret secret = make_secret();
-  write_all(ours.get(), encode_bootstrap({secret, kMinute}));
+  const Announcement announcement = decode_announcement(trim(line)).value();
+  const Contact& contact = announcement.contact;
+  const KeyPair keys;
+  const Secret secret = keys.agree(announcement.key);
+  write_all(ours.get(), encode_bootstrap({keys.public_key(), kMinute}));
 
   bool answered = false;
   std::shared_ptr<Link> call;

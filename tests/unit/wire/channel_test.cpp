@@ -69,6 +69,29 @@ TEST_CASE_FIXTURE(Pair, "another agent of the same job does not pass for the one
   CHECK_FALSE(connect());
 }
 
+TEST_CASE_FIXTURE(Pair, "the two ends share a session, and one who stands between them with the secret has two") {
+  Pair onward;
+  onward.caller = Channel(Channel::Role::kCaller, secret, kId);
+  onward.callee = Channel(Channel::Role::kCallee, secret, kId);
+  REQUIRE((connect() && onward.connect()));
+  CHECK(caller.session() == callee.session());
+  CHECK(caller.session() != onward.callee.session());
+}
+
+TEST_CASE("only the holder of a key pair can agree with it, or open what is sealed for it") {
+  const KeyPair launcher;
+  const KeyPair agent;
+  const KeyPair stranger;
+  CHECK(launcher.agree(agent.public_key()) == agent.agree(launcher.public_key()));
+  CHECK(launcher.agree(agent.public_key()) != stranger.agree(agent.public_key()));
+  CHECK(launcher.agree(PublicKey()) != launcher.agree(PublicKey()));
+  const Secret secret = make_secret();
+  const std::string sealed = KeyPair::seal(secret, agent.public_key());
+  CHECK(agent.unseal(sealed) == secret);
+  CHECK_FALSE(stranger.unseal(sealed));
+  CHECK_FALSE(agent.unseal(sealed.substr(1)));
+}
+
 TEST_CASE_FIXTURE(Pair, "a recorded handshake cannot be played again") {
   REQUIRE(connect());
   Channel second(Channel::Role::kCallee, secret, kId);

@@ -75,10 +75,10 @@ TEST_CASE("an announcement is found amid chatter, and any release's can be told 
 }
 
 TEST_CASE("a bootstrap has a fixed size") {
-  const Bootstrap bootstrap{make_secret(), 1234};
+  const Bootstrap bootstrap{KeyPair().public_key(), 1234};
   const std::string text = encode_bootstrap(bootstrap);
   CHECK(text.size() == Bootstrap::kEncodedSize);
-  CHECK(decode_bootstrap(text)->secret == bootstrap.secret);
+  CHECK(decode_bootstrap(text)->launcher == bootstrap.launcher);
   CHECK_FALSE(decode_bootstrap("x" + text.substr(1)));
 }
 

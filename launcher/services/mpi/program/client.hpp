@@ -4,8 +4,11 @@
 
 namespace dlrun {
 
-// Receives one field, which on rank 0 is the offer. Once it has fenced with the other tasks of the PMIx server that
-// the environment names, and finalised, it sends "done", the number of tasks, and rank 0's offer.
+// Exchanges data with the other tasks of the PMIx server that the environment names.
+//
+//   every rank:  receives one field, its request
+//   rank 0:      sends "gathered" and all the requests, encoded as fields; receives one field, the answer
+//   every rank:  finalises, and sends "done" and rank 0's answer
 void run_client(Parent& parent);
 
 }  // namespace dlrun
