@@ -1,7 +1,11 @@
 #include "variables/forwarding.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <initializer_list>
+#include <iterator>
+
+#include "base/text.hpp"
 
 namespace dlrun {
 namespace {
@@ -53,7 +57,53 @@ bool is_trace_of_srun(std::string_view name) {
 // What join mode authenticates with. A worker has no use for it, and logs of environments travel far.
 bool is_secret(std::string_view name) { return matches(name, {"DLRUN_SECRET", "DLRUN_SECRET_FILE"}); }
 
+// srun has carried the user's variables, so where the agent's differ, that is the work of the site's TaskProlog or
+// plug-ins. Slurm's own were withheld from srun, and the shell that starts the agent drops names that it cannot have.
+bool is_settled_by_slurm(const std::string& name, const Environment& own) {
+  if (name == "SLURM_TMPDIR") return own.contains(name);
+  const auto is_plain = [](unsigned char letter) { return letter == '_' || std::isalnum(letter) != 0; };
+  return !matches(name, {"SLURM_*", "SRUN_*", "PMIX_*"}) && std::ranges::all_of(name, is_plain) &&
+         name.find_first_of("0123456789") != 0;
+}
+
+void append_missing(std::string_view list, std::vector<std::string>& entries) {
+  for (const std::string_view entry : split(list, ':')) {
+    if (std::ranges::count(entries, entry) == 0) entries.emplace_back(entry);
+  }
+}
+
+// As if the user had run the node's activation script last.
+void keep_python_environment(const Environment& own, const std::string& folder, Environment& merged) {
+  const std::string users_path = lookup(merged, "PATH").value_or("");
+  const std::string own_path = lookup(own, "PATH").value_or("");
+  const auto users_entries = split(users_path, ':');
+  std::vector<std::string> path{folder};
+  for (const std::string_view entry : split(own_path, ':')) {
+    if (is_system_folder(entry)) break;
+    if (std::ranges::count(users_entries, entry) == 0) append_missing(entry, path);
+  }
+  append_missing(users_path, path);
+  merged["PATH"] = join(path, ":");
+
+  for (const char* name : {"LD_LIBRARY_PATH", "PYTHONPATH"}) {
+    if (!lookup(own, name)) continue;
+    std::vector<std::string> entries;
+    if (const auto users = lookup(merged, name)) append_missing(*users, entries);
+    append_missing(own.at(name), entries);
+    merged[name] = join(entries, ":");
+  }
+  const auto marks_activation = [](const auto& variable) {
+    return matches(variable.first, {"VIRTUAL_ENV*", "PYTHONHOME", "CONDA_PREFIX*", "CONDA_DEFAULT_ENV", "CONDA_SHLVL"});
+  };
+  std::erase_if(merged, marks_activation);
+  std::ranges::copy_if(own, std::inserter(merged, merged.end()), marks_activation);
+}
+
 }  // namespace
+
+bool is_system_folder(std::string_view folder) {
+  return matches(folder, {"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"});
+}
 
 bool is_outer_identity(std::string_view name) {
   if (name.starts_with("PMIX_MCA_")) return false;  // The user's tuning.
@@ -123,17 +173,19 @@ Environment forwardable(const Environment& user) {
   return forwarded;
 }
 
-Environment node_environment(Environment own, const JobSpec& job,
-                             const std::function<bool(const std::string&)>& is_writable_directory) {
+Environment node_environment(Environment own, const JobSpec& job, const VariableTest& applies,
+                             const std::string& python_folder) {
   std::erase_if(
       own, [](const auto& variable) { return is_outer_identity(variable.first) || is_trace_of_srun(variable.first); });
+  Environment merged = own;
   for (const auto& [name, value] : job.forwarded) {
-    if (!matches(name, {"HOME", "TMPDIR"}) || is_writable_directory(value)) own[name] = value;
+    if (!(job.user.via_srun && is_settled_by_slurm(name, own)) && applies(name, value)) merged[name] = value;
   }
-  own["PWD"] = job.directory;
-  for (const auto& [name, value] : job.overrides) own[name] = value;
-  std::erase_if(own, [](const auto& variable) { return is_secret(variable.first); });
-  return own;
+  if (!python_folder.empty()) keep_python_environment(own, python_folder, merged);
+  merged["PWD"] = job.directory;
+  for (const auto& [name, value] : job.overrides) merged[name] = value;
+  std::erase_if(merged, [](const auto& variable) { return is_secret(variable.first); });
+  return merged;
 }
 
 }  // namespace dlrun

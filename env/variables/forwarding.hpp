@@ -18,9 +18,15 @@ bool is_outer_identity(std::string_view name);
 // The user's variables that hold on every node.
 Environment forwardable(const Environment& user);
 
-// What all the workers of a node start from: the agent's own variables, then the user's, then -x and --env-file.
-// HOME and TMPDIR replace the node's own only where `is_writable_directory` accepts them.
-Environment node_environment(Environment own, const JobSpec& job,
-                             const std::function<bool(const std::string&)>& is_writable_directory);
+// Whether it is one of the folders that every PATH has, such as /usr/bin.
+bool is_system_folder(std::string_view folder);
+
+// Whether a variable of the user's means something on this node.
+using VariableTest = std::function<bool(const std::string& name, const std::string& value)>;
+
+// What all the workers of a node start from: the agent's own variables, then those of the user's that `applies`
+// accepts, then -x and --env-file. With `python_folder`, the agent's Python environment in that folder stays active.
+Environment node_environment(Environment own, const JobSpec& job, const VariableTest& applies,
+                             const std::string& python_folder = "");
 
 }  // namespace dlrun

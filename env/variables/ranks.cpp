@@ -40,11 +40,6 @@ Environment defaults(const Seat& seat) {
   const NodePlan& node = seat.node;
   Environment variables{{"PYTHONUNBUFFERED", "1"}, {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "1"}};
   if (node.workers > 1 || (seat.job.simulated && seat.world.size > 1)) variables["OMP_NUM_THREADS"] = "1";
-  if (!node.interface.empty()) {
-    variables["GLOO_SOCKET_IFNAME"] = node.interface;
-    // NCCL reads a plain name as a prefix.
-    variables["NCCL_SOCKET_IFNAME"] = (node.interface_is_prefix ? "=" : "") + node.interface;
-  }
   add_device_defaults(seat, variables);
   add_peer_defaults(seat, variables);
   return variables;
@@ -93,6 +88,12 @@ Environment rank_variables(const Seat& seat, const Environment& base) {
     if (!base.contains(name) || (name == kJaxDevices && drops_jax_devices(seat))) variables[name] = std::move(value);
   }
   return variables;
+}
+
+std::vector<std::string> default_names(const Seat& seat) {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : defaults(seat)) names.push_back(name);
+  return names;
 }
 
 Environment worker_environment(const Seat& seat, Environment base) {

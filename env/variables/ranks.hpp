@@ -45,6 +45,9 @@ struct Seat {
 // out.
 Environment rank_variables(const Seat& seat, const Environment& base);
 
+// Those among them that give way to a value in `base`.
+std::vector<std::string> default_names(const Seat& seat);
+
 // `base` with those variables, without those that they replace, and with the record of variables/nesting.hpp.
 Environment worker_environment(const Seat& seat, Environment base);
 

@@ -24,6 +24,7 @@ void add_torchrun_variables(const Seat& seat, Environment& variables) {
   variables["GROUP_WORLD_SIZE"] = std::to_string(world.hosts.size());
   variables["ROLE_NAME"] = seat.job.torchrun.role;
   if (!world.master_address.empty()) variables["MASTER_ADDR"] = world.master_address;
+  if (!world.master_name.empty()) variables["MASTER_ADDR"] = world.master_name;
   if (world.ports.master != 0) variables["MASTER_PORT"] = std::to_string(world.ports.master);
 
   // Lightning takes the run id as the sign that it need not start workers itself, nor requeue the job.

@@ -4,6 +4,7 @@
 
 #include "agent/preparation.hpp"
 #include "os/interfaces.hpp"
+#include "variables/limits.hpp"
 #include "wire/codec.hpp"
 
 namespace dlrun {
@@ -23,6 +24,7 @@ void Examiner::examine(Examine order) {
   if (order.test == Test::kClock) return report_(Examined{.test = order.test, .time = wall_clock_now()});
   if (order.test == Test::kContact) {
     job_ = order.job.value_or(JobSpec());
+    adopt_umask(job_);
     environment_ = own_node_environment(job_);
     return report_(
         Ready{.interfaces = list_interfaces(), .contact = contact_, .cpus = static_cast<int>(own_cpus().size())});
@@ -34,7 +36,11 @@ void Examiner::examine(Examine order) {
 
 void Examiner::start(const Examine& order, const Environment& variables) {
   Command command{"/proc/self/exe", {"dlrun", std::string(kExamineFlag)}, variables};
+  for (const auto& name : order.defaults) {
+    if (environment_.contains(name)) command.environment.erase(name);
+  }
   command.environment.insert(environment_.begin(), environment_.end());
+  command.limits = worker_limits(job_.user, inherited_limits());
   auto [own_end, other_end] = make_socket_pair();
   const Descriptor null = open_null();
   spawn(command, {other_end.get(), null.get(), null.get()});
@@ -54,6 +60,7 @@ void Examiner::receive(Run& run) {
   }
   if (!run.socket->has_ended() || std::exchange(run.is_done, true)) return;
   const Subject subject = run.test == Test::kDevices     ? Subject::kGpus
+                          : run.test == Test::kNetwork   ? Subject::kNetwork
                           : run.test == Test::kAllReduce ? Subject::kAllReduce
                                                          : Subject::kProgram;
   const Error crash{"the test crashed", "try nvidia-smi on the node, and read its kernel log with dmesg"};

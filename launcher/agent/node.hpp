@@ -9,6 +9,7 @@
 #include "agent/inspector.hpp"
 #include "agent/machine_probe.hpp"
 #include "agent/preparation.hpp"
+#include "agent/python_probe.hpp"
 #include "agent/rank_files.hpp"
 #include "agent/rank_input.hpp"
 #include "agent/user_signals.hpp"
@@ -59,6 +60,7 @@ class Node {
   void prepare(Prepare preparation);
   void pass_on(int signal);
   void free_ports();
+  void ask_python(const std::optional<PythonQuery>& query, Ready ready, std::function<void(Ready)> on_done);
   void on_prepared(Command command, Ready ready, bool probe);
   void on_ready(Ready ready);
   void start(const NodePlan& plan);
@@ -86,6 +88,7 @@ class Node {
   World world_;
   Command command_;
   std::optional<PreloadSetup> preload_setup_;
+  std::optional<PythonProbe> python_probe_;
   std::optional<MachineProbe> probe_;
   Hardware hardware_;
   Workers workers_;

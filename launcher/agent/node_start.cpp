@@ -3,12 +3,17 @@
 #include <system_error>
 
 #include "agent/installation.hpp"
+#include "agent/library_network.hpp"
 #include "agent/node.hpp"
 #include "agent/preload_setup.hpp"
+#include "agent/python_environment.hpp"
+#include "base/format.hpp"
 #include "guard/contract.hpp"
 #include "os/interfaces.hpp"
+#include "os/paths.hpp"
 #include "os/processes.hpp"
 #include "output/names.hpp"
+#include "variables/nesting.hpp"
 #include "variables/placeholders.hpp"
 
 namespace dlrun {
@@ -22,6 +27,7 @@ constexpr Milliseconds kTimeToSettle = kSecond;
 void Node::prepare(Prepare preparation) {
   job_ = std::move(preparation.job);
   world_.attempt = preparation.attempt;
+  adopt_umask(job_);
   if (agent_ == preparation.first_agent) {
     auto ports = hold_ports(job_, self_.name);
     if (!ports) return handlers_.report(Refused{ports.error()});
@@ -29,18 +35,45 @@ void Node::prepare(Prepare preparation) {
   }
   chores_.emplace(job_, Owner{attempt_name(job_.id, world_.attempt), self_.name, agent_},
                   ChoreRunner::Handlers{handlers_.report, [this] { tidy_when_idle(); }});
-  run_in_background([this] {
+  run_in_background([this, compares_python = preparation.compares_python]() -> std::function<void()> {
     auto command = prepare_node(job_, self_.name);
-    const bool probe = command && needs_probe(command->environment, job_.binding);
-    std::optional<Result<PreloadSetup>> setup;
-    if (command && !job_.program.preloaded_modules.empty()) setup = find_preload_setup(job_, *command);
-    return [this, command, probe, setup, interfaces = list_interfaces()] {
-      if (!command) return handlers_.report(Refused{command.error()});
-      if (setup && *setup) preload_setup_ = **setup;
-      if (setup && !*setup) handlers_.report(Remark{"--preload is off: " + setup->error().message});
-      on_prepared(*command, {{}, interfaces, self_.contact, ports_.numbers(), static_cast<int>(own_cpus().size())},
-                  probe);
+    if (!command) return [this, error = command.error()] { handlers_.report(Refused{error}); };
+    std::vector<std::string> remarks{remark_on_python(job_, *command)};
+    std::optional<PreloadSetup> setup;
+    if (!job_.program.preloaded_modules.empty()) {
+      auto found = find_preload_setup(job_, *command);
+      if (found) setup = std::move(*found);
+      if (!found) remarks.push_back("--preload is off: " + found.error().message);
+    }
+    const auto query = compares_python ? make_python_query(job_, *command) : std::nullopt;
+    const bool probe = needs_probe(command->environment, job_.binding);
+    return [this, command = *command, remarks, setup, query, probe, interfaces = list_interfaces()] {
+      preload_setup_ = setup;
+      for (const auto& remark : remarks) {
+        if (!remark.empty()) handlers_.report(Remark{remark});
+      }
+      const Ready ready{.interfaces = interfaces,
+                        .contact = self_.contact,
+                        .ports = ports_.numbers(),
+                        .cpus = static_cast<int>(own_cpus().size()),
+                        .host_name = own_host_name()};
+      ask_python(query, ready, [=, this](Ready report) { on_prepared(command, std::move(report), probe); });
     };
+  });
+}
+
+void Node::ask_python(const std::optional<PythonQuery>& query, Ready ready, std::function<void(Ready)> on_done) {
+  if (!query || is_stopping()) return on_done(std::move(ready));
+  const Milliseconds limit = timeouts_.start / 3;
+  python_probe_.emplace(*query, self_.name, limit, [=, this](Result<PythonInstallation> python) mutable {
+    if (is_stopping()) return;
+    if (!python) return handlers_.report(Refused{python.error()});
+    if (python->version.empty()) {
+      handlers_.report(Remark{format("Python did not answer within {}, so it was not compared with the other nodes'",
+                                     describe_duration(limit))});
+    }
+    ready.python = std::move(*python);
+    on_done(std::move(ready));
   });
 }
 
@@ -73,17 +106,24 @@ void Node::start(const NodePlan& plan) {
   for (const auto& detail : hardware_.binding.details) handlers_.report(Remark{detail, true});
   making_files_ = true;
   run_in_background([this, plan] {
+    const LibraryNetwork network = choose_library_network(plan, command_, job_.simulated);
+    const std::string master_name = find_master_name(world_, plan.node_rank == 0);
     auto logs = std::make_shared<Result<std::vector<Logs>>>(
         make_rank_files(job_, plan, command_.environment, scratch_, world_.attempt));
     std::shared_ptr<const GuardSetup> guard;
     if (*logs && job_.guards.any())
       guard = std::make_shared<GuardSetup>(make_guard_setup(job_, plan, command_, scratch_.path(), world_.attempt));
-    return [this, plan, logs, guard] {
+    return [this, plan, logs, guard, network, master_name] {
       making_files_ = false;
       if (stage_ != Stage::kLive) return tidy_when_idle();
       if (!*logs) return handlers_.report(Refused{logs->error()});
       if (guard) write_guard_.emplace(guard, job_, plan, handlers_.report);
-      serve(plan, std::move(**logs));
+      for (const auto& [name, value] : network.defaults) set_default(command_.environment, name, value);
+      for (const Error& fault : network.faults) handlers_.report(Remark{fault.message + "; " + fault.hint});
+      world_.master_name = master_name;
+      NodePlan served = plan;
+      served.interface = network.interface;
+      serve(served, std::move(**logs));
     };
   });
 }

@@ -1,16 +1,24 @@
 #include "agent/preparation.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "agent/guard_setup.hpp"
 #include "agent/installation.hpp"
+#include "agent/preload_setup.hpp"
+#include "agent/python_environment.hpp"
+#include "agent/revalidation.hpp"
 #include "agent/sent_copy.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "os/interfaces.hpp"
 #include "os/paths.hpp"
 #include "variables/forwarding.hpp"
+#include "variables/limits.hpp"
+#include "variables/network.hpp"
 #include "variables/torchrun_logs.hpp"
 
 namespace dlrun {
@@ -117,29 +125,63 @@ Result<> make_log_directory(const std::string& path, const std::string& host) {
                "give --log-dir a directory that you can write to on every node"};
 }
 
-// So that `import dlrun` needs no installation. A user's own value arrives unchanged, like any other variable.
+// So that `import dlrun` needs no installation. It comes last, and holds nothing else, so it hides none of the user's.
 void offer_python_package(Environment& environment) {
   const std::string folder = own_data("python");
-  if (lookup(environment, "PYTHONPATH") || check_directory(folder, X_OK) != 0) return;
-  environment["PYTHONPATH"] = folder.find(':') == std::string::npos ? folder : as_list_entry(folder);
+  if (check_directory(folder, X_OK) != 0) return;
+  const std::string entry = folder.find(':') == std::string::npos ? folder : as_list_entry(folder);
+  std::string& list = environment["PYTHONPATH"];
+  if (std::ranges::count(split(list, ':'), entry) == 0) list += (list.empty() ? "" : ":") + entry;
+}
+
+// The launching host's name for an interface must not displace the one that the node's profile has for its own.
+bool applies_here(const std::string& name, const std::string& value) {
+  if (name == "HOME" || name == "TMPDIR") return check_directory(value, W_OK) == 0;
+  const bool names_interfaces = name == kNcclInterfaces || name == kGlooInterfaces || name == kTensorPipeInterface;
+  if (!names_interfaces || !current_environment().contains(name)) return true;
+  const auto addresses = list_all_addresses();
+  return !(name == kNcclInterfaces ? nccl_choice({{name, value}}, addresses) : addresses_named(value, addresses))
+              .empty();
+}
+
+// A user who has just been told that a file is missing makes it, and tries again at once.
+Result<> resolve_program_afresh(const JobSpec& job, const std::string& host, Command& command) {
+  if (job.program.name.find('/') != std::string::npos) revalidate(resolve_path(job.directory, job.program.name));
+  if (!resolve_program(job.program, host, command)) {
+    revalidate(resolve_path(job.directory, job.program.name));
+    for (const auto& folder : search_path(command.environment))
+      revalidate(resolve_path(resolve_path(job.directory, folder), job.program.name));
+    if (auto resolved = resolve_program(job.program, host, command); !resolved) return resolved;
+  }
+  const auto python = command.arguments.size() == 1 ? python_command_of(job, command) : std::nullopt;
+  if (python && !python->script.empty()) revalidate(resolve_path(job.directory, python->script));
+  return Done{};
 }
 
 }  // namespace
 
 Environment own_node_environment(const JobSpec& job) {
-  return node_environment(current_environment(), job,
-                          [](const std::string& path) { return check_directory(path, W_OK) == 0; });
+  return node_environment(current_environment(), job, applies_here, kept_python_folder(job));
+}
+
+void adopt_umask(const JobSpec& job) {
+  if (job.user.umask && !job.user.via_srun) umask(static_cast<mode_t>(*job.user.umask));
 }
 
 Result<Command> prepare_node(const JobSpec& job, const std::string& host) {
+  revalidate(job.directory);
   if (const int problem = check_directory(job.directory, X_OK)) {
     return Error{
         format("cannot enter the working directory {} on {}: {}", quote(job.directory), host, error_text(problem)),
         "start dlrun from a directory that every node has, such as one on a shared file system"};
   }
-  Command command{.environment = own_node_environment(job), .directory = job.directory};
+  Command command{.environment = own_node_environment(job),
+                  .directory = job.directory,
+                  .limits = worker_limits(job.user, inherited_limits())};
   add_sent_programs_to_path(command.environment);
-  if (auto resolved = resolve_program(job.program, host, command); !resolved) return resolved.error();
+  if (auto resolved = resolve_program_afresh(job, host, command); !resolved)
+ return explain_missing_program(job, host, resolved.error());
+  if (auto same = check_python(job, command, host); !same) return same.error();
   for (const auto& logs : {job.streams.log_directory, job.torchrun.logs.directory}) {
     if (auto made = make_log_directory(logs, host); !made) return made.error();
   }

@@ -16,6 +16,9 @@ Result<Command> prepare_node(const JobSpec& job, const std::string& host);
 // This process's variables, as the job's workers would get them here.
 Environment own_node_environment(const JobSpec& job);
 
+// For the workers, and for the logs and output files that this process makes. Call it before any of them.
+void adopt_umask(const JobSpec& job);
+
 Error explain_spawn_failure(const Command& command, SpawnFailure failure);
 
 }  // namespace dlrun

@@ -19,6 +19,7 @@ struct CheckedNode {
   std::optional<Machine> machine;
   FileFacts files;
   Versions versions;
+  PythonInstallation python;
   std::string nccl_library;
   std::optional<Milliseconds> skew;  // The least by which its clock must differ from the launcher's.
 };

@@ -25,6 +25,10 @@ Complaint overdue(Test test, Milliseconds limit) {
             {"the all-reduce did not end " + within,
              "NCCL may use a network that is not shared: try --iface, or -x NCCL_IB_DISABLE=1 to rule InfiniBand out"}};
   }
+  if (test == Test::kNetwork) {
+    return {Subject::kNetwork,
+            {"the resolver or the home directory did not answer " + within, "try hostname -i and ls ~ on the node"}};
+  }
   if (test == Test::kClock) return {Subject::kReach, {"dlrun did not answer " + within, "the node may be overloaded"}};
   return {test == Test::kFiles ? Subject::kProgram : Subject::kOutput,
           {"a file system did not answer " + within, "try ls on the node, in the working and output directories"}};
@@ -158,6 +162,7 @@ void Checkup::on_examined(int agent, const Examined& answer) {
     node.files = answer.files;
   } else if (answer.test == Test::kDevices) {
     node.versions = answer.versions;
+    node.python = answer.python;
     node.machine = answer.machine;
     node.nccl_library = answer.text;
   } else if (answer.test == Test::kMark && !answer.text.empty()) {
@@ -171,9 +176,9 @@ void Checkup::on_examined(int agent, const Examined& answer) {
     checklist_.add({Subject::kOutput, error}, agent);
   } else if (answer.test == Test::kAllReduce && !answer.is_final) {
     for (const NodePlan& share : plan_->nodes) {
-      auto ranks = variables_on(share);
-      if (share.first_rank == 0) ranks.erase(ranks.begin());
-      if (!ranks.empty()) ask(share.agent, {Test::kAllReduce, std::nullopt, answer.text, std::move(ranks)});
+      Examine order = all_reduce_on(share, answer.text);
+      if (share.first_rank == 0) order.ranks.erase(order.ranks.begin());
+      if (!order.ranks.empty()) ask(share.agent, std::move(order));
     }
   } else if (answer.test == Test::kAllReduce && !answer.complaints.empty()) {
     last_call_ = last_call_.value_or(now_ + kTimeForFurtherFailures);
@@ -202,6 +207,7 @@ void Checkup::advance() {
   seat_failed_tasks(false);
   if (stage_ == Stage::kNodes && silent_.empty() && awaited_.empty()) begin_marking();
   if (stage_ == Stage::kMarking && awaited_.empty()) begin_network();
+  if (stage_ == Stage::kLibraries && awaited_.empty()) begin_all_reduce();
   if (stage_ != Stage::kAllReduce || !awaited_.empty()) return;
   checklist_.pass(Subject::kAllReduce, format("NCCL summed correctly over {}", count_of(plan_->world_size, "rank")));
   finish();

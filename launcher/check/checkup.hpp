@@ -35,7 +35,7 @@ class Checkup {
   std::optional<Preview> preview() const;
 
  private:
-  enum class Stage { kNodes, kMarking, kNetwork, kAllReduce, kDone };
+  enum class Stage { kNodes, kMarking, kNetwork, kLibraries, kAllReduce, kDone };
 
   void ask(int agent, Examine order);
   void on_examined(int agent, const Examined& answer);
@@ -47,10 +47,11 @@ class Checkup {
   void begin_marking();
   void begin_network();
   void follow(NetworkSearch::Step step);
+  void begin_libraries();
   void begin_all_reduce();
   void plan_for_good_nodes();
   Hardware hardware_of(const NodePlan& node) const;
-  std::vector<Environment> variables_on(const NodePlan& node) const;
+  Examine all_reduce_on(const NodePlan& node, const std::string& id) const;
   void finish();
   std::vector<int> agents_that_passed(Subject subject) const;
 
@@ -72,6 +73,8 @@ class Checkup {
   std::optional<NetworkSearch> search_;
   std::vector<int> searchers_;
   std::map<int, Interface> interfaces_;  // The chosen ones.
+  std::map<int, Reachability> reachability_;
+  std::string network_summary_;
   std::optional<Plan> plan_;
   World world_;
   bool plan_is_whole_ = false;

@@ -38,12 +38,22 @@ void Checkup::follow(NetworkSearch::Step step) {
   }
   const NetworkSearch::Choice& choice = **step.result;
   std::set<std::string> names;
-  for (std::size_t index = 0; index < choice.size(); ++index)
+  for (std::size_t index = 0; index < choice.size(); ++index) {
     names.insert((interfaces_[searchers_[index]] = choice[index]).name);
-  if (searchers_.size() == 1 && nodes_.size() > 1) checklist_.skip(Subject::kNetwork, "only one node is left");
-  checklist_.pass(Subject::kNetwork, format("{}; {} is {}", join_briefly({names.begin(), names.end()}),
-                                            nodes_[searchers_[0]].name, choice[0].address));
-  begin_all_reduce();
+    reachability_[searchers_[index]] = search_->reachability()[index];
+  }
+  network_summary_ =
+      format("{}; {} is {}", join_briefly({names.begin(), names.end()}), nodes_[searchers_[0]].name, choice[0].address);
+  begin_libraries();
+}
+
+void Checkup::begin_libraries() {
+  stage_ = Stage::kLibraries;
+  for (const int agent : searchers_) {
+    NodePlan node{.interface = interfaces_.at(agent).name, .reachability = reachability_.at(agent)};
+    if (const auto& machine = nodes_[agent].machine) node.gpus = NodeGpus{machine->gpu_ids()};
+    ask(agent, {.test = Test::kNetwork, .node = std::move(node)});
+  }
 }
 
 void Checkup::plan_for_good_nodes() {
@@ -52,6 +62,7 @@ void Checkup::plan_for_good_nodes() {
   for (const int agent : agents_that_passed(Subject::kGpus)) {
     const CheckedNode& node = nodes_[agent];
     if (agent >= wanted || !node.machine || !interfaces_.contains(agent)) continue;
+    if (checklist_.has_failed(Subject::kNetwork, agent)) continue;
     lineup[agent] = {.gpus = node.machine->gpu_ids(), .cpus = node.ready->cpus};
   }
   plan_is_whole_ = std::ssize(lineup) == wanted;
@@ -65,8 +76,10 @@ void Checkup::plan_for_good_nodes() {
   if (!plan) return;
   checklist_.pass(Subject::kRanks,
                   format("{} on {}", count_of(plan->world_size, "rank"), count_of(std::ssize(plan->nodes), "node")));
-  for (auto& node : plan->nodes)
-    node.use_interface(interfaces_.at(node.agent).name, nodes_[node.agent].ready->interfaces);
+  for (auto& node : plan->nodes) {
+    node.interface = interfaces_.at(node.agent).name;
+    node.reachability = reachability_.at(node.agent);
+  }
   plan_ = std::move(*plan);
   world_ = world_of(*plan_);
 }
@@ -83,21 +96,24 @@ std::optional<Preview> Checkup::preview() const {
   return preview;
 }
 
-std::vector<Environment> Checkup::variables_on(const NodePlan& node) const {
+Examine Checkup::all_reduce_on(const NodePlan& node, const std::string& id) const {
   const JobSpec& job = settings_.job;
   Environment base = job.forwarded;
   base.insert(job.overrides.begin(), job.overrides.end());
   base.erase("SLURM_JOB_ID");  // Slurm's variables would list every host.
   const Hardware hardware = hardware_of(node);
-  std::vector<Environment> ranks;
+  Examine order{
+      .test = Test::kAllReduce, .text = id, .defaults = default_names({job, world_, node, hardware, 0}), .node = node};
   for (int local_rank = 0; local_rank < node.workers; ++local_rank) {
-    ranks.push_back(rank_variables({job, world_, node, hardware, local_rank}, base));
-    ranks.back()[kNcclLibraryVariable] = nodes_[node.agent].nccl_library;
+    order.ranks.push_back(rank_variables({job, world_, node, hardware, local_rank}, base));
+    order.ranks.back()[kNcclLibraryVariable] = nodes_[node.agent].nccl_library;
   }
-  return ranks;
+  return order;
 }
 
 void Checkup::begin_all_reduce() {
+  if (searchers_.size() == 1 && nodes_.size() > 1) checklist_.skip(Subject::kNetwork, "only one node is left");
+  checklist_.pass(Subject::kNetwork, network_summary_);
   plan_for_good_nodes();
   if (!plan_) return finish();
   const auto any_node = [&](const auto& holds) {
@@ -126,7 +142,9 @@ void Checkup::begin_all_reduce() {
   if (!all_have_nccl) return finish();
   stage_ = Stage::kAllReduce;
   const NodePlan& first = plan_->nodes.front();
-  ask(first.agent, {.test = Test::kAllReduce, .ranks = {variables_on(first).front()}});
+  Examine order = all_reduce_on(first, "");
+  order.ranks.resize(1);
+  ask(first.agent, std::move(order));
 }
 
 }  // namespace dlrun

@@ -64,13 +64,6 @@ std::string lack(const Nodes& nodes, const char* what) {
 void judge_versions(const Nodes& nodes, Checklist& checklist) {
   const auto driver = [](const CheckedNode& node) { return node.versions.driver; };
   const auto nccl = [](const CheckedNode& node) { return node.versions.nccl; };
-  const auto python = [](const CheckedNode& node) {
-    const Versions& versions = node.versions;
-    return versions.python.empty()
-               ? ""
-               : format("Python {} {}", versions.python,
-                        versions.torch.empty() ? "without PyTorch" : "with PyTorch " + versions.torch);
-  };
   const auto agree = [&](Subject subject, const Reading& read, const char* advice, bool is_fatal,
                          const char* otherwise) {
     const std::string usual = compare(nodes, read, {subject, {"", advice}, is_fatal}, checklist);
@@ -80,8 +73,23 @@ void judge_versions(const Nodes& nodes, Checklist& checklist) {
         false, "no node has an NVIDIA GPU that NVML knows");
   agree(Subject::kNccl, nccl, "NCCL's releases do not work together; use one environment on every node", true,
         "no node has both an NVIDIA GPU and libnccl.so.2");
-  agree(Subject::kPython, python, "use one environment, on a shared file system", false,
-        "the program is not Python, or was not found");
+}
+
+// As a launch does. Without a program, it is not known whether the job will run Python.
+void judge_pythons(const JobSpec& job, const Nodes& nodes, Checklist& checklist) {
+  std::vector<NodePython> pythons;
+  std::string found;
+  for (int agent = 0; agent < std::ssize(nodes); ++agent) {
+    pythons.push_back({agent, nodes[agent].name, nodes[agent].python});
+    const Versions& versions = nodes[agent].versions;
+    if (versions.python.empty() || !found.empty()) continue;
+    found = format("Python {} {}", versions.python,
+                   versions.torch.empty() ? "without PyTorch" : "with PyTorch " + versions.torch);
+  }
+  for (const auto& mismatch : compare_pythons(pythons))
+    checklist.add({Subject::kPython, mismatch.error, mismatch.is_fatal && !job.program.name.empty()}, mismatch.agent);
+  conclude(Subject::kPython, !found.empty(), found, lack(nodes, "the program is not Python, or was not found"),
+           checklist);
 }
 
 void judge_files(const JobSpec& job, const Nodes& nodes, Checklist& checklist) {
@@ -128,7 +136,7 @@ void judge_limits(const Nodes& nodes, Checklist& checklist) {
            "no node has answered", checklist);
   const auto are_few = [](std::int64_t count) {
     const char* advice =
-        "data loaders and large jobs run out; raise ulimit -n, which ssh does not pass on but srun does";
+        "data loaders and large jobs run out; raise ulimit -n before dlrun, or have the node's hard limit raised";
     return Complaint{Subject::kDescriptors, {format("a rank may open only {} files", count), advice}, false};
   };
   const auto descriptors = require(nodes, &FileFacts::descriptors, kEnoughDescriptors, are_few, checklist);
@@ -190,6 +198,7 @@ void judge_facts(const JobSpec& job, const Nodes& nodes, Checklist& checklist) {
   conclude(Subject::kBusyGpus, any_driver, "none is in use", lack(nodes, "no node has an NVIDIA GPU that NVML knows"),
            checklist);
   judge_versions(nodes, checklist);
+  judge_pythons(job, nodes, checklist);
   judge_files(job, nodes, checklist);
   judge_limits(nodes, checklist);
   judge_clocks(nodes, checklist);

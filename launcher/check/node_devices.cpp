@@ -4,12 +4,15 @@
 
 #include "agent/preload_setup.hpp"
 #include "agent/preparation.hpp"
+#include "agent/python_environment.hpp"
+#include "agent/python_probe.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "check/node_tests.hpp"
 #include "devices/discovery.hpp"
 #include "devices/drivers.hpp"
 #include "devices/library.hpp"
+#include "os/paths.hpp"
 
 namespace dlrun {
 namespace {
@@ -45,27 +48,37 @@ print(verdict)
 )python";
 
 struct Questioning {
+  PythonQuery query;
   Command command;
   std::string module;  // The one that the job runs, if any.
 };
 
 // For the job's own interpreter; without a program, for the one that a script would get.
-std::optional<Questioning> prepare_questions(JobSpec job) {
+std::optional<Questioning> prepare_questions(JobSpec job, Examined& answer) {
   const bool has_program = !job.program.name.empty();
   if (!has_program) job.program = {.name = "any", .is_module = true};
   job.streams.log_directory = job.torchrun.logs.directory = "";
   auto command = prepare_node(job, kTheNode);
-  auto python = command ? python_command_of(job, *command) : std::nullopt;
-  if (!python) return std::nullopt;
+  if (!command) {
+    // With a program, the test of the files tells of this.
+    if (!has_program && !job.user.python_folder.empty() && check_directory(job.directory, X_OK) == 0)
+      answer.complaints.push_back({Subject::kPython, command.error(), false});
+    return std::nullopt;
+  }
+  if (std::string remark = remark_on_python(job, *command); !remark.empty())
+    answer.complaints.push_back({Subject::kPython, {std::move(remark), "put it on a shared file system"}, false});
+  auto python = python_command_of(job, *command);
+  auto query = make_python_query(job, *command);
+  if (!python || !query) return std::nullopt;
   const std::string module = has_program ? python->module : "";
   command->path = python->interpreter.front();
   command->arguments = std::move(python->interpreter);
   command->arguments.insert(command->arguments.end(), {"-c", kPythonQuestions, module});
-  return Questioning{std::move(*command), module};
+  return Questioning{std::move(*query), std::move(*command), module};
 }
 
 void examine_python(const JobSpec& job, Examined& answer) {
-  const auto python = prepare_questions(job);
+  const auto python = prepare_questions(job, answer);
   if (!python) return;
   const auto said = capture_output(python->command, kTimeForPython);
   const auto lines = split(said ? std::string_view(*said) : "", '\n');
@@ -75,6 +88,8 @@ void examine_python(const JobSpec& job, Examined& answer) {
         "run it on the node; its environment may be broken, or built for another system"};
     return answer.complaints.push_back({Subject::kPython, error, !job.program.name.empty()});
   }
+  if (const auto listed = capture_output(python->query.command, kTimeForPython))
+    answer.python = python->query.read_answer(*listed).value_or(PythonInstallation());
   const auto last = lines.end() - 5;  // Its start-up may print.
   answer.versions.python = printable(last[0]);
   answer.versions.torch = printable(last[1]);

@@ -19,6 +19,7 @@ Examined examine_files(JobSpec job);
 Examined leave_mark(const JobSpec& job, const std::string& name);
 Examined find_mark(const JobSpec& job, const std::string& name);
 Examined examine_devices(const JobSpec& job);
+Examined examine_network(const JobSpec& job, const NodePlan& node);
 Examined all_reduce(const std::string& id, const std::function<void(const std::string& id)>& on_id);
 
 }  // namespace dlrun

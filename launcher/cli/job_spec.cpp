@@ -6,6 +6,7 @@
 #include <array>
 #include <climits>
 
+#include "agent/python_environment.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "cli/output_options.hpp"
@@ -99,6 +100,13 @@ std::string make_job_id(const Environment& environment) {
   return slurm_job && parse_natural(*slurm_job) ? format("{}-{}", *slurm_job, random) : random;
 }
 
+UserContext describe_user(const JobSpec& job) {
+  const mode_t mask = umask(0);
+  umask(mask);
+  const Environment& variables = job.overrides.contains("PATH") ? job.overrides : job.forwarded;
+  return {static_cast<int>(mask), inherited_limits(), find_python_folder(variables, job.directory)};
+}
+
 }  // namespace
 
 Result<JobSpec> make_job_spec(const Request& request, const Environment& environment, std::vector<Note>& notes) {
@@ -120,6 +128,7 @@ Result<JobSpec> make_job_spec(const Request& request, const Environment& environ
               .torchrun = request.torchrun,
               .recovery = request.recovery,
               .guards = request.guards};
+  job.user = describe_user(job);
   if (request.directory) job.forwarded["PWD"] = job.directory;
   for (std::string* logs : {&job.streams.log_directory, &job.torchrun.logs.directory}) {
     if (!logs->empty()) *logs = resolve_path(job.directory, *logs);

@@ -121,6 +121,9 @@ Result<Launch> resolve_launch(const Request& request, const std::optional<OuterL
   if (request.ssh_command) launch.transport.ssh_command = *request.ssh_command;
   launch.ways = choose_ways(launch.settings.hosts, choice->via);
   launch.settings.one_machine = is_one_machine(launch.ways);
+  const auto limits_export = [](const std::string& option) { return option.starts_with("--export"); };
+  launch.settings.job.user.via_srun =
+      choice->via == Via::kSrun && std::ranges::none_of(request.slurm_arguments, limits_export);
   // Slurm also signals an agent that dlrun has forked inside a step.
   const bool is_in_step = launch.settings.one_machine && environment.contains("SLURM_STEP_ID");
   launch.settings.under_slurm =

@@ -45,8 +45,10 @@ std::optional<HashBang> parse_hash_bang(std::string_view start) {
   const std::string_view line = trim(start.substr(2, start.find('\n') - 2));
   const auto words = split_words(line);
   if (words.empty()) return std::nullopt;
-  const bool through_env = name_of(words[0]) == "env" && words.size() == 2 && !words[1].starts_with('-');
-  HashBang hash_bang{{std::string(words[0])}, std::string(words[through_env ? 1 : 0])};
+  const std::size_t named = words.size() > 2 && words[1] == "-S" ? 2 : words.size() == 2 ? 1 : 0;
+  const bool through_env =
+      name_of(words[0]) == "env" && !words[named].starts_with('-') && words[named].find('=') == std::string_view::npos;
+  HashBang hash_bang{{std::string(words[0])}, std::string(words[through_env ? named : 0])};
   if (words.size() > 1) hash_bang.command.emplace_back(trim(line.substr(words[0].size())));
   return hash_bang;
 }

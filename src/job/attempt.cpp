@@ -183,6 +183,8 @@ void Attempt::on_ready(int agent, const Ready& ready) {
   }
   if (!idle.empty())
     turn_.say(format("the workers fit without {}; -N would spread them over more nodes", join_briefly(idle)));
+  check_pythons();
+  if (has_ended()) return;
 
   std::vector<NetworkSearch::Node> nodes;
   for (const auto& node : plan_.nodes) {
@@ -191,6 +193,17 @@ void Attempt::on_ready(int agent, const Ready& ready) {
   }
   search_.emplace(std::move(nodes), settings_.interfaces, settings_.one_machine);
   follow(search_->begin());
+}
+
+void Attempt::check_pythons() {
+  std::vector<NodePython> pythons;
+  for (const auto& node : plan_.nodes) pythons.push_back({node.agent, node.host, ready_.at(node.agent).python});
+  const auto mismatches = compare_pythons(pythons);
+  if (mismatches.empty()) return;
+  Error error = summarise(mismatches);
+  if (!mismatches.front().is_fatal) return turn_.say(format("{}\nhint: {}", error.message, error.hint));
+  refuser_ = mismatches.front().agent;
+  end({std::move(error)});
 }
 
 void Attempt::follow(NetworkSearch::Step step) {
@@ -208,8 +221,13 @@ void Attempt::open_output(const NetworkSearch::Choice& network) {
   world_.master_address = network[0].address;
   world_.ports = ready_.at(lineup_.front()).ports;
   for (auto& node : plan_.nodes) {
-    node.use_interface(network[node.node_rank].name, ready_.at(node.agent).interfaces);
+    node.interface = network[node.node_rank].name;
+    node.reachability = search_->reachability()[node.node_rank];
     world_.addresses.push_back(network[node.node_rank].address);
+  }
+  if (network[0].is_ipv6()) {
+    world_.master_names = {plan_.nodes[0].host, ready_.at(plan_.nodes[0].agent).host_name};
+    world_.master_addresses = plan_.nodes[0].reachability.reached;
   }
   std::map<std::string, std::string> host_at;
   for (const auto& node : plan_.nodes) {

@@ -61,6 +61,7 @@ class Attempt {
  private:
   OutputHistory output_history() const { return coordinator_ ? coordinator_->archive().history : earlier_output_; }
   void on_ready(int agent, const Ready& ready);
+  void check_pythons();
   void follow(NetworkSearch::Step step);
   void open_output(const NetworkSearch::Choice& network);
   void launch();

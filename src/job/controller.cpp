@@ -60,7 +60,8 @@ void Controller::begin_attempt(std::vector<int> lineup) {
 
 void Controller::prepare(int agent) {
   if (agent != kEveryAgent) pool_[agent].prepared = true;
-  turn_.send(agent, Prepare{settings_.job, attempt_->number(), attempt_->lineup().front()});
+  const bool compares_python = !settings_.one_machine && attempt_->lineup().size() > 1;
+  turn_.send(agent, Prepare{settings_.job, attempt_->number(), attempt_->lineup().front(), compares_python});
 }
 
 void Controller::expect_agents(Milliseconds now) {

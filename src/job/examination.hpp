@@ -8,8 +8,10 @@
 
 #include "base/environment.hpp"
 #include "base/result.hpp"
+#include "job/python_installation.hpp"
 #include "job/spec.hpp"
 #include "plan/machine.hpp"
+#include "plan/plan.hpp"
 
 namespace dlrun {
 
@@ -20,6 +22,7 @@ enum class Test : std::uint8_t {
   kDevices,    //
   kMark,       // Leave a file of this name where the output would go.
   kFindMark,   //
+  kNetwork,    // Once the job's network is chosen: what the libraries would use.
   kAllReduce,  // For each rank. Without an NCCL id, the rank makes one and tells it first.
 };
 
@@ -45,8 +48,10 @@ enum class Subject : std::uint8_t {
 struct Examine {
   Test test = Test::kContact;
   std::optional<JobSpec> job;
-  std::string text;                // The mark's name, or NCCL's id.
-  std::vector<Environment> ranks;  // What each adds to the node's variables.
+  std::string text;                   // The mark's name, or NCCL's id.
+  std::vector<Environment> ranks;     // What each adds to the node's variables.
+  std::vector<std::string> defaults;  // Those of them that give way to the node's own values.
+  std::optional<NodePlan> node;
 };
 
 struct Complaint {
@@ -81,6 +86,7 @@ struct Examined {
   std::optional<Machine> machine;
   std::string text;  // The mark's path, NCCL's library, or NCCL's id.
   bool is_final = true;
+  PythonInstallation python;
 };
 
 }  // namespace dlrun

@@ -22,6 +22,7 @@
 #include "job/enrolment.hpp"
 #include "job/examination.hpp"
 #include "job/inspection.hpp"
+#include "job/python_installation.hpp"
 #include "job/spec.hpp"
 #include "job/writes.hpp"
 #include "plan/network.hpp"
@@ -100,6 +101,7 @@ struct Prepare {
   JobSpec job;
   int attempt = 0;
   int first_agent = 0;  // It holds the ports.
+  bool compares_python = false;
 };
 
 // Try each of the target's addresses.
@@ -190,6 +192,8 @@ struct Ready {
   Contact contact;
   Ports ports;
   int cpus = 0;
+  std::string host_name;  // The node's own, where the plan may have an address or an alias.
+  PythonInstallation python;
 };
 
 // The node cannot run the job.

@@ -1,6 +1,7 @@
 #include "job/network_search.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -34,28 +35,47 @@ bool is_one_subnet(const NetworkSearch::Choice& choice) {
                      [&](const Interface& interface) { return choice[0].is_neighbour(interface.address); });
 }
 
+// Libraries take an interface's name, and use its first address.
+bool is_first_of_name(const Interface& interface, const std::vector<Interface>& all) {
+  return std::ranges::find(all, interface.name, &Interface::name)->address == interface.address;
+}
+
 }  // namespace
 
 NetworkSearch::NetworkSearch(std::vector<Node> nodes, InterfaceFilter filter, bool one_machine, int past_rounds)
     : nodes_(std::move(nodes)),
       filter_(std::move(filter)),
       one_machine_(one_machine || nodes_.size() == 1),
-      round_(past_rounds) {}
+      round_(past_rounds),
+      reachability_(nodes_.size()) {}
 
 NetworkSearch::Step NetworkSearch::begin() {
   if (one_machine_ && filter_.empty()) return {.result = Choice(nodes_.size(), {"lo", "127.0.0.1", 8})};
   for (const auto& node : nodes_) {
     if (offered_by(node).empty()) return {.result = no_interface(node, node.host)};
   }
-  if (one_machine_) return {.result = Choice(nodes_.size(), offered_by(nodes_[0])[0])};
-  return survey();
+  return one_machine_ ? on_one_machine() : survey();
+}
+
+NetworkSearch::Step NetworkSearch::on_one_machine() {
+  const Interface chosen = offered_by(nodes_[0])[0];
+  Reachability own{{chosen.address}};
+  for (const auto& interface : tried_on(0)) own.reached.push_back(interface.address);
+  reachability_.assign(nodes_.size(), own);
+  return {.result = Choice(nodes_.size(), chosen)};
 }
 
 NetworkSearch::Step NetworkSearch::on_probed(int agent, const Probed& probed) {
   const auto node = std::lower_bound(nodes_.begin(), nodes_.end(), agent,
                                      [](const Node& known, int wanted) { return known.agent < wanted; });
   if (probed.round != round_ || node == nodes_.end() || node->agent != agent || awaited_ == 0) return {};
-  answers_[node - nodes_.begin()] = probed.routes;
+  const std::size_t index = node - nodes_.begin();
+  answers_[index] = probed.routes;
+  if (in_ring_) {
+    const std::size_t next = (index + 1) % nodes_.size();
+    ring_routes_[next] = probed.routes;
+    std::erase_if(answers_[index], [&](const Route& route) { return !is_candidate(next, route.target); });
+  }
   if (--awaited_ > 0) return {};
   return in_ring_ ? judge_ring() : judge_survey();
 }
@@ -122,6 +142,9 @@ NetworkSearch::Step NetworkSearch::judge_survey() {
   }
   // Linux answers for all its addresses on any interface, so a fast network may only seem shared, by way of a router.
   std::stable_partition(candidates_.begin(), candidates_.end(), is_one_subnet);
+  std::stable_partition(candidates_.begin(), candidates_.end(), [this](const Choice& choice) {
+    return std::ranges::equal(choice, nodes_, is_first_of_name, {}, &Node::interfaces);
+  });
   return candidates_.empty() ? retry_or_fail() : ring();
 }
 
@@ -129,29 +152,76 @@ NetworkSearch::Step NetworkSearch::ring() {
   ++round_;
   in_ring_ = true;
   awaited_ = nodes_.size();
+  ring_routes_.assign(nodes_.size(), {});
   Step step;
   for (std::size_t index = 0; index < nodes_.size(); ++index) {
     const std::size_t next = (index + 1) % nodes_.size();
     Contact target{nodes_[next].contact.id, nodes_[next].contact.port};
-    for (const auto& choice : candidates_) {
-      const std::string& address = choice[next].address;
-      if (std::count(target.addresses.begin(), target.addresses.end(), address) == 0)
-        target.addresses.push_back(address);
-    }
+    for (const auto& interface : tried_on(next)) target.addresses.push_back(interface.address);
     step.probes.push_back({nodes_[index].agent, probe_of(std::move(target))});
   }
   return step;
 }
 
+bool NetworkSearch::is_candidate(std::size_t index, const std::string& address) const {
+  return std::ranges::any_of(candidates_, [&](const Choice& choice) { return choice[index].address == address; });
+}
+
+// The candidates, and each interface's first address of either family.
+std::vector<Interface> NetworkSearch::tried_on(std::size_t index) const {
+  const auto offered = offered_by(nodes_[index]);
+  std::vector<Interface> tried;
+  std::set<std::pair<std::string, bool>> seen;
+  for (const auto& interface : nodes_[index].interfaces) {
+    const bool is_first = seen.emplace(interface.name, interface.is_ipv6()).second;
+    const bool is_offered = std::ranges::count(offered, interface.name, &Interface::name) > 0;
+    if ((is_first && is_offered && (one_machine_ || !interface.is_loopback())) ||
+        is_candidate(index, interface.address))
+      tried.push_back(interface);
+  }
+  return tried;
+}
+
+// One caller does not speak for all: on a network that only some nodes have, all but one of them are reached. So a
+// failure also counts against the addresses of the same subnet or interface name, unless every node has reached theirs.
+void NetworkSearch::note_reachability(const std::vector<const Choice*>& working) {
+  std::set<std::string> failed_subnets;
+  std::set<std::pair<std::string, bool>> failed_names;
+  for (std::size_t index = 0; index < nodes_.size(); ++index) {
+    for (const auto& interface : tried_on(index)) {
+      if (route_to(ring_routes_[index], interface.address) != nullptr) continue;
+      failed_subnets.insert(interface.subnet_key());
+      failed_names.emplace(interface.name, interface.is_ipv6());
+    }
+  }
+  for (std::size_t index = 0; index < nodes_.size(); ++index) {
+    Reachability& found = reachability_[index];
+    for (const Choice* choice : working) found.reached.push_back((*choice)[index].address);
+    for (const auto& interface : tried_on(index)) {
+      if (found.reaches(interface.address)) continue;
+      const bool is_suspect = failed_subnets.contains(interface.subnet_key()) ||
+                              failed_names.contains({interface.name, interface.is_ipv6()});
+      (is_suspect ? found.unreached : found.reached).push_back(interface.address);
+    }
+    found.unreached.emplace_back("127.0.0.1");
+  }
+}
+
 NetworkSearch::Step NetworkSearch::judge_ring() {
+  std::vector<const Choice*> working;
   for (const auto& choice : candidates_) {
     const auto next = [&](std::size_t index) { return (index + 1) % nodes_.size(); };
     std::size_t index = 0;
     while (index < nodes_.size() && route_to(answers_[index], choice[next(index)].address) != nullptr) ++index;
-    if (index == nodes_.size()) return {.result = choice};
-    last_failure_ = unreachable(index, next(index));
+    if (index == nodes_.size()) {
+      working.push_back(&choice);
+    } else {
+      last_failure_ = unreachable(index, next(index));
+    }
   }
-  return retry_or_fail();
+  if (working.empty()) return retry_or_fail();
+  note_reachability(working);
+  return {.result = *working.front()};
 }
 
 // The first pass may have given up on a slow address too soon.

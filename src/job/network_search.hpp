@@ -6,6 +6,8 @@
 // every node tries its neighbour in a ring on all those networks, which exposes routes that work one way only, and the
 // best network that passes wins. A probe is an authenticated handshake with one particular agent, so an address that
 // exists on every host, such as docker0's, cannot pass for the right one.
+//
+// The ring also tries each address that a library might take by itself, to learn which of them must be ruled out.
 
 #include <optional>
 #include <string>
@@ -43,6 +45,9 @@ class NetworkSearch {
   Step on_probed(int agent, const Probed& probed);
   int rounds() const { return round_; }
 
+  // Once the search has succeeded: one for each node.
+  const std::vector<Reachability>& reachability() const { return reachability_; }
+
   // Once the search has failed: the nodes without which another may succeed. None if no node stands out.
   std::vector<Culprit> culprits() const;
 
@@ -52,6 +57,10 @@ class NetworkSearch {
   Step ring();
   Step judge_ring();
   Step retry_or_fail();
+  Step on_one_machine();
+  bool is_candidate(std::size_t index, const std::string& address) const;
+  std::vector<Interface> tried_on(std::size_t index) const;
+  void note_reachability(const std::vector<const Choice*>& working);
   Probe probe_of(Contact target) const;
   std::vector<Interface> offered_by(const Node& node) const;
   Interface interface_for(const Node& node, const std::string& source) const;
@@ -66,7 +75,9 @@ class NetworkSearch {
   bool in_ring_ = false;
   bool patient_ = false;
   std::size_t awaited_ = 0;
-  std::vector<std::vector<Route>> answers_;
+  std::vector<std::vector<Route>> answers_;      // In the ring, only those about candidates.
+  std::vector<std::vector<Route>> ring_routes_;  // All of the ring's, by the node that was called.
+  std::vector<Reachability> reachability_;
   std::vector<Choice> candidates_;
   std::optional<Error> last_failure_;
 };

@@ -7,6 +7,7 @@
 
 #include "base/environment.hpp"
 #include "base/time.hpp"
+#include "job/user_context.hpp"
 #include "output/records.hpp"
 #include "output/retention.hpp"
 #include "plan/binding.hpp"
@@ -119,6 +120,7 @@ struct JobSpec {
   TorchrunOptions torchrun;
   Recovery recovery;
   GuardOptions guards;
+  UserContext user;
 };
 
 }  // namespace dlrun

@@ -182,7 +182,7 @@ std::string hint_for(const Symptom& symptom) {
       {"Duplicate GPU detected", "two ranks use one GPU; call torch.cuda.set_device(LOCAL_RANK) first"},
       {"uncorrectable ECC error", "that GPU is faulty; leave its node out with --exclude, and tell your administrator"},
       {"No module named 'dlrun'",
-       "dlrun leaves your PYTHONPATH as it is; add share/dlrun/python, from beside dlrun's bin"},
+       "a script has replaced PYTHONPATH, or Python ignores it; set it as PYTHONPATH=DIR:$PYTHONPATH"},
       {"ModuleNotFoundError", "check that this node has the same Python environment, and that it is active"},
       {"unrecognized arguments: --local", "the script reads LOCAL_RANK, so add --use-env or drop --local-rank-arg"},
       {"required: --local", "the script expects an argument for its local rank; add --local-rank-arg"},

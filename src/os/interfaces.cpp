@@ -38,11 +38,26 @@ int prefix_length(const ifaddrs& entry) {
   return length;
 }
 
+bool has_address(const ifaddrs& entry) {
+  return entry.ifa_addr != nullptr && (entry.ifa_addr->sa_family == AF_INET || entry.ifa_addr->sa_family == AF_INET6);
+}
+
 bool is_usable(const ifaddrs& entry) {
   constexpr unsigned kWorking = IFF_UP | IFF_RUNNING;
-  if (entry.ifa_addr == nullptr || (entry.ifa_flags & kWorking) != kWorking) return false;
-  if (entry.ifa_addr->sa_family != AF_INET6) return entry.ifa_addr->sa_family == AF_INET;
-  return !IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6*>(entry.ifa_addr)->sin6_addr);
+  if (!has_address(entry) || (entry.ifa_flags & kWorking) != kWorking) return false;
+  return entry.ifa_addr->sa_family == AF_INET ||
+         !IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6*>(entry.ifa_addr)->sin6_addr);
+}
+
+std::vector<Interface> list_if(bool (*is_wanted)(const ifaddrs&)) {
+  std::vector<Interface> interfaces;
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return interfaces;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (is_wanted(*entry)) interfaces.push_back({entry->ifa_name, numeric(entry->ifa_addr), prefix_length(*entry)});
+  }
+  freeifaddrs(first);
+  return interfaces;
 }
 
 std::int64_t read_property(const std::string& name, std::string_view property) {
@@ -63,7 +78,7 @@ auto rank_of(const Interface& interface, const std::vector<Interface>& all) {
   constexpr int kInfiniBand = 32;  // ARPHRD_INFINIBAND
   const auto is_rival = [&](const Interface& other) { return is_hardware(other) && other.name != interface.name; };
   const bool asks = is_hardware(interface) && std::any_of(all.begin(), all.end(), is_rival);
-  return std::tuple(interface.is_loopback(), !is_hardware(interface), interface.address.find(':') != std::string::npos,
+  return std::tuple(interface.is_loopback(), !is_hardware(interface), interface.is_ipv6(),
                     !asks || read_property(interface.name, "type") != kInfiniBand,
                     asks ? -read_property(interface.name, "speed") : 0);
 }
@@ -82,16 +97,9 @@ std::vector<std::string> resolve(const std::string& name, int flags) {
 
 }  // namespace
 
-std::vector<Interface> list_unranked_interfaces() {
-  std::vector<Interface> interfaces;
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return interfaces;
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (is_usable(*entry)) interfaces.push_back({entry->ifa_name, numeric(entry->ifa_addr), prefix_length(*entry)});
-  }
-  freeifaddrs(first);
-  return interfaces;
-}
+std::vector<Interface> list_unranked_interfaces() { return list_if(is_usable); }
+
+std::vector<Interface> list_all_addresses() { return list_if(has_address); }
 
 std::vector<Interface> list_interfaces() {
   const auto interfaces = list_unranked_interfaces();
@@ -106,6 +114,16 @@ std::vector<Interface> list_interfaces() {
 }
 
 std::vector<std::string> resolve_host(const std::string& name) { return resolve(name, 0); }
+
+std::string name_of_address(const std::string& address) {
+  const addrinfo hints{.ai_flags = AI_NUMERICHOST};
+  addrinfo* entry = nullptr;
+  if (getaddrinfo(address.c_str(), nullptr, &hints, &entry) != 0) return {};
+  std::array<char, NI_MAXHOST> name{};
+  const int status = getnameinfo(entry->ai_addr, entry->ai_addrlen, name.data(), name.size(), nullptr, 0, NI_NAMEREQD);
+  freeaddrinfo(entry);
+  return status == 0 ? name.data() : "";
+}
 
 OwnNames::OwnNames() : interfaces_(list_unranked_interfaces()) {
   const std::string own = to_lower(own_host_name());

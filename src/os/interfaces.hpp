@@ -14,6 +14,13 @@ std::vector<Interface> list_interfaces();
 // The same in no order, which spares asking each driver for its speed.
 std::vector<Interface> list_unranked_interfaces();
 
+// Every address in the kernel's order, as libraries see them: also link-local ones, and those of interfaces that are
+// down.
+std::vector<Interface> list_all_addresses();
+
+// Empty if the address has none. It blocks.
+std::string name_of_address(const std::string& address);
+
 // A name's numeric addresses; none if it does not resolve. It blocks.
 std::vector<std::string> resolve_host(const std::string& name);
 

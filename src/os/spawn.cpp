@@ -53,8 +53,14 @@ std::vector<char*> as_pointers(std::vector<std::string>& strings) {
 // All that a child uses on its way to exec. The parent must leave it alone while `occupant` is set.
 struct Cradle {
   Cradle(const Command& wanted, Streams of_streams, int of_failure)
-      : command{wanted.path,     wanted.arguments,           {}, wanted.directory, wanted.orphan_signal,
-                wanted.affinity, wanted.ignores_user_signals},
+      : command{wanted.path,
+                wanted.arguments,
+                {},
+                wanted.directory,
+                wanted.orphan_signal,
+                wanted.affinity,
+                wanted.ignores_user_signals,
+                wanted.limits},
         streams(of_streams),
         failure(of_failure) {
     entries.reserve(wanted.environment.size());
@@ -120,6 +126,10 @@ int become(void* address) {
   if (cradle.failure != kFailureDescriptor) system_call(SYS_dup3, cradle.failure, kFailureDescriptor, O_CLOEXEC);
   close_from(kFailureDescriptor + 1, cradle.descriptor_limit);
   system_call(SYS_prlimit64, 0, RLIMIT_NOFILE, &cradle.descriptor_limit, nullptr);
+  for (const ResourceLimit& limit : command.limits) {
+    const rlimit64 values{limit.soft, limit.hard};
+    system_call(SYS_prlimit64, 0, limit.resource, &values, nullptr);
+  }
   reset_signals(command.ignores_user_signals);
   command.affinity.apply();
   if (const long result = command.directory.empty() ? 0 : system_call(SYS_chdir, command.directory.c_str()))
@@ -182,6 +192,17 @@ void raise_descriptor_limit() {
   const rlim64_t most = inherited_descriptor_limit().rlim_max;
   const rlimit64 raised{most, most};
   setrlimit64(RLIMIT_NOFILE, &raised);
+}
+
+std::vector<ResourceLimit> inherited_limits() {
+  std::vector<ResourceLimit> limits;
+  for (const auto resource : {RLIMIT_AS, RLIMIT_CORE, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE, RLIMIT_MEMLOCK,
+                              RLIMIT_NOFILE, RLIMIT_NPROC, RLIMIT_RSS, RLIMIT_STACK}) {
+    rlimit64 values = inherited_descriptor_limit();
+    if (resource != RLIMIT_NOFILE) getrlimit64(resource, &values);
+    limits.push_back({resource, values.rlim_cur, values.rlim_max});
+  }
+  return limits;
 }
 
 Result<std::string> capture_output(const Command& command, Milliseconds limit) {

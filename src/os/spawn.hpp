@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/environment.hpp"
+#include "base/resource_limit.hpp"
 #include "base/result.hpp"
 #include "base/time.hpp"
 #include "os/affinity.hpp"
@@ -24,6 +25,7 @@ struct Command {
   Affinity affinity;
   // Slurm may send these two to every process of a job, and only the ranks are meant.
   bool ignores_user_signals = true;
+  std::vector<ResourceLimit> limits;  // In place of the inherited ones.
 };
 
 // What becomes the child's descriptors 0, 1 and 2. Each is above 2.
@@ -54,6 +56,9 @@ std::optional<SpawnFailure> read_spawn_failure(const Descriptor& failure);
 
 // Raises this process's limit on descriptors. Children of spawn get the old limit back.
 void raise_descriptor_limit();
+
+// The limits that a child of spawn inherits, of the kinds that Slurm passes to a job.
+std::vector<ResourceLimit> inherited_limits();
 
 // Runs a short command to its end and returns its stdout. Fails if it takes longer than `limit` or exits non-zero.
 // It blocks and reaps, so use it only before an event loop starts.

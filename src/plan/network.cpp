@@ -31,6 +31,16 @@ bool Interface::is_neighbour(const std::string& other) const {
   return true;
 }
 
+std::string Interface::subnet_key() const {
+  const auto bytes = address_bytes(address);
+  std::string key = is_ipv6() ? "6" : "4";
+  for (int bit = 0; bit < std::min(prefix_length, 8 * static_cast<int>(bytes.size())); ++bit)
+    key += (bytes[bit / 8] & (0x80 >> (bit % 8))) != 0 ? '1' : '0';
+  return key;
+}
+
+bool Reachability::reaches(const std::string& address) const { return std::ranges::count(reached, address) > 0; }
+
 std::optional<InterfaceFilter> InterfaceFilter::parse(std::string_view text) {
   InterfaceFilter filter;
   filter.text_ = text;

@@ -22,14 +22,9 @@ struct NodePlan {
   int node_rank = 0;
   int first_rank = 0;
   int workers = 0;
-  std::optional<NodeGpus> gpus;      // Absent until the node itself has been asked.
-  std::string interface;             // Empty until the network has been chosen.
-  bool interface_is_prefix = false;  // Another interface's name begins with it, as eth10 does with eth1.
-
-  void use_interface(const std::string& name, const std::vector<Interface>& all) {
-    interface = name;
-    for (const auto& other : all) interface_is_prefix |= other.name != name && other.name.starts_with(name);
-  }
+  std::optional<NodeGpus> gpus;  // Absent until the node itself has been asked.
+  std::string interface;         // Empty until the network has been chosen.
+  Reachability reachability;
 
   // The position in gpus->ids of a worker's GPU; absent on a node without GPUs.
   std::optional<int> device_of(int local_rank) const {
@@ -72,6 +67,11 @@ struct World {
   Ports ports;
   std::vector<std::string> addresses;  // By node rank, on that network. Other nodes than the first may get blanks.
   std::string resume_from;             // Empty if there is no checkpoint.
+
+  // A bare IPv6 address breaks tcp://ADDRESS:PORT, so for one of those each node looks for a name that it can resolve.
+  std::vector<std::string> master_names;
+  std::vector<std::string> master_addresses;  // All that work.
+  std::string master_name;                    // What this node has found.
 };
 
 inline World world_of(const Plan& plan) {

@@ -98,11 +98,12 @@ def test_a_stall_at_the_start_names_the_node(faulty_fs, host):
 
 def test_a_stalled_exec_holds_up_neither_the_agent_nor_the_next_rank(faulty_fs):
     faulty_fs.truth.mkdir(exist_ok=True)
-    (faulty_fs.truth / "program").write_text('#!/bin/sh\necho "$RANK"\n')
-    (faulty_fs.truth / "program").chmod(0o755)
-    faulty_fs.stall("open", "/program")
-    with faulty_fs.awaiting("n1", "open", "/program", "waits", count=3):
-        job = faulty_fs.cluster.start("dlrun", "-n3", faulty_fs.out / "program", host="n1")
+    (faulty_fs.truth / "interpreter").write_text('#!/bin/sh\necho "$RANK"\n')
+    (faulty_fs.truth / "interpreter").chmod(0o755)
+    program = faulty_fs.cluster.write("program", f"#!{faulty_fs.out / 'interpreter'}\n")
+    faulty_fs.stall("open", "/interpreter")
+    with faulty_fs.awaiting("n1", "open", "/interpreter", "waits", count=3):
+        job = faulty_fs.cluster.start("dlrun", "-n3", program, host="n1")
     faulty_fs.heal()
     assert sorted(job.wait().stdout.splitlines()) == ["0", "1", "2"]
 

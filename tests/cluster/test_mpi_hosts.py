@@ -22,6 +22,13 @@ def test_the_network_is_the_one_that_dlrun_found(make_cluster):
     assert done.lines == sorted(world(1, 1) * 2)
 
 
+def test_ucxs_own_file_holds(ssh_cluster):
+    show = ["dlrun", "-H", "n1,n2", "sh", "-c", "echo ${UCX_NET_DEVICES-unset}"]
+    assert ssh_cluster.run(*show).lines == ["eth0"] * 2
+    ssh_cluster.write("site/ucx.conf", "UCX_NET_DEVICES=all\n")
+    assert ssh_cluster.run(*show, env={"UCX_CONFIG_DIR": ssh_cluster.directory / "site"}).lines == ["unset"] * 2
+
+
 def test_in_a_batch_job(slurm_cluster):
     job = Batch(slurm_cluster, "-N2 --ntasks-per-node=2", "dlrun", *BOTH).wait(ABORTED)
     assert job.lines == sorted(world(2, 2) * 2)

@@ -6,7 +6,7 @@ from support.network import filter_input
 from support.remote import ALL_NODES, DEEP_TREE, the_error
 
 THREE_NODES = ["-H", "n[1-3]"]
-SHOW = ["sh", "-c", "echo $MASTER_ADDR $GLOO_SOCKET_IFNAME $NCCL_SOCKET_IFNAME"]
+SHOW = ["sh", "-c", "echo $MASTER_ADDR $GLOO_SOCKET_IFNAME $TP_SOCKET_IFNAME"]
 
 ALL_REDUCE = """
 import torch
@@ -86,7 +86,7 @@ def test_ipv6_only(make_cluster):
     cluster.write("hosts", "[fd77::11]:1\nfd77::12\nlab@fd77::13\n")
     for tree in [{}, DEEP_TREE]:
         job = cluster.run("dlrun", "--hostfile", "hosts", *SHOW, env=tree)
-        assert job.lines == chosen("fd77::11", *["eth0"] * 3)
+        assert job.lines == chosen("fd77::11", "eth0", "eth0") + chosen("n1", "eth0")  # Only n1 resolves its name.
 
 
 def test_iface(make_cluster):
@@ -98,8 +98,8 @@ def test_iface(make_cluster):
         assert job.lines == chosen("10.77.1.1", "eth01", "eth01", "ens3")
 
     # To NCCL, a plain eth0 would stand for eth01 too.
-    job = cluster.run("dlrun", *THREE_NODES, "--iface", "eth0", *SHOW)
-    assert job.lines == ["10.77.0.1 eth0 =eth0", "10.77.0.1 eth0 =eth0", "10.77.0.1 eth0 eth0"]
+    job = cluster.run("dlrun", *THREE_NODES, "--iface", "eth0", "printenv", "NCCL_SOCKET_IFNAME")
+    assert job.lines == ["=eth0"] * 3
 
     error = the_error(cluster.run("dlrun", *THREE_NODES, "--iface", "eth01", *SHOW, status=125))
     assert "n3 has no usable network interface" in error
@@ -107,7 +107,7 @@ def test_iface(make_cluster):
 
 
 @pytest.mark.parametrize(
-    ("variable", "expected"), [("GLOO_SOCKET_IFNAME", "mine eth0"), ("NCCL_SOCKET_IFNAME", "eth0 mine")]
+    ("variable", "expected"), [("GLOO_SOCKET_IFNAME", "mine eth0"), ("TP_SOCKET_IFNAME", "eth0 mine")]
 )
 def test_the_users_interface_wins(ssh_cluster, variable, expected):
     job = ssh_cluster.run("dlrun", "-H", "n1,n2", *SHOW, env={variable: "mine"})

@@ -98,7 +98,7 @@ def test_a_connection_to_something_else_is_a_fault_of_its_own(dlrun):
     ("statement", "hint"),
     [
         ("raise RuntimeError('CUDA out of memory. Tried to allocate 2 GiB')", "lower the batch size"),
-        ("sys.path.clear(); import dlrun", "add share/dlrun/python"),
+        ("sys.path.clear(); import dlrun", "set it as PYTHONPATH=DIR:$PYTHONPATH"),
         ("import absent", "same Python environment"),
         ("os.rename('x.tmp', 'x')", "use job.publish"),
     ],

@@ -45,8 +45,6 @@ def test_the_json_is_the_dry_runs_and_more(dlrun, driver):
     foreseen = json.loads(dlrun.run("--dry-run", "--json", *argv, env=driver.env).stdout)
     checked = json.loads(check(dlrun, *argv, env=driver.env).stdout)
     (node,) = checked.pop("check")["nodes"]
-    for rank in checked["ranks"]:
-        del rank["env"]["GLOO_SOCKET_IFNAME"], rank["env"]["NCCL_SOCKET_IFNAME"]
     for rank in checked["ranks"] + foreseen["ranks"]:
         del rank["env"]["DLRUN_JOB_ID"], rank["env"]["TORCHELASTIC_RUN_ID"]
     assert checked == foreseen

@@ -99,6 +99,6 @@ def test_it_has_the_version_of_dlrun(dlrun, machine):
     assert version in dlrun.run("--version").stdout.split()
 
 
-def test_the_users_own_python_path_arrives_unchanged(dlrun):
+def test_the_users_own_python_path_comes_first(dlrun):
     assert dlrun.run("printenv", "PYTHONPATH").stdout == f"{PACKAGE_PATH}\n"
-    assert dlrun.run("printenv", "PYTHONPATH", env={"PYTHONPATH": "/mine"}).stdout == "/mine\n"
+    assert dlrun.run("printenv", "PYTHONPATH", env={"PYTHONPATH": "/mine"}).stdout == f"/mine:{PACKAGE_PATH}\n"

@@ -25,7 +25,7 @@ class Mpi : public Service {
         reading_([this] { venue_.on_ready(); }) {
     if (offer != "pmix") pmi_.emplace(venue, attendance_);
     if (offer != "pmi") pmix_.emplace(venue, attendance_);
-    if (pmix_ && venue.world.hosts.size() > 1 && !venue.node.interface.empty()) choose_open_mpi_interface();
+    if (venue.world.hosts.size() > 1 && !venue.node.interface.empty()) choose_interfaces();
   }
 
   bool is_ready() const override { return !reading_.is_running(); }
@@ -51,16 +51,17 @@ class Mpi : public Service {
   }
 
  private:
-  void choose_open_mpi_interface() {
+  void choose_interfaces() {
     reading_.start(kTimeToRead);
-    run_in_background([this, environment = venue_.environment, alive = std::weak_ptr(alive_)] {
-      return [this, alive, is_chosen = has_open_mpi_interfaces(environment)] {
-        if (alive.expired() || is_ready()) return;
-        if (!is_chosen) defaults_["OMPI_MCA_btl_tcp_if_include"] = venue_.node.interface;
-        reading_.stop();
-        venue_.on_ready();
-      };
-    });
+    run_in_background(
+        [this, environment = venue_.environment, interface = venue_.node.interface, alive = std::weak_ptr(alive_)] {
+          return [this, alive, chosen = choose_mpi_interfaces(environment, interface)] {
+            if (alive.expired() || is_ready()) return;
+            defaults_.insert(chosen.begin(), chosen.end());
+            reading_.stop();
+            venue_.on_ready();
+          };
+        });
   }
 
   const Venue& venue_;

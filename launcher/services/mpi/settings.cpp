@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <set>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -28,8 +28,6 @@ void add_network(const Venue& venue, Environment& defaults) {
   if (venue.world.hosts.size() == 1 || interface.empty()) return;
   defaults["MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE"] = interface;
   defaults["FI_TCP_IFACE"] = interface;
-  // UCX has one list for all transports, so it would keep the ranks off InfiniBand.
-  if (list_directory("/sys/class/infiniband").empty()) defaults["UCX_NET_DEVICES"] = interface;
 }
 
 // Omni-Path's libraries need a key that all ranks share. It tells jobs apart, and is no secret.
@@ -51,6 +49,35 @@ std::vector<std::string> open_mpi_files(const Environment& environment) {
   return paths;
 }
 
+std::vector<std::string> ucx_files(const Environment& environment) {
+  std::vector<std::string> paths = {"/etc/ucx/ucx.conf"};
+  for (const char* name : {"HOME", "UCX_CONFIG_DIR", "PWD"}) {
+    if (const auto folder = lookup(environment, name)) paths.push_back(*folder + "/ucx.conf");
+  }
+  const auto tool = find_executable("ucx_info", environment);
+  if (const auto real = tool ? real_path(*tool) : std::nullopt)
+    paths.push_back(parent_of(parent_of(*real)) + "/etc/ucx.conf");
+  return paths;
+}
+
+std::set<std::string> names_set_in(const std::vector<std::string>& paths) {
+  std::set<std::string> names;
+  for (const auto& path : paths) {
+    const std::string text = check_file(path, R_OK) == 0 ? read_small_file(path).value_or("") : "";
+    for (const std::string_view line : split(text, '\n')) names.emplace(trim(split(line, '=').front()));
+  }
+  return names;
+}
+
+// Given both a list to use and one to avoid, Open MPI would use none.
+bool has_open_mpi_interfaces(const Environment& environment) {
+  const auto settings = names_set_in(open_mpi_files(environment));
+  const auto is_set = [&](const std::string& name) {
+    return environment.contains("OMPI_MCA_" + name) || settings.contains(name);
+  };
+  return is_set("btl_tcp_if_include") || is_set("btl_tcp_if_exclude");
+}
+
 }  // namespace
 
 std::string world_name(const Venue& venue) { return format("dlrun-{}-{}", venue.job.id, venue.world.attempt); }
@@ -66,16 +93,14 @@ Environment prepare_mpi_defaults(const Venue& venue) {
   return defaults;
 }
 
-bool has_open_mpi_interfaces(const Environment& environment) {
-  std::vector<std::string> settings;
-  for (const auto& path : open_mpi_files(environment)) {
-    const std::string text = check_file(path, R_OK) == 0 ? read_small_file(path).value_or("") : "";
-    for (const std::string_view line : split(text, '\n')) settings.emplace_back(trim(split(line, '=').front()));
-  }
-  const auto is_set = [&](const std::string& name) {
-    return environment.contains("OMPI_MCA_" + name) || std::count(settings.begin(), settings.end(), name) > 0;
-  };
-  return is_set("btl_tcp_if_include") || is_set("btl_tcp_if_exclude");
+Environment choose_mpi_interfaces(const Environment& environment, const std::string& interface) {
+  Environment defaults;
+  if (!has_open_mpi_interfaces(environment)) defaults["OMPI_MCA_btl_tcp_if_include"] = interface;
+  // UCX knows no aliases. It has one list for all transports, which would keep the ranks off InfiniBand.
+  if (interface.find(':') == std::string::npos && list_directory("/sys/class/infiniband").empty() &&
+      !names_set_in(ucx_files(environment)).contains("UCX_NET_DEVICES"))
+    defaults["UCX_NET_DEVICES"] = interface;
+  return defaults;
 }
 
 }  // namespace dlrun

@@ -12,7 +12,7 @@ TEST_CASE("a node keeps its own mask and login, and takes the user's other varia
                          {"HOME", "/missing"},          {"TMPDIR", "/scratch"}};
   const JobSpec job{.directory = "/work", .forwarded = forwardable(user), .overrides = {{"PATH", "/given"}}};
   const Environment own{{"CUDA_VISIBLE_DEVICES", "4,5"}, {"HOME", "/home"}, {"PATH", "/bin"}, {"PMI_RANK", "1"}};
-  CHECK(node_environment(own, job, [](const std::string& path) { return path == "/scratch"; }) ==
+  CHECK(node_environment(own, job, [](auto&, const std::string& value) { return value != "/missing"; }) ==
         Environment{{"CUDA_VISIBLE_DEVICES", "4,5"},
                     {"HOME", "/home"},
                     {"PATH", "/given"},
@@ -28,14 +28,6 @@ TEST_CASE("Slurm's task variables describe the worker, and only inside a job") {
   CHECK(variables.at("SLURM_PROCID") == "3");
   CHECK(variables.at("SLURM_TASKS_PER_NODE") == "2(x3),1");
   CHECK_FALSE(rank_variables({job, world, node, {}, 1}, {}).contains("SLURM_PROCID"));
-}
-
-TEST_CASE("NCCL is given an exact name where a prefix would match two interfaces") {
-  const JobSpec job;
-  const World world{.size = 1, .hosts = {"a"}, .workers = {1}};
-  const NodePlan node{.interface = "eth1", .interface_is_prefix = true};
-  CHECK(rank_variables({job, world, node, {}, 0}, {}).at("NCCL_SOCKET_IFNAME") == "=eth1");
-  CHECK_FALSE(rank_variables({job, world, node, {}, 0}, {{"NCCL_SOCKET_IFNAME", "ib"}}).contains("NCCL_SOCKET_IFNAME"));
 }
 
 TEST_CASE("the user may set the master's address and a mask, but no rank") {
