@@ -54,3 +54,20 @@ test_frameworks() {
   install_horovod || say "going on without Horovod, or without its Gloo build; it needs micromamba"
   run_pytest "$root/tests/frameworks/whole_matrix.py" "$@"
 }
+
+# conda-forge's small build lags by some releases, so this takes pip's, which brings CUDA: some 6 GB.
+install_newest_torch() {
+  local release
+  install_tools
+  release=$("$cache/tools/bin/python" -m pip index versions torch 2>/dev/null | sed -n '1s/^torch (\(.*\))$/\1/p')
+  [[ -n $release ]] || die "pip did not tell PyTorch's newest release; try pip index versions torch"
+  make_environment newest-torch create_with_pip "torch==$release" numpy
+}
+
+test_newest_torch() {
+  prepare_tests
+  install_newest_torch
+  export DLRUN_TORCH=newest-torch
+  cd "$root" || return
+  run_pytest --torch --numprocesses "$(nproc)" "$@"
+}

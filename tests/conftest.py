@@ -186,13 +186,19 @@ def _start(request, monkeypatch):
 
 def pytest_addoption(parser):
     parser.addoption("--preload", action="store_true", help="give --preload to every job that runs Python or a shell")
+    parser.addoption("--torch", action="store_true", help="run only the tests that use PyTorch's environment")
     parser.addoption("--sanitized", action="store_true", help="leave out what does not suit a build with sanitizers")
 
 
 def pytest_collection_modifyitems(config, items):
+    def keep(is_wanted):
+        config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+        items[:] = filter(is_wanted, items)
+
     if config.getoption("sanitized"):
-        config.hook.pytest_deselected(items=[item for item in items if not sanitizers.suits(item)])
-        items[:] = filter(sanitizers.suits, items)
+        keep(sanitizers.suits)
+    if config.getoption("torch"):
+        keep(lambda item: "torch_python" in item.fixturenames)
 
 
 def pytest_generate_tests(metafunc):

@@ -58,7 +58,10 @@ std::string set_rendezvous(Draft& request, Value value) {
   std::optional<Milliseconds> beat;
   std::optional<int> beats;
   if (trim(value).empty()) return {};
-  for (const auto item : split(value, ',')) {
+  // PyTorch's own tests pass the list with quotes that no shell has removed.
+  std::string list = value;
+  std::erase_if(list, [](char letter) { return letter == '\'' || letter == '"'; });
+  for (const auto item : split(list, ',')) {
     const auto equals = item.find('=');
     if (equals == std::string_view::npos) return "KEY=VALUE pairs, separated by commas";
     const std::string_view key = trim(item.substr(0, equals));
@@ -210,6 +213,7 @@ constexpr auto kFlags = std::to_array<Flag>({
   {"--signals-to-handle", "SIGNALS", "", set_signals},
   {"--shutdown-timeout", "TIME", "", [](Draft& to, Value value) { return set_duration(to.timeouts.grace, value, 0); }},
   {"--monitor-interval", "SECONDS", "", check_interval},
+  {"--exit-barrier-timeout", "SECONDS", "", check_interval},
   {"--start-method", "METHOD", "", check_start_method},
 });
 // clang-format on

@@ -12,7 +12,7 @@ DLRUN = BUILD / "bin" / "dlrun"
 _CACHE = Path(
     os.environ.get("DLRUN_CACHE_DIR", Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "dlrun"))
 )
-TORCH_PREFIX = (_CACHE / "torch").resolve()
+TORCH_PREFIX = (_CACHE / os.environ.get("DLRUN_TORCH", "torch")).resolve()
 LIGHTNING_PREFIX = (_CACHE / "lightning").resolve()
 WHEELHOUSE = (_CACHE / "backends" / "wheels").resolve()
 FRAMEWORK_PREFIXES = {
