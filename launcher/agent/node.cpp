@@ -113,6 +113,7 @@ void Node::retire() {
   venue_.reset();
   clients_.reset();
   input_.reset();
+  python_probe_.reset();
   probe_.reset();
   if (output_.is_drained()) output_.close_logs();
 }

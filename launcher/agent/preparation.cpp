@@ -180,7 +180,7 @@ Result<Command> prepare_node(const JobSpec& job, const std::string& host) {
                   .limits = worker_limits(job.user, inherited_limits())};
   add_sent_programs_to_path(command.environment);
   if (auto resolved = resolve_program_afresh(job, host, command); !resolved)
- return explain_missing_program(job, host, resolved.error());
+    return explain_missing_program(job, host, resolved.error());
   if (auto same = check_python(job, command, host); !same) return same.error();
   for (const auto& logs : {job.streams.log_directory, job.torchrun.logs.directory}) {
     if (auto made = make_log_directory(logs, host); !made) return made.error();

@@ -61,9 +61,10 @@ bool mentions_python(const JobSpec& job, const Command& command) {
 }
 
 Error lack_of_environment(const JobSpec& job, const std::string& host) {
-  return {format("{} lacks your Python environment: there is no Python in '{}'", host, printable(job.user.python_folder)),
-          "put the environment, and the Python that it links to, on a file system that all nodes share; to use "
-          "the nodes' own Python, deactivate yours or set PYTHON_EXEC to its path"};
+  return {
+      format("{} lacks your Python environment: there is no Python in '{}'", host, printable(job.user.python_folder)),
+      "put the environment, and the Python that it links to, on a file system that all nodes share; to use "
+      "the nodes' own Python, deactivate yours or set PYTHON_EXEC to its path"};
 }
 
 }  // namespace
@@ -90,12 +91,8 @@ Result<> check_python(const JobSpec& job, const Command& command, const std::str
   const auto python = python_command_of(job, command);
   if (!python) return Done{};
   const std::string name = name_of_interpreter(job, command, *python);
-  if (!is_path(name) && lacks_users_python(job) && !uses_kept_python(job, command)) {
-    return Error{
-        format("{} lacks your Python environment: there is no Python in '{}'", host, printable(job.user.python_folder)),
-        "put the environment, and the Python that it links to, on a file system that all nodes share; to use "
-        "the nodes' own Python, deactivate yours or set PYTHON_EXEC to its path"};
-  }
+  if (!is_path(name) && lacks_users_python(job) && !uses_kept_python(job, command))
+    return lack_of_environment(job, host);
   if (python->interpreter.front() == command.path) return Done{};
   if (is_path(name) ? check_file(resolve_path(command.directory, name), X_OK) == 0
                     : find_executable(name, command.environment).has_value())

@@ -94,7 +94,7 @@ std::vector<PythonMismatch> compare_pythons(const std::vector<NodePython>& nodes
     if (auto mismatch = node.python.version.empty() ? std::nullopt : compare(node, *model))
       mismatches.push_back(std::move(*mismatch));
   }
-  std::ranges::stable_partition(mismatches, &PythonMismatch::is_fatal);
+  std::stable_partition(mismatches.begin(), mismatches.end(), [](const auto& one) { return one.is_fatal; });
   return mismatches;
 }
 

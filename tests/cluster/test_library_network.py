@@ -143,7 +143,9 @@ def test_nccls_own_files_hold(nccl_cluster):
     own.unlink()
 
     # The overlay hides the mounts below /etc, of which the copies take the place.
-    lay_over = "cp /etc/passwd /etc/hosts /etc/nsswitch.conf /run/etc; mount -t overlay -o lowerdir=/run/etc:/etc none /etc"
+    lay_over = (
+        "cp /etc/passwd /etc/hosts /etc/nsswitch.conf /run/etc; mount -t overlay -o lowerdir=/run/etc:/etc none /etc"
+    )
     for host in cluster.nodes:
         cluster.run_as_root(host, "sh", "-ec", f"mkdir /run/etc; cp {cluster.directory}/site.conf /run/etc/nccl.conf")
         cluster.run_as_root(host, "sh", "-ec", lay_over)

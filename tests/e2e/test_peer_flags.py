@@ -163,6 +163,10 @@ def test_binding(dlrun, flags, last):
     ("flags", "words"),
     [
         ("--rdzv-conf close_timeout=3 true", "'close_timeout' has no effect"),
+        (
+            "--exit-barrier-timeout 5.5 --rdzv-conf=\"'timeout=5,close_timeout=5'\" true",
+            "'close_timeout' has no effect",
+        ),
         ("--duplicate-stdout-filters a true", "no effect without --tee"),
         ("-np 1 -N 1 true", "-N counts nodes"),
         ("--wait=60 true", "--wait has no effect"),

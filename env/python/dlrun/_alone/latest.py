@@ -28,7 +28,7 @@ def _check_files(directory: Path, files: list[manifest.File]) -> None:
 
 
 def find_latest(root: Path) -> Path | None:
-    """The first whole checkpoint in resume order. If all are damaged it raises, since None would start the training over."""
+    """The first whole checkpoint in resume order. If all are damaged it raises, since None would start over."""
     with file_work(f"list the checkpoints in {root}"):
         directories = manifest.list_checkpoints(root)
     committed, damaged = {}, []
@@ -45,7 +45,8 @@ def find_latest(root: Path) -> Path | None:
             if (isinstance(error, OSError) or not is_marked) and (directory.is_dir() or directory.is_symlink()):
                 damaged.append(f"{directory}: {error}")
             continue
-        is_copy = content.summary.step != int(directory.name.split("-")[1])  # A save began by copying another checkpoint.
+        # A save may begin by copying another checkpoint.
+        is_copy = content.summary.step != int(directory.name.split("-")[1])
         may_lack_parts = content.parts > 1  # On other nodes, until the mark goes.
         if not (was_marked and (is_copy or may_lack_parts)):
             committed[content.summary] = (content, directory)
