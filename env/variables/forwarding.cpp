@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "base/text.hpp"
+#include "devices/masks.hpp"
 
 namespace dlrun {
 namespace {
@@ -51,7 +52,8 @@ bool describes_slurm_task(std::string_view name) {
 // worker runs. Where the user has a variable of the same name, that one is forwarded.
 bool is_trace_of_srun(std::string_view name) {
   return matches(name, {"SLURM_GPUS_PER_SOCKET", "SLURM_CPU_BIND*", "SLURM_MPI_TYPE", "SLURM_OVERLAP", "SLURM_UMASK",
-                        "SLURM_TASK_PID", "SLURM_JOB_CPUS_PER_NODE_PACK_GROUP_*", "SRUN_DEBUG", "SLURMD_DEBUG"});
+                        "SLURM_OOM_KILL_STEP", "SLURM_TASK_PID", "SLURM_JOB_CPUS_PER_NODE_PACK_GROUP_*", "SRUN_DEBUG",
+                        "SLURMD_DEBUG"});
 }
 
 // What join mode authenticates with. A worker has no use for it, and logs of environments travel far.
@@ -182,6 +184,9 @@ Environment node_environment(Environment own, const JobSpec& job, const Variable
     if (!(job.user.via_srun && is_settled_by_slurm(name, own)) && applies(name, value)) merged[name] = value;
   }
   if (!python_folder.empty()) keep_python_environment(own, python_folder, merged);
+  for (const char* name : kSlurmMasks) {
+    if (job.gpus.positions && merged.contains(name)) merged[name] = select_positions(merged[name], *job.gpus.positions);
+  }
   merged["PWD"] = job.directory;
   for (const auto& [name, value] : job.overrides) merged[name] = value;
   std::erase_if(merged, [](const auto& variable) { return is_secret(variable.first); });

@@ -137,6 +137,9 @@ void Agent::obey_held_orders() {
 }
 
 void Agent::obey(Message order) {
+  if (auto* request = std::get_if<Reserve>(&order); request != nullptr && node() != nullptr)
+    return gpu_claims_.reserve(std::move(*request), node()->gpu_context());
+  if (std::holds_alternative<Stop>(order) || std::holds_alternative<Prepare>(order)) gpu_claims_.stop_waiting();
   if (const auto* preparation = std::get_if<Prepare>(&order)) begin_attempt(*preparation);
   // The tree stands and the network is chosen, so a job that cannot restart needs no port open to strangers.
   if (std::holds_alternative<World>(order) && place_->timeouts.rejoin == 0) listener_.reset();
@@ -248,6 +251,7 @@ void Agent::await_call() {
 
 void Agent::stop_alone(int signal) {
   held_orders_.clear();
+  gpu_claims_.stop_waiting();
   if (node() != nullptr && (signal == SIGKILL || !node()->is_stopping())) node()->obey(Stop{signal});
   on_progress();
 }

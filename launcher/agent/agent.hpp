@@ -6,6 +6,7 @@
 
 #include "agent/branches.hpp"
 #include "agent/examiner.hpp"
+#include "agent/gpu_claims.hpp"
 #include "agent/node.hpp"
 #include "agent/uplink.hpp"
 #include "job/signal_waves.hpp"
@@ -87,6 +88,7 @@ class Agent {
   std::unique_ptr<Place> place_;
   Preloader preloader_{[this](Message message) { report(std::move(message)); }};
   Examiner examiner_{contact_, [this](Message message) { report(std::move(message)); }};
+  GpuClaims gpu_claims_{[this](Message message) { report(std::move(message)); }};
   std::list<Node> nodes_;  // Those of earlier attempts stay, since a stalled thread may still use one.
   std::list<Message> held_orders_;
   Timer resumption_{[this] { obey_held_orders(); }};

@@ -6,6 +6,7 @@
 
 #include "agent/chore_runner.hpp"
 #include "agent/clients.hpp"
+#include "agent/gpu_claims.hpp"
 #include "agent/inspector.hpp"
 #include "agent/machine_probe.hpp"
 #include "agent/preparation.hpp"
@@ -42,6 +43,9 @@ class Node {
 
   // Told to stop, with no process or scratch folder left and all output handed on.
   bool is_finished() const { return stage_ == Stage::kTidied && output_.is_drained(); }
+
+  // Once it is ready.
+  GpuClaims::Context gpu_context() const { return {job_.id, job_.gpus, self_.name, hardware_.machine.gpus}; }
 
   bool is_suspended() const { return workers_.is_suspended(); }
   bool is_stopping() const { return stage_ != Stage::kLive; }

@@ -181,6 +181,7 @@ constexpr auto kFlags = std::to_array<Flag>({
   {"--iface", "NAME|CIDR", "the network to use (default: found by trying)", set_interfaces},
   {"--secret-file", "FILE", "the secret of nodes that join one another",
    [](Draft& to, Value value) { return set_text(to.join.secret_file, value); }},
+  {"--overlap", "", "use GPUs that your other runs hold", [](Draft& to, Value) { return set(to.overlaps, true); }},
   {"--gpu-bind", "all|one", "the GPUs that a worker sees (default: all)", set_gpu_bind},
   {"--virtual-local-rank", "", "each sees one GPU, and has LOCAL_RANK=0",
    [](Draft& to, Value) { return set(to.binding.virtual_local_rank, true); }},

@@ -84,10 +84,10 @@ Result<HostChoice> find_offer(const Request& request, const Environment& environ
     const auto slurm = slurm_step_or_job(request, environment);
     if (!slurm) return slurm.error();
     if (const auto& hosts = *slurm) {
-      // As in a container that srun has started.
-      const bool stays_here = hosts->hosts.size() == 1 &&
-                              hosts->hosts[0].name == lookup(environment, "SLURMD_NODENAME") &&
-                              !find_executable("srun", environment);
+      // A new step would get all that the job has on the node. And a container seldom has srun.
+      const bool stays_here =
+          hosts->hosts.size() == 1 && hosts->hosts[0].name == lookup(environment, "SLURMD_NODENAME") &&
+          ((own_step(environment) && request.slurm_arguments.empty()) || !find_executable("srun", environment));
       return HostChoice{*hosts, request.via.value_or(stays_here ? Via::kLocal : Via::kSrun)};
     }
     for (const auto source : {pbs_hosts, lsf_hosts, sge_hosts}) {

@@ -46,6 +46,7 @@ struct Request {
   OutputOptions output;  // Its directory is still a pattern.
   std::optional<std::string> writer_host;
   BindOptions binding;
+  bool overlaps = false;
   bool sees_all_gpus = false;  // Said outright.
   Console::Style style;
   Timeouts timeouts;

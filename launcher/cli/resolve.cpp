@@ -6,6 +6,7 @@
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "cli/gpu_choice.hpp"
 #include "cli/host_choice.hpp"
 #include "cli/job_spec.hpp"
 #include "join/join_choice.hpp"
@@ -128,6 +129,7 @@ Result<Launch> resolve_launch(const Request& request, const std::optional<OuterL
   const bool is_in_step = launch.settings.one_machine && environment.contains("SLURM_STEP_ID");
   launch.settings.under_slurm =
       choice->via == Via::kSrun || is_in_step || (launch.meeting && outer && outer->name == "srun");
+  settle_gpus(request, environment, launch);
   // Nodes that share this machine would all be bound to the same cores.
   auto& cpu_bind = launch.settings.job.binding.cpus;
   const bool pretends = request.simulate || std::count(launch.ways.begin(), launch.ways.end(), Via::kLocal) > 1;

@@ -80,7 +80,7 @@ constexpr auto kFlags = std::to_array<Flag>({
   {"--jobid", "ID", "", check_job},
   {"--distribution", "block", "", check_distribution},
   {"-Q", "", "", [](Draft& to, Value value) { return as_own("--quiet", to, value); }},
-  {"-u --unbuffered --overlap --whole", "", "", is_the_default},
+  {"-u --unbuffered --whole", "", "", is_the_default},
   {"-p --partition", "NAME", "", pass_on},
   {"-A --account", "NAME", "", pass_on},
   {"-J --job-name", "NAME", "", pass_on},

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <map>
 #include <set>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "os/paths.hpp"
+#include "os/processes.hpp"
 #include "sources/host_list.hpp"
 #include "sources/host_name.hpp"
 
@@ -182,6 +184,20 @@ Result<std::optional<HostSet>> slurm_hosts(const Environment& environment, Slurm
     if (*seconds > 0) result.end_time = seconds;
   }
   return std::optional{std::move(result)};
+}
+
+std::optional<std::string> own_step(const Environment& environment) {
+  // A job that was submitted from a step inherits its variables, but its task is a batch script.
+  if (!has_step_variables(environment) || find_batch_shell(environment)) return std::nullopt;
+  return lookup(environment, "SLURM_STEP_ID");
+}
+
+std::optional<pid_t> find_batch_shell(const Environment& environment) {
+  const auto task = parse_in_range(lookup(environment, "SLURM_TASK_PID").value_or(""), 1, INT_MAX);
+  const auto job = lookup(environment, "SLURM_JOB_ID");
+  // slurmstepd names its step in its title.
+  const std::string title = task && job ? read_process_file(parent_of_process(*task), "cmdline") : "";
+  return title.starts_with(format("slurmstepd: [{}.batch]", job.value_or(""))) ? task : std::nullopt;
 }
 
 std::optional<StepTask> own_step_task(const Environment& environment) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,6 +20,12 @@ enum class SlurmScope {
 // The nodes of the current Slurm job, from its variables alone. Absent outside a job. A node that lies in two
 // components of a heterogeneous job belongs to the first.
 Result<std::optional<HostSet>> slurm_hosts(const Environment& environment, SlurmScope scope);
+
+// The number of the step that srun started this process in. Absent in a batch script and under salloc.
+std::optional<std::string> own_step(const Environment& environment);
+
+// The process that runs the batch script, if this one belongs to it.
+std::optional<pid_t> find_batch_shell(const Environment& environment);
 
 struct StepTask {
   int index;

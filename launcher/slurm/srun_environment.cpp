@@ -47,6 +47,8 @@ Environment srun_environment(const Environment& environment, bool allocate) {
     return is_listed(name, kRemoved) && !is_listed(name, kKeptAlways) &&
            !is_listed(name, allocate ? kKeptToAllocate : kKeptInJob);
   });
+  // With OOMKillStep, one rank that runs out of memory would take every agent along, and with them the restart.
+  result["SLURM_OOM_KILL_STEP"] = "0";
   return result;
 }
 

@@ -52,6 +52,7 @@ Machine grant_nvidia(const Environment& environment, std::vector<Device> devices
   machine.needs_bus_order = by_index && devices.size() > 1 && !has_order && equal;
   if (must_ask && !buses) {
     for (auto& gpu : machine.gpus) gpu.bus.clear();
+    for (auto& gpu : machine.pool) gpu.bus.clear();
     machine.notes.push_back(format(
         "CUDA did not say which GPU is which, so ranks may not be near theirs; set {}=PCI_BUS_ID", kDeviceOrder));
   }
@@ -73,7 +74,24 @@ std::optional<Machine> ask_drivers(const Environment& environment, std::vector<s
   return amd ? std::optional(grant_by_rocm_rules(environment, amd)) : std::nullopt;
 }
 
-void add_layout(Machine& machine, const Topology& topology, bool within_affinity) {
+// Whoever has confined dlrun to some cores means them for the GPUs that came with them: Slurm's grant, or the mask's.
+void narrow_pool(const Environment& environment, bool is_confined, Machine& machine) {
+  const auto step = lookup(environment, "SLURM_STEP_GPUS");
+  const auto granted = parse_gpu_mask(step.value_or(lookup(environment, "SLURM_JOB_GPUS").value_or("")));
+  const bool has_own_cores =
+      step && is_confined && lookup(environment, "SLURM_GTIDS").value_or("").find(',') != std::string::npos;
+  if (granted.empty() ? is_confined : has_own_cores) {
+    machine.pool.clear();
+  } else if (machine.pool.empty()) {
+    for (const auto& id : granted) machine.pool.push_back({id});
+  } else if (!granted.empty() && granted.size() < machine.pool.size()) {  // So no cgroup has renumbered them.
+    std::erase_if(machine.pool, [&](const Gpu& gpu) { return std::ranges::count(granted, gpu.id) == 0; });
+  }
+  if (!std::ranges::all_of(machine.gpus, [&](const Gpu& gpu) { return machine.slot_of(gpu).has_value(); }))
+    machine.pool = machine.gpus;
+}
+
+void add_layout(const Environment& environment, const Topology& topology, bool within_affinity, Machine& machine) {
   const std::vector<int> affinity = within_affinity ? own_cpus() : topology.allowed_cpus;
   for (Core core : topology.cores) {
     std::erase_if(core.cpus, [&](int cpu) {
@@ -82,12 +100,13 @@ void add_layout(Machine& machine, const Topology& topology, bool within_affinity
     });
     if (!core.cpus.empty()) machine.cores.push_back(std::move(core));
   }
-  if (!topology.gpus.empty())
-    machine.cores_per_gpu = std::max<int>(1, std::ssize(topology.cores) / std::ssize(topology.gpus));
+  narrow_pool(environment, machine.cores.size() < topology.cores.size(), machine);
   machine.nics = topology.nics;
-  for (auto& gpu : machine.gpus) {
-    if (const auto found = topology.pci_devices.find(gpu.bus); found != topology.pci_devices.end())
-      gpu.locality = found->second;
+  for (auto* gpus : {&machine.gpus, &machine.pool}) {
+    for (auto& gpu : *gpus) {
+      if (const auto found = topology.pci_devices.find(gpu.bus); found != topology.pci_devices.end())
+        gpu.locality = found->second;
+    }
   }
 }
 
@@ -132,7 +151,7 @@ Result<Machine> discover_machine(DiscoveryOptions options) {
 
   if (!file && (options.wants_cores || !machine->gpus.empty())) topology = try_topology();
   // HWLOC_SYNTHETIC describes a machine too.
-  if (topology) add_layout(*machine, *topology, !options.for_dry_run || topology->is_this_machine);
+  if (topology) add_layout(environment, *topology, !options.for_dry_run || topology->is_this_machine, *machine);
   return std::move(*machine);
 }
 

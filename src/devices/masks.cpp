@@ -103,7 +103,7 @@ std::vector<Gpu> apply_mask(const std::optional<std::string>& mask, const std::v
 
 Machine grant_by_cuda_rules(const Environment& environment, const std::optional<std::vector<Device>>& devices) {
   const auto mask = mask_in(environment, kCudaMask);
-  Machine machine{select(mask, devices)};
+  Machine machine{.gpus = select(mask, devices), .pool = select(std::nullopt, devices)};
   // An entry such as -1 or none is how people end a list on purpose.
   const auto entries = split(mask ? std::string_view(*mask) : "", ',');
   const auto listed =
@@ -121,18 +121,28 @@ Machine grant_by_rocm_rules(const Environment& environment, const std::optional<
   const auto first = mask_in(environment, kRocmMask);
   const auto* second_name = std::find_if(kSecondRocmMasks.begin(), kSecondRocmMasks.end(),
                                          [&](const char* name) { return environment.contains(name); });
-  if (second_name == kSecondRocmMasks.end()) return {select(first, devices), kRocmMask};
+  Machine machine{.gpus = select(first, devices), .mask_variable = kRocmMask, .pool = select(std::nullopt, devices)};
+  if (second_name == kSecondRocmMasks.end()) return machine;
   const std::string& second = environment.find(*second_name)->second;
-  if (!first) return {select(second, devices), *second_name};
+  if (!first) return {.gpus = select(second, devices), .mask_variable = *second_name, .pool = machine.pool};
 
   // Slurm writes the same ids into both. The runtime would apply them twice, and so find the wrong GPUs or none.
-  Machine machine{select(first, devices), kRocmMask, true};
+  machine.mask_is_wrong = true;
   if (second == *first) return machine;
   const auto left = std::exchange(machine.gpus, {});
   for (const auto& gpu : apply_mask(second, std::vector<Device>(left.size()))) {
     if (const auto index = read_index(gpu.id)) machine.gpus.push_back(left[*index]);
   }
   return machine;
+}
+
+std::string select_positions(std::string_view mask, const std::vector<int>& positions) {
+  const auto ids = parse_gpu_mask(mask);
+  std::vector<std::string> selected;
+  for (const int position : positions) {
+    if (position >= 0 && position < std::ssize(ids)) selected.push_back(ids[position]);
+  }
+  return join(selected, ",");
 }
 
 bool masks_suggest_rocm(const Environment& environment) {

@@ -25,6 +25,7 @@ Attempt::~Attempt() = default;
 void Attempt::on_message(int agent, const Message& message) {
   std::visit(Overloaded{
                  [&](const Ready& ready) { on_ready(agent, ready); },
+                 [&](const Reserved& reserved) { on_reserved(agent, reserved); },
                  [&](const Refused& refused) {
                    if (!has_ended() && !has_launched()) refuser_ = agent;
                    end({refused.error});
@@ -164,13 +165,14 @@ std::vector<int> Attempt::unready_agents() const {
 }
 
 std::string Attempt::what_delays_start() const {
+  if (waits_for_gpus()) return "waiting for your other runs to free GPUs on " + reservation_->waits_on()->host;
   if (!coordinator_) return search_ ? "the nodes are looking for a network that they share" : "";
   return format("{} on {}", coordinator_->is_hashing() ? "verifying a checkpoint" : "waiting for the output directory",
                 coordinator_->desk().busy_hosts());
 }
 
 void Attempt::on_ready(int agent, const Ready& ready) {
-  if (has_ended() || search_ || !depends_on(agent)) return;
+  if (has_ended() || !plan_.nodes.empty() || !depends_on(agent)) return;
   ready_.emplace(agent, ready);
   if (ready_.size() < lineup_.size()) return;
 
@@ -185,7 +187,17 @@ void Attempt::on_ready(int agent, const Ready& ready) {
     turn_.say(format("the workers fit without {}; -N would spread them over more nodes", join_briefly(idle)));
   check_pythons();
   if (has_ended()) return;
+  if (settings_.job.gpus.sharing != Sharing::kOverlaps) reservation_.emplace(turn_, settings_.shape, plan_);
+  if (!reservation_ || reservation_->is_done()) search_network();
+}
 
+void Attempt::on_reserved(int agent, const Reserved& reserved) {
+  if (has_ended() || !reservation_ || reservation_->is_done()) return;
+  reservation_->on_reserved(agent, reserved);
+  if (reservation_->is_done()) search_network();
+}
+
+void Attempt::search_network() {
   std::vector<NetworkSearch::Node> nodes;
   for (const auto& node : plan_.nodes) {
     const Ready& report = ready_.at(node.agent);

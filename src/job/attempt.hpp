@@ -10,6 +10,7 @@
 #include "coordinator/coordinator.hpp"
 #include "job/inquest.hpp"
 #include "job/network_search.hpp"
+#include "job/reservation.hpp"
 #include "job/vigil.hpp"
 
 namespace dlrun {
@@ -51,6 +52,7 @@ class Attempt {
   // Empty while agents are unready.
   std::string what_delays_start() const;
   bool is_hashing() const { return coordinator_ && !has_launched() && coordinator_->is_hashing(); }
+  bool waits_for_gpus() const { return reservation_ && reservation_->waits_on() != nullptr; }
 
   // These are meaningful once it has launched.
   const Plan& plan() const { return plan_; }
@@ -62,6 +64,8 @@ class Attempt {
   OutputHistory output_history() const { return coordinator_ ? coordinator_->archive().history : earlier_output_; }
   void on_ready(int agent, const Ready& ready);
   void check_pythons();
+  void on_reserved(int agent, const Reserved& reserved);
+  void search_network();
   void follow(NetworkSearch::Step step);
   void open_output(const NetworkSearch::Choice& network);
   void launch();
@@ -81,6 +85,7 @@ class Attempt {
   std::map<int, Ready> ready_;
   Plan plan_;
   World world_;
+  std::optional<Reservation> reservation_;
   std::optional<NetworkSearch> search_;
   std::optional<Coordinator> coordinator_;
   Inspections inspections_{turn_, plan_};

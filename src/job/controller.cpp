@@ -121,6 +121,8 @@ void Controller::on_report(int agent, const Message& message) {
   if (const auto* ready = std::get_if<Ready>(&message)) return on_ready(agent, *ready);
   const auto* refused = std::get_if<Refused>(&message);
   if (refused != nullptr && attempt_->depends_on(agent) && set_aside(agent, refused->error)) return;
+  // The wait for other runs does not count against --start-timeout.
+  if (start_deadline_ && attempt_->waits_for_gpus()) start_deadline_ = turn_.now + settings_.timeouts.start;
   if (refused == nullptr || attempt_->depends_on(agent)) return attempt_->on_message(agent, message);
   if (!std::exchange(pool_[agent].unfit, true))
     turn_.warn(format("{} cannot serve as a spare: {}", label(agent), refused->error.message));
@@ -195,7 +197,7 @@ Actions Controller::on_time(Milliseconds now) {
     notice_time_.reset();
     if (phase_ != Phase::kAttempting) turn_.say(what_delays_stop());
     if (phase_ == Phase::kAttempting && !attempt_->has_ended()) {
-      turn_.say("still starting: " + what_delays_start());
+      if (!attempt_->waits_for_gpus()) turn_.say("still starting: " + what_delays_start());  // The node has said that.
       notice_time_ = now + kSlowStartReminder;
     }
   }
@@ -224,8 +226,8 @@ Actions Controller::inspect(Inspect::Depth depth, Milliseconds limit, Inspection
 }
 
 void Controller::check_start() {
-  // Reading a large checkpoint back takes as long as it takes.
-  if (attempt_->is_hashing()) start_deadline_ = turn_.now + settings_.timeouts.start;
+  // Reading a large checkpoint back takes as long as it takes, and so do other runs.
+  if (attempt_->is_hashing() || attempt_->waits_for_gpus()) start_deadline_ = turn_.now + settings_.timeouts.start;
   if (!start_deadline_ || turn_.now < *start_deadline_) return;
   const std::vector<int> lineup = attempt_->lineup();
   mend_lineup(true);

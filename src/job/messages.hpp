@@ -104,6 +104,13 @@ struct Prepare {
   bool compares_python = false;
 };
 
+// Take `count` of these GPUs for the job, in place of those that it has. A count of 0 frees them, and has no answer.
+struct Reserve {
+  std::vector<std::string> offered;
+  int count = 0;
+  bool may_wait = false;  // Answer only once they are taken.
+};
+
 // Try each of the target's addresses.
 struct Probe {
   int round = 0;
@@ -194,6 +201,11 @@ struct Ready {
   int cpus = 0;
   std::string host_name;  // The node's own, where the plan may have an address or an alias.
   PythonInstallation python;
+};
+
+struct Reserved {
+  bool is_taken = true;
+  std::vector<std::string> ids;  // Empty if no other run is in the way of the plan.
 };
 
 // The node cannot run the job.
@@ -301,7 +313,7 @@ using AnyMessage =
                  Probed, Exited, Interrupted, Warning, InputWanted, Lost, Output, Chore, ChoreDone, Calls, Reply,
                  Remark, Aborted, Relay, Enrol, Welcome, Verdict, Dismiss, Cleared, Returned, Signalled, Unheard,
                  Inspect, Inspected, Writes, WritesTaken, Bundle, PackedWorld, Replies, LogIn, LoginSaid, LoginEnded,
-                 StandBy, Examine, Examined, FreePorts>;
+                 StandBy, Examine, Examined, FreePorts, Reserve, Reserved>;
 
 // Its members are compiled once. Inline, they would triple the time that each file with messages takes.
 struct Message : AnyMessage {

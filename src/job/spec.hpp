@@ -105,6 +105,21 @@ struct GuardOptions {
   bool any() const { return audits || !writer_only.empty(); }
 };
 
+// How a run gets on with the user's other runs on a node.
+enum class Sharing : std::uint8_t {
+  kOverlaps,  // It neither avoids them nor is avoided.
+  kShares,    // It takes GPUs that they do not hold, and where too few are free, shares some.
+  kWaits,     // The same, but it waits for those that were given the same GPUs by Slurm.
+};
+
+struct GpuOptions {
+  // What the user's mask has left of Slurm's grant, as positions in each node's. Absent for all.
+  std::optional<std::vector<int>> positions;
+  Sharing sharing = Sharing::kOverlaps;
+  std::string group;  // Only runs of one group take notice of each other.
+  std::string grant;  // The Slurm job or step in which dlrun was started.
+};
+
 // What to run. It is the same for every node, and sent down the tree once.
 struct JobSpec {
   std::string id;
@@ -121,6 +136,7 @@ struct JobSpec {
   Recovery recovery;
   GuardOptions guards;
   UserContext user;
+  GpuOptions gpus;
 };
 
 }  // namespace dlrun

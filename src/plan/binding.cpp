@@ -17,10 +17,7 @@ using Places = std::vector<Locality>;  // Of each rank's GPU.
 Places places_of(const Machine& machine, const NodePlan& node) {
   Places places(node.workers);
   for (int rank = 0; rank < node.workers; ++rank) {
-    const auto id = node.gpu_of(rank);
-    const auto gpu =
-        std::find_if(machine.gpus.begin(), machine.gpus.end(), [&](const Gpu& one) { return one.id == id; });
-    if (gpu != machine.gpus.end()) places[rank] = gpu->locality;
+    if (const Gpu* gpu = machine.find_gpu(node.gpu_of(rank).value_or(""))) places[rank] = gpu->locality;
   }
   return places;
 }
@@ -65,8 +62,36 @@ int choose_memory_node(const Machine& machine, const CoreList& cores, int gpu_no
   return majority == counts.end() ? -1 : majority->first;
 }
 
-void bind_cpus(const Machine& machine, Places places, CpuBind mode, std::optional<int> wanted,
-               std::vector<std::string>& notes, std::vector<RankBinding>& ranks) {
+// The GPUs that a rank drives. A node's only rank may well drive all that it sees, unless -g has counted them.
+std::vector<std::string> gpus_driven_by(int rank, const NodePlan& node, const NodeBinding& binding) {
+  if (!binding.ranks[rank].gpus.empty()) return binding.ranks[rank].gpus;
+  const auto own = node.gpu_of(rank);
+  if (!own) return {};
+  return node.workers == 1 && !node.gpus->is_counted && !binding.one_gpu ? node.gpus->ids : std::vector{*own};
+}
+
+std::optional<CoreShares> share_by_gpus(const Machine& machine, const NodePlan& node, const NodeBinding& binding,
+                                        std::optional<int> wanted) {
+  std::vector<std::vector<int>> slots(node.workers);
+  for (int rank = 0; rank < node.workers; ++rank) {
+    for (const auto& id : gpus_driven_by(rank, node, binding)) {
+      const Gpu* gpu = machine.find_gpu(id);
+      const auto slot = gpu == nullptr ? std::nullopt : machine.slot_of(*gpu);
+      if (slot) slots[rank].push_back(*slot);
+    }
+    if (slots[rank].empty()) return std::nullopt;
+  }
+  auto shares = cores_of_gpus(machine, slots);
+  if (!shares) return shares;
+  int cpus = 0;
+  for (const int core : shares->of_rank[0]) cpus += static_cast<int>(machine.cores[core].cpus.size());
+  return cpus < wanted.value_or(0) ? std::nullopt : shares;
+}
+
+void bind_cpus(const Machine& machine, const NodePlan& node, CpuBind mode, std::optional<int> wanted,
+               std::vector<std::string>& notes, NodeBinding& binding) {
+  Places places = places_of(machine, node);
+  auto& ranks = binding.ranks;
   if (machine.cores.empty()) {
     notes.emplace_back("the ranks are not bound to cores, as hwloc is missing or cannot read the machine");
     return;
@@ -78,7 +103,10 @@ void bind_cpus(const Machine& machine, Places places, CpuBind mode, std::optiona
   }
   if (mode != CpuBind::kGpu) spread_over_numa_nodes(machine, places);
   if (mode == CpuBind::kSocket) widen_to_sockets(machine, places);
-  const CoreShares shares = mode == CpuBind::kGpu ? divide_cores(machine, places) : pool_cores(machine, places);
+  const auto by_gpus = mode == CpuBind::kGpu ? share_by_gpus(machine, node, binding, wanted) : std::nullopt;
+  const CoreShares shares = by_gpus                 ? *by_gpus
+                            : mode == CpuBind::kGpu ? divide_cores(machine, places)
+                                                    : pool_cores(machine, places);
   if (shares.some_are_far) {
     notes.emplace_back("too few of the granted cores are near the GPUs, so some ranks also run on distant ones");
   }
@@ -147,7 +175,7 @@ NodeBinding bind_node(const Machine& machine, const NodePlan& node, const BindOp
                           count_of(node.workers, "rank"), count_of(std::ssize(ids), "GPU")));
   }
   if (mode != CpuBind::kNone)
-    bind_cpus(machine, places, mode, options.cpus_per_worker, matters ? binding.notes : binding.details, binding.ranks);
+    bind_cpus(machine, node, mode, options.cpus_per_worker, matters ? binding.notes : binding.details, binding);
   return binding;
 }
 

@@ -32,8 +32,7 @@ std::vector<Neighbourhood> find_neighbourhoods(const Machine& machine, const std
 }
 
 std::size_t share_of(const Machine& machine, std::size_t ranks) {
-  const std::size_t even = machine.cores.size() / ranks;
-  return machine.cores_per_gpu > 0 ? std::min<std::size_t>(even, machine.cores_per_gpu) : even;
+  return std::max<std::size_t>(machine.cores.size() / std::max(ranks, machine.pool.size()), 1);
 }
 
 // Gives each rank up to `size` near cores, as a block. Where they are scarce, neighbours get equally few.
@@ -66,7 +65,45 @@ void top_up(const Machine& machine, std::size_t size, std::vector<bool>& taken, 
   }
 }
 
+// For more places than cores.
+std::vector<CoreList> take_turns(const Machine& machine, const std::vector<Locality>& places) {
+  std::vector<CoreList> of_place(places.size());
+  for (const auto& [near, members] : find_neighbourhoods(machine, places)) {
+    for (std::size_t turn = 0; turn < members.size() && !near.empty(); ++turn)
+      of_place[members[turn]] = {near[turn % near.size()]};
+  }
+  return of_place;
+}
+
 }  // namespace
+
+std::optional<CoreShares> cores_of_gpus(const Machine& machine, const std::vector<std::vector<int>>& slots) {
+  std::vector<Locality> places;
+  for (const Gpu& gpu : machine.pool) places.push_back(gpu.locality);
+  const auto of_slot =
+      machine.cores.size() < places.size() ? take_turns(machine, places) : divide_cores(machine, places).of_rank;
+  std::map<std::vector<int>, std::vector<int>> ranks_on;
+  for (int rank = 0; rank < std::ssize(slots); ++rank) ranks_on[slots[rank]].push_back(rank);
+
+  CoreShares shares{std::vector<CoreList>(slots.size())};
+  std::vector<bool> taken(machine.cores.size());
+  for (const auto& [own_slots, ranks] : ranks_on) {
+    CoreList cores;
+    for (const int slot : own_slots) {
+      const auto& near = places[slot].cpus;
+      for (const int core : of_slot[slot]) {
+        if (!taken[core]) cores.push_back(core);
+        taken[core] = true;
+        shares.some_are_far |= !near.empty() && !std::ranges::binary_search(near, machine.cores[core].cpus[0]);
+      }
+    }
+    const auto size = std::ssize(cores) / std::ssize(ranks);
+    if (size == 0) return std::nullopt;
+    for (int turn = 0; turn < std::ssize(ranks); ++turn)
+      shares.of_rank[ranks[turn]].assign(cores.begin() + turn * size, cores.begin() + (turn + 1) * size);
+  }
+  return shares;
+}
 
 CoreShares divide_cores(const Machine& machine, const std::vector<Locality>& places) {
   const auto neighbourhoods = find_neighbourhoods(machine, places);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -41,9 +43,22 @@ struct Machine {
   bool needs_bus_order = false;           // The ids count by PCI address, which CUDA does for sure only when told to.
 
   std::vector<Core> cores;  // Empty unless `gpus` or the user call for binding.
-  int cores_per_gpu = 0;    // Over the whole machine, granted or not; 0 if unknown.
+  std::vector<Gpu> pool;    // The GPUs that those cores serve: `gpus`, and those that other runs may use.
   std::vector<Nic> nics;
   std::vector<std::string> notes;  // For the user.
+
+  // Its position in the pool. A mask may call a GPU by another name, and MIG instances share a bus.
+  std::optional<int> slot_of(const Gpu& gpu) const {
+    auto found = std::ranges::find(pool, gpu.id, &Gpu::id);
+    if (found == pool.end() && !gpu.bus.empty() && std::ranges::count(pool, gpu.bus, &Gpu::bus) == 1)
+      found = std::ranges::find(pool, gpu.bus, &Gpu::bus);
+    return found == pool.end() ? std::nullopt : std::optional<int>(found - pool.begin());
+  }
+
+  const Gpu* find_gpu(const std::string& id) const {
+    const auto found = std::ranges::find(gpus, id, &Gpu::id);
+    return found == gpus.end() ? nullptr : &*found;
+  }
 
   std::vector<std::string> gpu_ids() const {
     std::vector<std::string> ids;

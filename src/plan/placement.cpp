@@ -73,7 +73,9 @@ std::optional<int> exact_count(const Host& host, const Shape& shape, std::option
 Result<Capacity> measure(const Host& host, const std::string& label, const Shape& shape, const Grant& grant) {
   Capacity capacity;
   capacity.gpu_count = grant ? static_cast<int>(grant->size()) : host.gpu_count;
-  if (grant) capacity.gpus = NodeGpus{.narrowed = is_filtered(host) && !grant->empty()};
+  if (grant)
+    capacity.gpus = NodeGpus{.narrowed = is_filtered(host) && !grant->empty(),
+                             .is_counted = shape.gpus_per_node || shape.gpus_per_worker};
   const auto usable = [&](int count) { return count_kept(host, count); };
 
   // As in DeepSpeed, a device named by --include counts even when it lies beyond the slots.
@@ -193,6 +195,7 @@ void deal_blocks(NodePlan& node, int size) {
   for (int offset = 0; offset < size; ++offset) {
     for (int worker = 0; worker < node.workers; ++worker) dealt.push_back(node.gpus->ids[worker * size + offset]);
   }
+  node.gpus->unused.assign(node.gpus->ids.begin() + std::ssize(dealt), node.gpus->ids.end());
   node.gpus->ids = std::move(dealt);
   node.gpus->narrowed = true;
 }
@@ -202,6 +205,12 @@ void deal_blocks(NodePlan& node, int size) {
 std::optional<int> Shape::implied_nodes() const {
   if (nodes || !workers || !per_node()) return nodes;
   return (*workers + *per_node() - 1) / *per_node();
+}
+
+void assign_gpus(NodePlan& node, std::vector<std::string> ids, const Shape& shape) {
+  node.gpus.value().ids = std::move(ids);
+  node.gpus->narrowed = true;
+  if (shape.gpus_per_worker > 1) deal_blocks(node, *shape.gpus_per_worker);
 }
 
 std::string host_label(const Host& host, int index) { return host.name.empty() ? format("node {}", index) : host.name; }

@@ -45,6 +45,9 @@ Result<HostSet> select_hosts(HostSet offered, const Shape& shape);
 // Numbers the ranks by node, in the order of `hosts`. `grants` has one entry for each host.
 Result<Plan> make_plan(const std::vector<Host>& hosts, const Shape& shape, const std::vector<Grant>& grants);
 
+// Has the node's ranks use these GPUs, and see no others.
+void assign_gpus(NodePlan& node, std::vector<std::string> ids, const Shape& shape);
+
 // A host's name for messages, also before Slurm has allocated it.
 std::string host_label(const Host& host, int index);
 

@@ -12,8 +12,10 @@ namespace dlrun {
 // The GPUs that a node's workers see. Ids are opaque: indices, UUIDs or MIG names, as they were granted.
 struct NodeGpus {
   std::vector<std::string> ids;
-  bool narrowed = false;   // `ids` is not what the node's own environment shows, so dlrun sets the mask.
-  bool rehearsal = false;  // Pretend nodes, with more ranks than this machine has GPUs.
+  bool narrowed = false;            // `ids` is not what the node's own environment shows, so dlrun sets the mask.
+  bool rehearsal = false;           // Pretend nodes, with more ranks than this machine has GPUs.
+  bool is_counted = false;          // -g says how many of them the job uses.
+  std::vector<std::string> unused;  // Those that --gpus-per-task has taken out of `ids`.
 };
 
 struct NodePlan {

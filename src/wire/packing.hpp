@@ -56,6 +56,10 @@ void with_fields([[maybe_unused]] Struct& value, Use use) {
     use(a, b, c, d, e, f, g, h, i, j, k, l, m); }
   else if constexpr (kCount == 14) { auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = value;
     use(a, b, c, d, e, f, g, h, i, j, k, l, m, n); }
+  else if constexpr (kCount == 15) { auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o] = value;
+    use(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o); }
+  else if constexpr (kCount == 16) { auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = value;
+    use(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p); }
   else { static_assert(kCount == 0, "add a line for this many fields"); }
   // clang-format on
 }
@@ -73,6 +77,11 @@ concept Variant = requires(Value value) {
 template <typename Value>
 concept List = requires(Value value) {
   value.emplace_back();
+};
+
+template <typename Value>
+concept Parsed = requires(Value value) {
+  Value::parse(value.text());
 };
 
 // Seven bits a byte, the lowest first. The top bit says that more follow.
@@ -138,6 +147,8 @@ void pack(std::string& bytes, const Value& value) {
   } else if constexpr (std::is_same_v<Value, std::string>) {
     put_number(bytes, value.size());
     bytes += value;
+  } else if constexpr (Parsed<Value>) {
+    pack(bytes, value.text());
   } else if constexpr (Optional<Value>) {
     put_number(bytes, value.has_value());
     if (value) pack(bytes, *value);
@@ -183,6 +194,8 @@ void unpack(Reader& reader, Value& value) {
     value = static_cast<Value>(reader.number());
   } else if constexpr (std::is_same_v<Value, std::string>) {
     value = reader.text();
+  } else if constexpr (Parsed<Value>) {
+    value = Value::parse(reader.text()).value_or(Value());
   } else if constexpr (Optional<Value>) {
     value.reset();
     if (reader.number_below(2) == 1) unpack(reader, value.emplace());

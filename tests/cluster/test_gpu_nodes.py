@@ -21,7 +21,7 @@ def test_each_host_finds_its_own_gpus(ssh_cluster):
     assert column(ranks, "DLRUN_HOST") == ["n1", "n1", "n2", "n2", "n3"]
     assert column(ranks, "bus") == [0x10, 0x20, 0x20, 0x10, 0x20]
     first, second = two_real_cpus()
-    assert column(ranks, "cpus") == [[first], [second], [second], [first], [second]]
+    assert column(ranks, "cpus") == [[first], [second], [second], [first], [first, second]]
     assert driver.callers("load-nvml") == ["dlrun --probe=gpus"] * 3
     assert driver.callers("load-cuda") == ["dlrun --probe=gpus"]
 

@@ -24,11 +24,13 @@ def test_salloc(slurm_cluster):
     assert (done.lines, done.stderr) == (FOUR_RANKS, "")
 
 
-@pytest.mark.parametrize(("flags", "nodes"), [([], ["n1"]), (["-N2"], ["n1", "n2"])], ids=["its_node", "the_job"])
-def test_step_of_one_task_does_not_confine_the_workers(slurm_cluster, flags, nodes):
+@pytest.mark.parametrize(
+    ("flags", "lines"), [([], ["n1 1 0"]), (["-N2"], ["n1 4 0,1"] * 2 + ["n2 4 0,1"] * 2)], ids=["its_node", "the_job"]
+)
+def test_a_step_of_one_task_holds_unless_more_nodes_are_asked_for(slurm_cluster, flags, lines):
     step = ["srun", "-N1", "-n1", "-wn1", "-c1", "--gres=gpu:1"]
     done = slurm_cluster.run(*salloc(f"{JOB} -c4"), *step, "dlrun", *flags, *PRINT_GRANT)
-    assert done.lines == [f"{node} 4 0,1" for node in nodes for _ in range(2)]
+    assert done.lines == lines
 
 
 def test_interactive_shell(slurm_cluster):
@@ -53,7 +55,7 @@ until [ "$(ls here-* | wc -l)" = 8 ]; do sleep 0.05; done
 echo "$1 $DLRUN_JOB_ID $MASTER_PORT"
 """,
     )
-    done = slurm_cluster.run(*salloc(JOB), "sh", "-ec", "dlrun meet a & dlrun meet b; wait $!")
+    done = slurm_cluster.run(*salloc(JOB), "sh", "-ec", "dlrun meet a & dlrun --overlap meet b; wait $!")
     assert len(done.lines) == 8
     first, second = (line.split() for line in set(done.lines))
     assert all(ours != theirs for ours, theirs in zip(first, second, strict=True))

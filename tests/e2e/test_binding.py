@@ -50,7 +50,7 @@ def test_sixteen_gpus_on_each_of_two_hosts(dlrun):
 @pytest.mark.parametrize(
     ("mask", "granted", "cores", "numa_nodes", "distant"),
     [
-        ("3,0", range(16), [range(8, 16), range(8)], [1, 0], False),
+        ("3,0", range(16), [range(12, 16), range(4)], [1, 0], False),
         ("0,1", range(16), [range(4), range(4, 8)], [0, 0], False),
         ("1,2", [2, 3, 12, 13], [[2, 3], [12, 13]], [0, 1], False),
         ("0,1", range(5), [[0, 1], [2, 3]], [0, 0], False),

@@ -40,7 +40,7 @@ dlrun_unit_test(engine LIBRARIES dlrun_variables dlrun_wire SOURCES
   devices/drivers_test.cpp devices/masks_test.cpp
   job/line_mixer_test.cpp job/lineup_test.cpp job/network_search_test.cpp job/stop_sequence_test.cpp job/symptoms_test.cpp
   plan/binding_test.cpp plan/network_test.cpp plan/placement_test.cpp plan/tree_test.cpp
-  job/python_installation_test.cpp variables/limits_test.cpp variables/network_test.cpp variables/variables_test.cpp
+  job/python_installation_test.cpp job/reservation_test.cpp variables/limits_test.cpp variables/network_test.cpp variables/variables_test.cpp
   wire/channel_test.cpp wire/codec_test.cpp)
 dlrun_unit_test(audit SOURCES audit/audit_test.cpp audit/paths_test.cpp LIBRARIES dlrun_audit)
 target_include_directories(audit_test PRIVATE ${PROJECT_SOURCE_DIR}/env)

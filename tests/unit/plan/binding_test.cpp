@@ -12,7 +12,7 @@ using Texts = std::vector<std::string>;
 
 // Two sockets of 8 cores. Core n has the threads n and n + 16.
 Machine machine_with(const std::vector<int>& socket_of_gpu, const std::vector<int>& granted_cores = {}) {
-  Machine machine{.cores_per_gpu = 16 / static_cast<int>(socket_of_gpu.size())};
+  Machine machine;
   for (int core = 0; core < 16; ++core) {
     const bool granted = granted_cores.empty() || std::count(granted_cores.begin(), granted_cores.end(), core) > 0;
     if (granted) machine.cores.push_back({{core, core + 16}, core / 8, core / 8});
@@ -24,6 +24,7 @@ Machine machine_with(const std::vector<int>& socket_of_gpu, const std::vector<in
     }
     machine.gpus.push_back({std::to_string(machine.gpus.size()), "bus", locality});
   }
+  machine.pool = machine.gpus;
   return machine;
 }
 
@@ -50,6 +51,25 @@ TEST_CASE("a job on some of the GPUs stays on their side") {
   CHECK(cpus_of(bind(machine_with({0, 0, 1, 1}), 2)) == Texts{"0-3,16-19", "4-7,20-23"});
 }
 
+TEST_CASE("runs on different GPUs of one socket get different cores") {
+  const Machine machine = machine_with({0, 0, 0, 0});
+  const auto cpus_for = [&](Texts ids, bool is_counted = true) {
+    const int workers = is_counted ? static_cast<int>(ids.size()) : 1;
+    return cpus_of(
+        bind_node(machine, {.workers = workers, .gpus = NodeGpus{.ids = ids, .is_counted = is_counted}}, {}));
+  };
+  const Texts all = cpus_for({"0", "1", "2", "3"});
+  CHECK(cpus_for({"0", "1"}) == Texts{all[0], all[1]});
+  CHECK(cpus_for({"3", "2"}) == Texts{all[3], all[2]});
+  CHECK(cpus_for({"0", "1", "2", "3"}, false) == Texts{"0-31"});
+}
+
+TEST_CASE("the only GPU of a grant gets all its cores, also the distant ones") {
+  const auto binding = bind(machine_with({1}), 1);
+  CHECK(cpus_of(binding) == Texts{"0-31"});
+  CHECK(binding.ranks[0].numa_node == 1);
+}
+
 TEST_CASE("a lopsided grant is evened out, with one note") {
   const auto binding = bind(machine_with({0, 1}, {0, 8, 9, 10, 11, 12}), 2);
   CHECK(cpus_of(binding) == Texts{"0,11-12,16,27-28", "8-10,24-26"});
@@ -67,7 +87,7 @@ TEST_CASE("numa shares the near cores, and none binds nothing") {
   CHECK(cpus_of(bind(machine_with({1, 1, 0, 0}), 2, {CpuBind::kNuma})) == Texts{"8-15,24-31", "8-15,24-31"});
   CHECK(cpus_of(bind(machine_with({0, 1}), 2, {CpuBind::kNone})) == Texts{"", ""});
   Machine without_gpus = machine_with({0});
-  without_gpus.gpus.clear();
+  without_gpus.gpus = without_gpus.pool = {};
   CHECK(cpus_of(bind(without_gpus, 2)) == Texts{"", ""});
   CHECK(cpus_of(bind(without_gpus, 2, {CpuBind::kNuma})) == Texts{"0-7,16-23", "8-15,24-31"});
 }

@@ -48,7 +48,7 @@ TEST_CASE("srun inherits the job's identity but no option and no mask") {
   }
   Environment passed = in_job({{.name = "n1"}}, all)->environment;
   passed.erase("PATH");
-  CHECK(passed == with(kept, {{"SLURM_JOB_ID", "7"}}));
+  CHECK(passed == with(kept, {{"SLURM_JOB_ID", "7"}, {"SLURM_OOM_KILL_STEP", "0"}}));
 }
 
 TEST_CASE("every GPU is claimed, with the job's other resources") {
