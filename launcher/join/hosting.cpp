@@ -28,8 +28,22 @@ void HostingLauncher::begin() {
   seat_latecomers();
 }
 
+// A guest runs its own command line, and without a secret may be anyone. So it is not sent this one, or the variables.
+void HostingLauncher::add_order(Envelope order, std::vector<Envelope>& orders) {
+  hand_port_over(order.message);
+  const auto* own = std::get_if<Prepare>(&order.message);
+  if (own == nullptr) return orders.push_back(std::move(order));
+  Prepare for_guests = *own;
+  for_guests.job = {
+      .id = own->job.id, .output = {.directory = own->job.output.directory}, .recovery = own->job.recovery};
+  for (int agent = 0; agent < std::ssize(berths_); ++agent) {
+    if (order.agent == kEveryAgent || order.agent == agent)
+      orders.push_back({agent, berths_[agent].member == meeting_.self.id ? *own : for_guests});
+  }
+}
+
 // The nodes meet on the master port. The workers have it during an attempt that lacks no node, and the lobby otherwise.
-void HostingLauncher::on_order(Message& order) {
+void HostingLauncher::hand_port_over(Message& order) {
   if (!meeting_.port_handover) return;
   if (std::holds_alternative<FreePorts>(order)) reopening_.start(0);
   auto* preparation = std::get_if<Prepare>(&order);

@@ -15,7 +15,8 @@ class HostingLauncher : public Launcher {
   void begin() override;
   void on_report(Envelope envelope) override;
   int on_reported(const Outcome& outcome, int status) override;
-  void on_order(Message& order) override;
+  void add_order(Envelope order, std::vector<Envelope>& orders) override;
+  void hand_port_over(Message& order);
   void reopen();
   void seat(int agent);
   void seat_latecomers();

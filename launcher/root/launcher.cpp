@@ -51,10 +51,7 @@ void Launcher::perform(Actions actions) {
   for (auto& action : actions) {
     std::visit(
         Overloaded{
-            [&](Envelope& order) {
-              on_order(order.message);
-              orders.push_back(std::move(order));
-            },
+            [&](Envelope& order) { add_order(std::move(order), orders); },
             [&](const Say& say) { console_.say(say.is_warning ? Verbosity::kQuiet : Verbosity::kNormal, say.text); },
             [&](const Launched& launched) {
               send_orders();

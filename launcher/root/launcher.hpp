@@ -19,7 +19,8 @@ class Launcher : public Station {
   void begin() override;
   void on_report(Envelope envelope) override;
   void perform(Actions actions);
-  virtual void on_order(Message& /*order*/) {}  // Before it is sent.
+  // Adds to `orders` what is to be sent for one of the Controller's.
+  virtual void add_order(Envelope order, std::vector<Envelope>& orders) { orders.push_back(std::move(order)); }
   int on_reported(const Outcome& outcome, int status) override;
 
   Controller controller_;

@@ -1,7 +1,10 @@
 """One dlrun on every node, started by anything, as on Kubernetes."""
 
 import json
+import os
+import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -213,6 +216,26 @@ def test_every_attempt_gets_the_master_port(ssh_cluster):
     flags = ["--master-port=29611", "--max-restarts=1", "sh", "-c", script]
     jobs = [start(ssh_cluster, f"n{rank + 1}", *static(rank), *flags) for rank in range(2)]
     assert [job.wait().lines for job in jobs] == [["0 29611", "1 29611"]] * 2
+
+
+def test_a_guest_is_not_sent_the_hosts_variables_or_arguments(ssh_cluster):
+    flags = ["--rdzv-id=one", *IDLE]
+    host = start(ssh_cluster, "n1", *static(0), *flags, "private-argument", env={"TOKEN": "private-token" * 100})
+    guest = start(ssh_cluster, "n2", *static(1), *flags, env={"TOKEN": "own-token"})
+    guest.wait_for("^up$")
+    memory = b"".join(map(writable_memory, ssh_cluster.processes("n2", "dlrun")))
+    assert b"own-token" in memory and b"private-" not in memory
+    host.send_signal(signal.SIGTERM)
+    guest.wait(143)
+    host.wait(None)
+
+
+def writable_memory(process):
+    spans = re.findall(r"^(\w+)-(\w+) rw", Path(f"/proc/{process.pid}/maps").read_text(), re.MULTILINE)
+    with open(f"/proc/{process.pid}/mem", "rb") as memory:
+        return b"".join(
+            os.pread(memory.fileno(), int(end, 16) - int(start, 16), int(start, 16)) for start, end in spans
+        )
 
 
 def test_a_running_job_is_not_ended_by_another_at_its_master_address(ssh_cluster):
