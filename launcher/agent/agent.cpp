@@ -191,6 +191,8 @@ void Agent::on_user_signal(int signal, pid_t receiver) {
 void Agent::on_signal(int signal) {
   if (signal == SIGCHLD && node() != nullptr) node()->reap();
   if (signal == SIGUSR1 || signal == SIGUSR2) on_user_signal(signal, getppid());
+  // Slurm sends it shortly before it suspends a job, and a launcher on the login node runs on.
+  if (signal == SIGTSTP && slurm_task_ && place_) place_->uplink.announce_pause();
   if (signal != SIGTERM && signal != SIGINT && signal != SIGHUP && signal != SIGQUIT) return;
   if (!place_ || stage_ == Stage::kAwaitingCall) return leave();
   report(Interrupted{signal});

@@ -34,6 +34,9 @@ class Uplink {
   // Closes the link. Output is dropped from then on, so that no worker waits for room.
   void abandon();
 
+  void announce_pause() { link_->announce_pause(); }
+  bool is_open() const { return link_->is_open(); }
+
   // No output is waiting.
   bool has_room() const { return waiting_.empty(); }
 

@@ -45,7 +45,9 @@ struct Member {
 
 // Between a parent and its child.
 
-struct Heartbeat {};
+struct Heartbeat {
+  bool may_pause = false;  // Silence after this one is no sign of a loss.
+};
 
 // Lets the child send this many more bytes of Output.
 struct Credit {

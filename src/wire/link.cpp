@@ -10,6 +10,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/heap.hpp"
+#include "os/spawn.hpp"
 #include "wire/codec.hpp"
 
 namespace dlrun {
@@ -44,6 +45,11 @@ void Link::send(const Envelope& envelope) {
 void Link::keep_alive(Milliseconds timeout) {
   timeout_ = timeout;
   pulse_.start(pulse_period(timeout));
+}
+
+void Link::announce_pause() {
+  pause_due_ = monotonic_now() + 10 * kSecond;
+  send({.message = Heartbeat{true}});
 }
 
 void Link::close() {
@@ -101,7 +107,10 @@ void Link::deliver(std::optional<Envelope> envelope) {
   if (!input_) return;
   // A bundle within a bundle could carry an order past a handler that screens them.
   if (!envelope || std::holds_alternative<Bundle>(envelope->message)) return fail(Channel::kDamaged);
-  if (std::holds_alternative<Heartbeat>(envelope->message)) return;
+  if (const auto* heartbeat = std::get_if<Heartbeat>(&envelope->message)) {
+    peer_may_pause_ = heartbeat->may_pause;
+    return;
+  }
   if (const auto on_message = handlers_.on_message) on_message(std::move(*envelope));
 }
 
@@ -126,9 +135,9 @@ void Link::flush() {
 void Link::beat() {
   const auto keep = shared_from_this();
   if (silence_ >= timeout_) return fail(format("it was silent for {}", describe_duration(timeout_)));
-  silence_ += pulse_period(timeout_);
+  if (!peer_may_pause_) silence_ += pulse_period(timeout_);
   pulse_.start(pulse_period(timeout_));
-  send({.message = Heartbeat{}});
+  send({.message = Heartbeat{monotonic_now() < pause_due_}});
 }
 
 void Link::fail(const std::string& reason) {

@@ -38,6 +38,9 @@ class Link : public std::enable_shared_from_this<Link> {
   // Sends heartbeats from now on, and breaks the link when the peer has been silent for `timeout`.
   void keep_alive(Milliseconds timeout);
 
+  // This process is about to be stopped, for however long, and the peer is to wait for it.
+  void announce_pause();
+
   void close();
 
  private:
@@ -57,6 +60,8 @@ class Link : public std::enable_shared_from_this<Link> {
   Timer pulse_;
   Milliseconds timeout_ = 0;
   Milliseconds silence_ = 0;
+  Milliseconds pause_due_ = 0;  // An announced pause begins before this time, or not at all.
+  bool peer_may_pause_ = false;
 };
 
 }  // namespace dlrun

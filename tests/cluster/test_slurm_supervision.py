@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from support.layouts import outlast
 from support.processes import wait_until
 from support.remote import guard_and_agent, the_error
 from support.slurm import Batch, await_job_states, salloc
@@ -110,6 +111,18 @@ def test_ranks_clean_up_though_the_launcher_dies_with_the_cancelled_job(slurm_cl
         process.kill()
     await_empty(slurm_cluster, "n1", "n2")
     assert signals_received(slurm_cluster) == ["SIGTERM"] * 2
+
+
+def test_a_job_that_slurm_suspends_is_not_lost_to_the_login_node(slurm_cluster):
+    job = slurm_cluster.start("dlrun", "-N2", "-g1", "--node-timeout=2", "sh", "-c", "echo up; cat")
+    job.wait_for("^up$", count=2)
+    [number] = slurm_cluster.jobs()
+    slurm_cluster.run_as_root("head", "scontrol", "suspend", number)
+    wait_until(lambda: guard_and_agent(slurm_cluster, "n2")[1].state == "T")
+    outlast(2)
+    slurm_cluster.run_as_root("head", "scontrol", "resume", number)
+    job.close_stdin()
+    job.wait()
 
 
 def test_frozen_agent(slurm_cluster):
