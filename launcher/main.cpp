@@ -19,6 +19,8 @@
 #include "os/heap.hpp"
 #include "os/paths.hpp"
 #include "os/signals.hpp"
+#include "root/head.hpp"
+#include "root/head_step.hpp"
 #include "root/launcher.hpp"
 #include "root/nested.hpp"
 #include "transports/outpost.hpp"
@@ -114,7 +116,9 @@ int launch_or_show(Request request) {
   auto carriers =
       plan_carriers(launch->settings, launch->ways, launch->transport, name_of(request.program.name), environment);
   if (!carriers) return fail(carriers.error());
-  return run_front(*launch, [&](FromFront front) { run_launcher(*launch, std::move(*carriers), std::move(front)); });
+  if (const auto shell = shell_to_outlive(*launch, environment)) return run_front(*launch, *carriers, *shell);
+  return run_front(*launch,
+                   [&](FromFront front) { run_launcher(*launch, std::move(*carriers), {}, std::move(front)); });
 }
 
 int serve_launcher(AgentMode mode, bool was_sent) {
@@ -134,6 +138,7 @@ int run(const std::vector<std::string>& words) {
   if ((words.size() == 1 || was_sent) && words[0].starts_with(kAgentFlag))
     return serve_launcher(parse_agent_flag(words[0]), was_sent);
   if (words.size() == 1 && words[0].starts_with(kProbeFlag)) return run_probe(words[0]);
+  if (words.size() == 1 && words[0].starts_with(kHeadFlag)) return run_head(words[0].substr(kHeadFlag.size()));
   if (words.size() == 1 && words[0] == kExamineFlag) return run_examination();
   if (!words.empty() && words[0] == kOriginalEnvironmentFlag)
     return fail(run_with_original_environment({words.begin() + 1, words.end()}));

@@ -207,7 +207,9 @@ void Agent::watch_starter() {
     if (!count) return;
     if (*count > 0 && !endures_) return remove_broadcast();  // The bytes are for nodes that have no dlrun.
     starter_.want({});
-    if (*count > 0 || !endures_ || !place_) return on_parent_gone(false);
+    // Slurm kills the srun of a batch script that it has cancelled, and the launcher lives on in a step of its own.
+    const bool goes_on = endures_ || (slurm_task_ && place_ && place_->uplink.is_open());
+    if (*count > 0 || !goes_on || !place_) return on_parent_gone(false);
     has_lost_starter_ = true;
     if (stage_ == Stage::kAwaitingCall) await_call();
   });
@@ -218,7 +220,8 @@ void Agent::watch_starter() {
 // SIGTERM comes just before or just after.
 void Agent::on_parent_gone(bool may_call_back) {
   if (stage_ == Stage::kStoppingAlone) return;
-  may_be_called_ = may_call_back && place_ && place_->timeouts.rejoin > 0 && listener_;
+  may_be_called_ =
+      may_call_back && !(slurm_task_ && has_lost_starter_) && place_ && place_->timeouts.rejoin > 0 && listener_;
   const bool has_nothing_to_save = !place_ || stage_ == Stage::kFinished || stage_ == Stage::kAwaitingCall;
   if (!may_be_called_ && (!slurm_task_ || has_nothing_to_save)) return leave();
   if (stage_ == Stage::kFinished) return leave();

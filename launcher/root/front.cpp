@@ -11,6 +11,7 @@
 #include "os/background.hpp"
 #include "os/descendants.hpp"
 #include "os/guard.hpp"
+#include "root/head_step.hpp"
 
 namespace dlrun {
 namespace {
@@ -41,33 +42,27 @@ bool is_waived(ReceivedSignal signal) {
   return is_ignored(signal.number) && (signal.number == SIGHUP || signal.from_terminal);
 }
 
-}  // namespace
+Pipe make_input(const Launch& launch) { return launch.settings.job.streams.input_rank ? make_pipe() : Pipe(); }
 
-int run_front(const Launch& launch, std::function<void(FromFront)> launcher) {
-  block_signals();
-  Pipe input = launch.settings.job.streams.input_rank ? make_pipe() : Pipe();
-  Guard guard([&](Descriptor lifeline) {
-    input.write_end.close();
-    launcher({std::move(lifeline), std::move(input.read_end)});
-  });
-  launcher = nullptr;  // It may hold a listening socket.
-  input.read_end.close();
-  if (input.write_end) {
-    run_detached([pipe = std::make_shared<Descriptor>(std::move(input.write_end))] { relay_stdin(std::move(*pipe)); });
-  }
+using SignalHandler = std::function<void(ReceivedSignal)>;
+
+// `watch` waits for the launcher, and returns its wait status.
+int attend(Descriptor input, const std::function<void(int)>& forward,
+           const std::function<int(const SignalHandler&)>& watch) {
+  if (input) run_detached([pipe = std::make_shared<Descriptor>(std::move(input))] { relay_stdin(std::move(*pipe)); });
 
   int stop_signal = 0;
   const auto on_signal = [&](ReceivedSignal signal) {
     if (is_waived(signal)) return;
-    guard.forward(signal.number);
+    forward(signal.number);
     if (signal.number == SIGTSTP) {
       succumb_to(SIGTSTP);
-      guard.forward(SIGCONT);
+      forward(SIGCONT);
     } else if (stop_signal == 0 && (signal.number == SIGINT || signal.number == SIGTERM || signal.number == SIGHUP)) {
       stop_signal = signal.number;
     }
   };
-  const int status = guard.watch(on_signal, -1, kRespite);
+  const int status = watch(on_signal);
 
   if (!WIFEXITED(status)) {
     write_all(STDERR_FILENO, as_own_lines("the launcher " + describe_wait_status(status) + "; the job was killed"));
@@ -76,6 +71,31 @@ int run_front(const Launch& launch, std::function<void(FromFront)> launcher) {
   // A shell ends a loop or a script on Ctrl-C only if its child died of the signal.
   if (stop_signal != 0 && WEXITSTATUS(status) == kExitSignalBase + stop_signal) succumb_to(stop_signal);
   return WEXITSTATUS(status);
+}
+
+}  // namespace
+
+int run_front(const Launch& launch, std::function<void(FromFront)> launcher) {
+  block_signals();
+  Pipe input = make_input(launch);
+  Guard guard([&](Descriptor lifeline) {
+    input.write_end.close();
+    launcher({std::move(lifeline), std::move(input.read_end)});
+  });
+  launcher = nullptr;  // It may hold a listening socket.
+  input.read_end.close();
+  return attend(
+      std::move(input.write_end), [&](int signal) { guard.forward(signal); },
+      [&](const SignalHandler& on_signal) { return guard.watch(on_signal, -1, kRespite); });
+}
+
+int run_front(const Launch& launch, const std::vector<Carrier>& carriers, pid_t batch_shell) {
+  block_signals();
+  Pipe input = make_input(launch);
+  HeadStep head(launch, carriers, batch_shell, std::move(input.read_end));
+  return attend(
+      std::move(input.write_end), [&](int signal) { head.forward(signal); },
+      [&](const SignalHandler& on_signal) { return head.watch(on_signal); });
 }
 
 }  // namespace dlrun

@@ -77,6 +77,7 @@ void Launcher::perform(Actions actions) {
   }
   send_orders();
   controller_timer_.set(controller_.deadline());
+  save_interim_report();
   if (has_hung_up && branches_.all_done()) on_branches_done();
 }
 
@@ -142,6 +143,15 @@ int Launcher::on_reported(const Outcome& outcome, int status) {
   return final_status;
 }
 
+// Slurm kills the launcher when its KillWait is over, which may be before a slow rank's --grace is.
+void Launcher::save_interim_report() {
+  if (!launch_.report_path || !launch_.settings.under_slurm || has_interim_report_) return;
+  const auto conclusion = controller_.foresee_conclusion();
+  if (!conclusion) return;
+  has_interim_report_ = true;
+  write_interim_report(*launch_.report_path, launch_.settings.job, *conclusion);
+}
+
 // The job's own status stays, unless it would hide that the report is missing.
 int Launcher::save_report(int status) {
   if (!launch_.report_path) return status;
@@ -165,11 +175,12 @@ void Launcher::on_launch(const Launched& launched) {
   }
 }
 
-void run_launcher(const Launch& launch, std::vector<Carrier> carriers, FromFront front) {
+void run_launcher(const Launch& launch, std::vector<Carrier> carriers, std::vector<StartedCarrier> started,
+                  FromFront front) {
   raise_descriptor_limit();
-  auto forked = Fleet::fork_local_carriers(carriers);
+  if (started.empty()) started = Fleet::fork_local_carriers(carriers);
   const Branch agents{0, static_cast<int>(launch.settings.hosts.size())};
-  _exit(Launcher({launch, std::move(carriers), std::move(forked), agents, make_secret(), std::move(front)}).run());
+  _exit(Launcher({launch, std::move(carriers), std::move(started), agents, make_secret(), std::move(front)}).run());
 }
 
 }  // namespace dlrun

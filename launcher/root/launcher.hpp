@@ -35,6 +35,7 @@ class Launcher : public Station {
   void on_impatience() override { on_branches_done(); }
   bool is_stopping() const override { return controller_.is_stopping(); }
   void on_launch(const Launched& launched);
+  void save_interim_report();
   int save_report(int status);
   void stop_for_owner(int signal);
   void on_time_running_out(Milliseconds left);
@@ -46,10 +47,12 @@ class Launcher : public Station {
   ControlServer control_;
   std::optional<Requeuer> requeuer_;
   std::optional<std::string> first_checkpoint_;  // What the first attempt resumed from.
+  bool has_interim_report_ = false;
   bool wants_requeue_ = false;  // The time limit has stopped the job, and nobody else has asked for its end.
 };
 
-// For a job whose agents dlrun starts itself.
-[[noreturn]] void run_launcher(const Launch& launch, std::vector<Carrier> carriers, FromFront front);
+// For a job whose agents dlrun starts itself. `started` are the carriers, if the terminal runs them.
+[[noreturn]] void run_launcher(const Launch& launch, std::vector<Carrier> carriers, std::vector<StartedCarrier> started,
+                               FromFront front);
 
 }  // namespace dlrun

@@ -7,6 +7,7 @@
 #include <array>
 #include <cerrno>
 #include <future>
+#include <mutex>
 #include <nlohmann/json.hpp>
 
 #include "base/format.hpp"
@@ -89,7 +90,7 @@ bool is_in_unmade(const std::string& directory, const std::string& path) {
 // Such as /dev/stdout or a pipe, which must not be replaced.
 bool is_special(const std::string& path) {
   struct stat status {};
-  return path.starts_with("/dev/fd/") || path.starts_with("/dev/std") ||
+  return path.starts_with("/dev/fd/") || path.starts_with("/dev/std") || path.starts_with("/proc/") ||
          (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode));
 }
 
@@ -105,18 +106,14 @@ int save(const std::string& path, const std::string& job_id, const std::string& 
   return problem;
 }
 
-}  // namespace
-
-Result<> check_report_path(const std::string& path, const std::string& output_directory) {
-  if (is_in_unmade(output_directory, path)) return Done{};
-  const int problem = check_directory(path, F_OK) == 0 ? EISDIR
-                      : is_special(path)               ? 0
-                                                       : check_directory(parent_of(path), W_OK | X_OK);
-  if (problem != 0) return cannot_write(path, problem);
-  return Done{};
+int save_in_turn(const std::string& path, const std::string& job_id, const std::string& text, bool is_final) {
+  static std::mutex turn;
+  static bool has_final = false;
+  const std::lock_guard lock(turn);
+  return std::exchange(has_final, has_final || is_final) ? 0 : save(path, job_id, text);
 }
 
-Result<> write_report(const std::string& path, const JobSpec& job, int exit_status, const Conclude& conclusion) {
+std::string as_text(const JobSpec& job, int exit_status, const Conclude& conclusion) {
   const Secrets secrets(job);
   Json report{{"version", 1}, {"job_id", job.id}};
   add_outcome(report, conclusion.outcome, exit_status, secrets);
@@ -135,17 +132,37 @@ Result<> write_report(const std::string& path, const JobSpec& job, int exit_stat
     report["attempts"].push_back(std::move(attempt));
   }
   add_findings(report, conclusion.findings ? *conclusion.findings : Findings());
-  const std::string text = report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
 
+}  // namespace
+
+Result<> check_report_path(const std::string& path, const std::string& output_directory) {
+  if (is_in_unmade(output_directory, path)) return Done{};
+  const int problem = check_directory(path, F_OK) == 0 ? EISDIR
+                      : is_special(path)               ? 0
+                                                       : check_directory(parent_of(path), W_OK | X_OK);
+  if (problem != 0) return cannot_write(path, problem);
+  return Done{};
+}
+
+Result<> write_report(const std::string& path, const JobSpec& job, int exit_status, const Conclude& conclusion) {
+  const std::string text = as_text(job, exit_status, conclusion);
   const auto promise = std::make_shared<std::promise<int>>();
   auto saved = promise->get_future();
-  run_detached([promise, path, id = job.id, text] { promise->set_value(save(path, id, text)); });
+  run_detached([promise, path, id = job.id, text] { promise->set_value(save_in_turn(path, id, text, true)); });
   if (saved.wait_for(kTimeToWrite) == std::future_status::timeout) {
     return Error{format("cannot write the report {}: it was not taken within a minute", quote(path)),
                  "check that its file system answers, or that the pipe has a reader"};
   }
   if (const int problem = saved.get()) return cannot_write(path, problem);
   return Done{};
+}
+
+void write_interim_report(const std::string& path, const JobSpec& job, const Conclude& conclusion) {
+  run_detached([path, id = job.id, text = as_text(job, conclusion.outcome.exit_status(), conclusion)] {
+    if (!is_special(path)) save_in_turn(path, id, text, false);
+  });
 }
 
 }  // namespace dlrun

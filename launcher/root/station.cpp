@@ -51,7 +51,14 @@ Station::Station(Setup setup)
       input_(setup.front.input ? Watch(std::move(setup.front.input), [this] { send_input(); }) : Watch()),
       patience_([this] { lose_patience(); }),
       members_(launch_.settings.hosts.size()),
-      announced_in_branch_(members_.size()) {}
+      announced_in_branch_(members_.size()) {
+  if (!setup.front.terminal) return;
+  terminal_.emplace(
+      std::move(setup.front.terminal), setup.front.batch_shell,
+      TerminalLink::Handlers{.on_signal = [this](int signal) { on_signal(signal); },
+                             .on_carrier_exit = [this](pid_t pid, int status) { fleet_.on_carrier_exit(pid, status); },
+                             .on_gone = [this](bool has_script_ended) { on_terminal_gone(has_script_ended); }});
+}
 
 int Station::run() {
   begin();
@@ -102,6 +109,11 @@ void Station::on_message(Envelope envelope) {
   } else {
     on_report(std::move(envelope));
   }
+}
+
+void Station::on_terminal_gone(bool has_script_ended) {
+  has_script_ended ? on_signal(SIGTERM) : stop(SIGKILL, kShortPatience);
+  fleet_.forget_carriers(!has_script_ended);
 }
 
 // `pkill -INT dlrun` reaches the front too, and must not count as a second Ctrl-C.

@@ -9,6 +9,7 @@
 #include "job/signal_waves.hpp"
 #include "os/guard.hpp"
 #include "root/front.hpp"
+#include "root/terminal_link.hpp"
 #include "transports/fleet.hpp"
 
 namespace dlrun {
@@ -67,6 +68,7 @@ class Station {
   void link_when_known(int agent, Member member);
   void link(Branch branch);
   void on_message(Envelope envelope);
+  void on_terminal_gone(bool has_script_ended);
   void on_own_signal(int signal);
   void note_user_signal(int signal, pid_t receiver);
   void on_signal(int signal);
@@ -80,6 +82,7 @@ class Station {
   const std::vector<Carrier> carriers_;
   Fleet fleet_;
   Ward ward_;
+  std::optional<TerminalLink> terminal_;
   SignalEchoes user_signals_;
   Watch input_;
   Timer patience_;

@@ -73,7 +73,7 @@ void use_allocation(Command& command, const SrunRequest& request, const UserOpti
   // All of the node's CPUs come with not asking for any: --cpus-per-task would imply --exact.
   arguments.insert(arguments.end(), {"--overlap", "--quiet"});
   if (!user.sets_memory) arguments.emplace_back("--mem=0");
-  if (!user.sets_gpus) claim_gpus(command, request.hosts, environment);
+  if (request.needs_gpus && !user.sets_gpus) claim_gpus(command, request.hosts, environment);
 }
 
 void ask_for_allocation(Command& command, const SrunRequest& request, const UserOptions& user) {
@@ -138,6 +138,16 @@ Result<Command> srun_command(const SrunRequest& request, const Environment& envi
   if (tasks > 1) arguments.insert(arguments.end(), {"/bin/sh", "-c", kFirstTaskOnly, "sh"});
   arguments.insert(arguments.end(), request.agent_command.begin(), request.agent_command.end());
   return command;
+}
+
+Result<Command> srun_beside_script(const std::vector<std::string>& command, const Environment& environment) {
+  const Host here{.name = lookup(environment, "SLURMD_NODENAME").value_or("")};
+  return srun_command({.hosts = {here},
+                       .job_name = "dlrun-head",
+                       .user_arguments = {"--gres=none"},
+                       .agent_command = command,
+                       .needs_gpus = false},
+                      environment);
 }
 
 std::string step_for_sbcast(const Command& srun, std::string step) {

@@ -19,6 +19,7 @@ struct SrunRequest {
   std::string job_name;
   std::vector<std::string> user_arguments;  // From --slurm-arg.
   std::vector<std::string> agent_command;
+  bool needs_gpus = true;
 };
 
 // The srun that starts one agent on each host, holding all that the job has there. Its stdin reaches every agent, and
@@ -26,6 +27,9 @@ struct SrunRequest {
 // in each step, but in Slurm's order of the nodes, which need not be that of `hosts`. SLURM_PROCID and SLURM_NTASKS
 // do not count agents: a new job has further tasks, which end at once.
 Result<Command> srun_command(const SrunRequest& request, const Environment& environment);
+
+// The srun that runs `command` on this node of a batch job, in a step that takes nothing from the job's other steps.
+Result<Command> srun_beside_script(const std::vector<std::string>& command, const Environment& environment);
 
 // sbcast's name for the step of `srun` whose tasks know it as JOB.STEP. Given just that, sbcast would send to every
 // node of a heterogeneous job.

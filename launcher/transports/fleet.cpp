@@ -91,7 +91,6 @@ void Fleet::start() {
     Slot& slot = *waiting_.front();
     waiting_.pop_front();
     if (slot.outpost && !slot.outpost->has_logins_to_make()) continue;
-    handlers_.on_detail("starting " + printable(join(slot.carrier->command.arguments, " ")));
     watch(slot, start_carrier(*slot.carrier));
     if (slot.outpost && login_time_) slot.outpost->expect(*login_time_);
   }
@@ -119,20 +118,34 @@ void Fleet::on_launched() {
   }
 }
 
-void Fleet::reap() {
-  const bool any_child = reap_children([this](pid_t pid, int status) {
-    const auto ended = alive_.extract(pid);
-    if (!ended) {
-      for (std::size_t index = 0; any_srun_ && index < slots_.size(); ++index) {
-        if (const auto& broadcast = slots_[index].broadcast) broadcast->on_exit(pid, status);
-      }
-      return;
+void Fleet::on_child_exit(pid_t pid, int status) {
+  const auto ended = alive_.extract(pid);
+  if (!ended) {
+    for (std::size_t index = 0; any_srun_ && index < slots_.size(); ++index) {
+      if (const auto& broadcast = slots_[index].broadcast) broadcast->on_exit(pid, status);
     }
-    Slot& slot = *ended.mapped();
-    slot.process->drain();
-    if (slot.announcements == 0) --connecting_;
-    on_exit(slot, status);
-  });
+    return;
+  }
+  Slot& slot = *ended.mapped();
+  slot.process->drain();
+  if (slot.announcements == 0) --connecting_;
+  on_exit(slot, status);
+}
+
+void Fleet::on_carrier_exit(pid_t pid, int status) {
+  on_child_exit(pid, status);
+  reap();
+}
+
+void Fleet::forget_carriers(bool ends_them) {
+  for (const auto& [pid, slot] : std::exchange(alive_, {})) {
+    if (ends_them) kill(pid, SIGTERM);
+  }
+  reap();
+}
+
+void Fleet::reap() {
+  const bool any_child = reap_children([this](pid_t pid, int status) { on_child_exit(pid, status); });
   start();
   // A killed srun leaves a child that gives the step and the allocation back, so orphans get their time then.
   if (!on_gone_ || !alive_.empty() || (any_child && any_srun_)) return;
@@ -167,6 +180,8 @@ std::string Fleet::last_words(int agent) const {
 }
 
 void Fleet::watch(Slot& slot, StartedCarrier started) {
+  if (!slot.carrier->mode.forked)
+    handlers_.on_detail("starting " + printable(join(slot.carrier->command.arguments, " ")));
   slot.process = std::make_unique<CarrierProcess>(
       std::move(started),
       CarrierProcess::Handlers{.on_output_line = [this, &slot](auto line) { on_output_line(slot, line); },

@@ -47,6 +47,10 @@ class Fleet {
   // Call on SIGCHLD.
   void reap();
 
+  // For carriers that are another process's children: it has reaped one, or has gone and will tell of none.
+  void on_carrier_exit(pid_t pid, int status);
+  void forget_carriers(bool ends_them);
+
   // Lets every carrier end, by force after a while. After the loss of a node, some never would by themselves.
   void dismiss(bool node_lost, std::function<void()> on_gone);
 
@@ -78,6 +82,7 @@ class Fleet {
   void on_announcement(Slot& slot, const Announcement& announcement);
   void note_first_login(Milliseconds duration);
   void on_error_line(Slot& slot, std::string_view line);
+  void on_child_exit(pid_t pid, int status);
   void on_exit(Slot& slot, int status);
   bool try_again(Slot& slot, int status);
   void on_taken_back(Slot& slot, const std::string& reason);

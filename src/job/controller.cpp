@@ -378,6 +378,14 @@ void Controller::record_attempt() {
   findings_->absorb(attempt_->audit()->findings(!records_.back().outcome.failure));
 }
 
+std::optional<Conclude> Controller::foresee_conclusion() const {
+  if (!halted_ || phase_ != Phase::kClearing) return std::nullopt;
+  Conclude conclusion{.attempts = records_, .findings = findings_};
+  const Outcome& last = conclusion.attempts.emplace_back(attempt_->record()).outcome;
+  conclusion.outcome = last.failure ? last : *halted_;
+  return conclusion;
+}
+
 void Controller::conclude() {
   const bool is_recorded = std::ssize(records_) > attempt_->number();
   if (!is_recorded) record_attempt();

@@ -54,6 +54,9 @@ class Controller {
   // For a running attempt. The handler may never be called, if the attempt ends first.
   Actions inspect(Inspect::Depth depth, Milliseconds limit, Inspections::Handler on_done, Milliseconds now);
 
+  // While the ranks of a job that has been told to stop are leaving: how it ends, as far as that is known.
+  std::optional<Conclude> foresee_conclusion() const;
+
   bool is_stopping() const { return phase_ != Phase::kAttempting && !restarts_; }
   const std::vector<Host>& hosts() const { return settings_.hosts; }
   const Attempt& attempt() const { return *attempt_; }

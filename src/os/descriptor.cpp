@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -48,6 +49,8 @@ Descriptor duplicate(int descriptor) {
   return Descriptor(must(fcntl(descriptor, F_DUPFD_CLOEXEC, 3), "duplicate a descriptor"));
 }
 
+Descriptor make_memory_file() { return Descriptor(must(memfd_create("dlrun", MFD_CLOEXEC), "make a file in memory")); }
+
 Descriptor open_null() { return Descriptor(must(open("/dev/null", O_RDWR | O_CLOEXEC), "open /dev/null")); }
 
 std::optional<std::size_t> read_some(int descriptor, char* buffer, std::size_t size) {
@@ -82,6 +85,10 @@ std::optional<std::string> read_small_file(const std::string& path) {
     content.append(buffer.data(), count);
   }
   return content;
+}
+
+std::string read_whole_file(const Descriptor& file) {
+  return read_small_file("/proc/self/fd/" + std::to_string(file.get())).value_or("");
 }
 
 void close_all_but_standard() {

@@ -39,6 +39,7 @@ Pipe make_pipe();
 std::pair<Descriptor, Descriptor> make_socket_pair();
 Descriptor duplicate(int descriptor);
 Descriptor open_null();
+Descriptor make_memory_file();
 
 // Reads what is there. 0 at the end of input or on an error; absent when the read would block.
 std::optional<std::size_t> read_some(int descriptor, char* buffer, std::size_t size);
@@ -50,6 +51,9 @@ int write_and_consume(int descriptor, std::string_view& bytes);
 
 // For small files such as those under /proc. Absent when it cannot be opened.
 std::optional<std::string> read_small_file(const std::string& path);
+
+// From its start, through a descriptor that another process may be writing to.
+std::string read_whole_file(const Descriptor& file);
 
 // Closes every descriptor above 2.
 void close_all_but_standard();

@@ -28,6 +28,8 @@ class Guard {
   // Tells the ward of a signal.
   void forward(int signal);
 
+  pid_t ward() const { return ward_; }
+
   // Waits for the ward to end, kills what it left, and returns its wait status. If `upstream` is not negative and
   // hangs up, the ward has a few seconds to leave, which a frozen one will not do. What the ward left has `respite` to
   // end by itself.

@@ -62,6 +62,7 @@ class Cluster(Machine):
         self.nodes = [f"n{number}" for number in range(1, nodes + 1)]
         self.hosts = ["head", *self.nodes]
         self.slurm = slurm
+        self.proctrack = proctrack
         self.nfs = nfs
         self.changed = False  # Then it is not handed to another test.
         self._variables = {"LAB_NAME": f"{os.getpid()}-{next(_serial)}", "PATH": "/usr/bin:/bin"}
