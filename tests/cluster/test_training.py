@@ -40,21 +40,15 @@ def test_simulated_and_preloaded(dlrun, torch_env):
     assert_trained(done.stdout, ["sim0"] * 4 + ["sim1"] * 4)
 
 
-def test_batch_script_that_holds_only_dlrun(slurm_cluster, torch_env):
-    copy_example(slurm_cluster)
-    slurm_cluster.write("job.sh", "#!/bin/sh\ndlrun -N2 -g4 train.py\n")
-    output = run_batch_job(slurm_cluster, "-N2", "--gres=gpu:4", "job.sh", env=torch_env)
-    assert_trained(output, ["n1"] * 4 + ["n2"] * 4)
-
-
 def test_example_batch_script(slurm_cluster, torch_env):
-    copy_example(slurm_cluster)
-    copy_example(slurm_cluster, "train.sbatch")
-    # The script's own request must be one that Slurm grants. It then runs with fewer GPUs, to save time.
-    slurm_cluster.run("sbatch", "--test-only", "train.sbatch")
-    output = run_batch_job(slurm_cluster, "--gres=gpu:1", "train.sbatch", "--steps", "40", env=torch_env)
-    assert_trained(output, ["n1", "n2"])
-    assert "in 40 steps" in output
+    for name in ["train.sbatch", "train.py", "resume.py"]:
+        copy_example(slurm_cluster, name)
+    output = run_batch_job(slurm_cluster, "train.sbatch", "-N2", "-g4", "train.py", "--steps=40", env=torch_env)
+    assert_trained(output, ["n1"] * 4 + ["n2"] * 4)
+    resume = ["train.sbatch", "-g1", "--output-dir=run", "resume.py", "--every=5"]
+    run_batch_job(slurm_cluster, *resume, "--steps=5", env=torch_env)
+    output = run_batch_job(slurm_cluster, *resume, "--steps=10", env=torch_env)
+    assert re.findall(r"resuming from \S+/step-0*(\d+)-|^step (\d+):", output, re.MULTILINE) == [("5", ""), ("", "10")]
 
 
 @pytest.mark.parametrize("before", [["salloc", "-N2", "--gres=gpu:1"], []], ids=["salloc", "login-node"])

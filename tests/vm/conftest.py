@@ -3,11 +3,12 @@
 import pytest
 
 from support.processes import IN_VM
+from support.stops import PREEMPTION
 
 collect_ignore_glob = [] if IN_VM else ["*"]
 
 # Starting a cluster is slow here, so one serves for both NFS 4.2 and Slurm.
-_OPTIONS = {"3": {}, "4.2": {"slurm": True, "proctrack": "cgroup", "slurm_conf": ["KillWait=30"]}}
+_OPTIONS = {"3": {}, "4.2": {"slurm": True, "proctrack": "cgroup", "slurm_conf": ["KillWait=30", *PREEMPTION]}}
 
 
 @pytest.fixture(params=_OPTIONS, ids="nfs{}".format)
