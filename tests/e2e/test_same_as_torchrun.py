@@ -112,7 +112,8 @@ def observe(directory, stdout, stderr, port):
 
     def settle(text):
         text = text.replace(str(directory), "")
-        return re.sub(r"logs/[^/]+/attempt", "logs/RUN/attempt", text)
+        # Since 2.16, torchrun leaves a relative --log-dir as it is.
+        return re.sub(r"/?logs/[^/]+/attempt", "logs/RUN/attempt", text)
 
     def lines(text):
         return sorted(line for line in text.splitlines() if "WORKER" in line)
