@@ -2,7 +2,7 @@ add_library(dlrun_agent STATIC
   agent.cpp branches.cpp chore_runner.cpp clients.cpp entry.cpp examiner.cpp inspector.cpp last_words.cpp
   machine_probe.cpp node.cpp node_start.cpp preparation.cpp rank_files.cpp rank_input.cpp
   data_loaders.cpp scratch.cpp uplink.cpp user_signals.cpp worker_output.cpp workers.cpp
-  gpu_claims.cpp library_network.cpp python_environment.cpp python_probe.cpp revalidation.cpp
+  gpu_claims.cpp library_network.cpp output_filters.cpp python_environment.cpp python_probe.cpp revalidation.cpp
   guard_setup.cpp installation.cpp preload_setup.cpp private_folders.cpp sent_copy.cpp write_guard.cpp
   process_image.cpp python_layout.cpp python_lines.cpp python_stack.cpp stack_round.cpp stack_search.cpp stack_tools.cpp)
 target_include_directories(dlrun_agent PUBLIC ${PROJECT_SOURCE_DIR}/launcher)

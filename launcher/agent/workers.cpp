@@ -1,11 +1,13 @@
 #include "agent/workers.hpp"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "agent/data_loaders.hpp"
+#include "agent/output_filters.hpp"
 #include "base/text.hpp"
 #include "os/descendants.hpp"
 #include "os/processes.hpp"
@@ -15,6 +17,9 @@ namespace {
 
 // Tethers cost some system calls for each rank, which the launch should not wait for.
 constexpr Milliseconds kTimeToLaunch = 250;
+
+// Slurm's SIGTERM can end a wrapper before the launcher's Stop has come.
+constexpr Milliseconds kTimeForStop = kSecond;
 
 // Signals go to whole groups, which a fork cannot slip out of. A rank that has not reached setsid yet is still in
 // the agent's own group, and is signalled alone.
@@ -61,7 +66,8 @@ void Workers::set_suspended(bool suspended) {
 }
 
 void Workers::stop(int signal) {
-  if (!std::exchange(stopping_, true)) orderly_ = signal == 0 && ranks_.empty() && !sessions_.empty();
+  if (!std::exchange(stopping_, true))
+    orderly_ = signal == 0 && ranks_.empty() && held_exits_.empty() && !sessions_.empty();
   sequence_.request(signal, monotonic_now());
   reap();
 }
@@ -75,10 +81,12 @@ std::map<pid_t, int> Workers::ranks_by_process() const {
 void Workers::reap() {
   const bool any_child = reap_children([this](pid_t pid, int status) { on_child_exit(pid, status); });
   if (gone_) return;
+  report_held_exits(false);
   dismiss_idle_helpers();
 
   const auto step = sequence_.advance(what_is_alive(any_child), monotonic_now());
-  timer_.set(sequence_.deadline());
+  timer_.set(held_exits_.empty() ? sequence_.deadline()
+                                 : sooner(sequence_.deadline(), monotonic_now() + kTimeForStop / 10));
   switch (step) {
     case StopSequence::Step::kWait:
       return;
@@ -103,12 +111,31 @@ void Workers::reap() {
 }
 
 void Workers::on_child_exit(pid_t pid, int status) {
-  if (const auto rank = ranks_.extract(pid)) {
-    handlers_.on_exit(rank.mapped().rank, status, read_spawn_failure(rank.mapped().spawn_failure));
+  if (auto rank = ranks_.extract(pid)) {
+    if (stopping_ || (WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM)) {
+      held_exits_.emplace(pid, HeldExit{std::move(rank.mapped()), status, monotonic_now()});
+    } else {
+      handlers_.on_exit(rank.mapped().rank, status, read_spawn_failure(rank.mapped().spawn_failure));
+    }
   } else if (const auto helper = helpers_.extract(pid)) {
     if (status == 0 || !stopping_) helper.mapped()(status);
   } else {
     handlers_.on_other_exit(pid, status);
+  }
+}
+
+void Workers::report_held_exits(bool all) {
+  if (held_exits_.empty()) return;
+  std::set<pid_t> busy;
+  for (const pid_t pid : all ? std::vector<pid_t>() : own_descendants()) {
+    const pid_t session = getsid(pid);
+    if (held_exits_.contains(session) && !spared_.contains(pid) && !is_resource_tracker(pid)) busy.insert(session);
+  }
+  for (auto next = held_exits_.begin(); next != held_exits_.end();) {
+    const auto held = next++;
+    if (busy.contains(held->first) && (stopping_ || monotonic_now() < held->second.time + kTimeForStop)) continue;
+    const HeldExit exit = std::move(held_exits_.extract(held).mapped());
+    handlers_.on_exit(exit.rank.rank, exit.status, read_spawn_failure(exit.rank.spawn_failure));
   }
 }
 
@@ -164,18 +191,20 @@ void Workers::ask_to_stop(const std::vector<pid_t>& processes, int signal) {
   if (groups.empty()) return;
   const std::vector<pid_t> descendants = own_descendants();
   const std::set<pid_t> loaders = find_data_loaders(descendants);
-  std::set<pid_t> with_loaders;
-  for (const pid_t pid : loaders) {
+  std::set<pid_t> left_out = find_output_filters(descendants, signal);
+  left_out.insert(loaders.begin(), loaders.end());
+  std::set<pid_t> divided;
+  for (const pid_t pid : left_out) {
     if (const pid_t group = group_of(pid); groups.contains(group)) {
-      with_loaders.insert(group);
-      spared_.insert(pid);
+      divided.insert(group);
+      if (loaders.contains(pid)) spared_.insert(pid);
     }
   }
   for (const pid_t pid : descendants) {
-    if (!loaders.contains(pid) && with_loaders.contains(group_of(pid))) kill(pid, signal);
+    if (!left_out.contains(pid) && divided.contains(group_of(pid))) kill(pid, signal);
   }
   for (const pid_t group : groups) {
-    if (!with_loaders.contains(group)) signal_group(group, signal);
+    if (!divided.contains(group)) signal_group(group, signal);
     signal_group(group, SIGCONT);  // A stopped process cannot act on its signal.
   }
 }
@@ -208,6 +237,7 @@ void Workers::terminate(const std::vector<pid_t>& processes) {
 
 void Workers::end(std::vector<std::string> stuck) {
   gone_ = true;
+  report_held_exits(true);
   tethering_.stop();
   tethers_.clear();
   handlers_.on_gone(std::move(stuck));

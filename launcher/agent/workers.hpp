@@ -60,7 +60,15 @@ class Workers {
     Descriptor spawn_failure;
   };
 
+  // A rank's first process has ended, while the program under that wrapper may be saving its work.
+  struct HeldExit {
+    Rank rank;
+    int status;
+    Milliseconds time;
+  };
+
   void tether_ranks();
+  void report_held_exits(bool all);
   void on_child_exit(pid_t pid, int status);
   std::vector<pid_t> own_children() const;
   std::vector<pid_t> own_descendants() const;
@@ -76,6 +84,7 @@ class Workers {
 
   Handlers handlers_;
   std::map<pid_t, Rank> ranks_;
+  std::map<pid_t, HeldExit> held_exits_;
   std::set<pid_t> sessions_;  // Also of the ranks that have exited.
   std::map<pid_t, HelperExit> helpers_;
   StopSequence sequence_;

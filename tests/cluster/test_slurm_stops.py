@@ -25,6 +25,15 @@ def test_other_scripts_keep_the_save_too(slurm_cluster, script):
     assert job.report["status"] == "stopped"
 
 
+@pytest.mark.parametrize("proctrack", ["linuxproc", "pgid"])
+def test_a_program_under_a_wrapper_keeps_its_save(shared_cluster, proctrack):
+    cluster = shared_cluster(2, slurm=True, proctrack=proctrack, slurm_conf=stops.PREEMPTION)
+    job = StoppedJob(cluster, script=COMMAND.replace("python", """bash -c '"$@"; echo done' sh python""", 1))
+    cluster.run("scancel", job.id)
+    job.await_end()
+    job.check_saved(1)
+
+
 def test_the_report_is_there_when_slurm_kills_ranks_that_take_too_long(make_cluster):
     cluster = make_cluster(2, slurm=True, slurm_conf=["KillWait=2"])
     job = StoppedJob(cluster, script=COMMAND + "00")
