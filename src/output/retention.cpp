@@ -105,7 +105,7 @@ std::vector<std::string> choose_expired(const std::vector<Committed>& checkpoint
   std::sort(candidates.begin(), candidates.end(), [](const Candidate& left, const Candidate& right) {
     return is_older(*right.checkpoint, *left.checkpoint);
   });
-  for (const Soundness worst : {Soundness::kSound, Soundness::kNanMetric, Soundness::kOddFiles}) {
+  for (const Soundness worst : {Soundness::kSound, Soundness::kDiverged, Soundness::kOddFiles}) {
     keep_by_rules(candidates, retention, worst);
   }
 

@@ -13,8 +13,11 @@ namespace {
 constexpr int kRepeatsToAccept = 3;
 constexpr std::int64_t kLeastComparableSize = 64;  // Below this, a number with fewer digits halves the size.
 
-const Metric* first_nan(const Summary& summary) {
-  const auto found = std::ranges::find_if(summary.metrics, [](const Metric& one) { return std::isnan(one.value); });
+// Other metrics may be infinite in a healthy run, as a gradient's norm is after an overflow in half precision.
+const Metric* first_diverged(const Summary& summary) {
+  const auto found = std::ranges::find_if(summary.metrics, [](const Metric& one) {
+    return std::isnan(one.value) || (std::isinf(one.value) && to_lower(one.name).find("loss") != std::string::npos);
+  });
   return found == summary.metrics.end() ? nullptr : &*found;
 }
 
@@ -117,13 +120,15 @@ std::vector<std::pair<std::size_t, std::size_t>> numbers_in(std::string_view tex
 
 Soundness soundness_of(const Summary& summary) {
   if (!summary.assessment.flaw.empty()) return Soundness::kOddFiles;
-  return first_nan(summary) != nullptr ? Soundness::kNanMetric : Soundness::kSound;
+  return first_diverged(summary) != nullptr ? Soundness::kDiverged : Soundness::kSound;
 }
 
 std::string suspicion_of(const Summary& summary) {
   if (!summary.assessment.flaw.empty()) return printable(summary.assessment.flaw);
-  const Metric* metric = first_nan(summary);
-  return metric == nullptr ? "" : format("its metric {} is NaN", quote(metric->name));
+  const Metric* metric = first_diverged(summary);
+  return metric == nullptr
+             ? ""
+             : format("its metric {} is {}", quote(metric->name), std::isnan(metric->value) ? "NaN" : "infinite");
 }
 
 bool is_older(const Committed& left, const Committed& right) {

@@ -14,7 +14,7 @@
 namespace dlrun {
 
 // Best first. All but kSound are suspect.
-enum class Soundness { kSound, kNanMetric, kOddFiles };
+enum class Soundness { kSound, kDiverged, kOddFiles };
 
 Soundness soundness_of(const Summary& summary);
 

@@ -53,7 +53,7 @@ TEST_CASE("retention") {
   const auto all = with_losses({1, NAN, 1, {}, INFINITY, 5});
   CHECK(choose_expired(all, {}, "").empty());
   CHECK(choose_expired({}, {.last = 1}, "").empty());
-  CHECK(choose_expired(all, {.last = 2}, "b") == Names{"a", "c", "d"});
+  CHECK(choose_expired(all, {.last = 2}, "b") == Names{"a", "c"});
   CHECK(choose_expired(all, {.last = 0}, "") == Names{"a", "b", "c", "d", "e"});
   CHECK(choose_expired(all, {.best = KeepBest{1, "loss"}}, "") == Names{"a", "b", "e"});
   CHECK(choose_expired(all, {.last = 1, .best = KeepBest{1, "loss", true}}, "") == Names{"a", "b", "c", "d"});

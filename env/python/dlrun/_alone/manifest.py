@@ -75,7 +75,7 @@ def summarise(record: dict[str, Any], name: str) -> Summary:
         size=sum(sizes),
         files_with_data=len(sizes) - sizes.count(0),
         empty_files=sizes.count(0),
-        nan_metric=min((metric for metric, value in metrics.items() if value == "nan"), default=""),
+        divergence=_divergence(metrics),
         run=_optional(record, "run", ""),
         flaw=_optional(suspect, "reason", ""),
         repeats=_optional(suspect, "repeats", 0),
@@ -157,3 +157,10 @@ def write(directory: Path, record: dict[str, Any], assessed: Summary) -> None:
     if assessed.fallback[0]:
         record["fallback"] = {"name": assessed.fallback[0], "size": assessed.fallback[1]}
     write_new(directory / NAME, json.dumps(record, separators=(",", ":")).encode() + b"\n")
+
+
+def _divergence(metrics: dict[str, object]) -> str:
+    for name, value in sorted(metrics.items()):
+        if value == "nan" or (value in ("inf", "-inf") and "loss" in name.lower()):
+            return f"its metric '{name}' is {'NaN' if value == 'nan' else 'infinite'}"
+    return ""

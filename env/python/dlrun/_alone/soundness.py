@@ -22,7 +22,7 @@ class Summary(NamedTuple):
     size: int
     files_with_data: int
     empty_files: int
-    nan_metric: str  # The name of the first; empty if there is none.
+    divergence: str  # Why its metrics are suspect; empty if they are not.
     run: str = ""
     flaw: str = ""  # Why its files are suspect.
     repeats: int = 0
@@ -31,11 +31,11 @@ class Summary(NamedTuple):
     @property
     def doubt(self) -> int:
         """0 if it is sound."""
-        return 2 if self.flaw else 1 if self.nan_metric else 0
+        return 2 if self.flaw else 1 if self.divergence else 0
 
     @property
     def suspicion(self) -> str:
-        return self.flaw or (f"its metric '{self.nan_metric}' is NaN" if self.nan_metric else "")
+        return self.flaw or self.divergence
 
 
 def in_resume_order(checkpoints: list[Summary]) -> list[Summary]:
