@@ -28,7 +28,7 @@ std::string first_flag_that_needs_a_directory(const Request& request) {
 }
 
 // FNV-1a: the arguments may hold secrets, and the digest must be the same in every release.
-std::string short_digest(const std::vector<std::string>& words) {
+std::string stable_digest(const std::vector<std::string>& words) {
   std::uint64_t hash = 0xcbf29ce484222325;
   for (const char byte : join(words, std::string_view("\0", 1))) {
     hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
@@ -37,7 +37,7 @@ std::string short_digest(const std::vector<std::string>& words) {
 }
 
 std::string digest_of(const Program& program) {
-  return short_digest({program.name, join(program.arguments, std::string_view("\0", 1))});
+  return stable_digest({program.name, join(program.arguments, std::string_view("\0", 1))});
 }
 
 // Outside the output directory, which may be what vanishes. `place` tells a job's output directories apart.
@@ -48,7 +48,7 @@ std::string state_file_of(const SlurmRun& run, const std::string& place, const E
     if (!home.starts_with('/')) return "";
     base = home + "/.local/state";
   }
-  return format("{}/dlrun/slurm-progress/{}", base, short_digest({run.job, place}));
+  return format("{}/dlrun/slurm-progress/{}", base, stable_digest({run.job, place}));
 }
 
 }  // namespace

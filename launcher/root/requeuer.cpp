@@ -8,6 +8,8 @@
 #include <ctime>
 
 #include "base/format.hpp"
+#include "os/sockets.hpp"
+#include "wire/secret.hpp"
 
 namespace dlrun {
 namespace {
@@ -15,17 +17,18 @@ namespace {
 constexpr Milliseconds kShortestPause = kSecond;
 constexpr Milliseconds kLongestPause = 5 * kMinute;
 constexpr Milliseconds kTimeToAnswer = 10 * kSecond;
-constexpr time_t kSecondsForSlurmToEndJob = 10;
+constexpr Milliseconds kPauseForOtherRuns = 250;
+constexpr Milliseconds kTimeForSlurmToEndJob = 10 * kSecond;
 
 void tell(const std::string& lines) { write_all(STDERR_FILENO, lines); }
 
-// Slurm ends a requeued job with SIGTERM. Leaving sooner would let the script go on as if the training were over.
-void await_termination() {
+// Returns whether SIGTERM has come.
+bool await_termination(Milliseconds limit) {
   sigset_t terminate;
   sigemptyset(&terminate);
   sigaddset(&terminate, SIGTERM);
-  const timespec limit{kSecondsForSlurmToEndJob, 0};
-  TEMP_FAILURE_RETRY(sigtimedwait(&terminate, nullptr, &limit));
+  const timespec span{limit / kSecond, limit % kSecond * 1'000'000};
+  return TEMP_FAILURE_RETRY(sigtimedwait(&terminate, nullptr, &span)) == SIGTERM;
 }
 
 }  // namespace
@@ -35,6 +38,8 @@ Requeuer::Requeuer(const Launch& launch, std::function<void(Milliseconds)> on_du
     : lead_(requeue_lead(launch.settings.timeouts.grace)),
       on_due_(std::move(on_due)),
       job_(*own_batch_job(environment_)),
+      address_(format("dlrun-requeue/{}/{}/", geteuid(), short_digest(job_.name))),
+      presence_(listen_on_abstract_address(format("{}run/{:x}", address_, random_id()))),
       next_question_([this] { ask(); }),
       patience_([this] { decide(); }) {
   if (auto query = queue_query("--jobs=" + job_.name, environment_)) query_ = std::move(*query);
@@ -85,15 +90,31 @@ void Requeuer::decide() {
   next_question_.start(std::min(until_due, std::clamp(until_due / 8, kShortestPause, kLongestPause)));
 }
 
-void Requeuer::finish(const std::string& resumed_from, const std::string& newest_checkpoint) const {
+// The requeue would cut their saves short. False if the job has been ended meanwhile, as by their own requeue.
+bool Requeuer::await_other_runs() {
+  const auto is_alive = [](const std::string& address) { return static_cast<bool>(call_own_user(address)); };
+  const Milliseconds latest = end_.value_or(monotonic_now()) - kTimeToAnswer;
+  while (monotonic_now() < latest && std::ranges::any_of(list_abstract_addresses(address_ + "run/"), is_alive)) {
+    if (await_termination(kPauseForOtherRuns)) return false;
+  }
+  return true;
+}
+
+void Requeuer::finish(const std::string& resumed_from, const std::string& newest_checkpoint) {
+  presence_.close();
   if (const std::string reason = why_not_to_requeue(job_, resumed_from, newest_checkpoint); !reason.empty()) {
     return tell(as_own_lines(Error{format("job {} is not requeued: {}", job_.name, reason),
                                    "save a checkpoint when job.stop_requested is set, within --grace"}));
   }
-  // Said first, as Slurm may end this process before scontrol has returned.
-  tell(as_own_lines(format("requeueing job {}", job_.name)));
-  if (const auto done = requeue(job_, environment_); !done) return tell(as_own_lines(done.error()));
-  await_termination();
+  if (!await_other_runs()) return;
+  const Descriptor turn = try_abstract_address(address_ + "turn");  // Empty if another run requeues the job.
+  if (turn) {
+    // Said first, as Slurm may end this process before scontrol has returned.
+    tell(as_own_lines(format("requeueing job {}", job_.name)));
+    if (const auto done = requeue(job_, environment_); !done) return tell(as_own_lines(done.error()));
+  }
+  // Slurm ends a requeued job with SIGTERM. Leaving sooner would let the script go on as if the training were over.
+  await_termination(kTimeForSlurmToEndJob);
 }
 
 }  // namespace dlrun

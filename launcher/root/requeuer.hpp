@@ -21,17 +21,20 @@ class Requeuer {
   void close();
 
   // Once the loop has ended and the report is written. Tells the user what it does.
-  void finish(const std::string& resumed_from, const std::string& newest_checkpoint) const;
+  void finish(const std::string& resumed_from, const std::string& newest_checkpoint);
 
  private:
   void ask();
   void read_answer();
   void decide();
+  bool await_other_runs();
 
   const Milliseconds lead_;
   const std::function<void(Milliseconds)> on_due_;
   const Environment environment_ = current_environment();
   const BatchJob job_;
+  const std::string address_;  // Its abstract addresses begin so, and those of the batch job's other runs.
+  Descriptor presence_;
   std::optional<Command> query_;
   std::optional<Milliseconds> end_;
 

@@ -27,6 +27,8 @@ Secret derive_secret(std::string_view text) {
   return secret;
 }
 
+std::string short_digest(std::string_view text) { return encode_key(derive_secret(text)).substr(0, 10); }
+
 std::uint64_t random_id() { return random_value<std::uint64_t>() >> 1U; }
 
 std::string as_string(const Secret& secret) { return {secret.begin(), secret.end()}; }

@@ -18,6 +18,9 @@ Secret make_secret();
 // A hash of the text.
 Secret derive_secret(std::string_view text);
 
+// Ten hex digits that stand for a text, where there is little room.
+std::string short_digest(std::string_view text);
+
 // 63 random bits.
 std::uint64_t random_id();
 

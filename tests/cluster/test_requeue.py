@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from support.layouts import outlast
 from support.output import steps
 from support.processes import wait_until
 from support.slurm import Batch, await_job_states, job_states, salloc
@@ -70,6 +71,23 @@ def shorten(cluster, job):
 def run_again(cluster, job):
     """Slurm would hold it for two minutes, and fails a job that starts in the second of its requeue."""
     cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now+2")
+
+
+def test_the_requeue_waits_for_the_scripts_other_runs(slurm_cluster):
+    slurm_cluster.write("slow/hold", "")
+    run = f"dlrun {FLAGS} -n1 --output-dir=run --report=report $PWD/train.py save 2>>log"
+    job = submit(slurm_cluster, f"{run} & {run.replace('dlrun', 'dlrun -D slow').replace('=report', '=other')}; wait")
+    job.wait_for("^up$", count=2)
+    shorten(slurm_cluster, job.id)
+    job.wait_for("^stopping$", count=2)
+    wait_until((slurm_cluster.directory / "report").exists)
+    outlast(0.5)
+    assert job_states(slurm_cluster) == ["RUNNING"]
+    (slurm_cluster.directory / "slow/hold").unlink()
+    await_job_states(slurm_cluster, "PENDING")
+    assert steps(slurm_cluster.directory / "run") == steps(slurm_cluster.directory / "slow/run") == [5]
+    assert log(slurm_cluster).count("requeueing job") == 1
+    slurm_cluster.run("scancel", job.id)
 
 
 @pytest.mark.parametrize("before", ["", "srun"])
