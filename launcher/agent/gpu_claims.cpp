@@ -1,6 +1,5 @@
 #include "agent/gpu_claims.hpp"
 
-#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "devices/masks.hpp"
 #include "os/sockets.hpp"
 #include "wire/secret.hpp"
 
@@ -16,27 +16,21 @@ namespace {
 
 constexpr Milliseconds kPause = 100;
 
-// An abstract address has at most 107 bytes.
-std::string digest(const std::string& text) { return encode_key(derive_secret(text)).substr(0, 10); }
-
 // It is followed by KEY/GRANT/JOB/NONCE.
 std::string prefix_of(const GpuOptions& options) {
-  return format("dlrun-gpu/{}/{}/", geteuid(), digest(options.group));
+  return format("dlrun-gpu/{}/{}/", geteuid(), short_digest(options.group));
 }
 
-// Without it two runs may choose alike, which is better than a stopped process holding up every run.
-Descriptor lock_claims(const GpuOptions& options) {
-  constexpr int kMostTries = 500;
-  for (int tries = 0; tries < kMostTries; ++tries) {
-    if (Descriptor lock = try_abstract_address(prefix_of(options) + "lock")) return lock;
-    poll(nullptr, 0, 2);
-  }
-  return {};
-}
-
-// An index holds only within one grant, since a device cgroup renumbers the GPUs.
-std::string key_of(const Gpu& gpu, const GpuOptions& options) {
-  return digest(gpu.id.starts_with("MIG-") ? gpu.id : gpu.bus.empty() ? options.grant + " " + gpu.id : gpu.bus);
+// Where no driver tells the bus, Slurm's number serves. The mask has another if a device cgroup has renumbered the
+// GPUs.
+std::string key_of(const Gpu& gpu, const GpuClaims::Context& context) {
+  if (gpu.id.starts_with("MIG-") || !gpu.bus.empty())
+    return short_digest(gpu.id.starts_with("MIG-") ? gpu.id : gpu.bus);
+  const auto numbers = parse_gpu_mask(context.step_gpus);
+  const auto is_slurms = [&](const Gpu& one) { return std::ranges::count(numbers, one.id) > 0; };
+  const auto position = parse_in_range(gpu.id, 0, static_cast<int>(numbers.size()) - 1);
+  return short_digest(context.options.grant + " " +
+                      (position && !std::ranges::all_of(context.gpus, is_slurms) ? numbers[*position] : gpu.id));
 }
 
 }  // namespace
@@ -56,7 +50,7 @@ std::vector<GpuClaims::Candidate> GpuClaims::survey() const {
   const GpuOptions& options = context_.options;
   std::vector<Candidate> candidates;
   for (const Gpu& gpu : context_.gpus) {
-    if (std::ranges::count(order_.offered, gpu.id) > 0) candidates.push_back({gpu.id, key_of(gpu, options)});
+    if (std::ranges::count(order_.offered, gpu.id) > 0) candidates.push_back({gpu.id, key_of(gpu, context_)});
   }
   const std::string prefix = prefix_of(options);
   for (const auto& address : list_abstract_addresses(prefix)) {
@@ -66,13 +60,13 @@ std::vector<GpuClaims::Candidate> GpuClaims::survey() const {
     ++candidate->claims;
     if (fields[2] == context_.job_id) continue;
     candidate->users.push_back(printable(fields[2]));
-    candidate->is_blocked |= options.sharing == Sharing::kWaits && fields[1] == digest(options.grant);
+    candidate->is_blocked |= options.sharing == Sharing::kWaits && fields[1] == short_digest(options.grant);
   }
   return candidates;
 }
 
 void GpuClaims::try_to_claim() {
-  const Descriptor lock = lock_claims(context_.options);
+  const Descriptor lock = lock_abstract_address(prefix_of(context_.options) + "lock");
   held_.clear();
   const std::vector<Candidate> candidates = survey();
   std::vector<Candidate> chosen = candidates;
@@ -82,14 +76,15 @@ void GpuClaims::try_to_claim() {
   if (std::ranges::any_of(chosen, &Candidate::is_blocked)) {
     if (!order_.may_wait) return report_(Reserved{.is_taken = false});
     if (std::string users = describe_users(candidates); users != std::exchange(awaited_, users)) {
-      report_(Warning{format("waiting for {} on {}, where {}; --overlap would share them",
-                             count_of(order_.count, "GPU"), context_.host, awaited_)});
+      report_(Warning{format(
+          "waiting for {} on {}, where {}\nhint: dlrun-ctl list shows your runs; --overlap would share their GPUs",
+          count_of(order_.count, "GPU"), context_.host, awaited_)});
     }
     return retry_.start(kPause);
   }
   claim(chosen);
   if (const std::string users = describe_users(chosen); !users.empty())
-    report_(Remark{format("too few GPUs are free, so this job shares some: {}", users)});
+    report_(Remark{format("too few GPUs are free, so this run shares some: {}", users)});
 
   Reserved answer;
   const bool has_neighbours = std::ranges::any_of(candidates, [](const Candidate& gpu) { return gpu.claims > 0; });
@@ -103,13 +98,13 @@ void GpuClaims::claim(const std::vector<Candidate>& chosen) {
   for (const Candidate& gpu : chosen) {
     Watch& watch = held_.emplace_back();
     const std::string address = format("{}{}/{}/{}/{:x}", prefix_of(context_.options), gpu.key,
-                                       digest(context_.options.grant), context_.job_id, random_id() >> 15U);
+                                       short_digest(context_.options.grant), context_.job_id, random_id() >> 15U);
     watch = Watch(listen_on_abstract_address(address), [&watch] { accept_own_user(watch.descriptor()); });
     watch.want({.read = true});
   }
 }
 
-// "your job 3f2a holds GPUs 0, 1"; empty if no other job holds any.
+// "your run 3f2a holds GPUs 0, 1"; empty if no other job holds any.
 std::string GpuClaims::describe_users(const std::vector<Candidate>& candidates) {
   std::set<std::string> jobs;
   std::vector<std::string> ids;
@@ -118,7 +113,7 @@ std::string GpuClaims::describe_users(const std::vector<Candidate>& candidates) 
     if (!gpu.users.empty()) ids.push_back(printable(gpu.id));
   }
   if (jobs.empty()) return {};
-  return format("your job{} {} hold{} GPU{} {}", jobs.size() > 1 ? "s" : "", join_briefly({jobs.begin(), jobs.end()}),
+  return format("your run{} {} hold{} GPU{} {}", jobs.size() > 1 ? "s" : "", join_briefly({jobs.begin(), jobs.end()}),
                 jobs.size() > 1 ? "" : "s", ids.size() > 1 ? "s" : "", join_briefly(ids));
 }
 

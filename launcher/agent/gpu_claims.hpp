@@ -22,6 +22,7 @@ class GpuClaims {
     GpuOptions options;
     std::string host;
     std::vector<Gpu> gpus;  // The node's.
+    std::string step_gpus;  // SLURM_STEP_GPUS.
   };
 
   explicit GpuClaims(std::function<void(Message)> report);

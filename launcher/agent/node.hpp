@@ -45,7 +45,10 @@ class Node {
   bool is_finished() const { return stage_ == Stage::kTidied && output_.is_drained(); }
 
   // Once it is ready.
-  GpuClaims::Context gpu_context() const { return {job_.id, job_.gpus, self_.name, hardware_.machine.gpus}; }
+  GpuClaims::Context gpu_context() const {
+    return {job_.id, job_.gpus, self_.name, hardware_.machine.gpus,
+            lookup(command_.environment, "SLURM_STEP_GPUS").value_or("")};
+  }
 
   bool is_suspended() const { return workers_.is_suspended(); }
   bool is_stopping() const { return stage_ != Stage::kLive; }

@@ -4,7 +4,7 @@
 #include <climits>
 #include <numeric>
 
-#include "base/limits.hpp"
+#include "base/format.hpp"
 #include "base/text.hpp"
 #include "devices/masks.hpp"
 #include "os/processes.hpp"
@@ -22,18 +22,29 @@ std::vector<int> first_positions(std::size_t count) {
   return positions;
 }
 
-// A script that says 0,1 where Slurm has granted 4-7 means its own first two, and not another job's.
-std::vector<int> positions_in(const Ids& grant, const Ids& mask) {
-  std::vector<int> by_id;
-  std::vector<int> by_number;
-  for (const auto& id : mask) {
-    if (const auto found = std::ranges::find(grant, id); found != grant.end())
-      by_id.push_back(static_cast<int>(found - grant.begin()));
-    if (const auto number = parse_in_range(id, 0, static_cast<int>(grant.size()) - 1)) by_number.push_back(*number);
+// Absent unless the grant has them all.
+std::optional<std::vector<int>> find_ids(const Ids& grant, const Ids& ids) {
+  std::vector<int> positions;
+  for (const auto& id : ids) {
+    const auto found = std::ranges::find(grant, id);
+    if (found == grant.end()) return std::nullopt;
+    positions.push_back(static_cast<int>(found - grant.begin()));
   }
-  return by_id.size() == mask.size()       ? by_id
-         : by_number.size() == mask.size() ? by_number
-                                           : first_positions(mask.size());
+  return positions;
+}
+
+Ids first_numbers(std::size_t count) {
+  Ids numbers;
+  for (const int position : first_positions(count)) numbers.push_back(std::to_string(position));
+  return numbers;
+}
+
+// For a mask that leads out of the grant. A script that says 0,1 where Slurm has granted 4-7 means its own first two,
+// and one that says 0-7 means all that it has.
+std::optional<std::vector<int>> read_as_positions(const Ids& grant, const Ids& ids) {
+  if (ids == first_numbers(ids.size()) || ids.front().starts_with("GPU-") || ids.front().starts_with("MIG-"))
+    return first_positions(ids.size());
+  return find_ids(ids, grant) ? first_positions(grant.size()) : find_ids(first_numbers(grant.size()), ids);
 }
 
 // The mask that Slurm gave the batch script or the task, before any line of it ran. A device cgroup makes its numbers
@@ -50,8 +61,8 @@ std::optional<std::string> original_mask(const Environment& environment, const s
   return std::nullopt;
 }
 
-// Returns whether the user has set a mask.
-bool follow_mask(const Environment& environment, bool is_local, Launch& launch) {
+// Returns whether the user has chosen GPUs with a mask.
+Result<bool> follow_mask(const Environment& environment, bool is_local, Launch& launch, std::vector<Note>& notes) {
   JobSpec& job = launch.settings.job;
   const auto step = lookup(environment, "SLURM_STEP_GPUS");
   const auto granted = own_step(environment) ? step : lookup(environment, "SLURM_JOB_GPUS");
@@ -73,15 +84,30 @@ bool follow_mask(const Environment& environment, bool is_local, Launch& launch) 
     const auto mask = environment.find(name);
     if (mask == environment.end()) continue;
     const Ids ids = parse_gpu_mask(mask->second);
-    const auto positions = positions_in(grant, ids);
+    if (ids == grant) continue;
     const bool is_by_uuid = mask->second.starts_with("GPU-") || mask->second.starts_with("MIG-");
-    if (ids == grant || (!is_local && !is_by_uuid && positions == first_positions(grant.size()))) continue;
     if ((is_by_uuid && launch.settings.hosts.size() == 1) || (is_local && !original)) return pass_on(name);
+    const auto named = find_ids(grant, ids);
+    const auto positions = named ? named : read_as_positions(grant, ids);
+    const std::string setting = format("{}={}", name, printable(mask->second));
+    const bool has_repeat = ids.empty() && !parse_gpu_mask(split(mask->second, ',')[0]).empty();
+    if (!positions || has_repeat) {
+      return Error{
+          format("{} {}; this Slurm job has {} here", setting,
+                 has_repeat ? "repeats a GPU" : "names a GPU that is not granted", printable(join(grant, ","))),
+          "name some of those, or leave the variable as Slurm has set it"};
+    }
+    if (!original && positions == first_positions(grant.size())) continue;  // A device cgroup has renumbered them.
+    const std::string selected = select_positions(join(grant, ","), *positions);
+    if (!named && original && ids.size() < grant.size()) {
+      notes.push_back({Verbosity::kNormal, format("this Slurm job has GPUs {} here, so {} is taken to mean {}",
+                                                  printable(*original), setting, printable(selected))});
+    }
     if (!is_local) job.gpus.positions = positions;
     for (const char* alike : kSlurmMasks) {
-      if (is_local && environment.contains(alike)) job.overrides.emplace(alike, select_positions(*original, positions));
+      if (is_local && environment.contains(alike)) job.overrides.emplace(alike, selected);
     }
-    return true;
+    return ids.size() < grant.size();
   }
   return has_mask;
 }
@@ -94,7 +120,8 @@ void follow_step(const Environment& environment, Launch& launch) {
   const auto here = std::ranges::find(hosts, lookup(environment, "SLURMD_NODENAME").value_or(""), &Host::name);
   if (!own_step(environment) || !step || !*step || (*step)->hosts.size() < hosts.size() || here == hosts.end()) return;
   if (own.empty() || std::ssize(own) >= here->gpu_count.value_or(0)) return;
-  const auto in_job = positions_in(parse_gpu_mask(lookup(environment, "SLURM_JOB_GPUS").value_or("")), own);
+  const auto in_job = find_ids(parse_gpu_mask(lookup(environment, "SLURM_JOB_GPUS").value_or("")), own)
+                          .value_or(first_positions(own.size()));
   auto& positions = launch.settings.job.gpus.positions;
   std::vector<int> combined;
   for (const int position : positions.value_or(first_positions(own.size()))) {
@@ -111,7 +138,7 @@ bool names_devices(const Request& request, const JobSpec& job) {
 
 }  // namespace
 
-void settle_gpus(const Request& request, const Environment& environment, Launch& launch) {
+Result<> settle_gpus(const Request& request, const Environment& environment, Launch& launch, std::vector<Note>& notes) {
   GpuOptions& gpus = launch.settings.job.gpus;
   const auto slurm_job = lookup(environment, "SLURM_JOB_ID");
   const bool by_srun = launch.transport.via == Via::kSrun && !launch.transport.allocate;
@@ -119,7 +146,9 @@ void settle_gpus(const Request& request, const Environment& environment, Launch&
   bool is_explicit = names_devices(request, launch.settings.job);
   // A login node's mask is about its own GPUs.
   if ((by_srun || stays_in_step) && environment.contains("SLURMD_NODENAME")) {
-    is_explicit |= follow_mask(environment, stays_in_step, launch);
+    const auto has_mask = follow_mask(environment, stays_in_step, launch, notes);
+    if (!has_mask) return has_mask.error();
+    is_explicit |= *has_mask;
     if (by_srun) follow_step(environment, launch);
   }
   for (Host& host : launch.settings.hosts) {
@@ -130,12 +159,13 @@ void settle_gpus(const Request& request, const Environment& environment, Launch&
   // A job that a worker starts may use that worker's GPUs, which are not free until it has ended.
   const auto outer_job = lookup(environment, "DLRUN_JOB_ID");
   gpus.group = lookup(environment, "DLRUN_SHARE_GROUP").value_or("") + " " + outer_job.value_or("");
-  gpus.grant = launch.transport.allocate ? launch.settings.job.id
-                                         : slurm_job.value_or("") + "." + own_step(environment).value_or("");
+  gpus.grant = launch.transport.allocate ? launch.settings.job.id : slurm_job.value_or("");
+  is_explicit |= own_step(environment) && environment.contains("SLURM_OVERLAP");
   const bool pretends = request.simulate || std::ranges::count(launch.ways, Via::kLocal) > 1;
   gpus.sharing = request.overlaps || pretends              ? Sharing::kOverlaps
                  : slurm_job && !is_explicit && !outer_job ? Sharing::kWaits
                                                            : Sharing::kShares;
+  return Done{};
 }
 
 }  // namespace dlrun

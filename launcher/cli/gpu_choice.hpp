@@ -7,6 +7,6 @@ namespace dlrun {
 
 // Keeps the job to the GPUs that the user's mask or step has of Slurm's grant, and settles how it gets on with the
 // user's other runs. Call it once the hosts are chosen.
-void settle_gpus(const Request& request, const Environment& environment, Launch& launch);
+Result<> settle_gpus(const Request& request, const Environment& environment, Launch& launch, std::vector<Note>& notes);
 
 }  // namespace dlrun

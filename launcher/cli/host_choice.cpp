@@ -8,6 +8,7 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "cli/live_nodes.hpp"
+#include "cli/node_loads.hpp"
 #include "job/spares.hpp"
 #include "os/paths.hpp"
 #include "slurm/allocation.hpp"
@@ -162,6 +163,16 @@ Result<HostChoice> choose_hosts(const Request& request, const Environment& envir
   auto filtered = filter_hosts(std::move(choice->hosts), request.includes, request.excludes);
   if (!filtered) return filtered.error();
   choice->hosts = std::move(*filtered);
+  std::optional<NodeLoads> loads;
+  if (choice->via == Via::kSrun && !choice->allocate && request.action == Request::Action::kLaunch &&
+      !request.overlaps) {
+    loads.emplace(environment);
+    // Per-node checkpoints need the same nodes in the same order.
+    if (!request.names_hosts() && !request.output.per_node && !request.join.master_address &&
+        !request.join.endpoint_host &&
+        std::ssize(choice->hosts.hosts) > request.shape.implied_nodes().value_or(request.shape.workers ? 0 : kMaxHosts))
+      loads->prefer_free(choice->hosts.hosts, request.shape);
+  }
   if (auto moved = request.writer_host ? move_to_front(*request.writer_host, *choice) : Done{}; !moved)
     return moved.error();
   auto selected = select_with_spares(std::move(choice->hosts), request.shape, request.recovery);
@@ -169,6 +180,8 @@ Result<HostChoice> choose_hosts(const Request& request, const Environment& envir
   choice->hosts = std::move(selected->set);
   choice->nodes = selected->nodes;
   place_as_mpirun_would(choice->hosts, request);
+  if (loads) loads->add(choice->hosts.hosts, request.shape);
+  loads.reset();
   if (choice->via == Via::kSrun && !choice->allocate && request.action == Request::Action::kLaunch &&
       !request.output.per_node) {
     keep_live_nodes(choice->hosts.hosts, request.recovery.min_nodes.value_or(choice->nodes), request.timeouts,

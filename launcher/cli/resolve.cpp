@@ -129,7 +129,7 @@ Result<Launch> resolve_launch(const Request& request, const std::optional<OuterL
   const bool is_in_step = launch.settings.one_machine && environment.contains("SLURM_STEP_ID");
   launch.settings.under_slurm =
       choice->via == Via::kSrun || is_in_step || (launch.meeting && outer && outer->name == "srun");
-  settle_gpus(request, environment, launch);
+  if (auto settled = settle_gpus(request, environment, launch, notes); !settled) return settled.error();
   // Nodes that share this machine would all be bound to the same cores.
   auto& cpu_bind = launch.settings.job.binding.cpus;
   const bool pretends = request.simulate || std::count(launch.ways.begin(), launch.ways.end(), Via::kLocal) > 1;

@@ -147,7 +147,8 @@ std::string select_positions(std::string_view mask, const std::vector<int>& posi
 
 bool masks_suggest_rocm(const Environment& environment) {
   const auto rocm = mask_in(environment, kRocmMask);
-  return environment.contains(kHipMask) || (rocm && rocm != mask_in(environment, kCudaMask));
+  const bool is_slurms = rocm == mask_in(environment, kCudaMask) || rocm == mask_in(environment, "GPU_DEVICE_ORDINAL");
+  return environment.contains(kHipMask) || (rocm && !is_slurms);
 }
 
 }  // namespace dlrun

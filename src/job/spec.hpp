@@ -109,7 +109,7 @@ struct GuardOptions {
 enum class Sharing : std::uint8_t {
   kOverlaps,  // It neither avoids them nor is avoided.
   kShares,    // It takes GPUs that they do not hold, and where too few are free, shares some.
-  kWaits,     // The same, but it waits for those that were given the same GPUs by Slurm.
+  kWaits,     // The same, but it waits for those of its own Slurm job.
 };
 
 struct GpuOptions {
@@ -117,7 +117,7 @@ struct GpuOptions {
   std::optional<std::vector<int>> positions;
   Sharing sharing = Sharing::kOverlaps;
   std::string group;  // Only runs of one group take notice of each other.
-  std::string grant;  // The Slurm job or step in which dlrun was started.
+  std::string grant;  // The Slurm job that the GPUs belong to.
 };
 
 // What to run. It is the same for every node, and sent down the tree once.

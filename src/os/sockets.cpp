@@ -143,6 +143,15 @@ Descriptor listen_on_abstract_address(const std::string& name) {
 
 Descriptor try_abstract_address(const std::string& name) { return open_abstract_socket(name, SOCK_STREAM, bind); }
 
+Descriptor lock_abstract_address(const std::string& name) {
+  constexpr int kMostTries = 500;
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    if (Descriptor lock = try_abstract_address(name)) return lock;
+    poll(nullptr, 0, 2);
+  }
+  return {};
+}
+
 Descriptor call_own_user(const std::string& name) {
   Descriptor connection = open_abstract_socket(name, SOCK_STREAM, connect);
   const auto peer = connection ? peer_of(connection.get()) : std::nullopt;

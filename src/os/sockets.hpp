@@ -37,6 +37,9 @@ Descriptor listen_on_abstract_address(const std::string& name);
 // Holds such an address without listening, as a lock that ends with the process. Empty if another holds it.
 Descriptor try_abstract_address(const std::string& name);
 
+// The same, trying for a second. Then it gives up, so that a stopped process or another user holds nobody up for long.
+Descriptor lock_abstract_address(const std::string& name);
+
 // Empty unless this user listens there. It does not wait for a listener whose queue is full.
 Descriptor call_own_user(const std::string& name);
 

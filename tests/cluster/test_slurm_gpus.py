@@ -24,8 +24,10 @@ def batch(cluster, script, request="-wn1 --gres=gpu:4 -c8"):
         ("CUDA_VISIBLE_DEVICES= dlrun -n1", ["n1 0"]),
         ("srun --exact -n1 -c2 --gres=gpu:2 dlrun", ["n1 0 0 0,1", "n1 1 1 0,1"]),
         ("srun -n1 env CUDA_VISIBLE_DEVICES=2 dlrun", ["n1 0 2 2"]),
+        ("CUDA_VISIBLE_DEVICES=0,1,2,3,4,5,6,7 dlrun -g1", ["n1 0 0 0,1,2,3"]),
+        ("dlrun -x CUDA_VISIBLE_DEVICES=3", ["n1 0 3 3"]),
     ],
-    ids=["mask", "order", "include", "empty", "step", "mask_in_step"],
+    ids=["mask", "order", "include", "empty", "step", "mask_in_step", "wider", "passed"],
 )
 def test_a_mask_and_a_step_hold(slurm_cluster, command, lines):
     assert batch(slurm_cluster, f"{command} {SHOW}").wait().lines == lines
@@ -37,8 +39,35 @@ def test_a_mask_holds_on_every_node_and_never_leads_to_another_jobs_gpus(slurm_c
     script = f"CUDA_VISIBLE_DEVICES=3 dlrun {SHOW}; CUDA_VISIBLE_DEVICES=0 dlrun {SHOW}"
     job = batch(slurm_cluster, script, "-w n[1-2] --gres=gpu:2").wait()
     assert job.lines == ["n1 0 2 2", "n1 0 3 3", "n2 1 0 0", "n2 1 1 1"]
+    assert "has GPUs 2,3 here, so CUDA_VISIBLE_DEVICES=0 is taken to mean 2" in job.stderr
     other.close_stdin()
     other.wait()
+
+
+@pytest.mark.parametrize("mask", ["7", "4,5", "2,7", "1,1"])
+def test_a_mask_that_fits_the_grant_in_no_way_is_refused(slurm_cluster, mask):
+    job = batch(slurm_cluster, f"CUDA_VISIBLE_DEVICES={mask} dlrun {SHOW}").wait(125)
+    assert (job.stdout, "this Slurm job has 0,1,2,3 here" in job.stderr) == ("", True)
+
+
+def test_a_run_keeps_off_one_in_a_step(slurm_cluster):
+    script = f"""
+        srun --exact -n1 -c2 --gres=gpu:2 dlrun {HOLD} a &
+        until grep -q ^a out; do sleep 0.05; done
+        dlrun -g2 {SHOW}; touch a; wait
+    """
+    assert batch(slurm_cluster, script).wait().lines == ["a n1 0", "a n1 1", "n1 0 2 2,3", "n1 1 3 2,3"]
+
+
+@pytest.mark.parametrize(
+    "counts", [["-N1"] * 2, ["-n1"] * 8, ["-N1 -g2", "-N1 -n2"] * 2], ids=["nodes", "ranks", "mixed"]
+)
+def test_runs_that_need_one_node_spread_over_the_allocation(slurm_cluster, counts):
+    runs = [f"dlrun {count} {HOLD} end &" for count in counts]
+    job = batch(slurm_cluster, "\n".join([*runs, "wait"]), "-w n[1-2] --gres=gpu:4")
+    job.wait_for("^end ", count=8)
+    slurm_cluster.write("end", "")
+    assert job.wait().lines == [f"end n{node} {gpu}" for node in "12" for gpu in "0123"]
 
 
 def test_a_step_on_several_nodes_holds(slurm_cluster):
@@ -64,7 +93,7 @@ def test_two_runs_take_different_gpus_and_a_third_waits_for_a_killed_ones(slurm_
         slurm_cluster.write(name, "")
     held = [f"{name} n{node} {gpu}" for name, *gpus in ["a01", "b23", "c01"] for node in "12" for gpu in gpus]
     assert job.wait().lines == sorted(["0", *held, *["overlaps"] * 4, *["chosen"] * 2])
-    assert "waiting for 2 GPUs on n1, where your jobs " in job.stderr
+    assert "waiting for 2 GPUs on n1, where your runs " in job.stderr
 
 
 def test_a_sweep_never_has_two_runs_on_one_gpu(slurm_cluster):

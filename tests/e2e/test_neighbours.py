@@ -38,7 +38,7 @@ def test_runs_take_different_gpus_then_share_and_say_so(dlrun, env, hold):
     assert hold("--nproc-per-node=1", ranks=1).lines == ["2 2"]
     done = dlrun.run("-g2", *SHOW, env=env)
     assert done.lines == ["0 0,3", "3 0,3"]
-    assert "too few GPUs are free, so this job shares some: your job " in done.stderr
+    assert "too few GPUs are free, so this run shares some: your run " in done.stderr
     assert " holds GPU 0\n" in done.stderr
 
 
