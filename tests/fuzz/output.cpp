@@ -52,7 +52,8 @@ bool run_records(std::string_view input) {
   DLRUN_EXPECT(run && (run->job == input || printable(input) != input));
   const bool is_claim = survives(input, decode_claim, encode_claim);
   const bool is_run = survives(input, decode_slurm_run, encode_slurm_run);
-  return survives(input, decode_memo_header, encode_memo_header) || is_claim || is_run;
+  const bool is_owner = survives(input, decode_owner_note, encode_owner_note);
+  return survives(input, decode_memo_header, encode_memo_header) || is_claim || is_run || is_owner;
 }
 
 bool run_output_name(std::string_view input) {
@@ -81,7 +82,8 @@ Targets output_targets() {
       {"records",
        run_records,
        {std::string(trim(encode_claim({{"job", "n1", 2}, "boot", "token", 5, 9}))),
-        std::string(trim(encode_slurm_run({"c.7", 1, "ab"}))), encode_memo_header({"key", "json", 4, "ab"})}},
+        std::string(trim(encode_slurm_run({"c.7", 1, "ab"}))), encode_memo_header({"key", "json", 4, "ab"}),
+        encode_owner_note({"/runs/a", 7, {"step-00000100-3fa9c2d1"}})}},
       {"output_name",
        run_output_name,
        {"model.pt", "/runs/a//./b/.dlrun/", "checkpoints/x/step-00000100-3fa9c2d1", "step-00000100-3fa9c2d1"}},
