@@ -24,20 +24,22 @@ std::string pipe_at(pid_t pid, int stream) {
 
 std::set<pid_t> find_output_filters(const std::vector<pid_t>& processes, int signal) {
   std::multimap<std::string, pid_t> readers;
-  std::vector<pid_t> writers;
   for (const pid_t pid : processes) {
-    const Reception reception = reception_of(pid, signal);
-    if (reception == Reception::kCatches || reception == Reception::kReads) writers.push_back(pid);
-    if (std::string input = pipe_at(pid, STDIN_FILENO); reception == Reception::kDefault && !input.empty())
-      readers.emplace(std::move(input), pid);
+    if (std::string input = pipe_at(pid, STDIN_FILENO); !input.empty()) readers.emplace(std::move(input), pid);
   }
   std::set<pid_t> filters;
-  for (std::size_t next = 0; next < writers.size() && !readers.empty(); ++next) {
+  const auto survives = [&](pid_t pid) {
+    const Reception reception = reception_of(pid, signal);
+    return filters.contains(pid) || reception == Reception::kCatches || reception == Reception::kReads;
+  };
+  std::vector<pid_t> writers = processes;
+  for (std::size_t next = 0; next < writers.size(); ++next) {
     for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
-      const std::string output = pipe_at(writers[next], stream);
-      while (const auto reader = readers.extract(output)) {
-        filters.insert(reader.mapped());
-        writers.push_back(reader.mapped());
+      const auto [first, end] = readers.equal_range(pipe_at(writers[next], stream));
+      if (first == end || !survives(writers[next])) continue;
+      for (auto reader = first; reader != end; ++reader) {
+        if (reception_of(reader->second, signal) == Reception::kDefault && filters.insert(reader->second).second)
+          writers.push_back(reader->second);
       }
     }
   }
