@@ -111,7 +111,7 @@ def _idle_launcher(place, contender):
 
 def _first_node_of_batch_job(cluster, contender):
     """The job has two nodes. A contender named "dlrun" is spared the srun that it starts."""
-    cluster.run(*contender.within, "--wrap", "exec " + " ".join(contender.argv), env=contender.env)
+    cluster.run(*contender.within, "--wrap", " ".join(contender.argv), env=contender.env)
     wait_until(lambda: len(cluster.processes(name="sleep")) == 2 * WORKERS, "the batch job's workers")
     time.sleep(SETTLE_SECONDS)
     found = cluster.processes("n1")
