@@ -11,6 +11,7 @@ include(cmake/Toolchain.cmake)
 include(cmake/Sanitizers.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Folders.cmake)
 include(cmake/WorkerFiles.cmake)
 
 add_subdirectory(src)

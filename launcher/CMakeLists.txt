@@ -1,20 +1,37 @@
-add_subdirectory(sources)
-add_subdirectory(slurm)
-add_subdirectory(queue)
-add_subdirectory(preload)
-add_subdirectory(agent)
-add_subdirectory(services)
-add_subdirectory(transports)
-add_subdirectory(root)
-add_subdirectory(cli)
-add_subdirectory(check)
-add_subdirectory(join)
-add_subdirectory(ctl)
+set(json nlohmann_json::nlohmann_json)
 
-add_executable(dlrun main.cpp)
-target_link_libraries(dlrun PRIVATE dlrun_check dlrun_slurm)
-# Loading libstdc++ would cost each of dlrun's processes a megabyte and the launch a millisecond.
-target_link_options(dlrun PRIVATE -static-libstdc++ -static-libgcc)
+dlrun_folder(hosts USES os)
+dlrun_folder(slurm USES hosts EXCEPT info_main)
+dlrun_folder(outer USES devices net services slurm)
+dlrun_folder(agent USES audit diagnosis net node output services variables write_guard EXCEPT "program/[a-z]+")
+dlrun_folder(bootstrap USES agent controller slurm LINKS libsodium)
+dlrun_folder(ctl USES slurm EXCEPT main)
+dlrun_folder(head USES bootstrap ctl LINKS ${json})
+dlrun_folder(cli USES head outer LINKS ${json})
+dlrun_folder(rendezvous USES cli LINKS ${json})
+dlrun_folder(check USES cli LINKS ${json})
+
+dlrun_optimise_for_speed(head/line_mixer.cpp)  # -Os copies with `rep movsb`, which is slow for a short line.
+file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+file(RELATIVE_PATH data_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_PREFIX}/share/dlrun)
+set_property(SOURCE agent/installation.cpp PROPERTY COMPILE_DEFINITIONS
+  DLRUN_LIBRARIES_FROM_PROGRAMS="${libraries_from_programs}" DLRUN_DATA_FROM_PROGRAMS="${data_from_programs}")
+
+dlrun_program(dlrun main.cpp LINKS dlrun_check dlrun_rendezvous)
 # Binding once, before the forks, keeps the dynamic linker and the symbol tables out of the other three processes.
 target_link_options(dlrun PRIVATE -Wl,-z,now -Wl,-z,relro)
-install(TARGETS dlrun)
+
+dlrun_program(dlrun-ctl ctl/main.cpp LINKS dlrun_ctl)
+install(FILES ${PROJECT_SOURCE_DIR}/man/dlrun-ctl.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+
+# Sites keep Slurm and PMIx in places such as /opt/slurm, where the loader does not look.
+if(TARGET libslurm)
+  dlrun_program(dlrun-slurm-info slurm/info_main.cpp LINKS dlrun_base libslurm)
+  set_target_properties(dlrun-slurm-info PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
+if(TARGET libpmix)
+  file(GLOB sources CONFIGURE_DEPENDS agent/serve/mpi/program/*.cpp)
+  dlrun_program(dlrun-pmix ${sources} LINKS dlrun_agent libpmix)
+  set_target_properties(dlrun-pmix PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  add_dependencies(dlrun dlrun-pmix)
+endif()

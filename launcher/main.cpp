@@ -5,26 +5,26 @@
 
 #include "agent/examiner.hpp"
 #include "agent/machine_probe.hpp"
-#include "agent/sent_copy.hpp"
+#include "agent/staged_copy.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "bootstrap/ssh_relay.hpp"
 #include "check/checker.hpp"
 #include "check/node_tests.hpp"
 #include "cli/help.hpp"
+#include "cli/join_choice.hpp"
 #include "cli/parse.hpp"
 #include "cli/plan_view.hpp"
 #include "cli/resolve.hpp"
-#include "join/entry.hpp"
-#include "join/join_choice.hpp"
+#include "head/head.hpp"
+#include "head/head_step.hpp"
+#include "head/launcher.hpp"
+#include "head/nested.hpp"
 #include "os/heap.hpp"
 #include "os/paths.hpp"
 #include "os/signals.hpp"
-#include "root/head.hpp"
-#include "root/head_step.hpp"
-#include "root/launcher.hpp"
-#include "root/nested.hpp"
-#include "transports/outpost.hpp"
-#include "wire/version.hpp"
+#include "protocol/version.hpp"
+#include "rendezvous/entry.hpp"
 
 namespace dlrun {
 namespace {
@@ -39,8 +39,8 @@ int print(std::string_view text) {
   return problem == 0 ? 0 : fail({"cannot write to stdout: " + error_text(problem)});
 }
 
-// Exceptions stand for an exhausted machine. Whichever of dlrun's processes meets one just exits; its guard or its
-// ward then ends the job.
+// Exceptions stand for an exhausted machine. Whichever of dlrun's processes meets one just exits; its watchdog or its
+// child then ends the job.
 [[noreturn]] void exit_on_exception() {
   try {
     if (const auto thrown = std::current_exception()) std::rethrow_exception(thrown);
@@ -113,19 +113,19 @@ int launch_or_show(Request request) {
         checks ? run_check(std::move(*launch), request.json, environment) : run_joined(std::move(*launch));
     return status ? *status : fail(status.error());
   }
-  auto carriers =
-      plan_carriers(launch->settings, launch->ways, launch->transport, name_of(request.program.name), environment);
-  if (!carriers) return fail(carriers.error());
-  if (const auto shell = shell_to_outlive(*launch, environment)) return run_front(*launch, *carriers, *shell);
+  auto bootstraps =
+      plan_bootstraps(launch->settings, launch->ways, launch->transport, name_of(request.program.name), environment);
+  if (!bootstraps) return fail(bootstraps.error());
+  if (const auto shell = shell_to_outlive(*launch, environment)) return run_front(*launch, *bootstraps, *shell);
   return run_front(*launch,
-                   [&](FromFront front) { run_launcher(*launch, std::move(*carriers), {}, std::move(front)); });
+                   [&](FromFront front) { run_launcher(*launch, std::move(*bootstraps), {}, std::move(front)); });
 }
 
 int serve_launcher(AgentMode mode, bool was_sent) {
   block_signals();
-  if (was_sent) adopt_sent_copy();
-  const int status = mode.outpost ? run_outpost() : run_node(mode);
-  remove_sent_copy();
+  if (was_sent) adopt_staged_copy();
+  const int status = mode.ssh_relay ? run_ssh_relay() : run_node(mode);
+  remove_staged_copy();
   return status;
 }
 

@@ -1,8 +1,5 @@
-add_library(dlrun_client STATIC
-  agent_backend.cpp alarm.cpp connection.cpp failure.cpp handle.cpp identity.cpp job.cpp places.cpp process.cpp
-  solo_backend.cpp solo_checkpoints.cpp solo_once.cpp)
-target_include_directories(dlrun_client PUBLIC ${PROJECT_SOURCE_DIR}/env include)
-target_link_libraries(dlrun_client PUBLIC dlrun_output dlrun_os)
+dlrun_folder(${CMAKE_CURRENT_SOURCE_DIR} USES output EXCEPT "c_[a-z]+")
+target_include_directories(dlrun_client PUBLIC include)
 
 add_library(libdlrun SHARED c_actions.cpp c_boundary.cpp c_queries.cpp)
 add_library(dlrun::dlrun ALIAS libdlrun)

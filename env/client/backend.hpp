@@ -9,11 +9,11 @@
 #include <string_view>
 #include <vector>
 
-#include "base/fields.hpp"
+#include "base/bytes.hpp"
 #include "base/time.hpp"
+#include "checkpoints/records.hpp"
 #include "client/failure.hpp"
 #include "client/identity.hpp"
-#include "output/records.hpp"
 
 namespace dlrun::client {
 

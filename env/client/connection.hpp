@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/fields.hpp"
+#include "base/bytes.hpp"
 #include "client/failure.hpp"
 #include "client/identity.hpp"
 #include "client/process.hpp"

@@ -2,7 +2,7 @@
 
 #include <exception>
 
-#include "base/fields.hpp"
+#include "base/bytes.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 

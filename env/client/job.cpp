@@ -4,8 +4,8 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
 #include "output/files.hpp"
-#include "output/names.hpp"
 
 namespace dlrun::client {
 namespace {

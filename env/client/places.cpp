@@ -10,7 +10,6 @@
 #include "base/text.hpp"
 #include "client/process.hpp"
 #include "os/paths.hpp"
-#include "os/tree_removal.hpp"
 #include "output/offline.hpp"
 
 namespace dlrun::client {

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <ctime>
 
+#include "checkpoints/names.hpp"
+#include "checkpoints/retention.hpp"
+#include "checkpoints/soundness.hpp"
 #include "client/process.hpp"
 #include "output/checkpoints.hpp"
 #include "output/digest.hpp"
-#include "output/names.hpp"
 #include "output/offline.hpp"
 #include "output/ownership.hpp"
-#include "output/retention.hpp"
-#include "output/soundness.hpp"
 
 namespace dlrun::client {
 namespace {

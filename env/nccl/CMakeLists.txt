@@ -1,7 +1,6 @@
 # This part of libdlrun sees no header of CUDA's or NCCL's: only a worker compiles include/dlrun/nccl.h.
-add_library(dlrun_nccl STATIC bootstrap.cpp initialisation.cpp library.cpp reports.cpp settings.cpp)
+dlrun_folder(${CMAKE_CURRENT_SOURCE_DIR} USES client EXCEPT c_nccl)
 target_include_directories(dlrun_nccl PUBLIC include)
-target_link_libraries(dlrun_nccl PUBLIC dlrun_client)
 
 target_sources(libdlrun PRIVATE c_nccl.cpp)
 target_link_libraries(libdlrun PRIVATE dlrun_nccl)

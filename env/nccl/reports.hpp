@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/fields.hpp"
+#include "base/bytes.hpp"
 #include "client/failure.hpp"
 
 namespace dlrun::nccl {

@@ -1,6 +1,3 @@
-add_executable(dlrun-out
-  arguments.cpp child.cpp gc.cpp inspect.cpp inspection.cpp job_commands.cpp main.cpp printing.cpp)
-target_link_libraries(dlrun-out PRIVATE dlrun_client)
-target_link_options(dlrun-out PRIVATE -static-libstdc++ -static-libgcc)
-install(TARGETS dlrun-out)
+dlrun_folder(${CMAKE_CURRENT_SOURCE_DIR} USES client EXCEPT main)
+dlrun_program(dlrun-out main.cpp LINKS dlrun_out)
 install(FILES ${PROJECT_SOURCE_DIR}/man/dlrun-out.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

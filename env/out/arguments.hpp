@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/result.hpp"
+#include "checkpoints/retention.hpp"
 #include "client/backend.hpp"
-#include "output/retention.hpp"
 
 namespace dlrun::out {
 

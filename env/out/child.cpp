@@ -11,7 +11,7 @@
 #include <csignal>
 #include <optional>
 
-#include "base/fields.hpp"
+#include "base/bytes.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/descriptor.hpp"

@@ -4,6 +4,9 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
+#include "checkpoints/retention.hpp"
+#include "checkpoints/soundness.hpp"
 #include "os/paths.hpp"
 #include "out/inspect.hpp"
 #include "out/inspection.hpp"
@@ -12,12 +15,9 @@
 #include "output/claim.hpp"
 #include "output/digest.hpp"
 #include "output/files.hpp"
-#include "output/names.hpp"
 #include "output/offline.hpp"
 #include "output/ownership.hpp"
 #include "output/publication.hpp"
-#include "output/retention.hpp"
-#include "output/soundness.hpp"
 
 namespace dlrun::out {
 namespace {

@@ -8,14 +8,14 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
+#include "checkpoints/soundness.hpp"
 #include "os/paths.hpp"
 #include "out/inspection.hpp"
 #include "out/printing.hpp"
 #include "output/files.hpp"
 #include "output/formats.hpp"
-#include "output/names.hpp"
 #include "output/offline.hpp"
-#include "output/soundness.hpp"
 
 namespace dlrun::out {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/result.hpp"
-#include "output/records.hpp"
+#include "checkpoints/records.hpp"
 #include "output/verification.hpp"
 
 namespace dlrun::out {

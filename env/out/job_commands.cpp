@@ -7,7 +7,7 @@
 #include <array>
 #include <cerrno>
 
-#include "base/fields.hpp"
+#include "base/bytes.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/descriptor.hpp"

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "base/environment.hpp"
-#include "job/spec.hpp"
+#include "protocol/spec.hpp"
 
 namespace dlrun {
 

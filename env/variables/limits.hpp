@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "job/user_context.hpp"
+#include "protocol/spec.hpp"
 
 namespace dlrun {
 

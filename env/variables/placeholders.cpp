@@ -17,9 +17,9 @@ std::size_t length_of_macro(std::string_view text, std::string_view name) {
   return next == '_' || std::isalnum(static_cast<unsigned char>(next)) != 0 ? 0 : name.size();
 }
 
-std::vector<std::string> arguments_as_under_torchrun(const Seat& seat) {
-  const Program& program = seat.job.program;
-  const std::string local_rank = std::to_string(seat.local_rank);
+std::vector<std::string> arguments_as_under_torchrun(const RankContext& context) {
+  const Program& program = context.job.program;
+  const std::string local_rank = std::to_string(context.local_rank);
   std::vector<std::string> arguments;
   if (!program.local_rank_flag.empty()) arguments.push_back(program.local_rank_flag + "=" + local_rank);
   for (const auto& argument : program.arguments)
@@ -54,14 +54,14 @@ bool uses_placeholder(const Program& program, std::string_view placeholder) {
 }
 
 // One pass, so that braces in a path are not expanded in turn.
-std::vector<std::string> expand_arguments(const Seat& seat) {
-  std::vector<std::string> arguments = arguments_as_under_torchrun(seat);
-  if (!seat.job.program.expand) return arguments;
-  const std::map<std::string_view, std::string> values = {{"{output_dir}", seat.job.output.directory},
-                                                          {"{rank_dir}", rank_directory(seat.job, seat.rank())},
-                                                          {"{resume}", seat.world.resume_from},
-                                                          {"{rank}", std::to_string(seat.rank())},
-                                                          {"{local_rank}", std::to_string(seat.local_rank)}};
+std::vector<std::string> expand_arguments(const RankContext& context) {
+  std::vector<std::string> arguments = arguments_as_under_torchrun(context);
+  if (!context.job.program.expand) return arguments;
+  const std::map<std::string_view, std::string> values = {{"{output_dir}", context.job.output.directory},
+                                                          {"{rank_dir}", rank_directory(context.job, context.rank())},
+                                                          {"{resume}", context.world.resume_from},
+                                                          {"{rank}", std::to_string(context.rank())},
+                                                          {"{local_rank}", std::to_string(context.local_rank)}};
   for (auto& argument : arguments) {
     for (auto start = argument.find('{'); start != std::string::npos; start = argument.find('{', start)) {
       const std::string_view rest = std::string_view(argument).substr(start);

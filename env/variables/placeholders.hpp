@@ -23,6 +23,6 @@ struct TemplateValue {
 std::string fill_template(std::string_view text, std::initializer_list<TemplateValue> values);
 
 // The program's arguments for one worker.
-std::vector<std::string> expand_arguments(const Seat& seat);
+std::vector<std::string> expand_arguments(const RankContext& context);
 
 }  // namespace dlrun

@@ -3,10 +3,9 @@
 #include <string>
 #include <string_view>
 #include <vector>
-
 #include "base/environment.hpp"
-#include "job/spec.hpp"
 #include "plan/plan.hpp"
+#include "protocol/spec.hpp"
 
 namespace dlrun {
 
@@ -19,7 +18,7 @@ struct Hardware {
 };
 
 // One worker, and all that its variables are derived from.
-struct Seat {
+struct RankContext {
   const JobSpec& job;
   const World& world;
   const NodePlan& node;
@@ -43,13 +42,13 @@ struct Seat {
 
 // What dlrun adds to `base`, the node's environment, for one worker. What is not known yet, as in a dry run, is left
 // out.
-Environment rank_variables(const Seat& seat, const Environment& base);
+Environment rank_variables(const RankContext& context, const Environment& base);
 
 // Those among them that give way to a value in `base`.
-std::vector<std::string> default_names(const Seat& seat);
+std::vector<std::string> default_names(const RankContext& context);
 
 // `base` with those variables, without those that they replace, and with the record of variables/nesting.hpp.
-Environment worker_environment(const Seat& seat, Environment base);
+Environment worker_environment(const RankContext& context, Environment base);
 
 // The variables that say who a worker is and where the others are; and those of Slurm's that dlrun rewrites.
 const std::vector<std::string>& identity_names();
@@ -67,12 +66,12 @@ std::string rank_directory(const JobSpec& job, int rank);
 std::string endpoint(const std::string& address, int port);
 
 // The tables behind rank_variables, one for each reader.
-void add_device_variables(const Seat& seat, Environment& variables);
-void add_device_defaults(const Seat& seat, Environment& variables);
-void remove_replaced_masks(const Seat& seat, Environment& base);
-void add_torchrun_variables(const Seat& seat, Environment& variables);
-void add_peer_variables(const Seat& seat, Environment& variables);
-void add_peer_defaults(const Seat& seat, Environment& variables);
-void add_slurm_variables(const Seat& seat, Environment& variables);
+void add_device_variables(const RankContext& context, Environment& variables);
+void add_device_defaults(const RankContext& context, Environment& variables);
+void remove_replaced_masks(const RankContext& context, Environment& base);
+void add_torchrun_variables(const RankContext& context, Environment& variables);
+void add_peer_variables(const RankContext& context, Environment& variables);
+void add_peer_defaults(const RankContext& context, Environment& variables);
+void add_slurm_variables(const RankContext& context, Environment& variables);
 
 }  // namespace dlrun

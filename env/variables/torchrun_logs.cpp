@@ -31,14 +31,14 @@ std::string attempt_folder(const std::string& directory, const JobSpec& job, con
   return format("{}/{}_{}-{}/attempt_{}", directory, run_id, job.id, node.node_rank, attempt);
 }
 
-std::string error_file_path(const Seat& seat) {
-  const std::string& directory = seat.job.torchrun.logs.directory;
+std::string error_file_path(const RankContext& context) {
+  const std::string& directory = context.job.torchrun.logs.directory;
   if (directory == kNoLogs) return {};
   if (!directory.empty())
-    return format("{}/{}/error.json", attempt_folder(directory, seat.job, seat.node, seat.world.attempt),
-                  seat.local_rank);
-  if (!seat.job.streams.log_directory.empty()) return log_path(seat.job, seat.rank(), "error.json");
-  return seat.scratch.empty() ? "" : seat.scratch + "/error.json";
+    return format("{}/{}/error.json", attempt_folder(directory, context.job, context.node, context.world.attempt),
+                  context.local_rank);
+  if (!context.job.streams.log_directory.empty()) return log_path(context.job, context.rank(), "error.json");
+  return context.scratch.empty() ? "" : context.scratch + "/error.json";
 }
 
 }  // namespace dlrun

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "job/messages.hpp"
+#include "protocol/messages.hpp"
 #include "variables/ranks.hpp"
 
 namespace dlrun {
@@ -21,6 +21,6 @@ std::string line_prefix(const TorchrunOptions& options, const NodePlan& node, in
 std::string attempt_folder(const std::string& directory, const JobSpec& job, const NodePlan& node, int attempt);
 
 // TORCHELASTIC_ERROR_FILE: under --log-dir, else in the rank's scratch folder. Empty with --log-dir /dev/null.
-std::string error_file_path(const Seat& seat);
+std::string error_file_path(const RankContext& context);
 
 }  // namespace dlrun

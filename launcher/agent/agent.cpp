@@ -6,9 +6,9 @@
 #include <array>
 #include <csignal>
 
-#include "agent/sent_copy.hpp"
-#include "job/packed_world.hpp"
-#include "os/descendants.hpp"
+#include "agent/staged_copy.hpp"
+#include "os/processes.hpp"
+#include "protocol/packed_world.hpp"
 
 namespace dlrun {
 namespace {
@@ -24,27 +24,26 @@ Agent::Place::Place(Agent& agent, const std::shared_ptr<Link>& link, const Adopt
       timeouts(adoption.timeouts),
       uplink(link, static_cast<int>(adoption.members.size())),
       branches(divide_into_branches(index + 1, index + static_cast<int>(adoption.members.size()), adoption.fan_out),
-               adoption.fan_out, adoption.timeouts, agent.secret_,
-               {.on_message = [this](Envelope envelope) { uplink.send(std::move(envelope)); },
+               adoption.fan_out, adoption.timeouts, adoption.secret,
+               {.on_report = [this](ReportEnvelope envelope) { uplink.send(std::move(envelope)); },
                 .on_branch_done = [&agent] { agent.on_progress(); },
-                .has_room = [this] { return uplink.has_room(); }}) {
-  const auto member = [&](int other) { return adoption.members.begin() + (other - index); };
-  for (int head = index + 1; member(head) != adoption.members.end(); head = branches.branch_of(head).end) {
-    branches.dial(head, {member(head), member(branches.branch_of(head).end)});
-  }
+                .has_room = [this] { return uplink.has_room(); },
+                .dial = dial_member}) {
+  for (int other = 1; other < std::ssize(adoption.members); ++other)
+    branches.add_member(index + other, adoption.members[other]);
 }
 
 Agent::Agent(Setup setup, ScratchSpace& scratch)
     : scratch_(scratch),
       secret_(setup.key),
       contact_(std::move(setup.contact)),
-      ward_(std::move(setup.lifeline), {.on_forwarded_signal = [this](int signal) { on_signal(signal); },
-                                        .on_own_signal = [this](ReceivedSignal signal) { on_own_signal(signal); },
-                                        .on_guard_gone =
-                                            [this] {
-                                              report(Lost{"dlrun's process there was killed"});
-                                              leave();
-                                            }}),
+      watchdog_(std::move(setup.lifeline), {.on_forwarded_signal = [this](int signal) { on_signal(signal); },
+                                            .on_own_signal = [this](ReceivedSignal signal) { on_own_signal(signal); },
+                                            .on_watchdog_gone =
+                                                [this] {
+                                                  report(Lost{"dlrun's process there was killed"});
+                                                  leave();
+                                                }}),
       patience_([this] { on_patience_out(); }),
       stdio_(std::move(setup.stdio)),
       slurm_task_(setup.slurm_task),
@@ -52,7 +51,7 @@ Agent::Agent(Setup setup, ScratchSpace& scratch)
   patience_.start(setup.patience);
   if (setup.listener) {
     listener_.emplace(std::move(setup.listener), secret_, contact_.id,
-                      [this, obeys = setup.obeys_callers](const auto& link, const Envelope& envelope) {
+                      [this, obeys = setup.obeys_callers](const auto& link, const LinkEnvelope& envelope) {
                         obeys ? on_first_message(link, envelope) : link->close();
                       });
   }
@@ -60,7 +59,7 @@ Agent::Agent(Setup setup, ScratchSpace& scratch)
     watch_starter();
     return;
   }
-  stdio_->set_handlers({.on_message = [this](const Envelope& envelope) { on_first_message(stdio_, envelope); },
+  stdio_->set_handlers({.on_link_message = [this](const LinkEnvelope& envelope) { on_first_message(stdio_, envelope); },
                         .on_broken = [this](const std::string&) { leave(); }});
 }
 
@@ -70,7 +69,7 @@ void Agent::give_up_claim() {
 }
 
 // A second parent may call before the first is known to be gone.
-void Agent::on_first_message(const std::shared_ptr<Link>& link, const Envelope& envelope) {
+void Agent::on_first_message(const std::shared_ptr<Link>& link, const LinkEnvelope& envelope) {
   const auto* adoption = std::get_if<Adopt>(&envelope.message);
   const bool returns = place_ != nullptr;
   if (adoption == nullptr || (returns && (place_->timeouts.rejoin == 0 || terminated_))) return link->close();
@@ -78,7 +77,15 @@ void Agent::on_first_message(const std::shared_ptr<Link>& link, const Envelope& 
   patience_.stop();
   secret_ = as_secret(adoption->secret);
   if (listener_) listener_->change_secret(secret_);
-  link->set_handlers({.on_message = [this](Envelope order) { on_order(std::move(order)); },
+  link->set_handlers({.on_link_message =
+                          [this](const LinkEnvelope& message) {
+                            const auto* credit = std::get_if<Credit>(&message.message);
+                            if (credit == nullptr) return;
+                            place_->uplink.add_credit(credit->bytes);
+                            place_->branches.grant_credit();
+                            return node() != nullptr ? node()->resume_output() : on_progress();
+                          },
+                      .on_order = [this](OrderEnvelope order) { on_order(std::move(order)); },
                       .on_broken =
                           [this](const std::string& reason) {
                             parent_hung_up_ = reason == Link::kClosedByPeer;
@@ -86,7 +93,7 @@ void Agent::on_first_message(const std::shared_ptr<Link>& link, const Envelope& 
                           }});
   link->keep_alive(adoption->timeouts.node);
   // A frozen agent would not notice that the job has gone on without it.
-  if (adoption->timeouts.rejoin > 0) ward_.have_guard_kill_if_frozen(adoption->timeouts.node);
+  if (adoption->timeouts.rejoin > 0) watchdog_.have_watchdog_kill_if_frozen(adoption->timeouts.node);
   place_ = std::make_unique<Place>(*this, link, *adoption);
   if (!returns) return;
   stage_ = Stage::kReturning;
@@ -96,17 +103,12 @@ void Agent::on_first_message(const std::shared_ptr<Link>& link, const Envelope& 
   if (node() != nullptr) node()->obey(Signal{SIGCONT});
 }
 
-void Agent::on_order(Envelope envelope) {
+void Agent::on_order(OrderEnvelope envelope) {
   place_->uplink.note_order(envelope);
   if (envelope.agent != place_->index) place_->branches.send(envelope);
   if (envelope.agent != place_->index && envelope.agent != kEveryAgent) return;
 
-  Message& order = envelope.message;
-  if (const auto* credit = std::get_if<Credit>(&order)) {
-    place_->uplink.add_credit(credit->bytes);
-    place_->branches.grant_credit();
-    return node() != nullptr ? node()->resume_output() : on_progress();
-  }
+  Order& order = envelope.message;
   if (stage_ == Stage::kReturning) return;
   if (const auto* request = std::get_if<Probe>(&order)) return probe(*request);
   if (auto* test = std::get_if<Examine>(&order)) return examiner_.examine(std::move(*test));
@@ -120,7 +122,6 @@ void Agent::on_order(Envelope envelope) {
     if (!own) return;
     order = std::move(own->message);
   }
-  if (auto* packed = std::get_if<PackedWorld>(&order)) order = unpack_world(std::move(*packed));
   held_orders_.push_back(std::move(order));
   obey_held_orders();
 }
@@ -130,19 +131,19 @@ void Agent::obey_held_orders() {
   while (!held_orders_.empty()) {
     const bool is_clearing = node() != nullptr && node()->is_stopping() && !node()->is_finished();
     if (is_clearing && std::holds_alternative<Prepare>(held_orders_.front())) return;
-    Message order = std::move(held_orders_.front());
+    Order order = std::move(held_orders_.front());
     held_orders_.pop_front();
     obey(std::move(order));
   }
 }
 
-void Agent::obey(Message order) {
+void Agent::obey(Order order) {
   if (auto* request = std::get_if<Reserve>(&order); request != nullptr && node() != nullptr)
     return gpu_claims_.reserve(std::move(*request), node()->gpu_context());
   if (std::holds_alternative<Stop>(order) || std::holds_alternative<Prepare>(order)) gpu_claims_.stop_waiting();
   if (const auto* preparation = std::get_if<Prepare>(&order)) begin_attempt(*preparation);
   // The tree stands and the network is chosen, so a job that cannot restart needs no port open to strangers.
-  if (std::holds_alternative<World>(order) && place_->timeouts.rejoin == 0) listener_.reset();
+  if (std::holds_alternative<PackedWorld>(order) && place_->timeouts.rejoin == 0) listener_.reset();
   if (node() != nullptr) node()->obey(std::move(order));
 }
 
@@ -155,11 +156,10 @@ void Agent::begin_attempt(const Prepare& preparation) {
   attempt_ = attempt;
   is_last_attempt_ = attempt >= preparation.job.recovery.max_restarts;
   told_of_clearing_ = false;
-  nodes_.emplace_back(
-      place_->index, Member{place_->name, contact_}, place_->timeouts, scratch_, preloader_,
-      Node::Handlers{.report = [this, attempt](Message message) { report(attempt, std::move(message)); },
-                     .has_room = [this] { return place_->uplink.has_room(); },
-                     .on_progress = [this] { on_progress(); }});
+  nodes_.emplace_back(place_->index, Member{place_->name, contact_}, place_->timeouts, scratch_, preloader_,
+                      Node::Handlers{.report = [this, attempt](Report message) { report(attempt, std::move(message)); },
+                                     .has_room = [this] { return place_->uplink.has_room(); },
+                                     .on_progress = [this] { on_progress(); }});
   if (is_suspended) node()->obey(Signal{SIGSTOP});
 }
 
@@ -175,7 +175,7 @@ void Agent::dial(const Probe& probe) {
                                   });
 }
 
-// Slurm signals either its task alone, which is the guard, or every process of the step, workers included.
+// Slurm signals either its task alone, which is the watchdog, or every process of the step, workers included.
 void Agent::on_own_signal(ReceivedSignal signal) {
   const bool is_users = signal.number == SIGUSR1 || signal.number == SIGUSR2;
   if (node() != nullptr && (is_users || signal.number == SIGTERM) && process_name(signal.sender) == "slurmstepd")
@@ -183,7 +183,7 @@ void Agent::on_own_signal(ReceivedSignal signal) {
   is_users ? on_user_signal(signal.number, getpid()) : on_signal(signal.number);
 }
 
-// One `pkill` or `scancel` reaches both the guard and the agent.
+// One `pkill` or `scancel` reaches both the watchdog and the agent.
 void Agent::on_user_signal(int signal, pid_t receiver) {
   if (user_signals_.note(signal, receiver, monotonic_now())) report(Signalled{signal});
 }
@@ -261,7 +261,7 @@ void Agent::stop_alone(int signal) {
   on_progress();
 }
 
-void Agent::report(int attempt, Message message) {
+void Agent::report(int attempt, Report message) {
   if (place_) place_->uplink.send({place_->index, std::move(message), attempt});
 }
 
@@ -282,7 +282,7 @@ void Agent::on_progress() {
     report(Cleared{is_stuck});
   if (stage_ != Stage::kDismissed || !place_->branches.all_done()) return;
   stage_ = Stage::kFinished;
-  report(Finished{});
+  place_->uplink.finish(place_->index);
 }
 
 void Agent::leave() {

@@ -4,19 +4,20 @@
 #include <memory>
 #include <optional>
 
-#include "agent/branches.hpp"
 #include "agent/examiner.hpp"
 #include "agent/gpu_claims.hpp"
 #include "agent/node.hpp"
-#include "agent/uplink.hpp"
-#include "job/signal_waves.hpp"
-#include "os/guard.hpp"
-#include "wire/listener.hpp"
+#include "base/signal_waves.hpp"
+#include "net/dial.hpp"
+#include "net/listener.hpp"
+#include "net/uplink.hpp"
+#include "os/watchdog.hpp"
+#include "tree/branches.hpp"
 
 namespace dlrun {
 
 // One node's place in the tree: it passes orders down and reports up, and has a Node for each attempt do those meant
-// for it. It stops the event loop when it has lost its parent or its guard, whether or not the job is over.
+// for it. It stops the event loop when it has lost its parent or its watchdog, whether or not the job is over.
 //
 // It outlives its parent in two cases. In a job that Slurm has cancelled, it gives the workers their grace period. In
 // a job that can still restart, it kills them and waits for the launcher to call.
@@ -42,10 +43,10 @@ class Agent {
  private:
   enum class Stage { kLinked, kOrphaned, kStoppingAlone, kAwaitingCall, kReturning, kDismissed, kFinished };
 
-  void on_first_message(const std::shared_ptr<Link>& link, const Envelope& envelope);
-  void on_order(Envelope envelope);
+  void on_first_message(const std::shared_ptr<Link>& link, const LinkEnvelope& envelope);
+  void on_order(OrderEnvelope envelope);
   void obey_held_orders();
-  void obey(Message order);
+  void obey(Order order);
   void begin_attempt(const Prepare& preparation);
   void probe(const Probe& probe);
   void dial(const Probe& probe);
@@ -57,8 +58,8 @@ class Agent {
   void on_patience_out();
   void await_call();
   void stop_alone(int signal);
-  void report(Message message) { report(attempt_, std::move(message)); }
-  void report(int attempt, Message message);
+  void report(Report message) { report(attempt_, std::move(message)); }
+  void report(int attempt, Report message);
   void on_progress();
   void leave();
   Node* node() { return nodes_.empty() ? nullptr : &nodes_.back(); }
@@ -77,7 +78,7 @@ class Agent {
   ScratchSpace& scratch_;
   Secret secret_;
   Contact contact_;
-  Ward ward_;
+  WatchdogLink watchdog_;
   SignalEchoes user_signals_;
   Watch starter_;  // Stdin, whose end means that srun, ssh or the launcher has gone.
   Timer patience_;
@@ -86,11 +87,11 @@ class Agent {
   std::optional<Timer> probe_delay_;
   std::unique_ptr<Dial> probe_;
   std::unique_ptr<Place> place_;
-  Preloader preloader_{[this](Message message) { report(std::move(message)); }};
-  Examiner examiner_{contact_, [this](Message message) { report(std::move(message)); }};
-  GpuClaims gpu_claims_{[this](Message message) { report(std::move(message)); }};
+  Preloader preloader_{[this](Report message) { report(std::move(message)); }};
+  Examiner examiner_{contact_, [this](Report message) { report(std::move(message)); }};
+  GpuClaims gpu_claims_{[this](Report message) { report(std::move(message)); }};
   std::list<Node> nodes_;  // Those of earlier attempts stay, since a stalled thread may still use one.
-  std::list<Message> held_orders_;
+  std::list<Order> held_orders_;
   Timer resumption_{[this] { obey_held_orders(); }};
   int attempt_ = 0;
   Stage stage_ = Stage::kLinked;

@@ -7,9 +7,9 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "net/secret.hpp"
 #include "os/sockets.hpp"
 #include "os/spawn.hpp"
-#include "wire/secret.hpp"
 
 namespace dlrun {
 namespace {

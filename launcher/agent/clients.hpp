@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "job/messages.hpp"
 #include "os/event_loop.hpp"
+#include "protocol/messages.hpp"
 
 namespace dlrun {
 

@@ -4,7 +4,6 @@
 
 #include <csignal>
 
-#include "os/descendants.hpp"
 #include "os/processes.hpp"
 
 namespace dlrun {

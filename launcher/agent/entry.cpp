@@ -5,13 +5,13 @@
 #include <unistd.h>
 
 #include "agent/agent.hpp"
-#include "agent/sent_copy.hpp"
+#include "agent/staged_copy.hpp"
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
-#include "os/descendants.hpp"
 #include "os/interfaces.hpp"
 #include "os/paths.hpp"
+#include "os/processes.hpp"
 
 namespace dlrun {
 namespace {
@@ -40,10 +40,10 @@ void run_agent(AgentMode mode, bool slurm_task, ScratchSpace& scratch, Descripto
   BoundSocket listener = mode.listen ? listen_on_free_port(*mode.listen) : BoundSocket();
   const Announcement announcement = introduce(mode, listener.port);
   const auto greeting = greet_launcher(announcement, lifeline);
-  if (!greeting) return remove_sent_copy();
-  if (slurm_task) expect_broadcast(greeting->bootstrap.launcher);
+  if (!greeting) return remove_staged_copy();
+  if (slurm_task) expect_broadcast(greeting->introduction.launcher);
 
-  Agent::Setup setup{greeting->key, greeting->bootstrap.patience, announcement.contact, std::move(lifeline),
+  Agent::Setup setup{greeting->key, greeting->introduction.patience, announcement.contact, std::move(lifeline),
                      std::move(listener.socket)};
   setup.slurm_task = slurm_task;
   setup.obeys_callers = !mode.joined;
@@ -58,7 +58,7 @@ void run_agent(AgentMode mode, bool slurm_task, ScratchSpace& scratch, Descripto
   kill_descendants(kSweepLimit);
   scratch.remove();
   remove_broadcast();
-  remove_sent_copy();
+  remove_staged_copy();
   alarm(kSecondsToGiveUpClaim);  // The file system may be what has failed. A claim that stays expires by itself.
   agent.give_up_claim();
   _exit(0);  // A background thread may still use the agent.
@@ -68,7 +68,7 @@ void run_agent(AgentMode mode, bool slurm_task, ScratchSpace& scratch, Descripto
 
 std::string agent_flag(AgentMode mode) {
   return format("{}{}", kAgentFlag,
-                mode.outpost         ? "outpost"
+                mode.ssh_relay       ? "outpost"
                 : mode.endures       ? "enduring"
                 : mode.link_on_stdio ? "stdio"
                                      : "tcp");
@@ -79,15 +79,15 @@ AgentMode parse_agent_flag(std::string_view flag) {
   return {.link_on_stdio = flag != "tcp" && flag != "enduring",
           .joined = flag == "joined",
           .endures = flag == "enduring",
-          .outpost = flag == "outpost"};
+          .ssh_relay = flag == "outpost"};
 }
 
-// Reads no further than the bootstrap, since the link's handshake follows it.
+// Reads no further than the introduction, since the link's handshake follows it.
 std::optional<Greeting> greet_launcher(Announcement announcement, const Descriptor& lifeline) {
   const KeyPair keys;
   announcement.key = keys.public_key();
   write_all(STDOUT_FILENO, encode_announcement(announcement));
-  std::string text(Bootstrap::kEncodedSize, '\0');
+  std::string text(Introduction::kEncodedSize, '\0');
   for (std::size_t filled = 0; filled < text.size();) {
     std::array<pollfd, 2> watched{{{STDIN_FILENO, POLLIN, 0}, {lifeline.get(), POLLIN, 0}}};
     if (poll(watched.data(), watched.size(), 10 * kMinute) == 0 || watched[1].revents != 0) return std::nullopt;
@@ -95,18 +95,18 @@ std::optional<Greeting> greet_launcher(Announcement announcement, const Descript
     if (count == 0) return std::nullopt;
     filled += count.value_or(0);
   }
-  const auto bootstrap = decode_bootstrap(text);
-  if (!bootstrap) return std::nullopt;
-  return Greeting{*bootstrap, keys.agree(bootstrap->launcher)};
+  const auto introduction = decode_introduction(text);
+  if (!introduction) return std::nullopt;
+  return Greeting{*introduction, keys.agree(introduction->launcher)};
 }
 
 int run_node(AgentMode mode) {
   const bool slurm_task = process_name(getppid()) == "slurmstepd";
   ScratchSpace scratch;
-  Guard guard([&](Descriptor lifeline) { run_agent(mode, slurm_task, scratch, std::move(lifeline)); });
+  Watchdog watchdog([&](Descriptor lifeline) { run_agent(mode, slurm_task, scratch, std::move(lifeline)); });
   // Slurm itself ends a step whose srun has gone, so a frozen agent needs no watching there.
   const int upstream = slurm_task || mode.endures ? -1 : STDIN_FILENO;
-  const int status = guard.watch([&](ReceivedSignal signal) { guard.forward(signal.number); }, upstream);
+  const int status = watchdog.watch([&](ReceivedSignal signal) { watchdog.forward(signal.number); }, upstream);
   scratch.remove();
   if (WIFSIGNALED(status)) write_all(STDERR_FILENO, format("dlrun: the agent {}\n", describe_wait_status(status)));
   return status == 0 ? 0 : kExitOwnFailure;

@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
+#include "net/announcement.hpp"
+#include "net/secret.hpp"
 #include "os/sockets.hpp"
-#include "wire/announcement.hpp"
-#include "wire/secret.hpp"
 
 namespace dlrun {
 
@@ -22,14 +22,14 @@ struct AgentMode {
   // Its ssh client may be lost with another node, in a job that can restart. So the end of stdin does not dismiss it,
   // and a further byte there does.
   bool endures = false;
-  bool outpost = false;  // It is no agent, but starts others.
+  bool ssh_relay = false;  // It is no agent, but starts others.
 };
 
 std::string agent_flag(AgentMode mode);
 AgentMode parse_agent_flag(std::string_view flag);
 
 struct Greeting {
-  Bootstrap bootstrap;
+  Introduction introduction;
   Secret key{};  // Only this process and the launcher have it.
 };
 
@@ -37,8 +37,8 @@ struct Greeting {
 // has given the job up.
 std::optional<Greeting> greet_launcher(Announcement announcement, const Descriptor& lifeline);
 
-// The life of a node's two processes, the guard and the agent. Prints an announcement on stdout, reads a bootstrap from
-// stdin, and serves the job. Returns the guard's exit status.
+// The life of a node's two processes, the watchdog and the agent. Prints an announcement on stdout, reads an
+// introduction from stdin, and serves the job. Returns the watchdog's exit status.
 int run_node(AgentMode mode);
 
 }  // namespace dlrun

@@ -5,19 +5,10 @@
 #include "agent/preparation.hpp"
 #include "os/interfaces.hpp"
 #include "variables/limits.hpp"
-#include "wire/codec.hpp"
 
 namespace dlrun {
 
-std::string encode_for_examination(Message message) { return encode_fields({encode({0, std::move(message)}).head}); }
-
-std::optional<Message> take_from_examination(std::string& buffer) {
-  const auto frame = take_fields(buffer);
-  auto envelope = frame && *frame && (*frame)->size() == 1 ? decode((*frame)->front()) : std::nullopt;
-  return envelope ? std::optional(std::move(envelope->message)) : std::nullopt;
-}
-
-Examiner::Examiner(Contact contact, std::function<void(Message)> report)
+Examiner::Examiner(Contact contact, std::function<void(Report)> report)
     : contact_(std::move(contact)), report_(std::move(report)) {}
 
 void Examiner::examine(Examine order) {
@@ -51,12 +42,10 @@ void Examiner::start(const Examine& order, const Environment& variables) {
 
 void Examiner::receive(Run& run) {
   run.socket->receive();
-  while (auto message = take_from_examination(run.socket->incoming())) {
-    const auto* answer = std::get_if<Examined>(&*message);
-    if (answer == nullptr) continue;
+  while (auto answer = take_from_examination<Examined>(run.socket->incoming())) {
     run.is_done = answer->is_final;
     if (answer->test == Test::kMark) mark_ = answer->text;
-    report_(std::move(*message));
+    report_(std::move(*answer));
   }
   if (!run.socket->has_ended() || std::exchange(run.is_done, true)) return;
   const Subject subject = run.test == Test::kDevices     ? Subject::kGpus

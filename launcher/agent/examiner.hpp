@@ -4,22 +4,37 @@
 #include <list>
 #include <string_view>
 
-#include "job/messages.hpp"
 #include "os/buffered_socket.hpp"
+#include "protocol/messages.hpp"
+#include "protocol/packing.hpp"
 
 namespace dlrun {
 
 // The argument of the processes that run the tests. Each reads an Examine from stdin, and answers on the same socket.
 inline constexpr std::string_view kExamineFlag = "--examine";
 
-std::string encode_for_examination(Message message);
+template <typename Kind>
+std::string encode_for_examination(const Kind& message) {
+  std::string bytes;
+  packing::pack(bytes, message);
+  return encode_fields({bytes});
+}
+
 // Absent while `buffer` holds no whole message.
-std::optional<Message> take_from_examination(std::string& buffer);
+template <typename Kind>
+std::optional<Kind> take_from_examination(std::string& buffer) {
+  const auto frame = take_fields(buffer);
+  if (!frame || !*frame || (*frame)->size() != 1) return std::nullopt;
+  Kind message;
+  packing::Reader reader((*frame)->front());
+  packing::unpack(reader, message);
+  return reader.has_read_all() ? std::optional(std::move(message)) : std::nullopt;
+}
 
 // The agent's side of --check. It sets no time limits: the launcher does, and the agent's end kills what still runs.
 class Examiner {
  public:
-  Examiner(Contact contact, std::function<void(Message)> report);
+  Examiner(Contact contact, std::function<void(Report)> report);
 
   void examine(Examine order);
 
@@ -39,7 +54,7 @@ class Examiner {
   void receive(Run& run);
 
   Contact contact_;
-  std::function<void(Message)> report_;
+  std::function<void(Report)> report_;
   JobSpec job_;
   Environment environment_;
   std::list<Run> runs_;

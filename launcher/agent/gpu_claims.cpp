@@ -8,8 +8,8 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "devices/masks.hpp"
+#include "net/secret.hpp"
 #include "os/sockets.hpp"
-#include "wire/secret.hpp"
 
 namespace dlrun {
 namespace {
@@ -35,7 +35,7 @@ std::string key_of(const Gpu& gpu, const GpuClaims::Context& context) {
 
 }  // namespace
 
-GpuClaims::GpuClaims(std::function<void(Message)> report) : report_(std::move(report)) {}
+GpuClaims::GpuClaims(std::function<void(Report)> report) : report_(std::move(report)) {}
 
 void GpuClaims::reserve(Reserve order, Context context) {
   retry_.stop();

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "job/messages.hpp"
 #include "os/event_loop.hpp"
+#include "protocol/messages.hpp"
 
 namespace dlrun {
 
@@ -25,7 +25,7 @@ class GpuClaims {
     std::string step_gpus;  // SLURM_STEP_GPUS.
   };
 
-  explicit GpuClaims(std::function<void(Message)> report);
+  explicit GpuClaims(std::function<void(Report)> report);
 
   void reserve(Reserve order, Context context);
   void stop_waiting() { retry_.stop(); }
@@ -44,7 +44,7 @@ class GpuClaims {
   void claim(const std::vector<Candidate>& chosen);
   static std::string describe_users(const std::vector<Candidate>& candidates);
 
-  std::function<void(Message)> report_;
+  std::function<void(Report)> report_;
   Reserve order_;
   Context context_;
   std::list<Watch> held_;

@@ -5,14 +5,14 @@
 #include <algorithm>
 
 #include "agent/installation.hpp"
-#include "audit/globs.hpp"
+#include "audit/paths.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "guard/contract.hpp"
-#include "guard/patterns.hpp"
-#include "guard/static_program.hpp"
 #include "os/paths.hpp"
 #include "variables/torchrun_logs.hpp"
+#include "write_guard/contract.hpp"
+#include "write_guard/patterns.hpp"
+#include "write_guard/static_program.hpp"
 
 namespace dlrun {
 namespace {

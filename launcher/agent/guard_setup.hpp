@@ -1,4 +1,4 @@
-// What the write guard (env/guard) needs on a node. These functions touch file systems, so they may block.
+// What the write guard (env/write_guard) needs on a node. These functions touch file systems, so they may block.
 #pragma once
 
 #include <ctime>
@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "base/result.hpp"
-#include "job/spec.hpp"
-#include "job/writes.hpp"
 #include "os/spawn.hpp"
 #include "plan/plan.hpp"
+#include "protocol/spec.hpp"
+#include "protocol/writes.hpp"
 
 namespace dlrun {
 

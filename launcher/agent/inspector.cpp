@@ -5,9 +5,8 @@
 #include "agent/last_words.hpp"
 #include "agent/stack_round.hpp"
 #include "agent/workers.hpp"
-#include "job/stacks.hpp"
+#include "diagnosis/stacks.hpp"
 #include "os/background.hpp"
-#include "os/descendants.hpp"
 #include "os/processes.hpp"
 
 namespace dlrun {

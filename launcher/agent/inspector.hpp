@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "agent/clients.hpp"
+#include "agent/serve/store/store.hpp"
 #include "agent/worker_output.hpp"
-#include "services/store/store.hpp"
 
 namespace dlrun {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "job/symptoms.hpp"
+#include "diagnosis/symptoms.hpp"
 
 namespace dlrun {
 namespace {

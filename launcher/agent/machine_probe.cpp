@@ -7,7 +7,7 @@
 #include <array>
 
 #include "base/format.hpp"
-#include "wire/codec.hpp"
+#include "protocol/codec.hpp"
 
 namespace dlrun {
 namespace {

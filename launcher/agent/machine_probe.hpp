@@ -8,9 +8,9 @@
 #include <string_view>
 
 #include "devices/discovery.hpp"
-#include "job/spec.hpp"
 #include "os/event_loop.hpp"
 #include "os/spawn.hpp"
+#include "protocol/spec.hpp"
 
 namespace dlrun {
 

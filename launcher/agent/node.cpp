@@ -7,6 +7,7 @@
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
 #include "os/processes.hpp"
+#include "protocol/packed_world.hpp"
 
 namespace dlrun {
 namespace {
@@ -55,10 +56,10 @@ Node::Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scrat
         if (!is_stopping()) run_detached([own = venue_->scratch] { ScratchSpace::remove_abandoned(own); });
       }) {}
 
-void Node::obey(Message order) {
+void Node::obey(Order order) {
   std::visit(Overloaded{
                  [&](Prepare& preparation) { prepare(std::move(preparation)); },
-                 [&](World& world) { world_ = std::move(world); },
+                 [&](PackedWorld& world) { world_ = unpack_world(std::move(world)); },
                  [&](Start& share) { start(share.node); },
                  [&](StandBy&) {
                    stands_by_ = true;
@@ -78,13 +79,13 @@ void Node::obey(Message order) {
                  [&](Input& input) {
                    if (input_) input_->feed(std::move(input.bytes));
                  },
-                 [&](Chore& chore) { chores_.value().run(std::move(chore)); },
+                 [&](FileOperation& file_operation) { file_operations_.value().run(std::move(file_operation)); },
                  [&](Reply& reply) { clients_.value().deliver(reply); },
-                 [&](Relay& relay) { deliver(std::move(relay)); },
+                 [&](PeerMessage& peer_message) { deliver(std::move(peer_message)); },
                  [&](WritesTaken&) {
                    if (write_guard_) write_guard_->on_taken();
                  },
-                 [](auto&) {},
+                 Ignore<Reserve, Probe, Dismiss, Replies, Examine>(),
              },
              order);
 }
@@ -126,7 +127,7 @@ void Node::note_signalled(int signal) {
 }
 
 void Node::give_up_claim() {
-  if (chores_) chores_->close();
+  if (file_operations_) file_operations_->close();
 }
 
 void Node::on_exit(int rank, int wait_status, std::optional<SpawnFailure> failure) {
@@ -161,10 +162,10 @@ void Node::on_processes_gone(const std::vector<std::string>& stuck) {
 
 void Node::tidy_when_idle() {
   if (stage_ != Stage::kProcessesGone || making_files_ || (write_guard_ && write_guard_->is_busy())) return;
-  if (!chores_) return on_tidied();
-  if (!chores_->is_idle()) return;
+  if (!file_operations_) return on_tidied();
+  if (!file_operations_->is_idle()) return;
   stage_ = Stage::kTidying;
-  run_in_background([this, claim = chores_->close()]() mutable {
+  run_in_background([this, claim = file_operations_->close()]() mutable {
     claim.reset();
     scratch_.remove();
     return [this] { on_tidied(); };

@@ -4,21 +4,21 @@
 #include <optional>
 #include <vector>
 
-#include "agent/chore_runner.hpp"
 #include "agent/clients.hpp"
+#include "agent/file_operation_runner.hpp"
 #include "agent/gpu_claims.hpp"
 #include "agent/inspector.hpp"
 #include "agent/machine_probe.hpp"
+#include "agent/preload/preloader.hpp"
 #include "agent/preparation.hpp"
 #include "agent/python_probe.hpp"
 #include "agent/rank_files.hpp"
 #include "agent/rank_input.hpp"
+#include "agent/serve/services.hpp"
 #include "agent/user_signals.hpp"
 #include "agent/worker_output.hpp"
 #include "agent/workers.hpp"
 #include "agent/write_guard.hpp"
-#include "preload/preloader.hpp"
-#include "services/services.hpp"
 #include "variables/ranks.hpp"
 
 namespace dlrun {
@@ -27,7 +27,7 @@ namespace dlrun {
 class Node {
  public:
   struct Handlers {
-    std::function<void(Message)> report;
+    std::function<void(Report)> report;
     std::function<bool()> has_room;
     std::function<void()> on_progress;  // is_finished() may have changed.
   };
@@ -35,7 +35,7 @@ class Node {
   Node(int agent, Member self, const Timeouts& timeouts, ScratchSpace& scratch, Preloader& preloader,
        Handlers handlers);
 
-  void obey(Message order);
+  void obey(Order order);
   // Slurm has sent this signal to every process of the node.
   void note_signalled(int signal);
   void reap() { workers_.reap(); }
@@ -72,7 +72,7 @@ class Node {
   void on_ready(Ready ready);
   void start(const NodePlan& plan);
   void serve(const NodePlan& plan, std::vector<Logs> logs);
-  void deliver(Relay relay);
+  void deliver(PeerMessage peer_message);
   void start_workers_when_ready();
   void stand_by();
   RankStart describe_rank(const NodePlan& plan, int local_rank) const;
@@ -102,13 +102,13 @@ class Node {
   UserSignals user_signals_{workers_, [this](int signal) { handlers_.report(Unheard{signal}); }};
   WorkerOutput output_;
   std::optional<RankInput> input_;
-  std::optional<ChoreRunner> chores_;
+  std::optional<FileOperationRunner> file_operations_;
   std::optional<Clients> clients_;
   NodePlan plan_;
   std::vector<Logs> logs_;  // Until the workers start.
   std::optional<Venue> venue_;
   std::vector<std::unique_ptr<Service>> services_;
-  std::vector<Relay> early_relays_;
+  std::vector<PeerMessage> early_peer_messages_;
   std::optional<Inspector> inspector_;
   std::optional<WriteGuard> write_guard_;
   std::int64_t memory_kills_ = 0;  // Before the workers started.

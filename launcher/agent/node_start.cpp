@@ -8,13 +8,13 @@
 #include "agent/preload_setup.hpp"
 #include "agent/python_environment.hpp"
 #include "base/format.hpp"
-#include "guard/contract.hpp"
+#include "checkpoints/names.hpp"
 #include "os/interfaces.hpp"
 #include "os/paths.hpp"
 #include "os/processes.hpp"
-#include "output/names.hpp"
 #include "variables/nesting.hpp"
 #include "variables/placeholders.hpp"
+#include "write_guard/contract.hpp"
 
 namespace dlrun {
 namespace {
@@ -33,8 +33,8 @@ void Node::prepare(Prepare preparation) {
     if (!ports) return handlers_.report(Refused{ports.error()});
     ports_ = std::move(*ports);
   }
-  chores_.emplace(job_, Owner{attempt_name(job_.id, world_.attempt), self_.name, agent_},
-                  ChoreRunner::Handlers{handlers_.report, [this] { tidy_when_idle(); }});
+  file_operations_.emplace(job_, Owner{attempt_name(job_.id, world_.attempt), self_.name, agent_},
+                           FileOperationRunner::Handlers{handlers_.report, [this] { tidy_when_idle(); }});
   run_in_background([this, compares_python = preparation.compares_python]() -> std::function<void()> {
     auto command = prepare_node(job_, self_.name);
     if (!command) return [this, error = command.error()] { handlers_.report(Refused{error}); };
@@ -141,14 +141,14 @@ void Node::serve(const NodePlan& plan, std::vector<Logs> logs) {
   memory_kills_ = count_memory_kills();
   sweep_.start(kTimeToSettle);
   logs_ = std::move(logs);
-  for (auto& relay : std::exchange(early_relays_, {})) deliver(std::move(relay));
+  for (auto& peer_message : std::exchange(early_peer_messages_, {})) deliver(std::move(peer_message));
   start_workers_when_ready();
 }
 
-void Node::deliver(Relay relay) {
-  if (relay.attempt != world_.attempt) return;
-  if (!venue_) return early_relays_.push_back(std::move(relay));
-  for (const auto& service : services_) service->on_relay(relay);
+void Node::deliver(PeerMessage peer_message) {
+  if (peer_message.attempt != world_.attempt) return;
+  if (!venue_) return early_peer_messages_.push_back(std::move(peer_message));
+  for (const auto& service : services_) service->on_peer_message(peer_message);
 }
 
 void Node::start_workers_when_ready() {
@@ -184,18 +184,18 @@ void Node::preload(std::vector<RankStart> ranks, std::function<void()> on_ready)
 }
 
 RankStart Node::describe_rank(const NodePlan& plan, int local_rank) const {
-  const Seat seat{job_,
-                  world_,
-                  plan,
-                  hardware_,
-                  local_rank,
-                  clients_ ? clients_->address() : "",
-                  scratch_.folder_of(plan.first_rank + local_rank)};
-  const RankBinding binding = seat.binding();
+  const RankContext context{job_,
+                            world_,
+                            plan,
+                            hardware_,
+                            local_rank,
+                            clients_ ? clients_->address() : "",
+                            scratch_.folder_of(plan.first_rank + local_rank)};
+  const RankBinding binding = context.binding();
   RankStart rank{command_, binding.cpus, binding.numa_node};
   rank.command.ignores_user_signals = false;
-  for (auto& argument : expand_arguments(seat)) rank.command.arguments.push_back(std::move(argument));
-  rank.command.environment = worker_environment(seat, std::move(rank.command.environment));
+  for (auto& argument : expand_arguments(context)) rank.command.arguments.push_back(std::move(argument));
+  rank.command.environment = worker_environment(context, std::move(rank.command.environment));
   if (!binding.cpus.empty()) rank.command.affinity = {binding.cpus, binding.numa_node};
   return rank;
 }

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "agent/preload/warm_parent.hpp"
 #include "base/result.hpp"
-#include "job/spec.hpp"
-#include "preload/warm_parent.hpp"
+#include "protocol/spec.hpp"
 
 namespace dlrun {
 

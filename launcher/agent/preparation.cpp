@@ -11,7 +11,7 @@
 #include "agent/preload_setup.hpp"
 #include "agent/python_environment.hpp"
 #include "agent/revalidation.hpp"
-#include "agent/sent_copy.hpp"
+#include "agent/staged_copy.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/interfaces.hpp"

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "base/result.hpp"
-#include "job/spec.hpp"
 #include "os/spawn.hpp"
+#include "protocol/spec.hpp"
 
 namespace dlrun {
 

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <tuple>
 
-#include "guard/contract.hpp"
 #include "os/paths.hpp"
 #include "os/spawn.hpp"
+#include "write_guard/contract.hpp"
 
 namespace dlrun {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "job/spec.hpp"
 #include "os/spawn.hpp"
+#include "protocol/spec.hpp"
 
 namespace dlrun {
 

@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
-#include "job/python_installation.hpp"
-#include "job/spec.hpp"
 #include "os/event_loop.hpp"
 #include "os/spawn.hpp"
+#include "protocol/python_installation.hpp"
+#include "protocol/spec.hpp"
 
 namespace dlrun {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/result.hpp"
-#include "job/inspection.hpp"
+#include "protocol/inspection.hpp"
 
 namespace dlrun {
 

@@ -4,8 +4,8 @@
 
 #include "agent/scratch.hpp"
 #include "agent/stream_log.hpp"
-#include "job/spec.hpp"
 #include "plan/plan.hpp"
+#include "protocol/spec.hpp"
 
 namespace dlrun {
 

@@ -13,11 +13,10 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "net/secret.hpp"
 #include "os/descriptor.hpp"
 #include "os/paths.hpp"
-#include "os/tree_removal.hpp"
 #include "output/visibility.hpp"
-#include "wire/secret.hpp"
 
 namespace dlrun {
 namespace {

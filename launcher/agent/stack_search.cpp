@@ -6,7 +6,6 @@
 #include "agent/python_stack.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "os/descendants.hpp"
 #include "os/processes.hpp"
 
 namespace dlrun {

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "job/inspection.hpp"
 #include "os/spawn.hpp"
+#include "protocol/inspection.hpp"
 
 namespace dlrun {
 

@@ -2,7 +2,6 @@
 
 #include <csignal>
 
-#include "os/descendants.hpp"
 #include "os/paths.hpp"
 #include "os/processes.hpp"
 

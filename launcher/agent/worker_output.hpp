@@ -6,9 +6,9 @@
 #include <string>
 
 #include "agent/stream_log.hpp"
-#include "job/messages.hpp"
 #include "os/background.hpp"
 #include "os/event_loop.hpp"
+#include "protocol/messages.hpp"
 
 namespace dlrun {
 

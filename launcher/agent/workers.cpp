@@ -9,7 +9,6 @@
 #include "agent/data_loaders.hpp"
 #include "agent/output_filters.hpp"
 #include "base/text.hpp"
-#include "os/descendants.hpp"
 #include "os/processes.hpp"
 
 namespace dlrun {

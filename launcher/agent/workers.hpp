@@ -5,11 +5,10 @@
 #include <set>
 #include <vector>
 
-#include "job/messages.hpp"
-#include "job/stop_sequence.hpp"
+#include "node/stop_sequence.hpp"
 #include "os/event_loop.hpp"
 #include "os/spawn.hpp"
-#include "os/tether.hpp"
+#include "protocol/messages.hpp"
 
 namespace dlrun {
 
@@ -90,7 +89,7 @@ class Workers {
   StopSequence sequence_;
   Timer timer_;
   Timer tethering_;
-  std::vector<Tether> tethers_;  // For when the guard is killed with the agent, as by `pkill -9 dlrun`.
+  std::vector<Tether> tethers_;  // For when the watchdog is killed with the agent, as by `pkill -9 dlrun`.
   std::set<pid_t> signalled_groups_;
   std::set<pid_t> spared_;  // Data loaders that were left out when their group was signalled.
   std::set<pid_t> terminated_;

@@ -11,15 +11,14 @@
 #include "agent/installation.hpp"
 #include "agent/private_folders.hpp"
 #include "audit/audit.hpp"
-#include "audit/folding.hpp"
-#include "audit/volumes.hpp"
+#include "audit/paths.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "guard/patterns.hpp"
+#include "net/secret.hpp"
 #include "os/background.hpp"
 #include "os/paths.hpp"
 #include "os/sockets.hpp"
-#include "wire/secret.hpp"
+#include "write_guard/patterns.hpp"
 
 namespace dlrun {
 namespace {
@@ -55,7 +54,7 @@ std::map<std::uint64_t, Volume> own_volumes(const std::string& boot_id) {
 }  // namespace
 
 WriteGuard::WriteGuard(std::shared_ptr<const GuardSetup> setup, const JobSpec& job, NodePlan plan,
-                       std::function<void(Message)> report)
+                       std::function<void(Report)> report)
     : setup_(std::move(setup)),
       job_(job),
       plan_(std::move(plan)),

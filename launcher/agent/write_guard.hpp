@@ -1,5 +1,5 @@
-// The agent's side of the write guard (env/guard), for one attempt. It puts the library into the ranks, passes their
-// reports on without repeats, and in the end looks through their private folders.
+// The agent's side of the write guard (env/write_guard), for one attempt. It puts the library into the ranks, passes
+// their reports on without repeats, and in the end looks through their private folders.
 //
 // A rank waits while the socket's queue is full, so the socket is always read. One batch is under way at a time, and
 // what does not fit into the next is counted and dropped.
@@ -12,16 +12,16 @@
 #include <unordered_set>
 
 #include "agent/guard_setup.hpp"
-#include "guard/contract.hpp"
-#include "job/messages.hpp"
 #include "os/event_loop.hpp"
+#include "protocol/messages.hpp"
+#include "write_guard/contract.hpp"
 
 namespace dlrun {
 
 class WriteGuard {
  public:
   WriteGuard(std::shared_ptr<const GuardSetup> setup, const JobSpec& job, NodePlan plan,
-             std::function<void(Message)> report);
+             std::function<void(Report)> report);
 
   void equip(int rank, Environment& environment) const;
   void on_taken();
@@ -45,7 +45,7 @@ class WriteGuard {
   std::shared_ptr<const GuardSetup> setup_;
   const JobSpec& job_;
   NodePlan plan_;
-  std::function<void(Message)> report_;
+  std::function<void(Report)> report_;
   std::string address_;
   Watch socket_;
   Descriptor filter_;

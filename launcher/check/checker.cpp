@@ -8,8 +8,8 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "check/checkup.hpp"
-#include "root/station.hpp"
-#include "sources/host_list.hpp"
+#include "head/station.hpp"
+#include "hosts/host_list.hpp"
 
 namespace dlrun {
 namespace {
@@ -29,7 +29,7 @@ class Checker : public Station {
   void on_announced(int agent, const std::string& name) override {
     tell([&] { checkup_.on_announced(agent, name); });
   }
-  void on_report(Envelope envelope) override {
+  void on_report(ReportEnvelope envelope) override {
     tell([&] { checkup_.on_report(envelope); });
   }
   void on_failure(Error error) override {
@@ -94,13 +94,13 @@ Result<int> run_check(Launch launch, bool as_json, const Environment& environmen
   launch.settings.timeouts.rejoin = 0;
   launch.settings.job.streams.input_rank.reset();
   launch.style = {.verbosity = launch.style.verbosity};
-  auto carriers = plan_carriers(launch.settings, launch.ways, launch.transport, "dlrun-check", environment);
-  if (!carriers) return carriers.error();
+  auto bootstraps = plan_bootstraps(launch.settings, launch.ways, launch.transport, "dlrun-check", environment);
+  if (!bootstraps) return bootstraps.error();
   return run_front(launch, [&](FromFront front) {
     raise_descriptor_limit();
-    auto forked = Fleet::fork_local_carriers(*carriers);
+    auto forked = BootstrapSet::fork_local_bootstraps(*bootstraps);
     const Branch agents{0, static_cast<int>(launch.settings.hosts.size())};
-    _exit(Checker({launch, std::move(*carriers), std::move(forked), agents, make_secret(), std::move(front)}, as_json)
+    _exit(Checker({launch, std::move(*bootstraps), std::move(forked), agents, make_secret(), std::move(front)}, as_json)
               .run());
   });
 }

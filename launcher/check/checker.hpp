@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/result.hpp"
-#include "root/launch.hpp"
+#include "head/launch.hpp"
 
 namespace dlrun {
 

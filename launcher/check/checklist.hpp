@@ -1,4 +1,5 @@
 // What --check has found, and how it is shown.
+
 #pragma once
 
 #include <map>
@@ -6,8 +7,7 @@
 #include <string>
 #include <tuple>
 #include <vector>
-
-#include "job/messages.hpp"
+#include "protocol/messages.hpp"
 
 namespace dlrun {
 

@@ -1,13 +1,13 @@
 // The launcher's side of --check, as a state machine without I/O. Unlike a launch, it goes on past a bad node, and
 // tests the others together as far as they allow.
+
 #pragma once
 
 #include <map>
 #include <set>
-
 #include "check/checklist.hpp"
 #include "cli/plan_view.hpp"
-#include "job/network_search.hpp"
+#include "controller/network_search.hpp"
 
 namespace dlrun {
 
@@ -22,10 +22,10 @@ class Checkup {
   void on_unreachable(int agent, Error error);
   // By Slurm's names, which in a job that srun allocates may not be known yet.
   void on_tasks_failed(const std::vector<std::string>& names, const Error& error);
-  void on_report(const Envelope& envelope);
+  void on_report(const ReportEnvelope& envelope);
   // Nothing more can be learnt.
   void give_up(Error error);
-  std::vector<Envelope> take_orders();
+  std::vector<OrderEnvelope> take_orders();
   std::optional<Milliseconds> deadline() const;
 
   bool is_done() const { return stage_ == Stage::kDone; }
@@ -63,7 +63,7 @@ class Checkup {
   Stage stage_ = Stage::kNodes;
   std::vector<CheckedNode> nodes_;
   Checklist checklist_;
-  std::vector<Envelope> orders_;
+  std::vector<OrderEnvelope> orders_;
   std::set<int> silent_;
   std::map<std::string, Error> unseated_;  // Nodes that have failed before it was known which agents they are.
   std::multimap<int, Test> awaited_;       // By agent.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "check/checklist.hpp"
-#include "job/actions.hpp"
+#include "controller/actions.hpp"
 
 namespace dlrun {
 

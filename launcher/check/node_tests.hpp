@@ -1,9 +1,9 @@
 // The tests of --check that run on a node, each in a short-lived process with the workers' variables.
+
 #pragma once
 
 #include <functional>
-
-#include "job/examination.hpp"
+#include "protocol/examination.hpp"
 
 namespace dlrun {
 

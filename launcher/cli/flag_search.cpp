@@ -6,7 +6,7 @@
 #include "base/format.hpp"
 #include "base/spelling.hpp"
 #include "base/text.hpp"
-#include "cli/setters.hpp"
+#include "cli/draft.hpp"
 
 namespace dlrun {
 namespace {

@@ -5,13 +5,13 @@
 #include <cctype>
 #include <climits>
 
-#include "audit/globs.hpp"
+#include "audit/paths.hpp"
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
-#include "cli/setters.hpp"
+#include "bootstrap/remote_command.hpp"
+#include "cli/draft.hpp"
 #include "os/paths.hpp"
-#include "transports/remote_command.hpp"
 
 namespace dlrun {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/request.hpp"
-#include "root/launch.hpp"
+#include "head/launch.hpp"
 
 namespace dlrun {
 

@@ -8,17 +8,14 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "cli/live_nodes.hpp"
-#include "cli/node_loads.hpp"
-#include "job/spares.hpp"
+#include "controller/pool.hpp"
+#include "hosts/filter.hpp"
+#include "hosts/hostfile.hpp"
+#include "hosts/schedulers.hpp"
+#include "hosts/text_file.hpp"
 #include "os/paths.hpp"
 #include "slurm/allocation.hpp"
 #include "slurm/job_info.hpp"
-#include "sources/filter.hpp"
-#include "sources/hostfile.hpp"
-#include "sources/lsf.hpp"
-#include "sources/pbs.hpp"
-#include "sources/sge.hpp"
-#include "sources/text_file.hpp"
 
 namespace dlrun {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "cli/draft.hpp"
 #include "cli/flag_search.hpp"
 #include "cli/peer_dialects.hpp"
-#include "cli/setters.hpp"
 #include "os/paths.hpp"
 
 namespace dlrun {

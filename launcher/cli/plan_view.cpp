@@ -2,31 +2,32 @@
 
 #include <algorithm>
 #include <array>
-
+#include <nlohmann/json.hpp>
 #include "agent/machine_probe.hpp"
 #include "agent/preparation.hpp"
-#include "audit/globs.hpp"
+#include "audit/paths.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "devices/masks.hpp"
-#include "os/affinity.hpp"
 #include "os/paths.hpp"
+#include "os/spawn.hpp"
+#include "variables/ranks.hpp"
 
 namespace dlrun {
 namespace {
 
 using Row = std::array<std::string, 9>;
 
-Row row_of(const Seat& seat, Via way, bool is_known) {
-  const NodePlan& node = seat.node;
-  const RankBinding binding = seat.binding();
+Row row_of(const RankContext& context, Via way, bool is_known) {
+  const NodePlan& node = context.node;
+  const RankBinding binding = context.binding();
   const auto shown = [&](const std::string& text) { return !is_known ? "?" : text.empty() ? "-" : printable(text); };
-  return {std::to_string(seat.rank()),
-          std::to_string(seat.local_rank),
+  return {std::to_string(context.rank()),
+          std::to_string(context.local_rank),
           std::to_string(node.node_rank),
           node.host.empty() ? "?" : node.host,
           name_of(way),
-          node.gpus ? printable(node.gpu_of(seat.local_rank).value_or("-")) : "?",
+          node.gpus ? printable(node.gpu_of(context.local_rank).value_or("-")) : "?",
           shown(binding.numa_node < 0 ? "" : std::to_string(binding.numa_node)),
           shown(describe_ranges(binding.cpus)),
           shown(binding.nic)};
@@ -140,6 +141,69 @@ void write_preview_as_table(const Launch& launch, const Preview& preview, const 
                 : "A node that turns out to have GPUs gets one worker per GPU, up to its slots.\n";
   }
   write(text);
+}
+
+namespace {
+
+using Json = nlohmann::json;
+
+template <typename Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+std::string dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+Json describe_rank(const RankContext& context, Via way, const Environment& base) {
+  Json variables = rank_variables(context, base);
+  for (const char* name : {"MASTER_ADDR", "MASTER_PORT"}) {
+    if (!variables.contains(name)) variables[name] = nullptr;
+  }
+  const bool in_scratch = context.job.streams.log_directory.empty() && context.job.torchrun.logs.directory.empty();
+  if (in_scratch) variables["TORCHELASTIC_ERROR_FILE"] = nullptr;
+  const RankBinding binding = context.binding();
+  return {{"rank", context.rank()},
+          {"local_rank", context.local_rank},
+          {"node_rank", context.node.node_rank},
+          {"host", context.node.host.empty() ? Json() : Json(context.node.host)},
+          {"via", name_of(way)},
+          {"gpu", or_null(context.node.gpu_of(context.local_rank))},
+          {"cpus", binding.cpus.empty() ? Json() : Json(binding.cpus)},
+          {"numa_node", binding.numa_node < 0 ? Json() : Json(binding.numa_node)},
+          {"nic", binding.nic.empty() ? Json() : Json(binding.nic)},
+          {"env", std::move(variables)}};
+}
+
+}  // namespace
+
+// One rank a line, so that a large job needs no large document in memory and grep is of some use.
+void write_preview_as_json(const Launch& launch, const Preview& preview, const TextSink& write) {
+  const Plan& plan = preview.plan;
+  const JobSpec& job = launch.settings.job;
+  Environment base = job.forwarded;
+  base.insert(job.overrides.begin(), job.overrides.end());
+  const World world = world_of(plan);
+
+  std::string text = dump({{"version", 1},
+                           {"source", launch.source},
+                           {"world_size", plan.world_size},
+                           {"provisional", plan.provisional},
+                           {"writer_rank", job.output.writer_rank},
+                           {"output_dir", job.output.directory.empty() ? Json() : Json(job.output.directory)},
+                           {"preload", job.program.preloaded_modules},
+                           {"audit_writes", job.guards.audits},
+                           {"writer_only", writer_only_patterns(job)},
+                           {"end_time", or_null(launch.end_time)}});
+  text.pop_back();
+  write(text + ",\"ranks\":[");
+  for (const auto& node : plan.nodes) {
+    const Hardware hardware = preview.hardware[node.node_rank].value_or(Hardware());
+    for (int local_rank = 0; local_rank < node.workers; ++local_rank) {
+      write(node.first_rank + local_rank == 0 ? "\n" : ",\n");
+      write(dump(describe_rank({job, world, node, hardware, local_rank}, launch.ways[node.agent], base)));
+    }
+  }
+  write("\n]}\n");
 }
 
 }  // namespace dlrun

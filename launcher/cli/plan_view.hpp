@@ -4,9 +4,8 @@
 #include <optional>
 #include <string>
 #include <vector>
-
 #include "base/result.hpp"
-#include "root/launch.hpp"
+#include "head/launch.hpp"
 #include "variables/ranks.hpp"
 
 namespace dlrun {

@@ -9,11 +9,11 @@
 #include "cli/gpu_choice.hpp"
 #include "cli/host_choice.hpp"
 #include "cli/job_spec.hpp"
-#include "join/join_choice.hpp"
+#include "cli/join_choice.hpp"
+#include "head/report.hpp"
 #include "os/paths.hpp"
-#include "queue/requeue.hpp"
-#include "root/report.hpp"
 #include "slurm/allocation.hpp"
+#include "slurm/requeue.hpp"
 
 namespace dlrun {
 namespace {

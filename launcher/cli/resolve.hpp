@@ -4,8 +4,8 @@
 
 #include "base/result.hpp"
 #include "cli/request.hpp"
-#include "join/outer.hpp"
-#include "root/launch.hpp"
+#include "head/launch.hpp"
+#include "outer/outer.hpp"
 
 namespace dlrun {
 

@@ -8,9 +8,9 @@
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "cli/draft.hpp"
 #include "cli/flag_search.hpp"
 #include "cli/peer_dialects.hpp"
-#include "cli/setters.hpp"
 #include "slurm/allocation.hpp"
 
 namespace dlrun {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/fields.hpp"
+#include "base/bytes.hpp"
 
 namespace dlrun::ctl {
 

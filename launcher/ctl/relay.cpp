@@ -1,10 +1,10 @@
 #include "ctl/relay.hpp"
 
+#include "base/bytes.hpp"
 #include "base/format.hpp"
-#include "base/hex.hpp"
 #include "base/text.hpp"
 #include "os/paths.hpp"
-#include "queue/tools.hpp"
+#include "slurm/queue.hpp"
 
 namespace dlrun::ctl {
 namespace {

@@ -9,8 +9,8 @@
 #include "os/interfaces.hpp"
 #include "os/paths.hpp"
 #include "os/processes.hpp"
-#include "queue/jobs.hpp"
 #include "slurm/allocation.hpp"
+#include "slurm/queue.hpp"
 
 namespace dlrun::ctl {
 namespace {

@@ -11,10 +11,10 @@
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "hosts/host_entry.hpp"
+#include "hosts/host_list.hpp"
 #include "os/paths.hpp"
 #include "os/processes.hpp"
-#include "sources/host_list.hpp"
-#include "sources/host_name.hpp"
 
 namespace dlrun {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "base/environment.hpp"
 #include "base/result.hpp"
-#include "plan/host.hpp"
+#include "plan/plan.hpp"
 
 namespace dlrun {
 

@@ -3,13 +3,28 @@
 #include <optional>
 #include <string>
 #include <vector>
-
 #include "base/environment.hpp"
 #include "base/result.hpp"
 #include "os/spawn.hpp"
-#include "plan/host.hpp"
+#include "plan/plan.hpp"
 
 namespace dlrun {
+
+// What the user has asked of srun already. dlrun leaves its own request out there, as srun rejects many such pairs.
+struct UserOptions {
+  bool sets_cpus = false;
+  bool sets_memory = false;
+  bool sets_gpus = false;
+  bool sets_gres = false;  // GPUs or not.
+};
+
+// Reads the --slurm-arg words and srun's variables. Refuses what would break one agent a node, or the agents' streams.
+Result<UserOptions> read_user_options(const std::vector<std::string>& arguments, const Environment& environment);
+
+// The variables for srun, which passes them on to the agents. srun reads some ninety as options, more with each
+// release, and sbatch and outer steps leave many of them set. So of Slurm's variables only those known to be wanted
+// stay. Whatever describes this node's GPUs or an outer step's process manager goes too.
+Environment srun_environment(const Environment& environment, bool allocate);
 
 struct SrunRequest {
   std::vector<Host> hosts;  // One component's. The names are empty when srun must allocate.

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "audit/folding.hpp"
+#include "audit/findings.hpp"
 #include "audit/missing_file.hpp"
+#include "audit/paths.hpp"
 #include "audit/stamps.hpp"
-#include "audit/summary.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 

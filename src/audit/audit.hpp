@@ -10,8 +10,8 @@
 #include "audit/diversions.hpp"
 #include "audit/findings.hpp"
 #include "audit/ledger.hpp"
-#include "job/spec.hpp"
 #include "plan/plan.hpp"
+#include "protocol/spec.hpp"
 
 namespace dlrun {
 

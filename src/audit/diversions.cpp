@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "audit/folding.hpp"
+#include "audit/paths.hpp"
 #include "audit/stamps.hpp"
 
 namespace dlrun {

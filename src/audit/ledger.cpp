@@ -4,7 +4,7 @@
 #include <iterator>
 #include <map>
 
-#include "audit/volumes.hpp"
+#include "audit/paths.hpp"
 
 namespace dlrun {
 namespace {

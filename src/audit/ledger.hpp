@@ -10,8 +10,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "audit/quota.hpp"
-#include "job/writes.hpp"
+#include "audit/findings.hpp"
+#include "protocol/writes.hpp"
 
 namespace dlrun {
 

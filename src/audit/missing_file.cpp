@@ -5,7 +5,7 @@
 #include <cctype>
 #include <set>
 
-#include "audit/folding.hpp"
+#include "audit/paths.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 

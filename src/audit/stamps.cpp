@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "audit/globs.hpp"
+#include "audit/paths.hpp"
 #include "base/text.hpp"
 
 namespace dlrun {

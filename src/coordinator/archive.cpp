@@ -6,8 +6,8 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
 #include "coordinator/sightings.hpp"
-#include "output/names.hpp"
 
 namespace dlrun {
 namespace {

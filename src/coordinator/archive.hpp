@@ -1,6 +1,6 @@
 #pragma once
 
-// The job's checkpoints, and the rounds of chores that make and remove them.
+// The job's checkpoints, and the rounds of file operations that make and remove them.
 //
 // A keeper is an agent that holds the claim on an output directory: the writer's alone, or under --output-per-node one
 // for each distinct directory. Only keepers write dlrun's own files. Each step ends on all keepers before the next
@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
+#include "checkpoints/soundness.hpp"
 #include "coordinator/desk.hpp"
 #include "coordinator/inventory.hpp"
-#include "output/soundness.hpp"
 
 namespace dlrun {
 

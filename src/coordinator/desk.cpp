@@ -99,7 +99,7 @@ Task<Desk::Answers> Desk::round(Assignments assignments) {
   busy_hosts_.reset();
   for (auto& [agent, work] : assignments) {
     started.awaited.insert(agent);
-    envelopes_.push_back({agent, Chore{number, std::move(work)}});
+    envelopes_.push_back({agent, FileOperation{number, std::move(work)}});
   }
   const Alarm slow(*this, kSlowRound, [this] {
     warn(format("still waiting after {} for the file system of {} on {}", describe_duration(kSlowRound),
@@ -110,13 +110,13 @@ Task<Desk::Answers> Desk::round(Assignments assignments) {
   co_return std::move(rounds_.extract(number).mapped().answers);
 }
 
-Task<Desk::Answers> Desk::round(int agent, Work work) {
+Task<Desk::Answers> Desk::round(int agent, FileTask work) {
   Assignments one;
   one.emplace(agent, std::move(work));
   return round(std::move(one));
 }
 
-void Desk::on_chore_done(int agent, ChoreDone done) {
+void Desk::on_file_operation_done(int agent, FileOperationDone done) {
   const auto found = rounds_.find(done.round);
   if (found == rounds_.end() || found->second.awaited.erase(agent) == 0) return;
   busy_hosts_.reset();

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "coordinator/task.hpp"
-#include "job/messages.hpp"
+#include "protocol/messages.hpp"
 
 namespace dlrun {
 
@@ -42,12 +42,12 @@ Refusal io_refusal(const Error& error);
 // As describe_ranks, but "rank 3 and 900 others" for a crowd, so that telling each rank of a large job is quick.
 std::string describe_crowd(const std::set<int>& ranks);
 
-// What all parts of the coordinator work with: who is in the job, replies, alarms, and rounds of chores.
+// What all parts of the coordinator work with: who is in the job, replies, alarms, and rounds of file operations.
 class Desk {
  public:
   using Timeout = std::optional<Milliseconds>;
-  using Assignments = std::map<int, Work>;   // By agent.
-  using Answers = std::map<int, ChoreDone>;  // Likewise.
+  using Assignments = std::map<int, FileTask>;       // By agent.
+  using Answers = std::map<int, FileOperationDone>;  // Likewise.
 
   // Rings unless it is destroyed first.
   class Alarm {
@@ -88,9 +88,9 @@ class Desk {
   void say(std::string text) { notices_.push_back({std::move(text)}); }
   void warn(std::string text) { notices_.push_back({std::move(text), true}); }
 
-  // Sends the chores, and ends when all are answered.
+  // Sends the file operations, and ends when all are answered.
   Task<Answers> round(Assignments assignments);
-  Task<Answers> round(int agent, Work work);
+  Task<Answers> round(int agent, FileTask work);
 
   // The first error among the answers, with the names of all the nodes that gave it.
   std::optional<Error> first_error(const Answers& answers) const;
@@ -110,8 +110,8 @@ class Desk {
   void set_time(Milliseconds now) { now_ = now; }
   void ring_alarms();
   std::optional<Milliseconds> deadline() const;
-  void on_chore_done(int agent, ChoreDone done);
-  std::vector<Envelope> take_envelopes() { return std::exchange(envelopes_, {}); }
+  void on_file_operation_done(int agent, FileOperationDone done);
+  std::vector<OrderEnvelope> take_envelopes() { return std::exchange(envelopes_, {}); }
   std::vector<Notice> take_notices() { return std::exchange(notices_, {}); }
 
  private:
@@ -132,7 +132,7 @@ class Desk {
   std::map<std::int64_t, Round> rounds_;
   mutable std::optional<std::string> busy_hosts_;  // Every rank may be told them.
   std::map<int, std::pair<int, Milliseconds>> culprits_;
-  std::vector<Envelope> envelopes_;
+  std::vector<OrderEnvelope> envelopes_;
   std::vector<Notice> notices_;
   std::list<Task<>> tasks_;  // Last, since a task may hold an alarm.
 };

@@ -5,7 +5,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "output/soundness.hpp"
+#include "checkpoints/soundness.hpp"
 
 namespace dlrun {
 namespace {

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "base/result.hpp"
-#include "output/records.hpp"
-#include "output/retention.hpp"
+#include "checkpoints/records.hpp"
+#include "checkpoints/retention.hpp"
 
 namespace dlrun {
 

@@ -74,7 +74,7 @@ Task<> Onces::choose_runner(Key key, int agent) {
 // The work's files must be durable before the memo that vouches for them.
 Task<> Onces::deliver(Key key, Caller runner, Payload result) {
   if (!key.memo_key.empty()) {
-    const Work flush = FlushAll();
+    const FileTask flush = FlushAll();
     auto answers = co_await desk_.round(runner.agent, flush);
     const Remember remember{memo_key(key), result};
     if (!desk_.first_error(answers)) answers = co_await desk_.round(memo_agent(key, runner.agent), remember);

@@ -4,8 +4,8 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
 #include "coordinator/archive.hpp"
-#include "output/names.hpp"
 
 namespace dlrun {
 namespace {
@@ -33,7 +33,7 @@ Error refuse_fresh_start(const std::string& root, const std::vector<Damaged>& da
 
 int writer_agent(const Desk& desk) { return desk.plan().node_of(desk.output().writer_rank).agent; }
 
-Task<> send_and_forget(Desk& desk, int agent, Work work) {
+Task<> send_and_forget(Desk& desk, int agent, FileTask work) {
   co_await desk.round(agent, std::move(work));
   co_return Done();
 }
@@ -114,7 +114,7 @@ Task<Result<Inventory>> Archive::claim() {
   const int writer = writer_agent(desk_);
   const OutputOptions& output = desk_.output();
   if (output.slurm_run && output.slurm_run->restart_count > 0 && !history.had_checkpoint) {
-    const Work recall = RecallProgress();
+    const FileTask recall = RecallProgress();
     const auto recalled = co_await desk_.round(writer, recall);
     history.had_checkpoint = was_requeued_with_checkpoint_ = recalled.at(writer).had_progress;
   }

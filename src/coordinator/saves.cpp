@@ -4,7 +4,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "output/names.hpp"
+#include "checkpoints/names.hpp"
 
 namespace dlrun {
 namespace {

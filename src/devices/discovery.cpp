@@ -8,8 +8,8 @@
 #include "devices/drivers.hpp"
 #include "devices/masks.hpp"
 #include "devices/topology.hpp"
-#include "os/affinity.hpp"
 #include "os/paths.hpp"
+#include "os/spawn.hpp"
 
 namespace dlrun {
 namespace {

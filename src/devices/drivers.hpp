@@ -1,16 +1,28 @@
-#pragma once
-
 // Asking the drivers. A wedged one blocks these for ever, so only the probe process calls them. Each lists the GPUs
 // that this process may open, and is absent when its source is not there. `root` is prefixed to /proc, /sys and /dev.
+
+#pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
-
-#include "devices/device.hpp"
+#include "base/format.hpp"
 
 namespace dlrun {
+
+// A GPU that this process may open, before any mask.
+struct Device {
+  std::string uuid;  // Empty if unknown.
+  std::string bus;   // Likewise.
+  std::string model;
+  std::vector<std::string> mig_instances;
+};
+
+// The one spelling of a PCI address, which sorts as the addresses do.
+inline std::string bus_name(unsigned domain, unsigned bus, unsigned slot) {
+  return format("{:08x}:{:02x}:{:02x}", domain, bus, slot);
+}
 
 using Devices = std::optional<std::vector<Device>>;
 

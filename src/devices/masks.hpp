@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/environment.hpp"
-#include "devices/device.hpp"
+#include "devices/drivers.hpp"
 #include "plan/machine.hpp"
 
 namespace dlrun {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "devices/device.hpp"
+#include "devices/drivers.hpp"
 #include "plan/machine.hpp"
 
 namespace dlrun {

@@ -5,12 +5,10 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
-
 #include <array>
 #include <cerrno>
 #include <climits>
 #include <system_error>
-
 #include "base/text.hpp"
 #include "os/paths.hpp"
 

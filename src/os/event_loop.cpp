@@ -40,7 +40,7 @@ uv_loop_t* loop() {
   return instance;
 }
 
-// No exception may unwind through libuv; it ends the process, and the guard cleans up.
+// No exception may unwind through libuv; it ends the process, and the watchdog cleans up.
 void on_poll(uv_poll_t* poll, int status, int /*events*/) noexcept {
   auto* handle = static_cast<LoopHandle*>(poll->data);
   // libuv stops a watch on an error, though data may still be unread.

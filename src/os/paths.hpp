@@ -4,7 +4,6 @@
 #include <string>
 #include <string_view>
 #include <vector>
-
 #include "base/environment.hpp"
 
 namespace dlrun {
@@ -40,5 +39,9 @@ std::optional<std::string> find_executable(std::string_view name, const Environm
 std::string own_executable();
 
 std::string own_host_name();
+
+// Like rm -rf, but it also opens up read-only folders. It follows no link and enters no other mount. What is gone
+// already, or goes meanwhile, is fine. Returns 0 or the first errno value.
+int remove_tree(const std::string& path);
 
 }  // namespace dlrun

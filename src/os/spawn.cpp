@@ -1,25 +1,66 @@
 #include "os/spawn.hpp"
 
 #include <fcntl.h>
+#include <linux/mempolicy.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <climits>
+#include <csignal>
 #include <ctime>
 #include <list>
-
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "os/system_call.hpp"
+#include "os/descriptor.hpp"
 
 namespace dlrun {
+namespace {
+
+using Bits = std::vector<unsigned long>;
+
+constexpr std::size_t kWordBits = sizeof(unsigned long) * CHAR_BIT;
+constexpr std::size_t kMostCpus = 16384;  // Above the largest kernel configuration; cpu_set_t ends at 1024.
+
+Bits bits_of(const std::vector<int>& numbers) {
+  Bits bits;
+  for (const int number : numbers) {
+    if (number < 0) continue;
+    bits.resize(std::max(bits.size(), number / kWordBits + 1));
+    bits[number / kWordBits] |= 1UL << (number % kWordBits);
+  }
+  return bits;
+}
+
+}  // namespace
+
+std::vector<int> own_cpus() {
+  Bits bits(kMostCpus / kWordBits);
+  const long bytes = system_call(SYS_sched_getaffinity, 0, kMostCpus / CHAR_BIT, bits.data());
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < bytes * CHAR_BIT; ++cpu) {
+    if (((bits[cpu / kWordBits] >> (cpu % kWordBits)) & 1U) != 0) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+Affinity::Affinity(const std::vector<int>& cpus, int memory_node)
+    : cpus_(bits_of(cpus)), nodes_(bits_of({memory_node})) {}
+
+void Affinity::apply() const {
+  if (!cpus_.empty()) system_call(SYS_sched_setaffinity, 0, cpus_.size() * sizeof(unsigned long), cpus_.data());
+  int policy = MPOL_DEFAULT;
+  if (nodes_.empty() || system_call(SYS_get_mempolicy, &policy) != 0 || policy != MPOL_DEFAULT) return;
+  const std::size_t bits = nodes_.size() * kWordBits + 1;  // The kernel drops one.
+  system_call(SYS_set_mempolicy, MPOL_PREFERRED, nodes_.data(), bits);
+}
+
 namespace {
 
 constexpr int kFailureDescriptor = 3;
@@ -226,5 +267,20 @@ Result<std::string> capture_output(const Command& command, Milliseconds limit) {
 Milliseconds monotonic_now() { return read_clock(CLOCK_MONOTONIC); }
 
 Milliseconds wall_clock_now() { return read_clock(CLOCK_REALTIME); }
+
+// Whichever end closes first makes the other readable, and that one's signal for input is SIGKILL. The kernel keeps
+// the group itself as the owner, so a later one with the same number is safe.
+Tether::Tether(pid_t leader) {
+  std::array<int, 2> numbers{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, numbers.data()) != 0) return;
+  ends_ = {Descriptor(numbers[0]), Descriptor(numbers[1])};
+  if (numbers[1] > sysconf(_SC_OPEN_MAX) / 2) {  // The kernel gives the lowest that are free.
+    ends_ = {};
+    return;
+  }
+  for (const int end : numbers) {
+    if (fcntl(end, F_SETOWN, -leader) == 0 && fcntl(end, F_SETSIG, SIGKILL) == 0) fcntl(end, F_SETFL, O_ASYNC);
+  }
+}
 
 }  // namespace dlrun

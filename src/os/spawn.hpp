@@ -1,20 +1,38 @@
 #pragma once
 
 #include <sys/types.h>
-
+#include <array>
 #include <csignal>
 #include <optional>
 #include <string>
 #include <vector>
-
 #include "base/environment.hpp"
-#include "base/resource_limit.hpp"
+#include "base/limits.hpp"
 #include "base/result.hpp"
 #include "base/time.hpp"
-#include "os/affinity.hpp"
 #include "os/descriptor.hpp"
 
 namespace dlrun {
+
+// The CPUs that this process may run on. Sorted.
+std::vector<int> own_cpus();
+
+// Where a new process should run and allocate. It is made before the fork, so that apply() needs system calls only.
+class Affinity {
+ public:
+  Affinity() = default;
+
+  // No CPUs, or a negative node, leave that part as it is.
+  Affinity(const std::vector<int>& cpus, int memory_node);
+
+  // The node is preferred, not enforced, and a memory policy that the user has set (numactl) stays. Failure is no
+  // reason not to run: a container may forbid either call.
+  void apply() const;
+
+ private:
+  std::vector<unsigned long> cpus_;
+  std::vector<unsigned long> nodes_;
+};
 
 struct Command {
   std::string path;                    // What to execute; it is not looked up.
@@ -66,5 +84,16 @@ Result<std::string> capture_output(const Command& command, Milliseconds limit);
 
 Milliseconds monotonic_now();
 Milliseconds wall_clock_now();
+
+// Has the kernel kill a process group when this object ends, or this process does, even by SIGKILL. A death signal
+// reaches only a child, and none of that child's own.
+class Tether {
+ public:
+  // `leader` is a child that has not been reaped. Where descriptors are scarce, the group stays free.
+  explicit Tether(pid_t leader);
+
+ private:
+  std::array<Descriptor, 2> ends_;
+};
 
 }  // namespace dlrun

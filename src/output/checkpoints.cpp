@@ -7,12 +7,11 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
 #include "os/paths.hpp"
-#include "os/tree_removal.hpp"
 #include "output/files.hpp"
 #include "output/flushing.hpp"
 #include "output/formats.hpp"
-#include "output/names.hpp"
 
 namespace dlrun {
 namespace {

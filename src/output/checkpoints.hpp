@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "base/result.hpp"
-#include "output/records.hpp"
+#include "checkpoints/records.hpp"
 
 namespace dlrun {
 

@@ -7,7 +7,7 @@
 
 #include "base/result.hpp"
 #include "base/time.hpp"
-#include "output/records.hpp"
+#include "checkpoints/records.hpp"
 
 namespace dlrun {
 

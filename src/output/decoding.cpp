@@ -2,11 +2,11 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
+#include "base/bytes.hpp"
 #include "base/format.hpp"
-#include "base/hex.hpp"
 #include "base/text.hpp"
+#include "checkpoints/soundness.hpp"
 #include "output/formats.hpp"
-#include "output/soundness.hpp"
 
 namespace dlrun {
 namespace {

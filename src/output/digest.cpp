@@ -10,8 +10,8 @@
 #include <memory>
 #include <new>
 
+#include "base/bytes.hpp"
 #include "base/format.hpp"
-#include "base/hex.hpp"
 #include "os/random.hpp"
 #include "output/files.hpp"
 

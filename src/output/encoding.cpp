@@ -1,7 +1,7 @@
 #include <cmath>
 
+#include "base/bytes.hpp"
 #include "base/format.hpp"
-#include "base/hex.hpp"
 #include "base/text.hpp"
 #include "output/formats.hpp"
 

@@ -9,8 +9,8 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/records.hpp"
 #include "os/paths.hpp"
-#include "output/records.hpp"
 
 namespace dlrun {
 namespace {

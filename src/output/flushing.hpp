@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "base/result.hpp"
-#include "output/records.hpp"
+#include "checkpoints/records.hpp"
 
 namespace dlrun {
 

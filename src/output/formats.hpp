@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "output/records.hpp"
+#include "checkpoints/records.hpp"
 
 namespace dlrun {
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/result.hpp"
-#include "output/records.hpp"
+#include "checkpoints/records.hpp"
 
 namespace dlrun {
 

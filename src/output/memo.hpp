@@ -6,19 +6,9 @@
 #include <string>
 
 #include "base/result.hpp"
+#include "checkpoints/records.hpp"
 
 namespace dlrun {
-
-struct MemoKey {
-  std::string name;
-  std::string key;
-  std::string host;  // Empty when it ran once for the whole job.
-};
-
-struct Payload {
-  std::string format;  // "json" or "bytes".
-  std::string data;
-};
 
 // Absent if there is none, if it has another key, or if a crash cut it short. A name has one memo, for its last key.
 std::optional<Payload> recall(const std::string& root, const MemoKey& key);

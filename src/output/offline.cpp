@@ -2,10 +2,10 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
+#include "checkpoints/soundness.hpp"
 #include "output/checkpoints.hpp"
 #include "output/files.hpp"
-#include "output/names.hpp"
-#include "output/soundness.hpp"
 #include "output/verification.hpp"
 
 namespace dlrun {

@@ -9,9 +9,9 @@
 #include <set>
 
 #include "base/format.hpp"
-#include "os/descendants.hpp"
 #include "os/descriptor.hpp"
 #include "os/paths.hpp"
+#include "os/processes.hpp"
 
 namespace dlrun {
 namespace {

@@ -11,11 +11,11 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
 #include "os/paths.hpp"
 #include "output/checkpoints.hpp"
 #include "output/files.hpp"
 #include "output/formats.hpp"
-#include "output/names.hpp"
 
 namespace dlrun {
 namespace {

@@ -10,13 +10,12 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
+#include "checkpoints/records.hpp"
 #include "os/paths.hpp"
-#include "os/tree_removal.hpp"
 #include "output/digest.hpp"
 #include "output/files.hpp"
 #include "output/flushing.hpp"
-#include "output/names.hpp"
-#include "output/records.hpp"
 
 namespace dlrun {
 namespace {

@@ -3,10 +3,10 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
 #include "os/paths.hpp"
 #include "output/checkpoints.hpp"
 #include "output/files.hpp"
-#include "output/names.hpp"
 #include "output/ownership.hpp"
 #include "output/verification.hpp"
 

@@ -7,11 +7,11 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
 #include "os/paths.hpp"
 #include "output/checkpoints.hpp"
 #include "output/digest.hpp"
 #include "output/files.hpp"
-#include "output/names.hpp"
 #include "output/threads.hpp"
 #include "output/visibility.hpp"
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "checkpoints/records.hpp"
 #include "output/formats.hpp"
-#include "output/records.hpp"
 
 namespace dlrun {
 

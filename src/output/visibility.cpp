@@ -13,12 +13,12 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
 #include "os/paths.hpp"
 #include "output/claim_files.hpp"
 #include "output/digest.hpp"
 #include "output/files.hpp"
 #include "output/formats.hpp"
-#include "output/names.hpp"
 #include "output/threads.hpp"
 
 namespace dlrun {

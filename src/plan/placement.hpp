@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "base/result.hpp"
-#include "plan/host.hpp"
 #include "plan/plan.hpp"
 
 namespace dlrun {

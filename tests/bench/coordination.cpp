@@ -10,8 +10,8 @@ namespace {
 
 constexpr std::size_t kShardSize = 128'000'000;
 
-template <typename Work>
-void print_time(const dlrun::Job& job, double units_per_second, Work work) {
+template <typename FileTask>
+void print_time(const dlrun::Job& job, double units_per_second, FileTask work) {
   job.barrier("start");
   const auto started = std::chrono::steady_clock::now();
   work();

@@ -4,10 +4,10 @@
 
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "bootstrap/remote_command.hpp"
 #include "cli/flags.hpp"
 #include "cli/parse.hpp"
 #include "target.hpp"
-#include "transports/remote_command.hpp"
 
 namespace dlrun::fuzz {
 namespace {

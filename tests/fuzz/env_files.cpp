@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "sources/env_file.hpp"
+#include "hosts/env_file.hpp"
 #include "target.hpp"
 
 namespace dlrun::fuzz {

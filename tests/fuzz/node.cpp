@@ -4,7 +4,7 @@
 #include <set>
 
 #include "agent/python_lines.hpp"
-#include "audit/volumes.hpp"
+#include "audit/paths.hpp"
 #include "base/text.hpp"
 #include "devices/masks.hpp"
 #include "target.hpp"

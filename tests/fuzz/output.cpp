@@ -4,8 +4,8 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
 #include "output/formats.hpp"
-#include "output/names.hpp"
 #include "target.hpp"
 
 namespace dlrun::fuzz {

@@ -1,10 +1,10 @@
 // The patterns of --writer-only.
 
-#include "guard/patterns.hpp"
+#include "write_guard/patterns.hpp"
 
 #include <algorithm>
 
-#include "audit/globs.hpp"
+#include "audit/paths.hpp"
 #include "base/text.hpp"
 #include "target.hpp"
 

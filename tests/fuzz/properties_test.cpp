@@ -7,7 +7,7 @@
 #include <fstream>
 #include <random>
 
-#include "base/hex.hpp"
+#include "base/bytes.hpp"
 #include "os/interfaces.hpp"
 #include "target.hpp"
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 
-#include "base/fields.hpp"
+#include "base/bytes.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "services/http/scopes.hpp"
-#include "services/pmi/key_space.hpp"
-#include "services/store/database.hpp"
+#include "services/http.hpp"
+#include "services/pmi.hpp"
+#include "services/store_database.hpp"
 #include "target.hpp"
 
 namespace dlrun::fuzz {

@@ -1,6 +1,6 @@
 // A worker's last words.
 
-#include "job/symptoms.hpp"
+#include "diagnosis/symptoms.hpp"
 
 #include "base/text.hpp"
 #include "target.hpp"

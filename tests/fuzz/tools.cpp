@@ -3,8 +3,8 @@
 #include "agent/stack_tools.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
-#include "queue/jobs.hpp"
 #include "slurm/job_info.hpp"
+#include "slurm/queue.hpp"
 #include "target.hpp"
 
 namespace dlrun::fuzz {

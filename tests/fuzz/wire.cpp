@@ -3,16 +3,16 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "net/announcement.hpp"
+#include "net/channel.hpp"
+#include "protocol/codec.hpp"
 #include "target.hpp"
-#include "wire/announcement.hpp"
-#include "wire/channel.hpp"
-#include "wire/codec.hpp"
 
 namespace dlrun::fuzz {
 namespace {
 
-std::string frame_of(const Envelope& envelope) {
-  const Encoded encoded = encode(envelope);
+std::string frame_of(const AnyEnvelope& envelope) {
+  const Encoded encoded = std::visit([](const auto& held) { return encode(held); }, envelope);
   return encoded.head + std::string(encoded.body);
 }
 
@@ -24,7 +24,8 @@ bool run_message(std::string_view input) {
   DLRUN_EXPECT(frame[0] == input[0] && frame.size() <= 2 * input.size());
   const auto again = decode(frame);
   DLRUN_EXPECT(again && frame_of(*again) == frame);
-  if (std::holds_alternative<Output>(envelope->message)) return true;
+  const auto* report = std::get_if<ReportEnvelope>(&*envelope);
+  if (report != nullptr && std::holds_alternative<Output>(report->message)) return true;
   DLRUN_EXPECT(!decode(input.substr(0, input.size() - 1)) && !decode(std::string(input) + '\0'));
   return true;
 }
@@ -32,8 +33,9 @@ bool run_message(std::string_view input) {
 // Zeros make the emptiest message of each kind, and ones a message with something in every list and option.
 Strings messages_of_every_kind() {
   constexpr std::size_t kLongest = 1000;
+  constexpr std::size_t kKinds = std::variant_size_v<std::variant<DLRUN_LINK_MESSAGES, DLRUN_ORDERS, DLRUN_REPORTS>>;
   Strings frames;
-  for (std::size_t kind = 0; kind < std::variant_size_v<AnyMessage>; ++kind) {
+  for (std::size_t kind = 0; kind < kKinds; ++kind) {
     for (const char filling : {'\0', '\1'}) {
       std::string frame(1, static_cast<char>(kind));
       while (!decode(frame) && frame.size() < kLongest) frame += filling;
@@ -141,12 +143,12 @@ bool run_announcement(std::string_view input) {
 }
 
 bool run_bootstrap(std::string_view input) {
-  const auto bootstrap = decode_bootstrap(input);
-  if (!bootstrap) return false;
-  const std::string line = encode_bootstrap(*bootstrap);
+  const auto introduction = decode_introduction(input);
+  if (!introduction) return false;
+  const std::string line = encode_introduction(*introduction);
   DLRUN_EXPECT(split_words(line)[0] == to_lower(split_words(input)[0]));
-  const auto again = decode_bootstrap(line);
-  DLRUN_EXPECT(again && again->launcher == bootstrap->launcher && again->patience == bootstrap->patience);
+  const auto again = decode_introduction(line);
+  DLRUN_EXPECT(again && again->launcher == introduction->launcher && again->patience == introduction->patience);
   return true;
 }
 
@@ -164,7 +166,7 @@ Targets wire_targets() {
        run_announcement,
        {"3: " + encode_announcement({.name = "n1", .index = 3, .contact = {9, 80, {"10.0.0.1", "::1"}}}),
         "dlrun-agent 9999 7.0.0 n1 and more"}},
-      {"bootstrap", run_bootstrap, {encode_bootstrap({kSecret, 60000})}},
+      {"bootstrap", run_bootstrap, {encode_introduction({kSecret, 60000})}},
   };
 }
 

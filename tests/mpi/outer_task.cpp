@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "join/outer_exchange.hpp"
+#include "outer/outer_exchange.hpp"
 
 namespace {
 

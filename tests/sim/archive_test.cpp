@@ -1,5 +1,5 @@
-// Drives the real Coordinator over disks that exist only in memory. Chores are done in random order, and the job is cut
-// off after a random number of them; the next run must then find what was acknowledged, and no damage.
+// Drives the real Coordinator over disks that exist only in memory. File operations are done in random order, and the
+// job is cut off after a random number of them; the next run must then find what was acknowledged, and no damage.
 
 #include <doctest/doctest.h>
 
@@ -37,11 +37,12 @@ class Run {
   bool work_until(const std::function<bool()>& is_done, int& budget) {
     for (collect(); !is_done(); collect()) {
       if (budget-- <= 0) return false;
-      REQUIRE_FALSE(chores_.empty());
-      std::swap(chores_[random_() % chores_.size()], chores_.back());
-      const Envelope envelope = std::move(chores_.back());
-      chores_.pop_back();
-      coordinator.desk().on_chore_done(envelope.agent, perform(envelope.agent, std::get<Chore>(envelope.message)));
+      REQUIRE_FALSE(file_operations_.empty());
+      std::swap(file_operations_[random_() % file_operations_.size()], file_operations_.back());
+      const OrderEnvelope envelope = std::move(file_operations_.back());
+      file_operations_.pop_back();
+      coordinator.desk().on_file_operation_done(envelope.agent,
+                                                perform(envelope.agent, std::get<FileOperation>(envelope.message)));
     }
     return true;
   }
@@ -53,8 +54,8 @@ class Run {
     return true;
   }
 
-  void finish_chores(int& budget) {
-    REQUIRE(work_until([&] { return chores_.empty(); }, budget));
+  void finish_file_operations(int& budget) {
+    REQUIRE(work_until([&] { return file_operations_.empty(); }, budget));
   }
 
   void collect() {
@@ -65,7 +66,7 @@ class Run {
         for (const auto& addressee : shared->addressees) replies[addressee.agent] = shared->fields;
         if (shared->fields[0] == "error") shared_errors.push_back(shared->fields[2]);
       } else {
-        chores_.push_back(std::move(envelope));
+        file_operations_.push_back(std::move(envelope));
       }
     }
     for (const auto& notice : coordinator.desk().take_notices()) CHECK_MESSAGE(!notice.is_warning, notice.text);
@@ -81,14 +82,14 @@ class Run {
     if (action == Action::kWithdraw) disk[name].summary.reset();
   }
 
-  ChoreDone perform(int agent, const Chore& chore) {
-    const auto* change = std::get_if<OnCheckpoints>(&chore.work);
+  FileOperationDone perform(int agent, const FileOperation& file_operation) {
+    const auto* change = std::get_if<OnCheckpoints>(&file_operation.work);
     if (change != nullptr && change->action == declined) {
-      return {.round = chore.round, .error = Error{"the job is ending"}, .declined = true};
+      return {.round = file_operation.round, .error = Error{"the job is ending"}, .declined = true};
     }
-    if (is_cut_off) return {chore.round, Error{"the node was lost"}};
+    if (is_cut_off) return {file_operation.round, Error{"the node was lost"}};
     Disk& disk = disks_[agent % disks_.size()];
-    ChoreDone done{.round = chore.round, .owner = agent};
+    FileOperationDone done{.round = file_operation.round, .owner = agent};
     std::visit(Overloaded{
                    [&](const TakeClaim&) {
                      for (const auto& [name, found] : disk) done.found.push_back(found);
@@ -108,7 +109,7 @@ class Run {
                    },
                    [](const auto&) {},
                },
-               chore.work);
+               file_operation.work);
     return done;
   }
 
@@ -116,7 +117,7 @@ class Run {
   std::mt19937& random_;
   JobSpec job_;
   Plan plan_;
-  std::vector<Envelope> chores_;
+  std::vector<OrderEnvelope> file_operations_;
 
  public:
   Coordinator coordinator{job_, plan_, 0};
@@ -166,15 +167,15 @@ TEST_CASE("of two saves that commit together, neither removes the other while th
     std::vector<Disk> disks(1);
     Run run(disks, random);
     int budget = 1000;
-    run.finish_chores(budget);
+    run.finish_file_operations(budget);
     for (const int step : {1, 2}) {
       for (int rank = 0; rank < kNodes; ++rank) run.call(rank, {"checkpoint", std::to_string(step), ""}, 0, step);
     }
-    run.finish_chores(budget);
+    run.finish_file_operations(budget);
     for (const int step : {1, 2}) {
       for (int rank = 0; rank < kNodes; ++rank) run.call(rank, {"commit", "", "0"}, 0, step);
     }
-    run.finish_chores(budget);
+    run.finish_file_operations(budget);
     REQUIRE(join(run.shared_errors, "; ") == "");
     REQUIRE(disks[0].size() == 1);
     REQUIRE(disks[0].begin()->second.summary.value().step == 2);
@@ -186,14 +187,14 @@ TEST_CASE("a barrier does not go on asking lost nodes whether they see a publica
   std::vector<Disk> disks(1);
   Run run(disks, random);
   int budget = 1000;
-  run.finish_chores(budget);
+  run.finish_file_operations(budget);
   for (const Fields& request : {Fields{"publish", "model.pt"}, Fields{"commit"}}) {
     run.call(0, request);
-    run.finish_chores(budget);
+    run.finish_file_operations(budget);
   }
   for (int rank = 0; rank < kNodes; ++rank) run.call(rank, {"barrier", "a", ""});
   run.is_cut_off = true;
-  run.finish_chores(budget);
+  run.finish_file_operations(budget);
   CHECK(run.replies.at(0).at(2) == "on n1, n2: the node was lost");
 }
 
@@ -202,13 +203,13 @@ TEST_CASE("a once that has been reported no longer depends on its runner") {
   std::vector<Disk> disks(1);
   Run run(disks, random);
   int budget = 1000;
-  run.finish_chores(budget);
+  run.finish_file_operations(budget);
   const Fields once{"once", "fetch", "", "job", ""};
   for (const int rank : {0, 1}) run.call(rank, once);
   run.call(0, {"commit", "bytes", "result"});
   run.call(0, once);
   run.call(0, {});
-  run.finish_chores(budget);
+  run.finish_file_operations(budget);
   CHECK(join(run.replies.at(1), " ") == "ok done bytes result");
 }
 
@@ -218,13 +219,13 @@ TEST_CASE("tidying that a node declines because the job is ending draws no warni
     std::vector<Disk> disks(1);
     Run run(disks, random, 2);
     int budget = 1000;
-    run.finish_chores(budget);
+    run.finish_file_operations(budget);
     run.declined = action;
     for (const char* step : {"1", "2", "3"}) {
       REQUIRE(run.all_call({"checkpoint", step, ""}, budget));
       REQUIRE(run.all_call({"commit", "", "0"}, budget));
     }
-    run.finish_chores(budget);
+    run.finish_file_operations(budget);
     CHECK(disks[0].size() == (action == Action::kUnmark ? 2 : 3));
   }
 }
@@ -236,12 +237,12 @@ TEST_CASE("a call that is refused because ranks have gone is blamed on the first
       std::vector<Disk> disks(1);
       Run run(disks, random);
       int budget = 1000;
-      run.finish_chores(budget);
+      run.finish_file_operations(budget);
       if (calls_first) run.call(0, request);
       run.coordinator.on_rank_exit(2);
       run.coordinator.on_rank_exit(1);
       if (!calls_first) run.call(0, request);
-      run.finish_chores(budget);
+      run.finish_file_operations(budget);
       CHECK(run.replies.at(0).at(1) == "rank-gone");
       CHECK(run.coordinator.desk().culprit_for(0) == 2);
     }
@@ -254,7 +255,7 @@ TEST_CASE("the coordinator tells who waits for whom, and the newest checkpoint")
   Run run(disks, random);
   int budget = 1000;
   const auto waits = [&] {
-    run.finish_chores(budget);
+    run.finish_file_operations(budget);
     std::string text;
     for (const auto& wait : run.coordinator.waits()) {
       text += format("{}: {} for {};", wait.what, describe_ranks(wait.ranks), describe_ranks(wait.missing));

@@ -36,7 +36,7 @@ class Crowd {
  public:
   explicit Crowd(unsigned seed) : random_(seed) {
     coordinator_.open();
-    while (!coordinator_.opened()) do_a_chore(false);
+    while (!coordinator_.opened()) do_a_file_operation(false);
     for (auto& client : clients_) client = ++last_client_;
   }
 
@@ -52,7 +52,7 @@ class Crowd {
       coordinator_.desk().set_time(++now_);
       coordinator_.desk().ring_alarms();
     } else if (choice < 10) {
-      do_a_chore(choice == 2);
+      do_a_file_operation(choice == 2);
     } else if (waiting.insert(client).second) {
       coordinator_.on_calls(0, {0, {{client, slot % kRanks, kRequests[pick(kRequests.size())]}}});
     }
@@ -60,9 +60,9 @@ class Crowd {
   }
 
   void let_every_rank_exit() {
-    for (collect(); !chores_.empty(); collect()) do_a_chore(false);
+    for (collect(); !file_operations_.empty(); collect()) do_a_file_operation(false);
     for (int rank = 0; rank < kRanks; ++rank) coordinator_.on_rank_exit(rank);
-    for (collect(); !chores_.empty(); collect()) do_a_chore(false);
+    for (collect(); !file_operations_.empty(); collect()) do_a_file_operation(false);
   }
 
   std::set<std::int64_t> waiting;
@@ -72,21 +72,22 @@ class Crowd {
 
   void collect() {
     for (const auto& envelope : coordinator_.desk().take_envelopes()) {
-      if (const auto* chore = std::get_if<Chore>(&envelope.message)) chores_.push_back(chore->round);
+      if (const auto* file_operation = std::get_if<FileOperation>(&envelope.message))
+        file_operations_.push_back(file_operation->round);
       if (const auto* reply = std::get_if<Reply>(&envelope.message)) {
         for (const auto client : reply->clients) CHECK((waiting.erase(client) == 1 || closed_.contains(client)));
       }
     }
   }
 
-  void do_a_chore(bool fails) {
+  void do_a_file_operation(bool fails) {
     collect();
-    if (chores_.empty()) return;
-    std::swap(chores_[pick(chores_.size())], chores_.back());
-    ChoreDone done{chores_.back()};
-    chores_.pop_back();
+    if (file_operations_.empty()) return;
+    std::swap(file_operations_[pick(file_operations_.size())], file_operations_.back());
+    FileOperationDone done{file_operations_.back()};
+    file_operations_.pop_back();
     if (fails) done.error = Error{"EIO"};
-    coordinator_.desk().on_chore_done(0, done);
+    coordinator_.desk().on_file_operation_done(0, done);
   }
 
   std::mt19937 random_;
@@ -96,7 +97,7 @@ class Crowd {
   std::array<std::int64_t, std::size_t{2} * kRanks> clients_{};
   std::int64_t last_client_ = 0;
   std::set<std::int64_t> closed_;
-  std::vector<std::int64_t> chores_;
+  std::vector<std::int64_t> file_operations_;
   Milliseconds now_ = 0;
 };
 

@@ -130,8 +130,8 @@ void Cluster::die_when_idle(int agent) {
 void Cluster::perform(const Actions& actions) {
   for (const auto& action : actions) {
     std::visit(Overloaded{
-                   [&](const Envelope& envelope) {
-                     const auto message = std::make_shared<const Message>(envelope.message);
+                   [&](const OrderEnvelope& envelope) {
+                     const auto message = std::make_shared<const Order>(envelope.message);
                      if (envelope.agent != kEveryAgent) return send_down(envelope.agent, message);
                      for (int agent = 0; agent < std::ssize(agents_); ++agent) send_down(agent, message);
                    },
@@ -154,7 +154,7 @@ void Cluster::perform(const Actions& actions) {
   }
 }
 
-void Cluster::send_down(int agent, const std::shared_ptr<const Message>& message) {
+void Cluster::send_down(int agent, const std::shared_ptr<const Order>& message) {
   Agent& node = agents_[agent];
   if (!node.linked) return;
   if (node.waiting) {
@@ -167,30 +167,26 @@ void Cluster::send_down(int agent, const std::shared_ptr<const Message>& message
   });
 }
 
-void Cluster::report(int agent, Message message) {
+void Cluster::report(int agent, Report message) {
   Agent& node = agents_[agent];
   if (!node.linked) return;
   node.last_up = std::max(node.last_up, now_ + (pick(20) == 0 ? pick(900) : pick(50)));
-  const Envelope envelope{agent, std::move(message), node.attempt};
+  const ReportEnvelope envelope{agent, std::move(message), node.attempt};
   after(node.last_up - now_, [this, envelope, epoch = node.epoch] {
     Agent& sender = agents_[envelope.agent];
     if (sender.epoch != epoch) return;
-    if (std::holds_alternative<Finished>(envelope.message)) {
-      sender.finished = true;
-      return check_done();
-    }
     if (settings_.job.recovery.max_restarts > 0 && !std::holds_alternative<Returned>(envelope.message))
       recorded_.push_back(envelope);
     perform(controller_.on_message(envelope, now_));
     if (recorded_.empty() || conclusions_ > 0) return;
-    Envelope old = recorded_[pick(std::ssize(recorded_))];
+    ReportEnvelope old = recorded_[pick(std::ssize(recorded_))];
     if (old.attempt == controller_.attempt().number()) return;
     if (auto* exited = std::get_if<Exited>(&old.message)) *exited = {exited->rank, kReplayedStatus};
     if (!controller_.on_message(old, now_).empty()) FAIL("a message of an old attempt was acted on");
   });
 }
 
-void Cluster::obey(int agent, const Message& message) {
+void Cluster::obey(int agent, const Order& message) {
   Agent& node = agents_[agent];
   const std::string address = format("10.0.{}.{}", agent / 250, agent % 250);
   std::visit(Overloaded{
@@ -255,7 +251,12 @@ void Cluster::exit(int agent, Exited exited) {
 void Cluster::settle(int agent) {
   const Agent& node = agents_[agent];
   if (!node.ranks.empty()) return;
-  if (node.dismissed) return report(agent, Finished{});
+  if (node.dismissed)
+    return after(std::max(node.last_up - now_, 0L) + 1, [this, agent, epoch = node.epoch] {
+      if (agents_[agent].epoch != epoch) return;
+      agents_[agent].finished = true;
+      check_done();
+    });
   if (node.stopping) report(agent, Cleared{});
 }
 

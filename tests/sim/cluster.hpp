@@ -8,7 +8,7 @@
 #include <random>
 #include <set>
 
-#include "job/controller.hpp"
+#include "controller/controller.hpp"
 #include "plan/tree.hpp"
 
 namespace dlrun::sim {
@@ -63,7 +63,7 @@ class Cluster {
     Branch branch;  // The launcher's that holds it.
     bool announced = false;
     bool waiting = true;  // For its first link.
-    std::vector<std::shared_ptr<const Message>> unsent;
+    std::vector<std::shared_ptr<const Order>> unsent;
     bool linked = true;
     bool missed = false;  // The launcher has heard of its loss.
     bool direct = false;
@@ -86,9 +86,9 @@ class Cluster {
   int pick(Milliseconds end) { return static_cast<int>(random_() % end); }
   void after(Milliseconds delay, std::function<void()> event) { events_.emplace(now_ + delay, std::move(event)); }
   void perform(const Actions& actions);
-  void send_down(int agent, const std::shared_ptr<const Message>& message);
-  void report(int agent, Message message);
-  void obey(int agent, const Message& message);
+  void send_down(int agent, const std::shared_ptr<const Order>& message);
+  void report(int agent, Report message);
+  void obey(int agent, const Order& message);
   void start(const NodePlan& node);
   void stop(int agent);
   void exit(int agent, Exited exited);
@@ -105,7 +105,7 @@ class Cluster {
   JobSettings settings_;
   Controller controller_;
   std::vector<Agent> agents_;
-  std::vector<Envelope> recorded_;
+  std::vector<ReportEnvelope> recorded_;
   int alive_attempt_ = 0;
   int alive_ranks_ = 0;
   int conclusions_ = 0;

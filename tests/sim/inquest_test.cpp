@@ -1,6 +1,6 @@
-// Whom the Inquest blames when a look catches the ranks at an awkward moment.
+// Whom the RootCause blames when a look catches the ranks at an awkward moment.
 
-#include "job/inquest.hpp"
+#include "controller/root_cause.hpp"
 
 #include <doctest/doctest.h>
 
@@ -13,21 +13,23 @@ const std::vector<Frame> kInCollective{{"/lib/torch/distributed/distributed_c10d
 const std::vector<Frame> kInScript{{"train.py", 3, "<module>"}};
 
 struct FourRanks {
-  void fail(int rank, Kind symptom) { inquest.on_exit({.rank = rank, .code = 1, .symptom = {symptom}}, std::nullopt); }
+  void fail(int rank, Kind symptom) {
+    root_cause.on_exit({.rank = rank, .code = 1, .symptom = {symptom}}, std::nullopt);
+  }
 
   void show(std::vector<RankView> views) {
-    inquest.on_time();
-    const auto& request = std::get<Inspect>(std::get<Envelope>(turn.actions.back()).message);
+    root_cause.on_time();
+    const auto& request = std::get<Inspect>(std::get<OrderEnvelope>(outbox.actions.back()).message);
     inspections.on_inspected(0, {request.round, std::move(views)});
   }
 
-  std::string verdict() const { return inquest.cause().value().summary; }
+  std::string verdict() const { return root_cause.cause().value().summary; }
 
-  Turn turn;
+  Outbox outbox;
   JobSettings settings;
   Plan plan{{{.host = "n0", .workers = 4}}, 4};
-  Inspections inspections{turn, plan};
-  Inquest inquest{turn, settings, plan, inspections};
+  Inspections inspections{outbox, plan};
+  RootCause root_cause{outbox, settings, plan, inspections};
 };
 
 }  // namespace
@@ -36,7 +38,7 @@ TEST_CASE_FIXTURE(FourRanks, "the last rank to wait for two that hang is not the
   fail(0, Kind::kTimeout);
   show({{.rank = 1, .stack = kInCollective}, {.rank = 2, .stack = kInScript}, {.rank = 3, .stack = kInScript}});
   CHECK(verdict() == "rank 2 on n0 did not come to where the others waited for it");
-  CHECK(inquest.final_cause().lines == std::vector<std::string>{"nor did rank 3"});
+  CHECK(root_cause.final_cause().lines == std::vector<std::string>{"nor did rank 3"});
 }
 
 TEST_CASE_FIXTURE(FourRanks, "a rank in another collective than the rest is the odd one out") {
@@ -47,7 +49,7 @@ TEST_CASE_FIXTURE(FourRanks, "a rank in another collective than the rest is the 
 }
 
 TEST_CASE_FIXTURE(FourRanks, "a rank that dies as a victim has survived the exception that it printed before") {
-  inquest.on_exit({.rank = 3}, std::nullopt);
+  root_cause.on_exit({.rank = 3}, std::nullopt);
   fail(0, Kind::kPeerGone);
   show({{.rank = 1, .symptom = {Kind::kException}}, {.rank = 2}});
   fail(1, Kind::kPeerGone);

@@ -8,10 +8,10 @@
 
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
-#include "job/combiner.hpp"
+#include "net/announcement.hpp"
+#include "protocol/codec.hpp"
 #include "root.hpp"
-#include "wire/announcement.hpp"
-#include "wire/bundle.hpp"
+#include "tree/combiner.hpp"
 
 namespace dlrun::sim {
 namespace {
@@ -43,7 +43,7 @@ std::vector<Interface> interfaces_of(int agent) {
 Contact contact_of(int agent) { return {(std::uint64_t{1} << 62U) + agent, 40000}; }
 int agent_at(const Contact& contact) { return static_cast<int>(contact.id - contact_of(0).id); }
 
-Envelope announcement_of(int agent) {
+LinkEnvelope announcement_of(int agent) {
   Announcement announcement{.name = host_name(agent), .contact = contact_of(agent)};
   for (const auto& interface : interfaces_of(agent)) announcement.contact.addresses.push_back(interface.address);
   return {agent, LoginSaid{encode_announcement(announcement)}};
@@ -78,19 +78,19 @@ class LargeJob {
   Machine& machine(int agent) { return machines_[agent + 1]; }
 
   Microseconds log_in(int from);
-  void run_outpost(Branch branch, const std::string& errand);
+  void run_ssh_relay(Branch branch, const std::string& errand);
   void count(const std::string& frame, int from, int to);
   void send(int from, int to, std::string frame);
   void tell_root(std::string_view frame);
-  void on_order(int agent, Envelope order);
+  void on_order(int agent, OrderEnvelope order);
   void adopt(int agent, const Adopt& adoption);
   void probe(int agent, const Probe& probe);
   void start(const NodePlan& node);
   void inspect(int agent, const Inspect& request);
   void exit(int agent, Exited exited);
   void settle(int agent);
-  void report(int agent, Message message) { combine(agent, {agent, std::move(message)}); }
-  void combine(int agent, Envelope report);
+  void report(int agent, Report message) { combine(agent, {agent, std::move(message)}); }
+  void combine(int agent, ReportEnvelope report);
   void flush_if_due(int agent);
 
   Ending ending_;
@@ -108,8 +108,8 @@ LargeJob::LargeJob(int nodes, Ending ending, const Recorder& record)
     : ending_(ending),
       record_(record),
       root_(nodes,
-            [this](Branch branch, std::string frame, bool to_outpost) {
-              to_outpost ? run_outpost(branch, frame) : send(kLauncher, branch.head, std::move(frame));
+            [this](Branch branch, std::string frame, bool to_ssh_relay) {
+              to_ssh_relay ? run_ssh_relay(branch, frame) : send(kLauncher, branch.head, std::move(frame));
             }),
       machines_(nodes + 1),
       agents_(nodes),
@@ -120,7 +120,8 @@ Figures LargeJob::run() {
   const int nodes = static_cast<int>(agents_.size());
   for (const Branch branch : first_branches({0, nodes}, nodes, kDefaultFanOut)) {
     ++figures_.branches;
-    at(log_in(kLauncher), [this, branch] { send(branch.head, kLauncher, frame_of(announcement_of(branch.head))); });
+    at(log_in(kLauncher),
+       [this, branch] { send(branch.head, kLauncher, frame_of(encode(announcement_of(branch.head)))); });
   }
   while (!root_.conclusion && !events_.empty()) {
     if (const auto deadline = root_.deadline(); deadline && *deadline * kMillisecond < events_.begin()->first) {
@@ -146,18 +147,17 @@ Microseconds LargeJob::log_in(int from) {
   return *host.logins.insert(begins + kShortestLogin + pick(kLongestLogin - kShortestLogin));
 }
 
-// A real outpost sends what it has every 50 ms, and the last announcement at once.
-void LargeJob::run_outpost(Branch branch, const std::string& errand) {
+// A real ssh relay sends what it has every 50 ms, and the last announcement at once.
+void LargeJob::run_ssh_relay(Branch branch, const std::string& errand) {
   count(errand, kLauncher, branch.head);
   at(log_in(kLauncher) + 4 * kHop, [this, branch] {
     std::multimap<Microseconds, int> announced;
     for (int agent = branch.head + 1; agent < branch.end; ++agent) announced.emplace(log_in(branch.head), agent);
     for (auto next = announced.begin(); next != announced.end();) {
       const Microseconds due = std::min(next->first + 50 * kMillisecond, announced.rbegin()->first);
-      std::vector<Envelope> held;
+      std::vector<LinkEnvelope> held;
       for (; next != announced.end() && next->first <= due; ++next) held.push_back(announcement_of(next->second));
-      for (const auto& envelope : bundle(std::move(held)))
-        at(due, [this, branch, frame = frame_of(envelope)] { send(branch.head, kLauncher, frame); });
+      for (const auto& frame : frames_of(held)) at(due, [this, branch, frame] { send(branch.head, kLauncher, frame); });
     }
   });
 }
@@ -185,13 +185,15 @@ void LargeJob::send(int from, int to, std::string frame) {
     at(core_free, [this, from, to, bytes] {
       if (to == kLauncher) return tell_root(bytes);
       for (auto& envelope : messages_in(bytes)) {
-        if (from < to) {
-          on_order(to, std::move(envelope));
-        } else if (std::holds_alternative<Finished>(envelope.message)) {
+        if (auto* order = std::get_if<OrderEnvelope>(&envelope)) {
+          on_order(to, std::move(*order));
+        } else if (auto* report = std::get_if<ReportEnvelope>(&envelope)) {
+          combine(to, std::move(*report));
+        } else if (const auto* adoption = std::get_if<Adopt>(&std::get<LinkEnvelope>(envelope).message)) {
+          adopt(to, *adoption);
+        } else {
           ++agents_[to].finished_children;
           settle(to);
-        } else {
-          combine(to, std::move(envelope));
         }
       }
     });
@@ -203,12 +205,11 @@ void LargeJob::tell_root(std::string_view frame) {
   frame.empty() ? root_.on_time(clock()) : root_.on_frame(frame, clock());
 }
 
-void LargeJob::on_order(int agent, Envelope order) {
-  if (const auto* adoption = std::get_if<Adopt>(&order.message)) return adopt(agent, *adoption);
+void LargeJob::on_order(int agent, OrderEnvelope order) {
   Agent& node = agents_[agent];
   node.combiner->note_order(order);
-  node.router->route(order, [&](std::size_t child, const Envelope& part) {
-    send(agent, node.router->branches()[child].head, frame_of(part));
+  node.router->route(order, [&](std::size_t child, const OrderEnvelope& part) {
+    send(agent, node.router->branches()[child].head, frame_of(encode(part)));
   });
   if (order.agent != agent && order.agent != kEveryAgent) return;
   std::visit(Overloaded{
@@ -252,7 +253,7 @@ void LargeJob::adopt(int agent, const Adopt& adoption) {
   for (const auto [head, end] : node.router->branches()) {
     agents_[head].parent = agent;
     const std::vector<Member> below(members.begin() + (head - agent), members.begin() + (end - agent));
-    send(agent, head, frame_of({head, Adopt{head, below, adoption.fan_out}}));
+    send(agent, head, frame_of(encode({head, Adopt{head, below, adoption.fan_out}})));
   }
 }
 
@@ -306,11 +307,13 @@ void LargeJob::settle(int agent) {
   Agent& node = agents_[agent];
   if (!node.ranks.empty()) return;
   if (std::exchange(node.must_clear, false)) report(agent, Cleared{});
-  if (node.finished_children == node.router->branches().size() && std::exchange(node.must_finish, false))
-    report(agent, Finished{});
+  if (node.finished_children == node.router->branches().size() && std::exchange(node.must_finish, false)) {
+    for (auto& frame : frames_of(node.combiner->take())) send(agent, node.parent, std::move(frame));
+    send(agent, node.parent, frame_of(encode({agent, Finished{}})));
+  }
 }
 
-void LargeJob::combine(int agent, Envelope report) {
+void LargeJob::combine(int agent, ReportEnvelope report) {
   Combiner& combiner = *agents_[agent].combiner;
   const auto before = combiner.deadline();
   combiner.add(std::move(report), clock());
@@ -322,7 +325,7 @@ void LargeJob::combine(int agent, Envelope report) {
 void LargeJob::flush_if_due(int agent) {
   Agent& node = agents_[agent];
   if (const auto due = node.combiner->deadline(); !due || *due > clock()) return;
-  for (const auto& envelope : bundle(node.combiner->take())) send(agent, node.parent, frame_of(envelope));
+  for (auto& frame : frames_of(node.combiner->take())) send(agent, node.parent, std::move(frame));
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 #include <functional>
 #include <string_view>
 
-#include "job/actions.hpp"
+#include "controller/actions.hpp"
 
 namespace dlrun::sim {
 

@@ -9,14 +9,14 @@
 
 #include <cstdio>
 
+#include "base/bytes.hpp"
 #include "base/format.hpp"
-#include "base/integers.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "large_job.hpp"
+#include "net/channel.hpp"
 #include "os/descriptor.hpp"
 #include "root.hpp"
-#include "wire/channel.hpp"
 
 namespace dlrun::sim {
 namespace {

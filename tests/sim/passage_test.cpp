@@ -2,10 +2,10 @@
 
 #include <doctest/doctest.h>
 
-#include "job/combiner.hpp"
-#include "job/packed_world.hpp"
+#include "protocol/codec.hpp"
+#include "protocol/packed_world.hpp"
 #include "root.hpp"
-#include "wire/bundle.hpp"
+#include "tree/combiner.hpp"
 
 namespace dlrun::sim {
 namespace {
@@ -18,7 +18,7 @@ Combiner running_branch(int agents) {
   return combiner;
 }
 
-bool waits(Combiner& combiner, int agent, Message report) {
+bool waits(Combiner& combiner, int agent, Report report) {
   combiner.add({agent, std::move(report)}, 0);
   return combiner.deadline() > 0 || combiner.take().empty();
 }
@@ -64,14 +64,15 @@ TEST_CASE("a lost node is not waited for in the next attempt") {
 }
 
 TEST_CASE("bundles keep the order, and a large message travels alone") {
-  std::vector<Envelope> envelopes;
+  std::vector<ReportEnvelope> envelopes;
   for (int rank = 0; rank < 100; ++rank)
     envelopes.push_back({0, Output{rank, Stream::kOut, std::string(rank == 10 ? 100'000 : 1000, 'x')}});
-  const auto bundled = bundle(envelopes);
+  const auto bundled = frames_of(envelopes);
   CHECK(bundled.size() == 4);
   int next = 0;
-  for (const auto& envelope : bundled) {
-    for (const auto& part : messages_in(frame_of(envelope))) CHECK(std::get<Output>(part.message).rank == next++);
+  for (const auto& frame : bundled) {
+    for (const auto& part : messages_in(frame))
+      CHECK(std::get<Output>(std::get<ReportEnvelope>(part).message).rank == next++);
   }
   CHECK(next == 100);
 }

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/format.hpp"
-#include "wire/announcement.hpp"
-#include "wire/codec.hpp"
+#include "net/announcement.hpp"
+#include "protocol/codec.hpp"
 
 namespace dlrun::sim {
 namespace {
@@ -20,15 +20,13 @@ JobSettings make_settings(int nodes) {
 
 }  // namespace
 
-std::string frame_of(const Envelope& envelope) {
-  Encoded encoded = encode(envelope);
-  return std::move(encoded.head.append(encoded.body));
-}
+std::string frame_of(Encoded encoded) { return std::move(encoded.head.append(encoded.body)); }
 
-std::vector<Envelope> messages_in(std::string_view frame) {
-  std::vector<Envelope> messages;
-  Envelope envelope = decode(frame).value();
-  if (const auto* bundle = std::get_if<Bundle>(&envelope.message)) {
+std::vector<AnyEnvelope> messages_in(std::string_view frame) {
+  std::vector<AnyEnvelope> messages;
+  AnyEnvelope envelope = decode(frame).value();
+  const auto* own = std::get_if<LinkEnvelope>(&envelope);
+  if (const auto* bundle = own == nullptr ? nullptr : std::get_if<Bundle>(&own->message)) {
     messages.reserve(bundle->frames.size());
     for (const auto& packed : bundle->frames) messages.push_back(decode(packed).value());
   } else {
@@ -50,27 +48,29 @@ void Root::begin() {
     children_.push_back({branch.end - branch.head});
     LogIn errand{{"ssh"}, "/work", {std::string(100, 'x')}};
     for (int agent = branch.head + 1; agent < branch.end; ++agent) errand.logins.push_back({agent, host_name(agent)});
-    if (!errand.logins.empty()) send_(branch, frame_of({.message = errand}), true);
+    if (!errand.logins.empty()) send_(branch, frame_of(encode({.message = errand})), true);
   }
   perform(controller_.begin(0));
   controller_.expect_agents(0);
 }
 
 void Root::on_frame(std::string_view frame, Milliseconds now) {
-  for (const auto& report : messages_in(frame)) on_message(report, now);
+  for (const auto& envelope : messages_in(frame)) {
+    const auto* report = std::get_if<ReportEnvelope>(&envelope);
+    report != nullptr ? on_report(*report, now) : on_link_message(std::get<LinkEnvelope>(envelope), now);
+  }
 }
 
-void Root::on_message(const Envelope& report, Milliseconds now) {
-  if (const auto* said = std::get_if<LoginSaid>(&report.message)) {
-    on_announced(report.agent, said->line);
-  } else if (const auto* output = std::get_if<Output>(&report.message)) {
-    mixer_.add(output->rank, output->stream, output->bytes);
-    lines_shown += std::ranges::count(mixer_.take(), '\n');
-  } else if (!std::holds_alternative<Finished>(report.message)) {
-    perform(controller_.on_message(report, now));
-  } else if (++finished_ == children_.size()) {
-    perform(controller_.on_branches_done(now));
-  }
+void Root::on_link_message(const LinkEnvelope& envelope, Milliseconds now) {
+  if (const auto* said = std::get_if<LoginSaid>(&envelope.message)) return on_announced(envelope.agent, said->line);
+  if (++finished_ == children_.size()) perform(controller_.on_branches_done(now));
+}
+
+void Root::on_report(const ReportEnvelope& report, Milliseconds now) {
+  const auto* output = std::get_if<Output>(&report.message);
+  if (output == nullptr) return perform(controller_.on_message(report, now));
+  mixer_.add(output->rank, output->stream, output->bytes);
+  lines_shown += std::ranges::count(mixer_.take(), '\n');
 }
 
 void Root::on_announced(int agent, const std::string& line) {
@@ -79,23 +79,28 @@ void Root::on_announced(int agent, const std::string& line) {
   const std::size_t child = router_.child_of(agent).value();
   if (--children_[child].unannounced > 0) return;
   const auto [head, end] = router_.branches()[child];
-  deliver(child, {head, Adopt{head, {members_.begin() + head, members_.begin() + end}, kDefaultFanOut}});
+  send_({head, end},
+        frame_of(encode({head, Adopt{head, {members_.begin() + head, members_.begin() + end}, kDefaultFanOut}})),
+        false);
   for (const auto& order : std::exchange(children_[child].unsent, {})) deliver(child, order);
 }
 
 void Root::perform(Actions actions) {
-  std::vector<Envelope> orders;
+  std::vector<OrderEnvelope> orders;
   for (auto& action : actions) {
-    if (auto* order = std::get_if<Envelope>(&action)) orders.push_back(std::move(*order));
+    if (auto* order = std::get_if<OrderEnvelope>(&action)) orders.push_back(std::move(*order));
     if (auto* end = std::get_if<Conclude>(&action)) conclusion = std::move(*end);
   }
-  router_.route_together(std::move(orders),
-                         [this](std::size_t child, const Envelope& order) { deliver(child, order); });
+  router_.route_together(
+      std::move(orders), [this](std::size_t child, const OrderEnvelope& order) { deliver(child, order); },
+      [this](std::size_t child, const std::vector<OrderEnvelope>& run) {
+        for (auto& frame : frames_of(run)) send_(router_.branches()[child], std::move(frame), false);
+      });
 }
 
-void Root::deliver(std::size_t child, const Envelope& order) {
+void Root::deliver(std::size_t child, const OrderEnvelope& order) {
   if (children_[child].unannounced > 0) return children_[child].unsent.push_back(order);
-  send_(router_.branches()[child], frame_of(order), false);
+  send_(router_.branches()[child], frame_of(encode(order)), false);
 }
 
 }  // namespace dlrun::sim

@@ -6,15 +6,26 @@
 #include <string>
 #include <vector>
 
-#include "job/controller.hpp"
-#include "job/line_mixer.hpp"
-#include "wire/router.hpp"
+#include "controller/controller.hpp"
+#include "head/line_mixer.hpp"
+#include "protocol/codec.hpp"
+#include "tree/router.hpp"
 
 namespace dlrun::sim {
 
-std::string frame_of(const Envelope& envelope);
+std::string frame_of(Encoded encoded);
+template <typename Content>
+std::vector<std::string> frames_of(const std::vector<Envelope<Content>>& envelopes) {
+  std::vector<Encoded> encoded;
+  encoded.reserve(envelopes.size());
+  for (const auto& envelope : envelopes) encoded.push_back(encode(envelope));
+  std::vector<std::string> frames;
+  for (auto& frame : bundle(std::move(encoded))) frames.push_back(frame_of(std::move(frame)));
+  return frames;
+}
+
 // What a Link would deliver of it.
-std::vector<Envelope> messages_in(std::string_view frame);
+std::vector<AnyEnvelope> messages_in(std::string_view frame);
 
 std::string host_name(int agent);
 
@@ -22,8 +33,8 @@ class Root {
  public:
   static constexpr int kWorkers = 8;
 
-  // To the agent or the outpost on the branch's head.
-  using Send = std::function<void(Branch branch, std::string frame, bool to_outpost)>;
+  // To the agent or the ssh relay on the branch's head.
+  using Send = std::function<void(Branch branch, std::string frame, bool to_ssh_relay)>;
 
   Root(int nodes, Send send);
 
@@ -39,13 +50,14 @@ class Root {
  private:
   struct Child {
     int unannounced = 0;
-    std::vector<Envelope> unsent;
+    std::vector<OrderEnvelope> unsent;
   };
 
-  void on_message(const Envelope& report, Milliseconds now);
+  void on_link_message(const LinkEnvelope& envelope, Milliseconds now);
+  void on_report(const ReportEnvelope& report, Milliseconds now);
   void on_announced(int agent, const std::string& line);
   void perform(Actions actions);
-  void deliver(std::size_t child, const Envelope& order);
+  void deliver(std::size_t child, const OrderEnvelope& order);
 
   Send send_;
   Controller controller_;

@@ -29,14 +29,14 @@ function(dlrun_unit_test name)
 endfunction()
 
 dlrun_unit_test(base SOURCES base/fields_test.cpp base/text_test.cpp base/time_test.cpp LIBRARIES dlrun_base)
-dlrun_unit_test(sources LIBRARIES dlrun_sources dlrun_os $<TARGET_NAME_IF_EXISTS:libslurm> SOURCES
+dlrun_unit_test(sources LIBRARIES dlrun_hosts dlrun_os $<TARGET_NAME_IF_EXISTS:libslurm> SOURCES
   sources/env_file_test.cpp sources/filter_test.cpp sources/host_list_test.cpp sources/hostfile_test.cpp
   sources/schedulers_test.cpp sources/text_file_test.cpp)
 if(TARGET libslurm AND NOT DLRUN_SANITIZE)
   target_sources(sources_test PRIVATE sources/libslurm_test.cpp)
 endif()
 dlrun_unit_test(slurm SOURCES slurm/allocation_test.cpp slurm/job_info_test.cpp slurm/srun_command_test.cpp LIBRARIES dlrun_slurm)
-dlrun_unit_test(engine LIBRARIES dlrun_variables dlrun_wire SOURCES
+dlrun_unit_test(engine LIBRARIES dlrun_head SOURCES
   devices/drivers_test.cpp devices/masks_test.cpp
   job/line_mixer_test.cpp job/lineup_test.cpp job/network_search_test.cpp job/stop_sequence_test.cpp job/symptoms_test.cpp
   plan/binding_test.cpp plan/network_test.cpp plan/placement_test.cpp plan/tree_test.cpp
@@ -45,7 +45,7 @@ dlrun_unit_test(engine LIBRARIES dlrun_variables dlrun_wire SOURCES
 dlrun_unit_test(audit SOURCES audit/audit_test.cpp audit/paths_test.cpp LIBRARIES dlrun_audit)
 target_include_directories(audit_test PRIVATE ${PROJECT_SOURCE_DIR}/env)
 dlrun_unit_test(nccl SOURCES nccl/reports_test.cpp LIBRARIES dlrun_nccl dlrun_coordinator)
-dlrun_unit_test(agent SOURCES agent/joined_test.cpp agent/python_command_test.cpp LIBRARIES dlrun_preload)
+dlrun_unit_test(agent SOURCES agent/joined_test.cpp agent/python_command_test.cpp LIBRARIES dlrun_agent)
 target_compile_definitions(agent_test PRIVATE DLRUN_PROGRAM="$<TARGET_FILE:dlrun>")
 add_dependencies(agent_test dlrun)
 dlrun_unit_test(check SOURCES check/checkup_test.cpp LIBRARIES dlrun_check)

@@ -5,9 +5,9 @@
 #include <csignal>
 
 #include "base/text.hpp"
+#include "net/announcement.hpp"
+#include "net/dial.hpp"
 #include "os/spawn.hpp"
-#include "wire/announcement.hpp"
-#include "wire/dial.hpp"
 
 namespace dlrun {
 namespace {
@@ -24,15 +24,15 @@ bool prepares_a_callers_job(const std::string& flag) {
   const Contact& contact = announcement.contact;
   const KeyPair keys;
   const Secret secret = keys.agree(announcement.key);
-  write_all(ours.get(), encode_bootstrap({keys.public_key(), kMinute}));
+  write_all(ours.get(), encode_introduction({keys.public_key(), kMinute}));
 
   bool answered = false;
   std::shared_ptr<Link> call;
   const Dial dial({contact.id, contact.port, {"127.0.0.1"}}, secret, kMinute, 0, [&](const auto&, auto link) {
     REQUIRE(link);
     call = std::move(link);
-    call->set_handlers({.on_message =
-                            [&](const Envelope&) {
+    call->set_handlers({.on_report =
+                            [&](const ReportEnvelope&) {
                               answered = true;
                               stop_event_loop();
                             },

@@ -1,4 +1,4 @@
-#include "preload/python_command.hpp"
+#include "agent/preload/python_command.hpp"
 
 #include <doctest/doctest.h>
 

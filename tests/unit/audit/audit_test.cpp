@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "audit/summary.hpp"
+#include "audit/findings.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 

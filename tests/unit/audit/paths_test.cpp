@@ -5,12 +5,10 @@
 
 #include <random>
 
-#include "audit/folding.hpp"
-#include "audit/globs.hpp"
+#include "audit/paths.hpp"
 #include "audit/stamps.hpp"
-#include "audit/volumes.hpp"
 #include "base/text.hpp"
-#include "guard/patterns.hpp"
+#include "write_guard/patterns.hpp"
 
 namespace dlrun {
 namespace {

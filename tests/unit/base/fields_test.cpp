@@ -1,4 +1,4 @@
-#include "base/fields.hpp"
+#include "base/bytes.hpp"
 
 #include <doctest/doctest.h>
 

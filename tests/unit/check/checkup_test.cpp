@@ -33,12 +33,12 @@ class Nodes {
   void run(const std::function<bool(int agent, Test)>& withholds = nullptr) {
     while (true) {
       for (auto& order : checkup.take_orders()) orders_.push_back(std::move(order));
-      const auto next = std::find_if(orders_.begin(), orders_.end(), [&](const Envelope& order) {
+      const auto next = std::find_if(orders_.begin(), orders_.end(), [&](const OrderEnvelope& order) {
         const auto* examine = std::get_if<Examine>(&order.message);
         return !withholds || examine == nullptr || !withholds(order.agent, examine->test);
       });
       if (next == orders_.end()) return;
-      const Envelope order = *next;
+      const OrderEnvelope order = *next;
       orders_.erase(next);
       if (order.agent != kEveryAgent) answer(order);
     }
@@ -58,7 +58,7 @@ class Nodes {
   Checkup checkup;
 
  private:
-  void answer(const Envelope& order) {
+  void answer(const OrderEnvelope& order) {
     if (const auto* probe = std::get_if<Probe>(&order.message)) {
       const Route route{probe->target.addresses.at(0), format("10.0.0.{}", order.agent)};
       return checkup.on_report({order.agent, Probed{probe->round, {route}}});
@@ -74,7 +74,7 @@ class Nodes {
       checkup.on_report({order.agent, answer});
   }
 
-  std::deque<Envelope> orders_;
+  std::deque<OrderEnvelope> orders_;
 };
 
 auto only(int agent, Test test) {

@@ -1,1 +1,1 @@
-dlrun_unit_test(http SOURCES http_test.cpp LIBRARIES dlrun_http)
+dlrun_unit_test(http SOURCES http_test.cpp LIBRARIES dlrun_services)

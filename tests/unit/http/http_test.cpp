@@ -1,6 +1,6 @@
 #include <doctest/doctest.h>
 
-#include "services/http/scopes.hpp"
+#include "services/http.hpp"
 
 namespace dlrun::http {
 

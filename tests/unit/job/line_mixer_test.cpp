@@ -1,4 +1,4 @@
-#include "job/line_mixer.hpp"
+#include "head/line_mixer.hpp"
 
 #include <doctest/doctest.h>
 

@@ -1,4 +1,4 @@
-#include "job/lineup.hpp"
+#include "controller/lineup.hpp"
 
 #include <doctest/doctest.h>
 

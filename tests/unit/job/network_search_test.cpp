@@ -1,4 +1,4 @@
-#include "job/network_search.hpp"
+#include "controller/network_search.hpp"
 
 #include <doctest/doctest.h>
 

@@ -1,4 +1,4 @@
-#include "job/python_installation.hpp"
+#include "protocol/python_installation.hpp"
 
 #include <doctest/doctest.h>
 

@@ -1,4 +1,4 @@
-#include "job/reservation.hpp"
+#include "controller/reservation.hpp"
 
 #include <doctest/doctest.h>
 
@@ -12,8 +12,8 @@ struct ThreeNodes {
   // "AGENT:take", "AGENT:wait" or "AGENT:free" for each order since the last call.
   std::string orders() {
     std::vector<std::string> words;
-    for (const auto& action : std::exchange(turn.actions, {})) {
-      const auto& [agent, message, attempt] = std::get<Envelope>(action);
+    for (const auto& action : std::exchange(outbox.actions, {})) {
+      const auto& [agent, message, attempt] = std::get<OrderEnvelope>(action);
       const auto& order = std::get<Reserve>(message);
       words.push_back(format("{}:{}", agent, order.count == 0 ? "free" : order.may_wait ? "wait" : "take"));
     }
@@ -24,10 +24,10 @@ struct ThreeNodes {
     return {.agent = agent, .host = std::move(host), .workers = 1, .gpus = NodeGpus{{"0", "1"}}};
   }
 
-  Turn turn;
+  Outbox outbox;
   Shape shape;
   Plan plan{{node(0, "c"), node(1, "a"), node(2, "b")}};
-  Reservation reservation{turn, shape, plan};
+  Reservation reservation{outbox, shape, plan};
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "job/stop_sequence.hpp"
+#include "node/stop_sequence.hpp"
 
 #include <doctest/doctest.h>
 

@@ -1,9 +1,9 @@
-#include "job/symptoms.hpp"
+#include "diagnosis/symptoms.hpp"
 
 #include <doctest/doctest.h>
 
+#include "base/signal_waves.hpp"
 #include "base/text.hpp"
-#include "job/signal_waves.hpp"
 
 namespace dlrun {
 namespace {

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "output/names.hpp"
+#include "checkpoints/names.hpp"
 #include "output/offline.hpp"
 #include "support.hpp"
 

@@ -5,9 +5,9 @@
 #include <atomic>
 #include <cerrno>
 
+#include "checkpoints/names.hpp"
 #include "output/claim_files.hpp"
 #include "output/formats.hpp"
-#include "output/names.hpp"
 #include "output/threads.hpp"
 #include "output/visibility.hpp"
 #include "support.hpp"

@@ -6,7 +6,7 @@
 #include <atomic>
 #include <cerrno>
 
-#include "os/tree_removal.hpp"
+#include "os/paths.hpp"
 #include "output/threads.hpp"
 #include "support.hpp"
 

@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "output/names.hpp"
-#include "output/retention.hpp"
+#include "checkpoints/names.hpp"
+#include "checkpoints/retention.hpp"
 #include "support.hpp"
 
 namespace dlrun {

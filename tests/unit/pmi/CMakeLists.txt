@@ -1,1 +1,1 @@
-dlrun_unit_test(pmi SOURCES key_space_test.cpp LIBRARIES dlrun_pmi)
+dlrun_unit_test(pmi SOURCES key_space_test.cpp LIBRARIES dlrun_services)

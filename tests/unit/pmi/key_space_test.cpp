@@ -1,4 +1,4 @@
-#include "services/pmi/key_space.hpp"
+#include "services/pmi.hpp"
 
 #include <doctest/doctest.h>
 

@@ -1,4 +1,4 @@
-#include "sources/env_file.hpp"
+#include "hosts/env_file.hpp"
 
 #include "helpers.hpp"
 

@@ -1,7 +1,7 @@
-#include "sources/filter.hpp"
+#include "hosts/filter.hpp"
 
 #include "helpers.hpp"
-#include "sources/hostfile.hpp"
+#include "hosts/hostfile.hpp"
 
 namespace dlrun {
 namespace {

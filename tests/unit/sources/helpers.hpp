@@ -12,7 +12,7 @@
 #include "base/result.hpp"
 #include "base/text.hpp"
 #include "os/descriptor.hpp"
-#include "plan/host.hpp"
+#include "plan/plan.hpp"
 
 namespace dlrun {
 

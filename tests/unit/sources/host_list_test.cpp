@@ -1,10 +1,10 @@
-#include "sources/host_list.hpp"
+#include "hosts/host_list.hpp"
 
 #include <random>
 
 #include "base/limits.hpp"
 #include "helpers.hpp"
-#include "sources/host_name.hpp"
+#include "hosts/host_entry.hpp"
 
 namespace dlrun {
 namespace {

@@ -1,4 +1,4 @@
-#include "sources/hostfile.hpp"
+#include "hosts/hostfile.hpp"
 
 #include "helpers.hpp"
 

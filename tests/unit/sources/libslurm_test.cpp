@@ -8,7 +8,7 @@
 #include <random>
 
 #include "helpers.hpp"
-#include "sources/host_list.hpp"
+#include "hosts/host_list.hpp"
 
 namespace dlrun {
 namespace {

@@ -1,7 +1,5 @@
+#include "hosts/schedulers.hpp"
 #include "helpers.hpp"
-#include "sources/lsf.hpp"
-#include "sources/pbs.hpp"
-#include "sources/sge.hpp"
 
 namespace dlrun {
 namespace {

@@ -1,4 +1,4 @@
-#include "sources/text_file.hpp"
+#include "hosts/text_file.hpp"
 
 #include "helpers.hpp"
 

@@ -3,12 +3,12 @@
 #include <doctest/doctest.h>
 #include <sys/wait.h>
 
+#include "agent/serve/services.hpp"
+#include "agent/serve/store/store.hpp"
 #include "agent/workers.hpp"
 #include "base/format.hpp"
-#include "os/descendants.hpp"
+#include "os/processes.hpp"
 #include "requests.hpp"
-#include "services/services.hpp"
-#include "services/store/store.hpp"
 
 namespace dlrun::store {
 namespace {
@@ -28,12 +28,13 @@ struct Node {
   Environment environment;
   Workers workers{0, {}};
   bool is_cut_off = false;
-  Venue venue{job, world, plan, hardware, environment, workers, "", [this](const Message& message) { pass(message); }};
+  Venue venue{job, world, plan, hardware, environment, workers, "", [this](const Report& message) { pass(message); }};
   BoundSocket listener = listen_on_free_port(Reach::kLoopback);
   std::unique_ptr<Service> service = start_store(venue, std::move(listener.socket));
 
-  void pass(const Message& message) {
-    if (!is_cut_off) loop_mailbox()([this, relay = std::get<Relay>(message)] { service->on_relay(relay); });
+  void pass(const Report& message) {
+    if (!is_cut_off)
+      loop_mailbox()([this, peer_message = std::get<PeerMessage>(message)] { service->on_peer_message(peer_message); });
   }
 
   void start(int rank, const std::string& script) {

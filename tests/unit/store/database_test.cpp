@@ -1,4 +1,4 @@
-#include "services/store/database.hpp"
+#include "services/store_database.hpp"
 
 #include <doctest/doctest.h>
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "services/store/requests.hpp"
+#include "services/store_wire.hpp"
 
 namespace dlrun::store {
 

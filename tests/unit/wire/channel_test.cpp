@@ -1,4 +1,4 @@
-#include "wire/channel.hpp"
+#include "net/channel.hpp"
 
 #include <doctest/doctest.h>
 

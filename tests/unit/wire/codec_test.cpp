@@ -1,32 +1,69 @@
-#include "wire/codec.hpp"
+#include "protocol/codec.hpp"
 
 #include <doctest/doctest.h>
 
-#include "wire/announcement.hpp"
-#include "wire/secret.hpp"
+#include "net/announcement.hpp"
+#include "net/secret.hpp"
+#include "protocol/packing.hpp"
+#include "protocol/version.hpp"
 
 namespace dlrun {
 namespace {
 
-std::string frame_of(const Envelope& envelope) {
+template <typename Content>
+std::string frame_of(const Envelope<Content>& envelope) {
   const Encoded encoded = encode(envelope);
   return encoded.head + std::string(encoded.body);
 }
 
-template <typename Kind>
+template <typename Content, typename Kind>
 Kind round_trip(const Kind& message) {
-  const auto decoded = decode(frame_of({kEveryAgent, message}));
-  REQUIRE(decoded);
-  CHECK(decoded->agent == kEveryAgent);
-  return std::get<Kind>(decoded->message);
+  const auto decoded = std::get<Envelope<Content>>(decode(frame_of<Content>({kEveryAgent, message})).value());
+  CHECK(decoded.agent == kEveryAgent);
+  return std::get<Kind>(decoded.message);
+}
+
+// The types of a value's fields, all the way down, as the codec sees them.
+template <typename Value>
+std::string shape_of(const Value& value) {
+  if constexpr (packing::Scalar<Value>) {
+    const char* sort = std::is_enum_v<Value> ? "enum" : std::is_floating_point_v<Value> ? "real" : "integer";
+    return std::is_same_v<Value, bool> ? "bool" : sort + std::to_string(sizeof(Value));
+  } else if constexpr (std::is_same_v<Value, std::string> || packing::Parsed<Value>) {
+    return "text";
+  } else if constexpr (std::is_same_v<Value, Environment>) {
+    return "variables";
+  } else if constexpr (packing::Optional<Value>) {
+    return shape_of(typename Value::value_type()) + "?";
+  } else if constexpr (packing::Variant<Value>) {
+    return []<typename... Kinds>(const std::variant<Kinds...>&) {
+      return "<" + ((shape_of(Kinds()) + "|") + ...) + ">";
+    }(value);
+  } else if constexpr (packing::List<Value>) {
+    return shape_of(typename Value::value_type()) + "*";
+  } else {
+    std::string shape = "{";
+    packing::with_fields(value, [&](const auto&... fields) { ((shape += shape_of(fields) + ","), ...); });
+    return shape + "}";
+  }
 }
 
 }  // namespace
 
+TEST_CASE("the messages have the fields that their protocol's number stands for") {
+  // Never change a line. If this fails, raise kProtocol, and add a line with the digest that the failure shows.
+  const std::map<int, std::string> digests{
+      {12, "a849fa4689"},
+  };
+  const std::string digest = short_digest(shape_of(LinkMessage()) + shape_of(Order()) + shape_of(Report()));
+  CHECK(digest == (digests.contains(kProtocol) ? digests.at(kProtocol) : "none yet"));
+  CHECK(kProtocol >= digests.rbegin()->first);
+}
+
 TEST_CASE("a job arrives byte for byte") {
   JobSpec job{.program = {"\xff", false, {"", "a\n\xc3"}}, .forwarded = {{"\xfe", "\x80="}}};
   job.streams = {.input_rank = std::nullopt, .shown_ranks = RankSet{{1, 3}}};
-  const JobSpec arrived = round_trip(Prepare{job}).job;
+  const JobSpec arrived = round_trip<Order>(Prepare{job}).job;
   CHECK(arrived.program.name == job.program.name);
   CHECK(arrived.program.arguments == job.program.arguments);
   CHECK(arrived.forwarded == job.forwarded);
@@ -35,15 +72,16 @@ TEST_CASE("a job arrives byte for byte") {
 }
 
 TEST_CASE("output and nested errors arrive") {
-  const Output output = round_trip(Output{70000, Stream::kErr, std::string("\0\xff", 2)});
+  const Output output = round_trip<Report>(Output{70000, Stream::kErr, std::string("\0\xff", 2)});
   CHECK(output.rank == 70000);
   CHECK(output.stream == Stream::kErr);
   CHECK(output.bytes == std::string("\0\xff", 2));
-  CHECK(round_trip(Exited{.spawn_error = Error{"no", "try", 126}}).spawn_error->status == 126);
+  CHECK(round_trip<Report>(Exited{.spawn_error = Error{"no", "try", 126}}).spawn_error->status == 126);
 }
 
 TEST_CASE("a frame that is cut short or of no known kind is refused") {
-  const std::string frame = frame_of({3, Ready{{"0", "1"}, {{"eth0", "10.0.0.1", 8}}, {1, 2, {"::1"}}, {29500}}});
+  const std::string frame =
+      frame_of<Report>({3, Ready{{"0", "1"}, {{"eth0", "10.0.0.1", 8}}, {1, 2, {"::1"}}, {29500}}});
   for (std::size_t size = 0; size < frame.size(); ++size) CHECK_FALSE(decode(frame.substr(0, size)));
   CHECK_FALSE(decode("\xf0" + frame.substr(1)));
   CHECK_FALSE(decode(frame + '\0'));
@@ -51,14 +89,14 @@ TEST_CASE("a frame that is cut short or of no known kind is refused") {
 
 TEST_CASE("numbers arrive whatever their size and sign") {
   for (const std::int64_t number : {INT64_MIN, -129L, -1L, 0L, 127L, 128L, INT64_MAX}) {
-    CHECK(round_trip(Credit{number}).bytes == number);
+    CHECK(round_trip<LinkMessage>(Credit{number}).bytes == number);
   }
-  CHECK(round_trip(Relay{.to = kEveryNode}).to == kEveryNode);
+  CHECK(round_trip<Order>(PeerMessage{.to = kEveryNode}).to == kEveryNode);
 }
 
 TEST_CASE("a size that the frame cannot hold, or a number without end, is refused") {
-  for (const Message& message : {Message(Input{}), Message(Reply{})}) {
-    const std::string head = frame_of({0, message}).substr(0, 9);
+  for (const Order& message : {Order(Input{}), Order(Reply{})}) {
+    const std::string head = frame_of<Order>({0, message}).substr(0, 9);
     CHECK_FALSE(decode(head + "\xff\xff\xff\xff\x7f" + "abc"));
     CHECK_FALSE(decode(head + std::string(20, '\x80') + '\0'));
   }
@@ -74,12 +112,12 @@ TEST_CASE("an announcement is found amid chatter, and any release's can be told 
   CHECK_FALSE(decode_announcement("Welcome to dlrun-agent land"));
 }
 
-TEST_CASE("a bootstrap has a fixed size") {
-  const Bootstrap bootstrap{KeyPair().public_key(), 1234};
-  const std::string text = encode_bootstrap(bootstrap);
-  CHECK(text.size() == Bootstrap::kEncodedSize);
-  CHECK(decode_bootstrap(text)->launcher == bootstrap.launcher);
-  CHECK_FALSE(decode_bootstrap("x" + text.substr(1)));
+TEST_CASE("an introduction has a fixed size") {
+  const Introduction introduction{KeyPair().public_key(), 1234};
+  const std::string text = encode_introduction(introduction);
+  CHECK(text.size() == Introduction::kEncodedSize);
+  CHECK(decode_introduction(text)->launcher == introduction.launcher);
+  CHECK_FALSE(decode_introduction("x" + text.substr(1)));
 }
 
 }  // namespace dlrun

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+
+#include "agent/preload/warm_parent.hpp"
+#include "protocol/messages.hpp"
+
+namespace dlrun {
+
+// --preload on one node, for all attempts. It keeps a warm parent that suits the ranks, leaves out the modules that
+// cannot be preloaded, and says so.
+class Preloader {
+ public:
+  struct Order {
+    PreloadSetup setup;
+    std::vector<std::string> modules;
+    std::vector<RankStart> ranks;
+    Milliseconds limit = 0;
+    bool keeps_parent = false;  // The job may restart.
+    // Comes once, from the loop, when start() may be called for each rank. Empty on a spare, whose ranks are a guess.
+    std::function<void()> on_ready;
+  };
+
+  explicit Preloader(std::function<void(Report)> report);
+
+  void take(Order order);
+  // The parent stays, and goes on importing.
+  void cancel();
+
+  // A fork, or else a plain start.
+  Child start(int local_rank, Streams streams);
+
+  // 0 without one. It outlives the attempt, so it is none of the ranks' leftovers.
+  pid_t parent() const { return parent_ ? parent_->pid() : 0; }
+  // For each child that is not a rank.
+  void on_exit(pid_t pid, int wait_status);
+
+ private:
+  void accept_callers();
+  void on_time_out();
+  void advance();
+  void start_parent();
+  void leave_out(const Unfitness& unfitness);
+  void give_up(const std::string& reason);
+
+  std::function<void(Report)> report_;
+  std::string address_;
+  Watch listener_;
+  Order order_;
+  std::set<std::string> personal_traits_;
+  std::vector<std::string> modules_;  // Those that have not been left out.
+  std::unique_ptr<WarmParent> parent_;
+  std::vector<Blank> blanks_;
+  bool python_obeys_ = false;
+  bool has_asked_ = false;
+  Timer soon_;
+  Timer limit_;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,52 @@
+#include "agent/serve/mpi/fences.hpp"
+
+#include <utility>
+
+#include "base/limits.hpp"
+#include "base/text.hpp"
+
+namespace dlrun {
+namespace {
+
+// All the shares of a large job would not fit in one frame.
+constexpr std::size_t kPieceSize = std::size_t{1} << 20U;
+
+}  // namespace
+
+Fences::Fences(const Venue& venue, std::string protocol, Receiver receiver)
+    : venue_(venue), protocol_(std::move(protocol)), receiver_(std::move(receiver)) {}
+
+void Fences::arrive(std::string key, std::string nodes, std::string share) {
+  if (venue_.world.hosts.size() == 1) return receiver_(key, share, true);
+  venue_.peer_message(Topic::kMpi, 0, {"arrive", protocol_, std::move(key), std::move(nodes), std::move(share)});
+}
+
+void Fences::on_peer_message(const PeerMessage& peer_message) {
+  const Fields& fields = peer_message.fields;
+  if (fields.size() < 4 || fields[1] != protocol_) return;
+  if (fields[0] == "arrive") gather(fields[2], fields[3], fields.at(4));
+  if (fields[0] == "piece" || fields[0] == "release") receiver_(fields[2], fields[3], fields[0] == "release");
+}
+
+void Fences::gather(const std::string& key, std::string_view nodes, const std::string& share) {
+  std::vector<int> receivers;
+  for (const std::string_view node : split(nodes, ','))
+    receivers.push_back(parse_in_range(node, 0, kMaxHosts).value_or(kEveryNode));
+  auto& shares = shares_[key];
+  shares.push_back(share);
+  if (shares.size() < (nodes.empty() ? venue_.world.hosts.size() : receivers.size())) return;
+
+  std::string piece;
+  const auto send = [&](const char* verb) {
+    for (const int node : receivers) venue_.peer_message(Topic::kMpi, node, {verb, protocol_, key, piece});
+    piece.clear();
+  };
+  for (const auto& next : shares) {
+    if (!piece.empty() && piece.size() + next.size() > kPieceSize) send("piece");
+    piece += next;
+  }
+  send("release");
+  shares_.erase(key);
+}
+
+}  // namespace dlrun

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bootstrap/bootstrap.hpp"
+#include "os/event_loop.hpp"
+
+namespace dlrun {
+
+struct StartedBootstrap {
+  Child child{};
+  Descriptor stdio;  // One socket for both stdin and stdout.
+  Descriptor errors;
+};
+
+// A local bootstrap forks without exec, so it must be started before the event loop exists.
+StartedBootstrap start_bootstrap(const Bootstrap& bootstrap);
+
+// Reads a running bootstrap's streams by line.
+class BootstrapProcess {
+ public:
+  struct Handlers {
+    std::function<void(std::string_view)> on_output_line;
+    std::function<void(std::string_view)> on_error_line;
+  };
+
+  BootstrapProcess(StartedBootstrap started, Handlers handlers);
+
+  pid_t pid() const { return child_.pid; }
+  std::optional<SpawnFailure> spawn_failure() const { return read_spawn_failure(child_.failure); }
+
+  void write(std::string bytes);
+
+  // Answers the first call for a copy of dlrun, on stdin.
+  void send_copy();
+
+  // Hands stdin and stdout over, to carry a link.
+  Descriptor take_stdio();
+  void close_stdio();
+  // The same, for an agent that has announced itself and may be one that endures.
+  void dismiss_agent();
+
+  // Reads what has arrived. Call once the process has exited.
+  void drain();
+
+ private:
+  struct Reader {
+    Watch watch;
+    std::string partial;
+    std::function<void(std::string_view)> on_line;
+
+    bool read();
+  };
+
+  void flush();
+
+  Child child_;
+  Reader stdio_;
+  Reader errors_;
+  std::deque<std::shared_ptr<const std::string>> unsent_;
+  std::size_t sent_of_first_ = 0;
+  std::shared_ptr<bool> copy_request_;
+};
+
+// The end of what a bootstrap has said.
+class LastLines {
+ public:
+  void add(std::string_view line);
+  void clear() { lines_.clear(); }
+
+  // Each on a new, indented line.
+  std::string text() const;
+
+ private:
+  std::vector<std::string> lines_;
+};
+
+}  // namespace dlrun

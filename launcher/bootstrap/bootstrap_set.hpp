@@ -1,0 +1,117 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "bootstrap/bootstrap_process.hpp"
+#include "bootstrap/broadcast.hpp"
+#include "bootstrap/ssh_relay_link.hpp"
+#include "net/announcement.hpp"
+#include "net/link.hpp"
+
+namespace dlrun {
+
+// The launcher's bootstraps, from their start until the last has gone. It is the launcher's only reaper.
+// It leaves most ssh clients of a large job to ssh relays, and runs those itself that fail there.
+class BootstrapSet {
+ public:
+  struct Handlers {
+    std::function<void(int agent, Member)> on_announced;  // Under the name that the node gives itself.
+    std::function<void(Error)> on_failure;
+    std::function<void(int agent, Error)> on_host_failure;                 // One that leaves the other hosts alone.
+    std::function<void(const std::string& nodes, Error)> on_tasks_failed;  // Of srun, where the agents are not known.
+    std::function<void(std::string)> on_notice;
+    std::function<void(std::string)> on_detail;  // For -v.
+  };
+
+  // Call before the event loop exists, and pass the result to the constructor.
+  static std::vector<StartedBootstrap> fork_local_bootstraps(const std::vector<Bootstrap>& bootstraps);
+
+  BootstrapSet(const std::vector<Bootstrap>& bootstraps, std::vector<StartedBootstrap> forked,
+               const std::vector<Host>& hosts, Milliseconds agents_patience, Handlers handlers);
+
+  void start();
+
+  // The link over an announced agent's stdin and stdout; null if the agent waits for a call instead.
+  // With `outlives_link`, the agent sees the end of its stdin only when it is dismissed.
+  std::shared_ptr<Link> link_to(int agent, const Member& member, bool outlives_link);
+
+  // From now on the links tell of failures, and the exit of an announced agent's bootstrap is no news, unless it is a
+  // killed srun.
+  void on_launched();
+
+  // Call on SIGCHLD.
+  void reap();
+
+  // For bootstraps that are another process's children: it has reaped one, or has gone and will tell of none.
+  void on_bootstrap_exit(pid_t pid, int status);
+  void forget_bootstraps(bool ends_them);
+
+  // Lets every bootstrap end, by force after a while. After the loss of a node, some never would by themselves.
+  void dismiss(bool node_lost, std::function<void()> on_gone);
+
+  // What an agent's bootstrap has said on stderr since the launch.
+  std::string last_words(int agent) const;
+
+ private:
+  struct Slot {
+    const Bootstrap* bootstrap = nullptr;
+    std::string name;                          // Its hosts, for messages.
+    std::map<std::string, int> agent_by_name;  // Of srun's.
+    std::unique_ptr<BootstrapProcess> process;
+    std::unique_ptr<SshRelayLink> ssh_relay;  // If that is what it carries.
+    const Slot* left_to = nullptr;            // The ssh relay that runs it instead of the launcher.
+    std::unique_ptr<Broadcast> broadcast;
+    bool wants_copy = false;
+    LastLines errors;
+    Descriptor kept_stdio;
+    std::size_t announcements = 0;
+    Milliseconds began = 0;
+    int retries = 0;
+  };
+
+  void add_ssh_relay(Slot& slot);
+  static std::shared_ptr<Link> link_over(const Slot& slot, Descriptor stdio, const Member& member);
+  void watch(Slot& slot, StartedBootstrap started);
+  void on_output_line(Slot& slot, std::string_view line);
+  void on_call_for_copy(Slot& slot, const std::string& job_and_step);
+  void on_announcement(Slot& slot, const Announcement& announcement);
+  void note_first_login(Milliseconds duration);
+  void on_error_line(Slot& slot, std::string_view line);
+  void on_child_exit(pid_t pid, int status);
+  void on_exit(Slot& slot, int status);
+  bool try_again(Slot& slot, int status);
+  void on_taken_back(Slot& slot, const std::string& reason);
+  static std::optional<int> identify(const Slot& slot, const Announcement& announcement);
+  Error explain_exit(const Slot& slot, int status) const;
+  void fail(const Slot& slot, Error error) const;
+  bool fail_tasks(const Slot& slot, const std::string& nodes, const Error& error) const;
+  void escalate();
+
+  const std::vector<Host>& hosts_;
+  KeyPair keys_;
+  Introduction introduction_;
+  Handlers handlers_;
+  std::vector<Slot> slots_;
+  std::vector<Slot*> slot_of_agent_;
+  std::vector<bool> announced_;
+  std::map<pid_t, Slot*> alive_;
+  std::deque<Slot*> waiting_;
+  std::vector<Slot*> turned_away_;  // They wait for the end of the pause.
+  int connecting_ = 0;
+  int most_connecting_;
+  std::optional<Milliseconds> login_time_;  // Of the first over ssh.
+  Timer pause_;
+  bool any_srun_ = false;
+  bool launched_ = false;
+  bool dismissed_ = false;
+  int escalations_ = 0;
+  std::function<void()> on_gone_;
+  Timer escalation_;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,183 @@
+#include "bootstrap/ssh_relay.hpp"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <deque>
+#include <map>
+
+#include "agent/staged_copy.hpp"
+#include "bootstrap/bootstrap_process.hpp"
+#include "bootstrap/remote_command.hpp"
+#include "bootstrap/ssh.hpp"
+#include "net/link.hpp"
+#include "os/paths.hpp"
+#include "os/processes.hpp"
+#include "os/watchdog.hpp"
+#include "protocol/codec.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr Milliseconds kHoldReports = 50;
+
+Host host_of(const Login& login) { return {.name = login.host, .user = login.user, .port = login.port}; }
+
+class SshRelay {
+ public:
+  SshRelay(Introduction introduction, std::shared_ptr<Link> link, Descriptor lifeline);
+
+ private:
+  struct Client {
+    std::unique_ptr<BootstrapProcess> process;
+    bool announced = false;
+  };
+
+  void on_order(LinkEnvelope order);
+  void begin(LogIn errand);
+  void start(const Login& login);
+  void on_output_line(int agent, std::string_view line);
+  void cancel(int agent);
+  void reap();
+  void report(int agent, LinkMessage message);
+  void advance();
+  void flush();
+
+  Introduction introduction_;
+  std::shared_ptr<Link> link_;
+  WatchdogLink watchdog_;
+  LogIn errand_;
+  std::deque<Login> waiting_;
+  std::map<int, Client> clients_;  // By agent.
+  std::map<pid_t, int> agent_of_;
+  int connecting_ = 0;
+  std::vector<LinkEnvelope> held_;
+  Timer hold_;
+};
+
+// A signal to all of a node's dlrun processes is the agent's to report. The other nodes must keep their grace period.
+SshRelay::SshRelay(Introduction introduction, std::shared_ptr<Link> link, Descriptor lifeline)
+    : introduction_(introduction),
+      link_(std::move(link)),
+      watchdog_(std::move(lifeline), {.on_forwarded_signal = [](int) {},
+                                      .on_own_signal =
+                                          [this](ReceivedSignal signal) {
+                                            if (signal.number == SIGCHLD) reap();
+                                          },
+                                      .on_watchdog_gone = stop_event_loop}),
+      hold_([this] { flush(); }) {
+  link_->set_handlers({.on_link_message = [this](LinkEnvelope order) { on_order(std::move(order)); },
+                       .on_broken = [](const std::string&) { stop_event_loop(); }});
+  link_->keep_alive(introduction.patience);
+}
+
+void SshRelay::on_order(LinkEnvelope order) {
+  if (auto* errand = std::get_if<LogIn>(&order.message)) begin(std::move(*errand));
+  if (std::holds_alternative<CancelLogin>(order.message)) cancel(order.agent);
+  if (std::holds_alternative<EndLogins>(order.message)) {
+    waiting_.clear();
+    for (const auto& [agent, client] : clients_) client.announced ? client.process->dismiss_agent() : cancel(agent);
+  }
+  advance();
+}
+
+// Relays cannot count each other's logins, so those that would pass through one sshd are left to the launcher.
+void SshRelay::begin(LogIn errand) {
+  errand_ = std::move(errand);
+  link_->keep_alive(errand_.timeouts.node);
+  // --ssh may name files by relative paths.
+  if (errand_.logins.empty() || chdir(errand_.directory.c_str()) != 0) return;
+  const Gate gate =
+      find_gate(errand_.client, host_of(errand_.logins.front()), host_of(errand_.logins.back()), current_environment());
+  if (gate == Gate::kOwn) waiting_.assign(errand_.logins.begin(), errand_.logins.end());
+}
+
+void SshRelay::start(const Login& login) {
+  const int agent = login.agent;
+  auto command = ssh_command(errand_.client, host_of(login), errand_.remote, current_environment());
+  if (!command) return waiting_.clear();
+  const auto& process = clients_[agent].process = std::make_unique<BootstrapProcess>(
+      start_bootstrap({.via = Via::kSsh, .command = std::move(*command)}),
+      BootstrapProcess::Handlers{.on_output_line = [this, agent](auto line) { on_output_line(agent, line); },
+                                 .on_error_line =
+                                     [this, agent](auto line) {
+                                       report(agent, LoginSaid{std::string(line), true});
+                                     }});
+  agent_of_[process->pid()] = agent;
+  ++connecting_;
+}
+
+void SshRelay::on_output_line(int agent, std::string_view line) {
+  report(agent, LoginSaid{std::string(line)});
+  const auto announcement = decode_announcement(line);
+  Client& client = clients_.at(agent);
+  if (decode_call_for_copy(line)) return client.process->send_copy();
+  if (!announcement || announcement->protocol != kProtocol || std::exchange(client.announced, true)) return;
+  client.process->write(encode_introduction(introduction_));
+  --connecting_;
+  advance();
+}
+
+void SshRelay::cancel(int agent) {
+  std::erase_if(waiting_, [&](const Login& login) { return login.agent == agent; });
+  const auto client = clients_.find(agent);
+  if (client == clients_.end()) return;
+  client->second.process->close_stdio();
+  kill(client->second.process->pid(), SIGTERM);
+}
+
+void SshRelay::reap() {
+  reap_children([this](pid_t pid, int status) {
+    const auto ended = agent_of_.extract(pid);
+    if (!ended) return;
+    const int agent = ended.mapped();
+    clients_.at(agent).process->drain();
+    if (!clients_.extract(agent).mapped().announced) --connecting_;
+    report(agent, LoginEnded{status});
+  });
+  advance();
+}
+
+void SshRelay::report(int agent, LinkMessage message) {
+  held_.push_back({agent, std::move(message)});
+  if (!hold_.is_running()) hold_.start(kHoldReports);
+}
+
+// The launcher links a branch only when it knows all its agents, so the last announcement is the one that hurries.
+void SshRelay::advance() {
+  while (!waiting_.empty() && connecting_ < kMostLogins) {
+    const Login login = std::move(waiting_.front());
+    waiting_.pop_front();
+    start(login);
+  }
+  const bool is_last = !held_.empty() && std::holds_alternative<LoginSaid>(held_.back().message) && connecting_ == 0;
+  if (is_last || clients_.empty()) flush();
+  if (clients_.empty()) stop_event_loop();
+}
+
+void SshRelay::flush() {
+  hold_.stop();
+  link_->send_together(std::exchange(held_, {}));
+}
+
+void serve(Descriptor lifeline) {
+  raise_descriptor_limit();
+  const Announcement announcement{.name = own_host_name(), .contact = {random_id()}};
+  const auto greeting = greet_launcher(announcement, lifeline);
+  if (!greeting) return remove_staged_copy();
+  auto link = std::make_shared<Link>(Channel(Channel::Role::kCallee, greeting->key, announcement.contact.id),
+                                     duplicate(STDIN_FILENO), duplicate(STDOUT_FILENO));
+  const SshRelay ssh_relay(greeting->introduction, std::move(link), std::move(lifeline));
+  run_event_loop();
+  kill_descendants(kSecond);
+  remove_staged_copy();
+}
+
+}  // namespace
+
+int run_ssh_relay() {
+  Watchdog watchdog(serve);
+  return watchdog.watch([](ReceivedSignal) {}, STDIN_FILENO) == 0 ? 0 : kExitOwnFailure;
+}
+
+}  // namespace dlrun

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "net/link.hpp"
+
+namespace dlrun {
+
+// The launcher's end of an ssh relay (outpost.hpp). It takes back the logins that do not succeed there.
+class SshRelayLink {
+ public:
+  struct Handlers {
+    std::function<void(int agent, const LoginSaid&)> on_line;
+    std::function<void(int agent, int wait_status)> on_exit;           // Of an announced agent's client.
+    std::function<void(int agent, std::string reason)> on_taken_back;  // Nothing more is heard of that login.
+  };
+
+  // `errand` must outlive it.
+  SshRelayLink(const LogIn& errand, Handlers handlers);
+
+  // The ssh relay's login is under way, and another has taken `login_time`.
+  void expect(Milliseconds login_time);
+  // `login_time` is how long the ssh relay's own login took.
+  void open(std::shared_ptr<Link> link, Milliseconds login_time);
+  void note_announced(int agent);
+
+  // All those that have yet to announce an agent.
+  void take_back(const std::string& reason);
+  bool has_logins_to_make() const { return !pending_.empty(); }
+
+  // Whether it has gone while the agent's client ran there.
+  bool has_dropped(int agent) const { return is_lost_ && carried_.contains(agent); }
+
+  void dismiss();
+
+ private:
+  void on_report(const LinkEnvelope& report);
+
+  const LogIn& errand_;
+  Handlers handlers_;
+  std::shared_ptr<Link> link_;
+  std::set<int> pending_;
+  std::set<int> carried_;
+  Milliseconds patience_ = 0;
+  Timer stall_;
+  bool is_lost_ = false;
+  bool is_dismissed_ = false;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,133 @@
+#include "bootstrap/staging.hpp"
+
+#include <sodium.h>
+#include <sys/utsname.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <vector>
+
+#include "agent/installation.hpp"
+#include "agent/staged_copy.hpp"
+#include "base/bytes.hpp"
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "bootstrap/remote_command.hpp"
+#include "os/background.hpp"
+#include "os/descriptor.hpp"
+#include "os/paths.hpp"
+#include "write_guard/contract.hpp"
+
+namespace dlrun {
+namespace {
+
+// It becomes one line. $2 is the agent's flag. Its variables have a prefix, since one of the user's with the same name
+// would reach the workers changed. dd, unlike some versions of head, reads no more than it is asked for.
+// The folder is named as a scratch folder is, so that a later job removes one that SIGKILL has left. The local places
+// come first: NFS cannot remove a program that runs.
+constexpr std::string_view kUnpack = R"sh(
+dlrun_fail() {{ echo "dlrun sent a copy of itself, but $1" >&2; exit 127; }};
+[ "$(uname -m)" = {0} ] || dlrun_fail "it is for {0} and the node is $(uname -m)";
+for dlrun_tool in dd od tr sha256sum; do
+  command -v $dlrun_tool >/dev/null || dlrun_fail "the node has no $dlrun_tool to unpack it with";
+done;
+dlrun_name=dlrun-$(od -An -N8 -tx8 /dev/urandom | tr -d ' ');
+dlrun_copy=;
+trap '[ -z "$dlrun_copy" ] || rm -rf "$dlrun_copy"' EXIT;
+trap 'exit 127' HUP INT PIPE TERM;
+for dlrun_base in /tmp /var/tmp /dev/shm "$XDG_RUNTIME_DIR" "$TMPDIR" "$HOME"; do
+  case $dlrun_base in /*) mkdir -m 700 "$dlrun_base/$dlrun_name" || continue;; *) continue;; esac;
+  dlrun_copy=$dlrun_base/$dlrun_name;
+  (cd "$dlrun_copy" && dd if=/dev/zero of=try bs={1} count=1 && true >try && chmod u+x try && ./try && rm try) && break;
+  rm -rf "$dlrun_copy";
+  dlrun_copy=;
+done 2>/dev/null;
+[ -n "$dlrun_copy" ] ||
+  dlrun_fail 'none of /tmp, /var/tmp, /dev/shm, $XDG_RUNTIME_DIR, $TMPDIR and $HOME has room and lets a program run';
+dlrun_take() {{ true >"$1" && {{ [ $2 = 0 ] || dd of="$1" bs=$2 count=1 iflag=fullblock status=none; }}; }};
+(cd "$dlrun_copy" && mkdir -p {2} && {3}) <&3 || dlrun_fail "it could not be written to $dlrun_copy";
+[ "$(cd "$dlrun_copy" && cat {4} | sha256sum)" = '{5}  -' ] || dlrun_fail 'what arrived has another SHA-256';
+exec 3<&-;
+chmod u+x "$dlrun_copy"/bin/*;
+"$dlrun_copy/bin/dlrun" --version </dev/null >/dev/null || dlrun_fail 'it does not run on the node';
+exec "$dlrun_copy/bin/dlrun" "$2" {6})sh";
+
+class Packer {
+ public:
+  // A file that this installation lacks is left out. A job that needs it says so on the node.
+  void add_file(const std::string& source, const std::string& name) {
+    const auto content = read_small_file(source);
+    if (!content) return;
+    contents_ += *content;
+    names_.push_back(name);
+    folders_.insert(parent_of(name));
+    commands_.push_back(join_for_any_shell({"dlrun_take", name, std::to_string(content->size())}));
+  }
+
+  void add_python(const std::string& folder) {
+    for (const auto& entry : list_directory(own_data(folder))) {
+      const std::string name = format("{}/{}", folder, entry);
+      if (name.find('\n') != std::string::npos) continue;
+      name.ends_with(".py") ? add_file(own_data(name), "share/dlrun/" + name) : add_python(name);
+    }
+  }
+
+  PackedFiles finish() && {
+    constexpr std::size_t kRoomForFolders = 1 << 20;
+    utsname system{};
+    uname(&system);
+    std::string script = format(kUnpack, join_for_any_shell({system.machine}), contents_.size() + kRoomForFolders,
+                                join_for_any_shell({folders_.begin(), folders_.end()}), join(commands_, " && "),
+                                join_for_any_shell(names_), hash(), kSentFlag);
+    std::ranges::replace(script, '\n', ' ');
+    return {std::move(contents_), std::move(script)};
+  }
+
+ private:
+  // SHA-256, since every node has a tool for it.
+  std::string hash() const {
+    std::array<unsigned char, crypto_hash_sha256_BYTES> sum{};
+    crypto_hash_sha256(sum.data(), reinterpret_cast<const unsigned char*>(contents_.data()), contents_.size());
+    return to_hex({reinterpret_cast<const char*>(sum.data()), sum.size()});
+  }
+
+  std::string contents_;
+  std::vector<std::string> names_;
+  std::set<std::string> folders_;
+  std::vector<std::string> commands_;
+};
+
+StagedFiles pack() {
+  Packer packer;
+  packer.add_file("/proc/self/exe", "bin/dlrun");
+  for (const std::string name : {"dlrun-out", "dlrun-pmix"})
+    packer.add_file(resolve_path(parent_of(own_executable()), name), "bin/" + name);
+  for (const std::string_view name : {std::string_view(guard::kLibraryName), kPreloadLibraryName})
+    packer.add_file(own_library(name), format("lib/{}", name));
+  packer.add_python("python");
+  packer.add_python("preload");
+  return std::make_shared<const PackedFiles>(std::move(packer).finish());
+}
+
+}  // namespace
+
+void pack_staged_files(std::function<void(const StagedFiles&)> on_packed) {
+  static std::weak_ptr<const PackedFiles> in_use;
+  static std::vector<std::function<void(const StagedFiles&)>> waiting;
+  if (const StagedFiles staged_files = in_use.lock()) return on_packed(staged_files);
+  waiting.push_back(std::move(on_packed));
+  if (waiting.size() > 1) return;
+  run_in_background([] {
+    return [staged_files = pack()] {
+      in_use = staged_files;
+      for (const auto& receiver : std::exchange(waiting, {})) receiver(staged_files);
+    };
+  });
+}
+
+std::string unpack_line(const PackedFiles& packed, std::string_view open) {
+  return format(":; {};{}\n", open, packed.script);
+}
+
+}  // namespace dlrun

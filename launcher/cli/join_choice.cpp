@@ -1,0 +1,282 @@
+#include "cli/join_choice.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "cli/command_line.hpp"
+#include "cli/sagemaker.hpp"
+#include "hosts/host_entry.hpp"
+#include "hosts/text_file.hpp"
+#include "os/paths.hpp"
+#include "outer/munge.hpp"
+#include "outer/outer_exchange.hpp"
+
+namespace dlrun {
+namespace {
+
+// torchrun's.
+constexpr int kStaticPort = 29500;
+constexpr int kDynamicPort = 29400;
+constexpr Milliseconds kLastCall = 30 * kSecond;
+constexpr Milliseconds kLastCallForSpares = 10 * kSecond;
+constexpr Milliseconds kJoinTimeout = 10 * kMinute;
+
+// Anyone who can call the host can try guesses offline.
+constexpr std::size_t kShortestSecret = 16;
+
+// Root's files are passed over: that is how Kubernetes mounts a secret in a container with one user.
+bool is_open_to_all(const std::string& file) {
+  std::string path = real_path(file).value_or("");
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0 || status.st_uid == 0 || (status.st_mode & S_IROTH) == 0) return false;
+  while (path != "/") {
+    path = parent_of(path);
+    if (stat(path.c_str(), &status) != 0 || (status.st_mode & S_IXOTH) == 0) return false;
+  }
+  return true;
+}
+
+Result<std::optional<Secret>> read_secret(const JoinOptions& options, const Environment& environment,
+                                          std::vector<Note>& notes) {
+  std::string source = "DLRUN_SECRET";
+  std::optional<std::string> text = options.secret_file ? std::nullopt : lookup(environment, source);
+  if (!text) {
+    const std::string usual = lookup(environment, "HOME").value_or("") + "/.config/dlrun/secret";
+    const auto named = options.secret_file ? options.secret_file : lookup(environment, "DLRUN_SECRET_FILE");
+    if (!named && check_file(usual, F_OK) != 0) return std::optional<Secret>();
+    const std::string path = named.value_or(usual);
+    source = quote(path);
+    auto content = read_text_file(path, "secret file");
+    if (!content) return content.error();
+    text = std::move(*content);
+    if (is_open_to_all(path)) {
+      notes.push_back({Verbosity::kQuiet,
+                       format("every user can read the secret in {}; put a new one there, with mode 600", source)});
+    }
+  }
+  if (trim(*text).size() >= kShortestSecret) return std::optional(derive_secret(trim(*text)));
+  return Error{format("the secret in {} has fewer than {} characters", source, kShortestSecret),
+               "make one with: head -c 24 /dev/urandom | base64"};
+}
+
+Result<> add_sagemaker(const Environment& environment, JoinOptions& options, std::optional<int>& nodes) {
+  const auto list = lookup(environment, "SM_HOSTS");
+  const auto own = lookup(environment, "SM_CURRENT_HOST");
+  if (!list || !own || environment.contains("DLRUN_JOB_ID")) return Done{};
+  const std::vector<std::string> hosts = sagemaker_hosts(environment, *own);
+  const auto found = std::find(hosts.begin(), hosts.end(), *own);
+  if (found == hosts.end() || nodes.value_or(std::ssize(hosts)) != std::ssize(hosts)) {
+    return Error{found == hosts.end()
+                     ? format("SM_CURRENT_HOST {} is not in SM_HOSTS {}", quote(*own), quote(*list))
+                     : format("the job asks for {}, but SageMaker gives it {}", count_of(*nodes, "node"), hosts.size()),
+                 "give --nnodes, --node-rank and --master-addr instead; --via local uses this node alone"};
+  }
+  nodes = static_cast<int>(hosts.size());
+  options.node_rank = static_cast<int>(found - hosts.begin());
+  options.master_address = hosts[0];
+  return Done{};
+}
+
+// A step has no port of its own, and the tasks have no way to tell each other one. These lie below the ports that
+// Linux gives out, and the handshake tells the host from whatever else may have one of them.
+std::vector<int> ports_of_step(const std::string& step) {
+  const Secret digest = derive_secret(step);
+  std::vector<int> ports;
+  for (std::size_t index = 0; index < 8; index += 2)
+    ports.push_back(20000 + (digest.at(index) << 8 | digest.at(index + 1)) % 9000);
+  return ports;
+}
+
+Environment terms_of(const Request& request, const Meeting& meeting) {
+  const auto flag = [](bool given) { return given ? "given" : "not given"; };
+  const int most = request.shape.nodes.value_or(meeting.max_nodes);
+  return {{"--nnodes",
+           request.recovery.min_nodes ? format("{}:{}", *request.recovery.min_nodes, most) : format("{}", most)},
+          {"--output-dir", request.output.directory.empty() ? "not given" : quote(request.output.directory)},
+          {"--output-per-node", flag(request.output.per_node)},
+          {"--writer", request.writer_host.value_or(std::to_string(request.output.writer_rank))},
+          {"--store", request.frameworks.hosts_store ? "launcher" : "rank0"},
+          {"--max-restarts", std::to_string(request.recovery.max_restarts)},
+          {"--horovod-gloo", flag(request.frameworks.horovod_gloo)},
+          {"--tf-config", flag(request.frameworks.tf_config)},
+          {"--node-rank", flag(meeting.self.node_rank.has_value())}};
+}
+
+Result<> find_place(Meeting& meeting, const Request& request, const JoinOptions& options,
+                    const std::optional<OuterLauncher>& outer, const Environment& environment) {
+  using Role = Meeting::Role;
+  const auto named = options.endpoint_host ? options.endpoint_host : options.master_address;
+  const bool first_here = !outer || outer->task.local_index == 0;
+  // The exchange waits for every task.
+  meeting.by_exchange =
+      !meeting.outer.empty() && !(meeting.fewest_of_step > 0 && has_munge()) && has_outer_exchange(environment);
+  if (meeting.by_exchange) {
+    meeting.role = outer->task.index == 0 ? Role::kHost : Role::kGuest;
+  } else if (named || meeting.outer.empty()) {
+    meeting.place = {named.value_or("127.0.0.1")};
+    if (auto valid = check_host_name(meeting.place[0]); !valid) return located("the master's address", valid.error());
+    const int usual = options.is_dynamic ? kDynamicPort : request.frameworks.master_port.value_or(kStaticPort);
+    meeting.ports = {options.endpoint_port.value_or(usual)};
+    if (meeting.ports[0] == 0) {
+      return Error{"the other nodes cannot find a port that --rdzv-endpoint leaves to chance",
+                   "name one, as in HOST:29400"};
+    }
+    const auto hosts = meeting.self.node_rank ? std::optional(meeting.self.node_rank == 0) : options.is_host;
+    meeting.role = !first_here || hosts == false ? Role::kGuest : hosts ? Role::kHost : Role::kHostIfThere;
+  } else if (!outer->hosts.empty()) {
+    meeting.place = {outer->hosts.size() == 1 ? "127.0.0.1" : outer->hosts[0]};
+    meeting.ports = ports_of_step(outer->run);
+    meeting.role = first_here && meeting.self.host == outer->hosts[0] ? Role::kHost : Role::kGuest;
+  } else {
+    return Error{format("{} started {} copies of dlrun, but offers them no way to find each other", outer->name,
+                        outer->task.count),
+                 "install libpmix and dlrun-pmix, add --rdzv-endpoint HOST:PORT, or start dlrun without it"};
+  }
+  return Done{};
+}
+
+// Slurm sends the tasks' variables unencrypted, so for a step a secret among them is not enough. Nodes that were
+// started one by one may be on several clusters, and then have only their secret in common.
+Result<> choose_proof(Meeting& meeting, const JoinOptions& options, const Environment& environment,
+                      std::vector<Note>& notes) {
+  const auto secret = read_secret(options, environment, notes);
+  if (!secret) return secret.error();
+  meeting.secret = *secret;
+  meeting.by_munge = lookup(environment, "SLURM_JOB_ID") && (!meeting.secret || meeting.outer == "srun") && has_munge();
+  // Open MPI draws this for each job.
+  const auto key = lookup(environment, "OMPI_MCA_orte_precondition_transports");
+  if (!meeting.secret && meeting.outer == "mpirun" && key) meeting.secret = derive_secret(*key);
+  return Done{};
+}
+
+void allow_absent_tasks(Meeting& meeting, const Request& request, int offered) {
+  const Recovery& recovery = request.recovery;
+  const int wanted = std::min(request.shape.implied_nodes().value_or(offered), offered - recovery.spares);
+  const int fewest = recovery.min_nodes.value_or(wanted);
+  if (!meeting.stays_open || request.output.per_node || fewest < 1 || fewest > wanted) return;
+  if (recovery.spares == 0 && !recovery.min_nodes) return;
+  meeting.fewest_of_step = fewest;
+  meeting.wanted_of_step = wanted;
+  if (!recovery.min_nodes) meeting.last_call = request.join.last_call.value_or(kLastCallForSpares);
+}
+
+Result<> check_flags(const Request& request, const Meeting& meeting) {
+  if (!request.includes.empty() || !request.excludes.empty()) {
+    return Error{"--include and --exclude choose among hosts, but this job's nodes are those that dlrun is started on",
+                 "choose them there, and a node's GPUs with CUDA_VISIBLE_DEVICES"};
+  }
+  if (const auto rank = meeting.self.node_rank; rank && meeting.max_nodes > 0 && *rank >= meeting.max_nodes) {
+    return Error{format("--node-rank {} is not one of {}", *rank, count_of(meeting.max_nodes, "node")),
+                 "node ranks count from 0; is --nnodes missing?"};
+  }
+  return Done{};
+}
+
+}  // namespace
+
+bool runs_alone(const Request& request, const OuterLauncher& outer) {
+  const bool one_a_node =
+      outer.hosts.empty() ? outer.task.local_count == 1 : std::ssize(outer.hosts) == outer.task.count;
+  return one_a_node && (request.join.standalone || request.shape.nodes == 1) && !request.via && !request.simulate &&
+         !request.names_hosts() && request.recovery.spares == 0;
+}
+
+Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobSpec& job,
+                                              const std::optional<OuterLauncher>& outer, const Environment& environment,
+                                              std::vector<Note>& notes) {
+  const std::optional<Meeting> none;
+  JoinOptions options = request.join;
+  if (request.simulate || request.via || request.names_hosts()) {
+    if (options.node_rank.value_or(0) == 0) return none;
+    return Error{
+        "--node-rank is for a dlrun that is started on every node, and cannot go with hosts, --via or --simulate",
+        "leave it out, and start dlrun once"};
+  }
+  std::optional<int> nodes = request.shape.implied_nodes();
+  const bool named = !options.standalone && (options.node_rank || options.master_address || options.endpoint_host);
+  if (!named && !outer && !options.standalone) {
+    if (auto added = add_sagemaker(environment, options, nodes); !added) return added.error();
+  }
+  const bool by_sagemaker = !named && !options.standalone && options.master_address;
+  if (options.standalone) options = {.secret_file = options.secret_file};
+  if (options.is_dynamic && options.node_rank.value_or(0) != 0)
+    notes.push_back({Verbosity::kVerbose, "--node-rank has no effect with --rdzv-backend c10d"});
+  if (options.is_dynamic) options.node_rank.reset();
+
+  const bool points = options.node_rank || options.master_address || options.endpoint_host;
+  const int offered = !outer ? 0 : outer->hosts.empty() ? outer->task.count : static_cast<int>(outer->hosts.size());
+  const int fewest = request.recovery.min_nodes.value_or(nodes.value_or(1));
+  const bool is_whole = outer && (fewest <= offered || (points && fewest == outer->task.count));
+  // A step on fewer nodes than the job asks for gives way to the allocation.
+  if (!is_whole && !points && (!outer || !outer->hosts.empty())) return none;
+  if (!outer && nodes.value_or(1) == 1 && options.node_rank.value_or(0) == 0) return none;
+
+  Meeting meeting{.self = {.id = random_id(),
+                           .run = request.torchrun.run_id.value_or(""),
+                           .host = lookup(environment, "SLURMD_NODENAME").value_or(own_host_name()),
+                           .node_rank = options.node_rank,
+                           .workers = request.shape.per_node(),
+                           .counted = request.shape.counted,
+                           .one_gpu_each = request.shape.gpus_per_node.has_value()},
+                  .recovery = request.recovery,
+                  .writer_host = request.writer_host,
+                  .timeout = options.timeout.value_or(
+                      outer || request.timeouts.start != Timeouts().start ? request.timeouts.start : kJoinTimeout),
+                  .last_call = options.last_call.value_or(kLastCall)};
+  if (meeting.self.run == "none") meeting.self.run.clear();  // torchrun's default, which wrappers pass on.
+  if (outer) meeting.self.task = outer->task;
+  // Open MPI's daemons pass on the variables of the node where mpirun runs.
+  if (outer && outer->hosts.empty()) meeting.self.host = own_host_name();
+  if (outer && (is_whole || !points)) {
+    meeting.outer = outer->name;
+    meeting.self.run = outer->run;
+    meeting.stays_open = request.recovery.max_restarts > 0;
+    if (!outer->hosts.empty() && nodes.value_or(0) <= offered) allow_absent_tasks(meeting, request, offered);
+  } else {
+    meeting.min_nodes = fewest;
+    meeting.max_nodes = nodes.value_or(1);
+    meeting.stays_open = fewest < meeting.max_nodes || request.recovery.max_restarts > 0;
+    if (!options.is_dynamic && !outer) meeting.self.node_rank = options.node_rank.value_or(0);
+  }
+  meeting.self.terms = terms_of(request, meeting);
+  meeting.is_tied = by_sagemaker || !meeting.outer.empty() || !meeting.self.run.empty();
+  if (!meeting.is_tied) meeting.self.line = own_command_line(request, meeting.self.host, environment);
+  const Secret digest = derive_secret(job.program.name + '\0' + join(job.program.arguments, {"\0", 1}));
+  meeting.self.command.assign(digest.begin(), digest.end());
+  if (const auto used = nodes.value_or(offered) + request.recovery.spares;
+      is_whole && used < std::ssize(outer->hosts)) {
+    notes.push_back({Verbosity::kNormal, format("the job takes {} of the step's {} nodes", used, outer->hosts.size())});
+  }
+  if (const auto mark = request.output.directory.find('%'); mark != std::string::npos) {
+    const std::string stem = request.output.directory.substr(0, mark);
+    meeting.output_stem = stem.starts_with('/') ? stem : job.directory + "/";
+  }
+  if (auto valid = check_flags(request, meeting); !valid) return valid.error();
+  if (auto found = find_place(meeting, request, options, outer, environment); !found) return found.error();
+  if (meeting.by_exchange) return std::optional(std::move(meeting));
+  if (auto chosen = choose_proof(meeting, options, environment, notes); !chosen) return chosen.error();
+  return std::optional(std::move(meeting));
+}
+
+HostSet expected_hosts(const Meeting& meeting, const std::optional<OuterLauncher>& outer) {
+  HostSet expected{meeting.outer.empty() ? "join" : meeting.outer == "srun" ? "slurm" : "pmix"};
+  const OuterTask task = meeting.self.task.value_or(OuterTask());
+  const bool knows_names = !meeting.outer.empty() && !outer->hosts.empty();
+  const int count = knows_names             ? static_cast<int>(outer->hosts.size())
+                    : meeting.outer.empty() ? meeting.max_nodes
+                                            : (task.count + task.local_count - 1) / task.local_count;
+  for (int index = 0; index < count; ++index) {
+    const bool is_own = index == meeting.self.node_rank.value_or(0);
+    expected.hosts.push_back({.name = knows_names ? outer->hosts[index]
+                                      : is_own    ? meeting.self.host
+                                                  : "",
+                              .tasks = task.local_count});
+  }
+  return expected;
+}
+
+}  // namespace dlrun

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cli/request.hpp"
+#include "head/meeting.hpp"
+#include "outer/outer.hpp"
+
+namespace dlrun {
+
+// Whether each task of the outer launcher has a node to itself, and asks for a job on that node alone.
+bool runs_alone(const Request& request, const OuterLauncher& outer);
+
+// Absent if dlrun is to start the job's agents itself.
+Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobSpec& job,
+                                              const std::optional<OuterLauncher>& outer, const Environment& environment,
+                                              std::vector<Note>& notes);
+
+// The hosts as far as one node can tell, for --dry-run.
+HostSet expected_hosts(const Meeting& meeting, const std::optional<OuterLauncher>& outer);
+
+}  // namespace dlrun

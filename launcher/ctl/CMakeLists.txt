@@ -1,5 +1,0 @@
-add_executable(dlrun-ctl local.cpp main.cpp relay.cpp search.cpp)
-target_link_libraries(dlrun-ctl PRIVATE dlrun_queue)
-target_link_options(dlrun-ctl PRIVATE -static-libstdc++ -static-libgcc)
-install(TARGETS dlrun-ctl)
-install(FILES ${PROJECT_SOURCE_DIR}/man/dlrun-ctl.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

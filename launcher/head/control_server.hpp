@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "head/job_views.hpp"
+#include "os/buffered_socket.hpp"
+
+namespace dlrun {
+
+// Answers dlrun-ctl; see ctl/protocol.hpp.
+class ControlServer {
+ public:
+  struct Handlers {
+    std::function<void(Inspect::Depth, Milliseconds limit, Inspections::Handler)> inspect;
+    std::function<void(int)> pass_signal;
+    std::function<void(int signal)> stop;
+  };
+
+  ControlServer(const JobSpec& job, const Controller& controller, Handlers handlers);
+
+  // The nodes will answer no more.
+  void on_concluded();
+
+ private:
+  using Wording = std::function<std::string(const Inspection&)>;
+
+  struct Session {
+    Session(ControlServer& server, int number, Descriptor connection);
+
+    BufferedSocket socket;
+    Timer patience;
+    bool has_asked = false;
+    Wording wording;  // While the nodes are being asked.
+  };
+
+  void accept_callers();
+  void read(int number);
+  std::optional<Fields> serve(int number, const Fields& request);
+  Fields send_signal(const std::string& name);
+  void inspect(int number, Inspect::Depth depth, Milliseconds limit, Wording wording);
+  void on_inspected(int number, const Inspection& found);
+  bool has_ranks() const { return !concluded_ && controller_.attempt().has_ranks(); }
+  JobView view() const;
+
+  const JobSpec& job_;
+  const Controller& controller_;
+  const Handlers handlers_;
+  const Milliseconds began_;
+  Watch listener_;
+  std::map<int, Session> sessions_;
+  int last_number_ = 0;
+  bool concluded_ = false;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,90 @@
+// What the job's state machines are given, and what they ask the launcher to do.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "controller/outcome.hpp"
+#include "plan/placement.hpp"
+#include "protocol/messages.hpp"
+
+namespace dlrun {
+
+struct Findings;
+
+struct JobSettings {
+  std::vector<Host> hosts;  // One for each agent. The spares come last.
+  Shape shape;
+  JobSpec job;
+  InterfaceFilter interfaces;
+  Timeouts timeouts;
+  bool one_machine = false;
+  bool under_slurm = false;  // The agents are tasks of srun.
+  int nodes = 0;             // How many an attempt should have; 0 for all.
+  bool nodes_join = false;   // They come by themselves, and are not called back.
+  bool nodes_may_come_late = false;
+
+  // Those of the first attempt.
+  std::vector<Host> working_hosts() const;
+};
+
+struct Say {
+  std::string text;
+  bool is_warning = false;  // Even -q shows it.
+};
+
+// An attempt's workers are being started.
+struct Launched {
+  Plan plan;
+  World world;
+};
+
+// Keep calling this lost agent, and link it directly if it answers.
+struct CallBack {
+  int agent = 0;
+  Member member;
+};
+
+// This agent may never come. Link the others of its branch without it.
+struct Bypass {
+  int agent = 0;
+};
+
+// The job is ending, and these agents have no part in it. Close their links, without waiting for an answer.
+struct HangUp {
+  std::vector<int> agents;  // Ascending.
+};
+
+struct AttemptRecord {
+  std::vector<std::string> hosts;
+  int world_size = 0;  // 0 if no worker was started.
+  std::string resumed_from;
+  Milliseconds duration = 0;
+  Outcome outcome;
+  std::vector<SuspectCheckpoint> suspect_checkpoints;
+};
+
+// The last action: close the links and report.
+struct Conclude {
+  Outcome outcome;
+  std::vector<AttemptRecord> attempts;
+  bool any_node_lost = false;
+  std::shared_ptr<const Findings> findings;  // Null if no rank was guarded.
+};
+
+using Action = std::variant<OrderEnvelope, Say, Launched, CallBack, Bypass, HangUp, Conclude>;
+using Actions = std::vector<Action>;
+
+// The time of the present event, and the actions that it has led to so far.
+struct Outbox {
+  Milliseconds now = 0;
+  Actions actions;
+
+  void send(int agent, Order message);
+  void say(std::string text);
+  void warn(std::string text);
+};
+
+}  // namespace dlrun

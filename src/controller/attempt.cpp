@@ -1,0 +1,313 @@
+#include "controller/attempt.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "audit/audit.hpp"
+#include "base/format.hpp"
+#include "base/overloaded.hpp"
+#include "base/text.hpp"
+#include "controller/lineup.hpp"
+#include "protocol/packed_world.hpp"
+
+namespace dlrun {
+
+Attempt::Attempt(Outbox& outbox, const JobSettings& settings, int number, std::vector<int> lineup,
+                 const Attempt* previous)
+    : outbox_(outbox),
+      settings_(settings),
+      lineup_(std::move(lineup)),
+      began_(outbox.now),
+      earlier_output_(previous != nullptr ? previous->output_history() : OutputHistory()),
+      world_{.attempt = number} {}
+
+Attempt::~Attempt() = default;
+
+void Attempt::on_message(int agent, const Report& message) {
+  std::visit(Overloaded{
+                 [&](const Ready& ready) { on_ready(agent, ready); },
+                 [&](const Reserved& reserved) { on_reserved(agent, reserved); },
+                 [&](const Refused& refused) {
+                   if (!has_ended() && !has_launched()) refuser_ = agent;
+                   end({refused.error});
+                 },
+                 [&](const Probed& probed) {
+                   if (search_ && !coordinator_ && !has_ended()) follow(search_->on_probed(agent, probed));
+                 },
+                 [&](const Calls& calls) { coordinate([&](Coordinator& it) { it.on_calls(agent, calls); }); },
+                 [&](const FileOperationDone& done) { on_file_operation_done(agent, done); },
+                 [&](const Exited& exited) { on_exited(exited); },
+                 [&](const Writes& writes) { on_writes(agent, writes); },
+                 [&](const Aborted& aborted) {
+                   if (is_rank(aborted.rank)) fail(abort_of(aborted, plan_));
+                 },
+                 [&](const Inspected& answer) { inspections_.on_inspected(agent, answer); },
+                 [&](const PeerMessage& peer_message) {
+                   if (peer_message.to < kEveryNode || peer_message.to >= std::ssize(plan_.nodes)) return;
+                   outbox_.send(peer_message.to == kEveryNode ? kEveryAgent : plan_.nodes[peer_message.to].agent,
+                                peer_message);
+                 },
+                 // The Controller, or the head before it, deals with these.
+                 Ignore<Cleared, Lost, Returned, Interrupted, Signalled, Unheard, Remark, Warning, Output, InputWanted,
+                        Examined>(),
+             },
+             message);
+  take_verdict();
+}
+
+void Attempt::on_time() {
+  coordinate([](Coordinator& it) { it.desk().ring_alarms(); });
+  inspections_.on_time();
+  if (!has_ended()) root_cause_.on_time();
+  if (!has_ended() && hang_detector_) hang_detector_->on_time();
+  take_verdict();
+}
+
+std::optional<Milliseconds> Attempt::deadline() const {
+  const auto always = sooner(inspections_.deadline(), coordinator_ ? coordinator_->desk().deadline() : std::nullopt);
+  return has_ended() || !hang_detector_ ? always
+                                        : sooner(always, sooner(root_cause_.deadline(), hang_detector_->deadline()));
+}
+
+void Attempt::end(Outcome outcome) {
+  if (has_ended()) return;
+  root_cause_.close();
+  outcome_ = root_cause_.cause() ? failed_by(*root_cause_.cause()) : std::move(outcome);
+  ended_ = outbox_.now;
+  was_running_ = running_;
+}
+
+void Attempt::fail(Cause cause) {
+  if (has_ended()) return;
+  root_cause_.accept(std::move(cause));
+  end({});
+}
+
+void Attempt::write_off(int agent) {
+  if (!has_launched() || !depends_on(agent) || !written_off_.insert(agent).second) return;
+  const NodePlan& node = coordinator_->desk().node_of_agent(agent);
+  for (int rank = node.first_rank; rank < node.first_rank + node.workers; ++rank) {
+    if (!running_[rank]) continue;
+    running_[rank] = false;
+    --running_count_;
+    coordinate([&](Coordinator& it) { it.on_rank_exit(rank); });
+  }
+  fail_file_operations_of_lost_agents();
+}
+
+void Attempt::on_file_operation_done(int agent, FileOperationDone done) {
+  const auto [first, end] = open_file_operations_.equal_range(agent);
+  const auto open =
+      std::find_if(first, end, [&](const auto& file_operation) { return file_operation.second == done.round; });
+  if (open == end) return;
+  open_file_operations_.erase(open);
+  coordinate([&](Coordinator& it) { it.desk().on_file_operation_done(agent, std::move(done)); });
+}
+
+// Each failure may lead to a further round.
+void Attempt::fail_file_operations_of_lost_agents() {
+  for (auto agent = written_off_.begin(); agent != written_off_.end() && !open_file_operations_.empty();) {
+    const auto file_operation = open_file_operations_.find(*agent);
+    if (file_operation == open_file_operations_.end()) {
+      ++agent;
+      continue;
+    }
+    on_file_operation_done(*agent, {file_operation->second, Error{"the node was lost"}});
+    agent = written_off_.begin();
+  }
+}
+
+void Attempt::take_verdict() {
+  fail_file_operations_of_lost_agents();
+  if (root_cause_.cause()) return end({});
+  if (hang_detector_ && hang_detector_->hang() && !root_cause_.is_open()) return fail(*hang_detector_->hang());
+  if (has_launched() && running_count_ == 0) end({});
+}
+
+bool Attempt::depends_on(int agent) const {
+  if (plan_.nodes.empty()) return std::binary_search(lineup_.begin(), lineup_.end(), agent);
+  const auto node =
+      std::partition_point(plan_.nodes.begin(), plan_.nodes.end(), [&](auto& it) { return it.agent < agent; });
+  return node != plan_.nodes.end() && node->agent == agent;
+}
+
+std::vector<int> Attempt::running_ranks() const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(running_); ++rank) {
+    if (running_[rank]) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+AttemptRecord Attempt::record() const {
+  AttemptRecord record{.world_size = has_launched() ? plan_.world_size : 0,
+                       .resumed_from = world_.resume_from,
+                       .duration = ended_ - began_,
+                       .outcome = outcome_.value()};
+  for (const int agent : lineup_) record.hosts.push_back(host_label(settings_.hosts[agent], agent));
+  if (coordinator_) record.suspect_checkpoints = coordinator_->archive().suspects();
+  if (!record.outcome.cause) return record;
+  Cause cause = root_cause_.final_cause();
+  if (cause.kind != Cause::Kind::kSpawn && cause.kind != Cause::Kind::kNodeLost && cause.rank) {
+    const auto was_stopped = [&](int rank) { return was_running_[rank] && rank != cause.rank; };
+    cause.stopped = static_cast<int>(std::count(was_running_.begin(), was_running_.end(), true)) -
+                    (was_running_[*cause.rank] ? 1 : 0) -
+                    static_cast<int>(std::count_if(cause.victims.begin(), cause.victims.end(), was_stopped)) -
+                    static_cast<int>(std::count_if(cause.alike.begin(), cause.alike.end(), was_stopped));
+  }
+  // What a rank did before it hung, or before a signal killed it, does not explain that.
+  if (audit_ && cause.rank && (cause.kind == Cause::Kind::kExit || cause.signal == SIGABRT))
+    cause.missing_file = audit_->explain(*cause.rank, cause.lines);
+  if (coordinator_) cause.hint = coordinator_->hint_for(cause.lines).value_or(cause.hint);
+  if (cause.missing_file) cause.hint = cause.missing_file->hint;
+  record.outcome = failed_by(std::move(cause));
+  return record;
+}
+
+std::vector<int> Attempt::unready_agents() const {
+  std::vector<int> agents = lineup_;
+  std::erase_if(agents, [&](int agent) { return ready_.contains(agent); });
+  return agents;
+}
+
+std::string Attempt::what_delays_start() const {
+  if (waits_for_gpus()) return "waiting for your other runs to free GPUs on " + reservation_->waits_on()->host;
+  if (!coordinator_) return search_ ? "the nodes are looking for a network that they share" : "";
+  return format("{} on {}", coordinator_->is_hashing() ? "verifying a checkpoint" : "waiting for the output directory",
+                coordinator_->desk().busy_hosts());
+}
+
+void Attempt::on_ready(int agent, const Ready& ready) {
+  if (has_ended() || !plan_.nodes.empty() || !depends_on(agent)) return;
+  ready_.emplace(agent, ready);
+  if (ready_.size() < lineup_.size()) return;
+
+  auto plan = place_ranks(settings_, ready_);
+  if (!plan) return end({plan.error()});
+  plan_ = std::move(*plan);
+  std::vector<std::string> idle;
+  for (const int other : lineup_) {
+    if (!depends_on(other) && number() == 0) idle.push_back(settings_.hosts[other].name);
+  }
+  if (!idle.empty())
+    outbox_.say(format("the workers fit without {}; -N would spread them over more nodes", join_briefly(idle)));
+  check_pythons();
+  if (has_ended()) return;
+  if (settings_.job.gpus.sharing != Sharing::kOverlaps) reservation_.emplace(outbox_, settings_.shape, plan_);
+  if (!reservation_ || reservation_->is_done()) search_network();
+}
+
+void Attempt::on_reserved(int agent, const Reserved& reserved) {
+  if (has_ended() || !reservation_ || reservation_->is_done()) return;
+  reservation_->on_reserved(agent, reserved);
+  if (reservation_->is_done()) search_network();
+}
+
+void Attempt::search_network() {
+  std::vector<NetworkSearch::Node> nodes;
+  for (const auto& node : plan_.nodes) {
+    const Ready& report = ready_.at(node.agent);
+    nodes.push_back({node.agent, node.host, report.contact, report.interfaces});
+  }
+  search_.emplace(std::move(nodes), settings_.interfaces, settings_.one_machine);
+  follow(search_->begin());
+}
+
+void Attempt::check_pythons() {
+  std::vector<NodePython> pythons;
+  for (const auto& node : plan_.nodes) pythons.push_back({node.agent, node.host, ready_.at(node.agent).python});
+  const auto mismatches = compare_pythons(pythons);
+  if (mismatches.empty()) return;
+  Error error = summarise(mismatches);
+  if (!mismatches.front().is_fatal) return outbox_.say(format("{}\nhint: {}", error.message, error.hint));
+  refuser_ = mismatches.front().agent;
+  end({std::move(error)});
+}
+
+void Attempt::follow(NetworkSearch::Step step) {
+  for (auto& probe : step.probes) outbox_.send(probe.agent, std::move(probe.message));
+  if (!step.result) return;
+  const auto& network = *step.result;
+  if (!network) return end({network.error()});
+  open_output(*network);
+}
+
+void Attempt::open_output(const NetworkSearch::Choice& network) {
+  const int attempt = number();
+  world_ = world_of(plan_);
+  world_.attempt = attempt;
+  world_.master_address = network[0].address;
+  world_.ports = ready_.at(lineup_.front()).ports;
+  for (auto& node : plan_.nodes) {
+    node.interface = network[node.node_rank].name;
+    node.reachability = search_->reachability()[node.node_rank];
+    world_.addresses.push_back(network[node.node_rank].address);
+  }
+  if (network[0].is_ipv6()) {
+    world_.master_names = {plan_.nodes[0].host, ready_.at(plan_.nodes[0].agent).host_name};
+    world_.master_addresses = plan_.nodes[0].reachability.reached;
+  }
+  std::map<std::string, std::string> host_at;
+  for (const auto& node : plan_.nodes) {
+    const auto [first, is_new] = host_at.try_emplace(network[node.node_rank].address, node.host);
+    if (is_new || settings_.one_machine || first->second == node.host || attempt > 0) continue;
+    outbox_.say(format("{} and {} are one machine, so their ranks may share GPUs", first->second, node.host));
+    break;
+  }
+  coordinator_.emplace(settings_.job, plan_, attempt);
+  coordinate([&](Coordinator& it) { it.open(earlier_output_); });
+}
+
+void Attempt::coordinate(const std::function<void(Coordinator&)>& event) {
+  if (!coordinator_) return;
+  Desk& desk = coordinator_->desk();
+  desk.set_time(outbox_.now);
+  event(*coordinator_);
+  for (auto& envelope : desk.take_envelopes()) {
+    if (const auto* file_operation = std::get_if<FileOperation>(&envelope.message))
+      open_file_operations_.emplace(envelope.agent, file_operation->round);
+    outbox_.send(envelope.agent, std::move(envelope.message));
+  }
+  for (auto& notice : desk.take_notices())
+    notice.is_warning ? outbox_.warn(std::move(notice.text)) : outbox_.say(std::move(notice.text));
+  const auto& opened = coordinator_->opened();
+  if (has_launched() || has_ended() || !opened) return;
+  if (!*opened) return end({opened->error()});
+  launch();
+}
+
+void Attempt::launch() {
+  world_.resume_from = coordinator_->resume_from();
+  // Addresses do not pack as names do. They are for the services of the first node, and for TF_CONFIG.
+  PackedWorld for_first_node = pack_world(world_);
+  PackedWorld for_all = for_first_node;
+  const bool all_get_addresses = settings_.job.frameworks.tf_config || lineup_.size() == 1;
+  if (!all_get_addresses) for_all.rest.addresses.clear();
+  outbox_.send(kEveryAgent, std::move(for_all));
+  if (!all_get_addresses) outbox_.send(plan_.nodes[0].agent, std::move(for_first_node));
+  for (const auto& node : plan_.nodes) outbox_.send(node.agent, Start{node});
+  for (int agent = 0; agent < std::ssize(settings_.hosts); ++agent) {
+    if (!settings_.job.program.preloaded_modules.empty() && !depends_on(agent)) outbox_.send(agent, StandBy{});
+  }
+  outbox_.actions.emplace_back(Launched{plan_, world_});
+  running_.assign(plan_.world_size, true);
+  running_count_ = plan_.world_size;
+  hang_detector_.emplace(outbox_, settings_.timeouts, *coordinator_, inspections_);
+}
+
+void Attempt::on_writes(int agent, const Writes& writes) {
+  if (!has_launched()) return;
+  if (!audit_) audit_ = std::make_unique<Audit>(settings_.job, plan_, number());
+  for (auto& line : audit_->take(agent, writes)) outbox_.say(std::move(line));
+  outbox_.send(agent, WritesTaken{});
+}
+
+void Attempt::on_exited(const Exited& exited) {
+  if (!is_rank(exited.rank) || !running_[exited.rank]) return;
+  running_[exited.rank] = false;
+  --running_count_;
+  if (!has_ended() || root_cause_.cause()) root_cause_.on_exit(exited, coordinator_->desk().culprit_for(exited.rank));
+  coordinate([&](Coordinator& it) { it.on_rank_exit(exited.rank); });
+}
+
+}  // namespace dlrun

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "controller/hang_detector.hpp"
+#include "controller/network_search.hpp"
+#include "controller/reservation.hpp"
+#include "controller/root_cause.hpp"
+#include "coordinator/coordinator.hpp"
+
+namespace dlrun {
+
+class Audit;
+
+// One try at the job, from Prepare until it is known how it ends. Stopping its processes is the Controller's work.
+class Attempt {
+ public:
+  // `lineup` are the agents that may get ranks, ascending.
+  Attempt(Outbox& outbox, const JobSettings& settings, int number, std::vector<int> lineup, const Attempt* previous);
+  ~Attempt();
+
+  void on_message(int agent, const Report& message);
+  void on_time();
+  std::optional<Milliseconds> deadline() const;
+
+  // Of the ways to end, the first counts: whatever follows may be dlrun's own doing.
+  void end(Outcome outcome);
+  void fail(Cause cause);
+  // Once it has ended: no call need wait for this agent or its ranks any more.
+  void write_off(int agent);
+
+  int number() const { return world_.attempt; }
+  const std::vector<int>& lineup() const { return lineup_; }
+  bool depends_on(int agent) const;
+  bool has_launched() const { return hang_detector_.has_value(); }
+  bool has_ended() const { return outcome_.has_value(); }
+  bool has_failed() const { return outcome_ && outcome_->failure; }
+  // The agent that could not get ready, if that ended it.
+  std::optional<int> refuser() const { return refuser_; }
+  std::vector<int> running_ranks() const;
+  bool has_ranks() const { return running_count_ > 0; }
+
+  // Once it has ended. Later exits add to it.
+  AttemptRecord record() const;
+
+  std::vector<int> unready_agents() const;
+  // Empty while agents are unready.
+  std::string what_delays_start() const;
+  bool is_hashing() const { return coordinator_ && !has_launched() && coordinator_->is_hashing(); }
+  bool waits_for_gpus() const { return reservation_ && reservation_->waits_on() != nullptr; }
+
+  // These are meaningful once it has launched.
+  const Plan& plan() const { return plan_; }
+  const Coordinator* coordinator() const { return coordinator_ ? &*coordinator_ : nullptr; }
+  const Audit* audit() const { return audit_.get(); }  // Null if no rank is guarded.
+  Inspections& inspections() { return inspections_; }
+
+ private:
+  OutputHistory output_history() const { return coordinator_ ? coordinator_->archive().history : earlier_output_; }
+  void on_ready(int agent, const Ready& ready);
+  void check_pythons();
+  void on_reserved(int agent, const Reserved& reserved);
+  void search_network();
+  void follow(NetworkSearch::Step step);
+  void open_output(const NetworkSearch::Choice& network);
+  void launch();
+  void coordinate(const std::function<void(Coordinator&)>& event);
+  void on_file_operation_done(int agent, FileOperationDone done);
+  void fail_file_operations_of_lost_agents();
+  void on_exited(const Exited& exited);
+  void on_writes(int agent, const Writes& writes);
+  void take_verdict();
+  bool is_rank(int rank) const { return rank >= 0 && rank < std::ssize(running_); }
+
+  Outbox& outbox_;
+  const JobSettings& settings_;
+  const std::vector<int> lineup_;
+  const Milliseconds began_;
+  const OutputHistory earlier_output_;
+  std::map<int, Ready> ready_;
+  Plan plan_;
+  World world_;
+  std::optional<Reservation> reservation_;
+  std::optional<NetworkSearch> search_;
+  std::optional<Coordinator> coordinator_;
+  Inspections inspections_{outbox_, plan_};
+  RootCause root_cause_{outbox_, settings_, plan_, inspections_};
+  std::optional<HangDetector> hang_detector_;
+  std::unique_ptr<Audit> audit_;
+
+  std::vector<bool> running_;
+  int running_count_ = 0;
+  std::vector<bool> was_running_;  // When it ended.
+  std::set<int> written_off_;
+  std::multimap<int, std::int64_t> open_file_operations_;  // By agent.
+  std::optional<int> refuser_;
+  std::optional<Outcome> outcome_;
+  Milliseconds ended_ = 0;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,674 @@
+#include "controller/controller.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <iterator>
+#include <numeric>
+#include "audit/audit.hpp"
+#include "audit/findings.hpp"
+#include "base/format.hpp"
+#include "base/overloaded.hpp"
+#include "base/text.hpp"
+#include "controller/lineup.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr Milliseconds kSlowStart = 10 * kSecond;
+constexpr Milliseconds kSlowStartReminder = 30 * kSecond;
+constexpr Milliseconds kSlowStop = 3 * kSecond;
+constexpr Milliseconds kWaitForSlurm = 500;
+constexpr Milliseconds kWaitForMoreNodes = 2 * kSecond;  // They tend to come together.
+constexpr Milliseconds kTimeToKill = 2 * kSecond;
+constexpr Milliseconds kTimeForSparesToLeave = kSecond;
+constexpr int kOwnSource = -1;
+
+// A node notices its parent's silence within the timeout and two heartbeats, and its parent may have been heard until
+// that noticed in turn.
+Milliseconds time_to_fence(const Timeouts& timeouts, int depth) {
+  return depth * (timeouts.node + timeouts.node / 4) + kTimeToKill;
+}
+
+}  // namespace
+
+Controller::Controller(JobSettings settings)
+    : settings_(std::move(settings)),
+      pool_(settings_.hosts.size()),
+      signals_(settings_.under_slurm ? kWaitForSlurm : 0) {
+  if (settings_.nodes == 0) settings_.nodes = pool_.size();
+}
+
+Actions Controller::begin(Milliseconds now) {
+  outbox_.now = now;
+  std::vector<int> lineup(std::min(settings_.nodes, pool_.size()));
+  std::iota(lineup.begin(), lineup.end(), 0);
+  begin_attempt(std::move(lineup));
+  return advance();
+}
+
+void Controller::begin_attempt(std::vector<int> lineup) {
+  phase_ = Phase::kAttempting;
+  restarts_ = grows_ = false;
+  also_lost_.clear();
+  pool_.begin_attempt();
+  pool_[lineup.front()].holds_ports = true;
+  attempt_ = std::make_unique<Attempt>(outbox_, settings_, static_cast<int>(records_.size()), std::move(lineup),
+                                       attempt_.get());
+  prepare(kEveryAgent);
+  note_answer();
+}
+
+void Controller::prepare(int agent) {
+  if (agent != kEveryAgent) pool_[agent].prepared = true;
+  const bool compares_python = !settings_.one_machine && attempt_->lineup().size() > 1;
+  outbox_.send(agent, Prepare{settings_.job, attempt_->number(), attempt_->lineup().front(), compares_python});
+}
+
+void Controller::expect_agents(Milliseconds now) {
+  outbox_.now = now;
+  if (start_deadline_ || phase_ != Phase::kAttempting || attempt_->has_launched()) return;
+  start_deadline_ = now + settings_.timeouts.start;
+  notice_time_ = now + kSlowStart;
+}
+
+void Controller::on_announced(int agent, const std::string& name) {
+  pool_[agent].announced = true;
+  pool_[agent].late = false;
+  note_answer();
+  if (settings_.hosts[agent].name.empty()) settings_.hosts[agent].name = name;
+}
+
+Actions Controller::on_joined(Host host, Milliseconds now) {
+  outbox_.now = now;
+  outbox_.say(host.name + " has joined");
+  settings_.hosts.push_back(std::move(host));
+  const int agent = pool_.add();
+  if (phase_ == Phase::kDismissed) outbox_.send(agent, Dismiss{});
+  growth_time_ = now + kWaitForMoreNodes;
+  return advance();
+}
+
+Actions Controller::on_message(const ReportEnvelope& envelope, Milliseconds now) {
+  outbox_.now = now;
+  const int agent = envelope.agent;
+  if (phase_ == Phase::kConcluded || agent < 0 || agent >= pool_.size()) return {};
+  std::visit(
+      Overloaded{
+          [&](const Lost& lost) { on_lost(agent, lost); },
+          [&](const Returned&) { on_returned(agent); },
+          [&](const Interrupted& stop) { halt(stopped_by_signal(stop.signal, label(agent)), SIGTERM); },
+          [&](const Signalled& it) { signals_.note(it.number, 2 * agent + (it.at_guest ? 1 : 0), now); },
+          [&](const Unheard& it) {
+            if (!signals_.is_news(it.signal)) return;
+            outbox_.warn(format(
+                "{} was not passed to the ranks that do not catch it, as it would have killed them; the job goes on",
+                signal_name(it.signal)));
+          },
+          [&](const auto&) {
+            if (envelope.attempt == attempt_->number() && !pool_[agent].lost) on_report(agent, envelope.message);
+          },
+      },
+      envelope.message);
+  return advance();
+}
+
+void Controller::on_report(int agent, const Report& message) {
+  if (const auto* cleared = std::get_if<Cleared>(&message)) {
+    pool_.note_cleared(agent);
+    pool_[agent].unfit |= cleared->is_stuck;
+    return;
+  }
+  if (const auto* ready = std::get_if<Ready>(&message)) return on_ready(agent, *ready);
+  const auto* refused = std::get_if<Refused>(&message);
+  if (refused != nullptr && attempt_->depends_on(agent) && set_aside(agent, refused->error)) return;
+  // The wait for other runs does not count against --start-timeout.
+  if (start_deadline_ && attempt_->waits_for_gpus()) start_deadline_ = outbox_.now + settings_.timeouts.start;
+  if (refused == nullptr || attempt_->depends_on(agent)) return attempt_->on_message(agent, message);
+  if (!std::exchange(pool_[agent].unfit, true))
+    outbox_.warn(format("{} cannot serve as a spare: {}", label(agent), refused->error.message));
+}
+
+void Controller::on_ready(int agent, const Ready& ready) {
+  Pool::Agent& known = pool_[agent];
+  if (settings_.timeouts.rejoin > 0 && !settings_.nodes_join) {
+    known.contact = {ready.contact.id, ready.contact.port};
+    for (const auto& interface : ready.interfaces) known.contact.addresses.push_back(interface.address);
+  }
+  // It has become the first node since it sent this, and will answer again.
+  if (known.owes_ports && ready.ports.master == 0) return;
+  // The first attempt's plan judges its own nodes, unless a spare could stand in. So does every plan under -n, where a
+  // node may get less than a share.
+  const bool is_needed = attempt_->depends_on(agent);
+  const bool is_final = attempt_->number() == 0 && pool_.size() <= settings_.nodes;
+  if (!is_needed || (!is_final && !settings_.shape.workers)) {
+    if (const auto fits = check_share(settings_, agent, ready); !fits) return on_report(agent, Refused{fits.error()});
+  }
+  known.late = false;
+  known.ready = ready;
+  note_answer();
+  attempt_->on_message(agent, ready);
+  if (!is_needed) mend_lineup();
+}
+
+Actions Controller::on_failure(Error error, Milliseconds now) {
+  outbox_.now = now;
+  halt({std::move(error)}, SIGTERM);
+  return advance();
+}
+
+Actions Controller::on_stop_signal(int signal, Milliseconds now) {
+  outbox_.now = now;
+  if (signal == SIGKILL && phase_ != Phase::kAttempting && phase_ != Phase::kConcluded) {
+    notice_time_.reset();
+    outbox_.send(kEveryAgent, Stop{SIGKILL});
+  }
+  // Ranks get the terminal's own signals, so that `except KeyboardInterrupt` works as it does without a launcher.
+  const bool passed_on = signal == SIGINT || signal == SIGQUIT || signal == SIGKILL;
+  halt(stopped_by_signal(signal, ""), passed_on ? signal : SIGTERM);
+  return advance();
+}
+
+Actions Controller::stop(Outcome reason, Milliseconds now) {
+  outbox_.now = now;
+  halt(std::move(reason), SIGTERM);
+  return advance();
+}
+
+Actions Controller::on_signal(int signal, Milliseconds now) {
+  outbox_.now = now;
+  signals_.note(signal, kOwnSource, now);
+  return advance();
+}
+
+Actions Controller::on_branches_done(Milliseconds now) {
+  outbox_.now = now;
+  if (is_stopping() && phase_ != Phase::kConcluded) conclude();
+  return advance();
+}
+
+Actions Controller::on_time(Milliseconds now) {
+  outbox_.now = now;
+  if (phase_ == Phase::kConcluded) return {};
+  attempt_->on_time();
+  if (patience_time_ && now >= *patience_time_) lose_patience();
+  if (hang_up_time_ && now >= *hang_up_time_) hang_up(false);
+  if (phase_ == Phase::kAttempting) check_start();
+  if (notice_time_ && now >= *notice_time_) {
+    notice_time_.reset();
+    if (phase_ != Phase::kAttempting) outbox_.say(what_delays_stop());
+    if (phase_ == Phase::kAttempting && !attempt_->has_ended()) {
+      if (!attempt_->waits_for_gpus())
+        outbox_.say("still starting: " + what_delays_start());  // The node has said that.
+      notice_time_ = now + kSlowStartReminder;
+    }
+  }
+  if (growth_time_ && now >= *growth_time_) {
+    growth_time_.reset();
+    const auto lineup = pool_.line_up(0, settings_.nodes);
+    grows_ |= !attempt_->has_ended() && lineup.size() > attempt_->lineup().size();
+    if (grows_) attempt_->end({.failure = Error{"the attempt was ended to take in more nodes"}, .was_stopped = true});
+  }
+  return advance();
+}
+
+std::optional<Milliseconds> Controller::deadline() const {
+  if (phase_ == Phase::kConcluded) return std::nullopt;
+  std::optional<Milliseconds> soonest = sooner(attempt_->deadline(), signals_.deadline());
+  for (const auto time : {start_deadline_, notice_time_, growth_time_, patience_time_, hang_up_time_})
+    soonest = sooner(soonest, time);
+  if (phase_ != Phase::kPausing) return soonest;
+  return sooner(soonest, shortage_deadline_.value_or(std::max(restart_time_, pool_.fence())));
+}
+
+Actions Controller::inspect(Inspect::Depth depth, Milliseconds limit, Inspections::Handler on_done, Milliseconds now) {
+  outbox_.now = now;
+  attempt_->inspections().begin(depth, limit, std::move(on_done));
+  return advance();
+}
+
+void Controller::check_start() {
+  // Reading a large checkpoint back takes as long as it takes, and so do other runs.
+  if (attempt_->is_hashing() || attempt_->waits_for_gpus()) start_deadline_ = outbox_.now + settings_.timeouts.start;
+  if (!start_deadline_ || outbox_.now < *start_deadline_) return;
+  const std::vector<int> lineup = attempt_->lineup();
+  mend_lineup(true);
+  if (attempt_->lineup() != lineup) {
+    start_deadline_ = outbox_.now + settings_.timeouts.start;
+    return;
+  }
+  halt({Error{format("the job did not start within {}: {}", describe_duration(settings_.timeouts.start),
+                     what_delays_start()),
+              "check that those nodes are up and their file systems answer, or raise --start-timeout"}},
+       SIGTERM);
+}
+
+void Controller::on_lost(int agent, const Lost& lost) {
+  const bool was_lost = pool_[agent].lost;
+  const bool had_ranks = !is_gathering();
+  std::vector<int> needed;
+  for (int below = agent; below < std::clamp(lost.end, agent + 1, pool_.size()); ++below) {
+    Pool::Agent& known = pool_[below];
+    if (below != agent && (known.lost || known.direct)) continue;
+    if (!known.lost && attempt_->depends_on(below)) {
+      needed.push_back(below);
+      if (had_ranks && !known.cleared)
+        known.fence = outbox_.now + time_to_fence(settings_.timeouts, below == agent ? 1 : lost.depth);
+    }
+    if (!known.lost) known.cut_off = below != agent;
+    pool_.note_lost(below);
+    if (known.contact.port != 0 && !is_stopping())
+      outbox_.actions.emplace_back(CallBack{below, {label(below), known.contact}});
+  }
+  if (needed.empty()) {
+    if (!was_lost) outbox_.warn(format("lost {}, which has no rank: {}", label(agent), lost.reason));
+    return;
+  }
+  if (can_replace(needed, fewest_nodes())) {
+    outbox_.warn(format("lost {}: {}", label(agent), lost.reason));
+    return mend_lineup();
+  }
+  if (!attempt_->has_ended()) {
+    attempt_->fail(loss_of(agent, label(agent), lost.reason));
+  } else if (!attempt_->has_failed() && !halted_) {
+    // After a success, the node's last output or checkpoint may be missing.
+    halted_ = failed_by(loss_of(agent, label(agent), lost.reason));
+  } else {
+    also_lost_.insert(std::ranges::lower_bound(also_lost_, agent), agent);
+  }
+  for (const int below : needed) attempt_->write_off(below);
+}
+
+void Controller::on_returned(int agent) {
+  Pool::Agent& known = pool_[agent];
+  if (!std::exchange(known.lost, false)) return;
+  known.direct = true;
+  known.fence = 0;
+  known.prepared = known.holds_ports = known.owes_ports = false;
+  known.ready.reset();
+  if (!known.cut_off) outbox_.say(label(agent) + " is back");
+  if (is_gathering()) prepare(agent);
+  if (phase_ == Phase::kDismissed) outbox_.send(agent, Dismiss{});
+}
+
+void Controller::halt(Outcome outcome, int signal) {
+  if (phase_ == Phase::kConcluded || halted_) return;
+  halted_ = std::move(outcome);
+  stop_signal_ = signal;
+  restarts_ = false;
+  attempt_->end(*halted_);
+}
+
+// Draws the conclusions from an event.
+Actions Controller::advance() {
+  for (const int signal : signals_.take_due(outbox_.now)) outbox_.send(kEveryAgent, Signal{signal});
+  if (phase_ == Phase::kAttempting && attempt_->has_launched()) {
+    start_deadline_.reset();
+    notice_time_.reset();
+    for (const auto& [agent, error] : std::exchange(refusals_, {}))
+      outbox_.warn(format("a spare has taken the place of {}: {}", label(agent), error.message));
+  }
+  if (phase_ == Phase::kAttempting && attempt_->has_ended()) stop_attempt();
+  if (phase_ == Phase::kClearing && restarts_ && pool_.all_cleared()) plan_restart();
+  if (phase_ == Phase::kPausing && restarts_) try_restart();
+  // Until its last rank has gone, the job may need the store or another service on any node.
+  const bool is_ending = (phase_ == Phase::kClearing || phase_ == Phase::kPausing) && !restarts_;
+  if (is_ending && (!attempt_->has_ranks() || pool_.all_cleared())) dismiss();
+  return std::exchange(outbox_.actions, {});
+}
+
+void Controller::stop_attempt() {
+  const Outcome outcome = attempt_->record().outcome;
+  // The job was running well without that node, so going back costs no restart either.
+  if (const auto refuser = attempt_->refuser(); refuser && std::ranges::binary_search(newcomers_, *refuser)) {
+    pool_[*refuser].unfit = grows_ = true;
+    outbox_.warn(format("{} cannot join: {}", label(*refuser), outcome.failure.value().message));
+  }
+  restarts_ = may_restart(outcome);
+  start_deadline_.reset();
+  if (!attempt_->has_launched() && !restarts_) return conclude();  // Agents leave when their bootstraps do.
+  phase_ = Phase::kClearing;
+  for (int agent = 0; agent < pool_.size(); ++agent) {
+    if (!has_part(agent)) pool_.note_cleared(agent);
+  }
+  notice_time_ = outbox_.now + kSlowStop;
+  // Slurm's own SIGTERM may be on its way to the other nodes. Stop{0} waits a moment, so that no rank gets two.
+  const bool maybe_cancelled = settings_.under_slurm && outcome.exit_status() == kExitSignalBase + SIGTERM;
+  outbox_.send(kEveryAgent, Stop{!outcome.failure || maybe_cancelled ? 0 : halted_ ? stop_signal_ : SIGTERM});
+}
+
+// A job that could not start the first time is set up wrongly, and would only fail again, unless it has lost a node
+// that another can replace.
+bool Controller::may_restart(const Outcome& outcome) const {
+  if (halted_ || grows_) return !halted_;
+  if (restarts_used_ >= settings_.job.recovery.max_restarts) return false;
+  if (attempt_->refuser()) return attempt_->number() > 0;
+  if (!outcome.cause) return attempt_->has_launched() && outcome.failure;
+  if (attempt_->has_launched() || attempt_->number() > 0) return outcome.cause->kind != Cause::Kind::kSpawn;
+  return outcome.cause->kind == Cause::Kind::kNodeLost && !settings_.job.output.per_node &&
+         (settings_.nodes_may_come_late || pool_.usable_count() >= fewest_nodes());
+}
+
+void Controller::dismiss() {
+  phase_ = Phase::kDismissed;
+  outbox_.send(kEveryAgent, Dismiss{});
+  if (pool_.lost_count() == pool_.size()) return conclude();
+  hang_up(true);
+  hang_up_time_ = outbox_.now + kTimeForSparesToLeave;
+}
+
+void Controller::hang_up(bool only_on_silent) {
+  hang_up_time_.reset();
+  HangUp action;
+  for (int agent = 0; agent < pool_.size(); ++agent) {
+    const Pool::Agent& known = pool_[agent];
+    if (only_on_silent ? known.announced : has_part(agent) && !known.lost) continue;
+    action.agents.push_back(agent);
+    // An ssh client that has not logged in is simply ended, but srun waits for its slowest task.
+    has_hung_up_ |= known.announced || settings_.under_slurm;
+  }
+  if (!action.agents.empty()) outbox_.actions.emplace_back(std::move(action));
+}
+
+// Whether the agent may have processes, files or output of the present attempt.
+bool Controller::has_part(int agent) const { return attempt_->depends_on(agent) && !attempt_->plan().nodes.empty(); }
+
+void Controller::record_attempt() {
+  records_.push_back(attempt_->record());
+  if (attempt_->audit() == nullptr) return;
+  if (!findings_) findings_ = std::make_shared<Findings>();
+  findings_->absorb(attempt_->audit()->findings(!records_.back().outcome.failure));
+}
+
+std::optional<Conclude> Controller::foresee_conclusion() const {
+  if (!halted_ || phase_ != Phase::kClearing) return std::nullopt;
+  Conclude conclusion{.attempts = records_, .findings = findings_};
+  const Outcome& last = conclusion.attempts.emplace_back(attempt_->record()).outcome;
+  conclusion.outcome = last.failure ? last : *halted_;
+  return conclusion;
+}
+
+void Controller::conclude() {
+  const bool is_recorded = std::ssize(records_) > attempt_->number();
+  if (!is_recorded) record_attempt();
+  Outcome outcome = records_.back().outcome;
+  // Slurm's SIGTERM can end the ranks, in any way, before their agents have told of it.
+  const bool died_of_stop = halted_ && outcome.exit_status() == halted_->exit_status();
+  if (halted_ && (is_recorded || grows_ || died_of_stop || !outcome.failure)) outcome = *halted_;
+  if (!is_recorded) records_.back().outcome = outcome;
+  if (outcome.failure && !outcome.failure->message.empty()) {
+    std::string& message = outcome.failure->message;
+    if (!also_lost_.empty()) message += format("\ncontact with {} was lost while the job stopped", labels(also_lost_));
+    if (restarts_used_ > 0 && !halted_) message += format("\ngave up after {}", count_of(restarts_used_, "restart"));
+  }
+  if (findings_) {
+    for (auto& [text, is_warning] : summarise(*findings_))
+      outbox_.actions.emplace_back(Say{std::move(text), is_warning});
+  }
+  phase_ = Phase::kConcluded;
+  restarts_ = false;
+  outbox_.actions.emplace_back(
+      Conclude{std::move(outcome), std::move(records_), pool_.lost_count() > 0 || has_hung_up_, findings_});
+}
+
+std::string Controller::labels(const std::vector<int>& agents) const {
+  std::vector<std::string> names;
+  names.reserve(agents.size());
+  for (const int agent : agents) names.push_back(label(agent));
+  return join_briefly(names);
+}
+
+std::string Controller::what_delays_start() const {
+  const std::vector<int> unready = attempt_->unready_agents();
+  if (unready.empty()) return attempt_->what_delays_start();
+  std::vector<int> silent = unready;
+  std::erase_if(silent, [&](int agent) { return pool_[agent].announced; });
+  return silent.empty() ? "dlrun is running but not ready on " + labels(unready) : "no answer from " + labels(silent);
+}
+
+std::string Controller::what_delays_stop() const {
+  std::vector<std::string> ranks;
+  for (const int rank : attempt_->running_ranks()) {
+    if (!pool_[attempt_->plan().node_of(rank).agent].lost) ranks.push_back(std::to_string(rank));
+  }
+  if (ranks.empty()) {
+    const std::string hosts = attempt_->coordinator() != nullptr ? attempt_->coordinator()->desk().busy_hosts() : "";
+    return hosts.empty() ? "" : format("stopping: waiting for the file system on {}; Ctrl-C gives up", hosts);
+  }
+  // The report comes last, and the grace period is too long to leave the user guessing.
+  const std::string report = attempt_->record().outcome.failure.value_or(Error()).message;
+  const std::string cause = report.substr(0, report.find_first_of(";\n"));
+  return format("stopping{}: waiting up to {} (--grace) for rank{} {}, then SIGKILL",
+                cause.empty() ? "" : format(" ({})", cause), describe_duration(settings_.timeouts.grace),
+                ranks.size() == 1 ? "" : "s", join_briefly(ranks));
+}
+
+// The part of Controller that finds spares for nodes that do not get ready. No rank has started and nothing is claimed
+// by then, so it costs no restart.
+
+namespace {
+
+// How long the others wait for a node before a spare takes its place. A mistake costs nothing: they swap roles.
+Milliseconds patience_for_swap(const Timeouts& timeouts) {
+  return std::min({10 * kSecond, timeouts.node, timeouts.start / 4});
+}
+
+// The same before the job starts on fewer nodes.
+Milliseconds patience_for_shrinking(const Timeouts& timeouts) { return std::min(timeouts.node, timeouts.start / 2); }
+
+}  // namespace
+
+// The attempt still waits for some of its nodes to get ready.
+bool Controller::is_gathering() const {
+  return phase_ == Phase::kAttempting && !attempt_->has_ended() && attempt_->plan().nodes.empty();
+}
+
+// Whether the attempt can begin on `nodes` nodes without these agents of its lineup.
+bool Controller::can_replace(const std::vector<int>& agents, int nodes) const {
+  if (!is_gathering() || pool_.usable_count() < nodes) return false;
+  if (attempt_->number() > 0) return true;
+  // Without one node's checkpoints the job would begin again at step 0. And the user has named rank 0's address.
+  const bool names_first = settings_.job.overrides.contains("MASTER_ADDR") && agents.front() == 0;
+  return !settings_.job.output.per_node && !names_first;
+}
+
+void Controller::note_answer() {
+  last_answer_ = outbox_.now;
+  if (pool_.size() > fewest_nodes()) patience_time_ = outbox_.now + patience_for_swap(settings_.timeouts);
+}
+
+Actions Controller::on_host_failure(int agent, Error error, Milliseconds now) {
+  outbox_.now = now;
+  if (phase_ == Phase::kConcluded || pool_[agent].lost) return {};
+  const bool has_choice = pool_.size() > fewest_nodes();
+  if (!has_choice) return on_failure(std::move(error), now);
+  outbox_.actions.emplace_back(Bypass{agent});
+  if (pool_[agent].announced) return advance();  // Its link will tell.
+
+  pool_.note_lost(agent);
+  if (!attempt_->depends_on(agent) || attempt_->has_ended()) {
+    if (!is_stopping()) outbox_.warn(format("{} cannot serve as a spare: {}", label(agent), error.message));
+  } else if (can_replace({agent}, fewest_nodes())) {
+    outbox_.warn(std::move(error.message));
+    mend_lineup();
+  } else if (attempt_->number() > 0) {
+    attempt_->fail(loss_of(agent, label(agent), error.message));
+  } else {
+    if (settings_.job.output.per_node) {
+      error.hint += format("{}the job does not start without it, as it may hold checkpoints (--output-per-node)",
+                           error.hint.empty() ? "" : "; ");
+    }
+    halt({refusals_.empty() ? std::move(error) : refusals_.front().second}, SIGTERM);
+  }
+  return advance();
+}
+
+// A node that cannot run the job may be broken, or the job may be. If a spare gets ready, it was the node. Returns
+// whether the refusal is dealt with.
+bool Controller::set_aside(int agent, const Error& refusal) {
+  if (!is_gathering() || attempt_->number() > 0) return false;
+  pool_[agent].unfit = true;
+  refusals_.emplace_back(agent, refusal);
+  if (can_replace({agent}, static_cast<int>(attempt_->lineup().size()))) {
+    mend_lineup();
+  } else {
+    attempt_->end({refusals_.front().second});
+  }
+  return true;
+}
+
+void Controller::lose_patience() {
+  patience_time_.reset();
+  if (is_stopping()) return;
+  if (is_gathering()) patience_time_ = outbox_.now + patience_for_swap(settings_.timeouts);
+  std::vector<int> silent;
+  for (int agent = 0; agent < pool_.size(); ++agent) {
+    if (pool_[agent].is_usable() && !pool_[agent].announced) silent.push_back(agent);
+  }
+  if (pool_.usable_count() - std::ssize(silent) < fewest_nodes()) {
+    if (is_gathering() && !refusals_.empty()) attempt_->end({refusals_.front().second});
+    return;
+  }
+  std::erase_if(silent, [&](int agent) { return std::exchange(pool_[agent].late, true); });
+  for (const int agent : silent) outbox_.actions.emplace_back(Bypass{agent});
+  // Nodes that share a branch with a silent one have had no chance to get ready until now.
+  if (silent.empty() && is_gathering()) {
+    for (const int agent : attempt_->unready_agents()) pool_[agent].late = true;
+  }
+  std::erase_if(silent, [&](int agent) { return attempt_->depends_on(agent); });
+  if (!silent.empty()) outbox_.say(format("no answer from {}; the job does not wait for a spare", labels(silent)));
+  mend_lineup();
+}
+
+// Puts spares in the place of nodes that are lost, unfit or late. Without one, it leaves such a node out if it may.
+void Controller::mend_lineup(bool is_last_chance) {
+  if (!is_gathering()) return;
+  const std::vector<int>& before = attempt_->lineup();
+  const std::vector<int> spares = pool_.spares(before);
+  auto spare = spares.begin();
+  const auto is_ready = [&](int agent) { return pool_[agent].is_usable() && pool_[agent].ready; };
+  const bool has_enough =
+      std::ranges::count_if(before, is_ready) + std::ranges::count_if(spares, is_ready) >= fewest_nodes();
+  const bool has_waited = outbox_.now - last_answer_ >= patience_for_shrinking(settings_.timeouts);
+
+  std::vector<int> lineup;
+  for (const int agent : before) {
+    const Pool::Agent& known = pool_[agent];
+    const bool is_late = !known.ready && (known.late || is_last_chance) && can_replace({agent}, fewest_nodes());
+    const std::string delay =
+        known.is_usable() ? format("{} {}; ", label(agent), known.announced ? "is not ready" : "does not answer") : "";
+    if (spare != spares.end() && (!known.is_usable() || (is_late && is_ready(*spare)))) {
+      if (!known.unfit) outbox_.warn(format("{}{} takes the place of {}", delay, label(*spare), label(agent)));
+      lineup.push_back(*spare++);
+    } else if (!known.is_usable() || (is_late && has_enough && (is_last_chance || (has_waited && !known.announced)))) {
+      outbox_.warn(format("{}starting without {} (--min-nodes)", delay, label(agent)));
+    } else {
+      lineup.push_back(agent);
+    }
+  }
+  std::ranges::sort(lineup);
+  if (lineup != before) change_lineup(std::move(lineup));
+}
+
+// The agents have prepared for this attempt already, so only the launcher's side of it begins anew.
+void Controller::change_lineup(std::vector<int> lineup) {
+  attempt_ = std::make_unique<Attempt>(outbox_, settings_, attempt_->number(), std::move(lineup), attempt_.get());
+  for (const int agent : attempt_->lineup()) {
+    Pool::Agent& known = pool_[agent];
+    pool_.note_needed(agent);
+    if (agent == attempt_->lineup().front() && !std::exchange(known.holds_ports, true)) {
+      known.owes_ports = true;
+      known.prepared = false;
+      known.ready.reset();
+    }
+    if (!known.prepared) prepare(agent);
+  }
+  for (const int agent : attempt_->lineup()) {
+    if (const auto& ready = pool_[agent].ready) attempt_->on_message(agent, *ready);
+  }
+}
+
+// The part of Controller that runs between two attempts.
+
+namespace {
+
+constexpr Milliseconds kLongestBackOff = kMinute;
+constexpr Milliseconds kLongRun = 10 * kMinute;  // A failure after this is a new one, not the last one again.
+
+// None, 1s, 2s, 4s and so on.
+Milliseconds back_off(int earlier_failures) {
+  return earlier_failures == 0 ? 0 : std::min(kSecond << std::min(earlier_failures - 1, 10), kLongestBackOff);
+}
+
+std::vector<int> without(const std::vector<int>& agents, const std::vector<int>& others) {
+  std::vector<int> rest;
+  std::set_difference(agents.begin(), agents.end(), others.begin(), others.end(), std::back_inserter(rest));
+  return rest;
+}
+
+}  // namespace
+
+void Controller::plan_restart() {
+  phase_ = Phase::kPausing;
+  notice_time_.reset();
+  record_attempt();
+  const AttemptRecord& record = records_.back();
+  restart_time_ = outbox_.now;
+  if (settings_.nodes_join) outbox_.send(kEveryAgent, FreePorts{});
+  if (grows_) return;
+
+  const auto& cause = record.outcome.cause;
+  if (cause && cause->agent) ++pool_[*cause->agent].faults;
+  if (const auto refuser = attempt_->refuser()) pool_[*refuser].unfit = true;
+  if (record.duration >= kLongRun) failures_in_a_row_ = 0;
+  restart_time_ += back_off(failures_in_a_row_++);
+  ++restarts_used_;
+
+  const Error& failure = record.outcome.failure.value();
+  outbox_.warn(failure.hint.empty() ? failure.message : format("{}\nhint: {}", failure.message, failure.hint));
+  const auto seconds_until = [&](Milliseconds time) {
+    return describe_duration((time - outbox_.now + kSecond - 1) / kSecond * kSecond);
+  };
+  if (pool_.fence() > restart_time_) {
+    outbox_.say(format("waiting up to {}, until no rank can be left on a lost node", seconds_until(pool_.fence())));
+  } else if (restart_time_ > outbox_.now) {
+    outbox_.say(format("waiting {} before the next attempt", seconds_until(restart_time_)));
+  }
+}
+
+void Controller::try_restart() {
+  if (outbox_.now < std::max(restart_time_, pool_.fence())) return shortage_deadline_.reset();
+  std::vector<int> lineup = pool_.line_up(fewest_nodes(), settings_.nodes);
+  if (std::ssize(lineup) < fewest_nodes()) {
+    const std::string shortage =
+        format("the job needs {}, but has {} left", count_of(fewest_nodes(), "node"), lineup.size());
+    bool may_come = settings_.nodes_may_come_late;
+    for (int agent = 0; agent < pool_.size(); ++agent) may_come |= pool_[agent].lost && pool_[agent].contact.port != 0;
+    if (may_come && !shortage_deadline_) {
+      shortage_deadline_ = outbox_.now + settings_.timeouts.start;
+      outbox_.warn(format("{}; waiting up to {} (--start-timeout) for more", shortage,
+                          describe_duration(settings_.timeouts.start)));
+    }
+    if (may_come && outbox_.now < *shortage_deadline_) return;
+    Outcome outcome = records_.back().outcome;
+    const std::string summary = outcome.failure->message.substr(0, outcome.failure->message.find('\n'));
+    outcome.failure = {format("{}\ncannot restart: {}", summary, shortage),
+                       "--spares or --min-nodes would let it go on", outcome.exit_status()};
+    return halt(std::move(outcome), 0);
+  }
+  shortage_deadline_.reset();
+  growth_time_.reset();
+
+  const auto left_out = without(attempt_->lineup(), lineup);
+  const auto taken_in = without(lineup, attempt_->lineup());
+  std::string text =
+      grows_ ? "restarting" : format("restart {} of {}", restarts_used_, settings_.job.recovery.max_restarts);
+  if (lineup.size() != attempt_->lineup().size()) text += " on " + count_of(std::ssize(lineup), "node");
+  if (!left_out.empty()) text += ", without " + labels(left_out);
+  if (!taken_in.empty()) text += ", with " + labels(taken_in);
+  outbox_.warn(std::move(text));
+  newcomers_ = grows_ ? taken_in : std::vector<int>();
+  begin_attempt(std::move(lineup));
+  expect_agents(outbox_.now);
+}
+
+}  // namespace dlrun

@@ -1,0 +1,131 @@
+// The launcher's side of a job, as a state machine. It does no I/O and reads no clock: each call takes an event and
+// the time, and returns what to do.
+//
+// It runs one Attempt after another. Between two, every node that can be reached must say that it has no process left,
+// and every node that cannot must have had the time to notice and kill its own. So there are never two writers.
+// That concerns the nodes that had a part in the attempt. A spare is never waited for.
+
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+#include "base/signal_waves.hpp"
+#include "controller/attempt.hpp"
+#include "controller/pool.hpp"
+
+namespace dlrun {
+
+class Controller {
+ public:
+  explicit Controller(JobSettings settings);
+
+  Actions begin(Milliseconds now);
+
+  // Starts the clock of --start-timeout, unless it runs already. Time in a scheduler's queue comes before this.
+  void expect_agents(Milliseconds now);
+
+  // An agent's process has appeared. `name` is Slurm's, for a node that had none.
+  void on_announced(int agent, const std::string& name);
+
+  // A node has come late. Its agent is the next by number.
+  Actions on_joined(Host host, Milliseconds now);
+
+  Actions on_message(const ReportEnvelope& envelope, Milliseconds now);
+  Actions on_failure(Error error, Milliseconds now);
+  // The agent's bootstrap has failed.
+  Actions on_host_failure(int agent, Error error, Milliseconds now);
+
+  // SIGKILL stands for a second Ctrl-C.
+  Actions on_stop_signal(int signal, Milliseconds now);
+  // The same as SIGTERM, with this as the reason.
+  Actions stop(Outcome reason, Milliseconds now);
+  // One to pass on to the ranks.
+  Actions on_signal(int signal, Milliseconds now);
+
+  // Every branch of the tree has finished or is lost.
+  Actions on_branches_done(Milliseconds now);
+
+  // Call on_time at deadline().
+  Actions on_time(Milliseconds now);
+  std::optional<Milliseconds> deadline() const;
+
+  // For a running attempt. The handler may never be called, if the attempt ends first.
+  Actions inspect(Inspect::Depth depth, Milliseconds limit, Inspections::Handler on_done, Milliseconds now);
+
+  // While the ranks of a job that has been told to stop are leaving: how it ends, as far as that is known.
+  std::optional<Conclude> foresee_conclusion() const;
+
+  bool is_stopping() const { return phase_ != Phase::kAttempting && !restarts_; }
+  const std::vector<Host>& hosts() const { return settings_.hosts; }
+  const Attempt& attempt() const { return *attempt_; }
+
+ private:
+  enum class Phase { kAttempting, kClearing, kPausing, kDismissed, kConcluded };
+
+  void begin_attempt(std::vector<int> lineup);
+  void on_report(int agent, const Report& message);
+  void on_lost(int agent, const Lost& lost);
+  void on_returned(int agent);
+  void halt(Outcome outcome, int signal);
+  Actions advance();
+  void stop_attempt();
+  bool may_restart(const Outcome& outcome) const;
+  void plan_restart();
+  void try_restart();
+  void dismiss();
+  void conclude();
+  void record_attempt();
+  void check_start();
+  void hang_up(bool only_on_silent);
+  bool has_part(int agent) const;
+
+  bool is_gathering() const;
+  bool can_replace(const std::vector<int>& agents, int nodes) const;
+  void note_answer();
+  void on_ready(int agent, const Ready& ready);
+  bool set_aside(int agent, const Error& refusal);
+  void lose_patience();
+  void mend_lineup(bool is_last_chance = false);
+  void change_lineup(std::vector<int> lineup);
+  void prepare(int agent);
+
+  int fewest_nodes() const { return settings_.job.recovery.min_nodes.value_or(settings_.nodes); }
+  std::string label(int agent) const { return host_label(settings_.hosts[agent], agent); }
+  std::string labels(const std::vector<int>& agents) const;
+  std::string what_delays_start() const;
+  std::string what_delays_stop() const;
+
+  JobSettings settings_;
+  Outbox outbox_;
+  Pool pool_;
+  SignalWaves signals_;
+  Phase phase_ = Phase::kAttempting;
+  std::unique_ptr<Attempt> attempt_;
+  std::vector<AttemptRecord> records_;  // Of the attempts that have been cleared away.
+  std::shared_ptr<Findings> findings_;  // Likewise.
+
+  std::optional<Outcome> halted_;  // Why there will be no further attempt, whatever this one's end.
+  int stop_signal_ = 0;
+  bool restarts_ = false;       // Another attempt follows this one.
+  bool grows_ = false;          // It was ended only to take in more nodes.
+  std::vector<int> newcomers_;  // The nodes that this attempt was begun to take in.
+  int restarts_used_ = 0;
+  int failures_in_a_row_ = 0;
+  std::vector<int> also_lost_;  // After the failure that is the cause.
+
+  std::vector<std::pair<int, Error>> refusals_;  // Of nodes that spares stand in for, until it is known that they can.
+  bool has_hung_up_ = false;                     // On an agent that may still be there.
+
+  Milliseconds last_answer_ = 0;               // When an agent last appeared or got ready.
+  std::optional<Milliseconds> patience_time_;  // When to go on without those that have not.
+  std::optional<Milliseconds> hang_up_time_;
+  std::optional<Milliseconds> start_deadline_;
+  std::optional<Milliseconds> notice_time_;  // When to say why the start or the stop is slow.
+  std::optional<Milliseconds> growth_time_;
+  Milliseconds restart_time_ = 0;
+  std::optional<Milliseconds> shortage_deadline_;  // While there are too few nodes for another attempt.
+};
+
+}  // namespace dlrun

@@ -1,0 +1,205 @@
+#include "controller/hang_detector.hpp"
+
+#include <algorithm>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr Milliseconds kLookLimit = 5 * kSecond;
+constexpr Milliseconds kStackLimit = 20 * kSecond;
+constexpr Milliseconds kLongestSecondLook = 5 * kSecond;
+
+// A timer that is this late shows that dlrun was suspended, and the ranks with it.
+constexpr Milliseconds kSuspension = 5 * kSecond;
+
+std::string with_verb(const std::vector<int>& ranks, std::string_view one, std::string_view several) {
+  return format("{} {}", describe_ranks(ranks), ranks.size() == 1 ? one : several);
+}
+
+std::vector<int> in_state(const Inspection& inspection, RankState state) {
+  return inspection.ranks_where([&](const RankView& view) { return view.state == state; });
+}
+
+bool is_being_debugged(const RankView& view) {
+  return view.state == RankState::kDebugged ||
+         std::any_of(view.stack.begin(), view.stack.end(), [](const Frame& frame) {
+           return frame.file.ends_with("/bdb.py") || frame.file.ends_with("/pdb.py") ||
+                  frame.function == "do_wait_suspend" || frame.function == "wait_for_client";
+         });
+}
+
+// A script that still runs has caught the exception that it printed, perhaps long ago.
+bool has_died_of_exception(const RankView& view) { return has_raised(view) && !is_in_script(view.stack); }
+
+std::vector<int> waiting_in_store(const Inspection& inspection) {
+  std::set<int> ranks;
+  for (const auto& wait : inspection.store_waits) ranks.insert(wait.rank);
+  return {ranks.begin(), ranks.end()};
+}
+
+std::vector<int> others_than(const Inspection& inspection, const std::vector<int>& ranks) {
+  return inspection.ranks_where(
+      [&](const RankView& view) { return !std::binary_search(ranks.begin(), ranks.end(), view.rank); });
+}
+
+std::string describe_store(const Inspection& inspection) {
+  const auto waiting = waiting_in_store(inspection);
+  std::string text =
+      format("{} in PyTorch's store for {}", with_verb(waiting, "waits", "wait"), quote(inspection.store_waits[0].key));
+  const auto strangers = others_than(inspection, inspection.store_visitors);
+  const auto absent = others_than(inspection, waiting);
+  if (!strangers.empty()) return format("{}; {} never connected to it", text, describe_ranks(strangers));
+  return absent.empty() ? text : format("{}; {} not come there", text, with_verb(absent, "has", "have"));
+}
+
+}  // namespace
+
+HangDetector::HangDetector(Outbox& outbox, const Timeouts& timeouts, const Coordinator& coordinator,
+                           Inspections& inspections)
+    : outbox_(outbox),
+      timeouts_(timeouts),
+      coordinator_(coordinator),
+      inspections_(inspections),
+      last_progress_(outbox.now) {
+  for (const Milliseconds limit : {timeouts.stall_warning, timeouts.hang}) {
+    if (limit > 0) next_look_ = sooner(next_look_, outbox.now + limit);
+  }
+}
+
+void HangDetector::on_time() {
+  if (!next_look_ || outbox_.now < *next_look_) return;
+  if (outbox_.now > *next_look_ + kSuspension) last_progress_ = outbox_.now;
+  next_look_.reset();
+  inspections_.begin(wants_stacks_ ? Inspect::Depth::kStacks : Inspect::Depth::kWaits,
+                     wants_stacks_ ? kStackLimit : kLookLimit,
+                     [this](Inspection inspection) { weigh(std::move(inspection)); });
+}
+
+void HangDetector::weigh(Inspection inspection) {
+  for (const auto& view : inspection.ranks)
+    last_progress_ = std::max(last_progress_, outbox_.now - (is_being_debugged(view) ? 0 : view.since_progress));
+  const Milliseconds quiet = outbox_.now - last_progress_;
+
+  // A silent node may be making progress. If it is not, it will be lost.
+  const bool is_overdue = timeouts_.hang > 0 && quiet >= timeouts_.hang;
+  if (is_overdue && wants_stacks_ && inspection.silent_hosts.empty()) {
+    hang_ = explain_hang(inspection);
+    return;
+  }
+  wants_stacks_ = is_overdue;
+  const bool must_confirm = timeouts_.stall_warning > 0 && warn_if_stalled(inspection, quiet);
+  previous_ = std::move(inspection);
+
+  for (const Milliseconds limit : {timeouts_.stall_warning, timeouts_.hang}) {
+    if (limit == 0) continue;
+    const Milliseconds second_look = std::clamp<Milliseconds>(limit / 4, 1, kLongestSecondLook);
+    const bool is_soon = must_confirm || is_overdue;
+    next_look_ = sooner(next_look_, outbox_.now + (is_soon         ? second_look
+                                                   : quiet < limit ? std::max(limit - quiet, second_look)
+                                                                   : limit));
+  }
+}
+
+// True if there is something to look at again.
+bool HangDetector::warn_if_stalled(const Inspection& inspection, Milliseconds quiet) {
+  const bool is_quiet = quiet >= timeouts_.stall_warning;
+  has_warned_ &= is_quiet;
+  const auto facts = describe(inspection, is_quiet);
+  const bool is_confirmed = facts == std::exchange(previous_facts_, facts);
+  if (has_warned_ || told_.contains(facts)) return false;
+  if (facts.empty()) {
+    const bool is_second_look = !in_state(previous_, RankState::kUninterruptible).empty();
+    return is_quiet && !is_second_look && !in_state(inspection, RankState::kUninterruptible).empty();
+  }
+  if (!is_confirmed) return true;
+  has_warned_ = true;
+  told_.insert(facts);
+  const std::string heading =
+      is_quiet ? format("no rank has shown progress for {}", describe_duration(timeouts_.stall_warning))
+               : "the job may stall";
+  outbox_.warn(format("{}:\n  {}\nhint: dlrun-ctl stacks shows where the ranks are{}", heading, join(facts, "\n  "),
+                      timeouts_.hang > 0 ? "" : ", and --hang-timeout would end such a wait"));
+  return false;
+}
+
+// Empty for a job that is merely quiet.
+std::vector<std::string> HangDetector::describe(const Inspection& inspection, bool is_quiet) const {
+  std::vector<std::string> facts;
+  if (const auto stopped = in_state(inspection, RankState::kStopped); !stopped.empty())
+    facts.push_back(with_verb(stopped, "is", "are") + " stopped, as by SIGSTOP");
+  if (!is_quiet) return facts;
+
+  const Desk& desk = coordinator_.desk();
+  if (const auto stuck = stuck_in_kernel(inspection); !stuck.empty())
+    facts.push_back(with_verb(stuck, "is", "are") + " in uninterruptible sleep, as on a stalled file system or driver");
+  if (!inspection.store_waits.empty()) facts.push_back(describe_store(inspection));
+  for (const auto& wait : coordinator_.waits()) {
+    if (wait.ranks.empty() || wait.missing.empty()) continue;
+    facts.push_back(
+        format("{} in {} for {}", with_verb(wait.ranks, "waits", "wait"), wait.what, describe_ranks(wait.missing)));
+  }
+  if (const std::string hosts = desk.busy_hosts(); !hosts.empty())
+    facts.push_back("dlrun waits for the file system on " + hosts);
+  // A few ranks often outlast the rest, to save or to evaluate. A few that leave first are seldom meant to.
+  const std::vector<int> exited(desk.exited_ranks.begin(), desk.exited_ranks.end());
+  if (!exited.empty() && (!facts.empty() || 2 * std::ssize(exited) < desk.plan().world_size))
+    facts.push_back(with_verb(exited, "has", "have") + " already exited");
+  return facts;
+}
+
+// Ranks that read data are often in that state, but use the processor in between.
+std::vector<int> HangDetector::stuck_in_kernel(const Inspection& inspection) const {
+  return inspection.ranks_where([&](const RankView& view) {
+    const auto before = std::partition_point(previous_.ranks.begin(), previous_.ranks.end(),
+                                             [&](auto& it) { return it.rank < view.rank; });
+    return view.state == RankState::kUninterruptible && before != previous_.ranks.end() && before->rank == view.rank &&
+           before->state == view.state && view.cpu - before->cpu < 100;
+  });
+}
+
+Cause HangDetector::explain_hang(const Inspection& inspection) const {
+  const Desk& desk = coordinator_.desk();
+  const int size = desk.plan().world_size;
+  auto groups = group_stacks(inspection.ranks);
+  const auto minority = [&](const std::vector<int>& ranks) {
+    return 2 * std::ssize(ranks) <= size ? ranks : std::vector<int>();
+  };
+  const auto waits = coordinator_.waits();
+  const StackGroup* odd = odd_group(groups);
+  const std::vector<int> in_store = waiting_in_store(inspection);
+  const std::vector<std::pair<std::vector<int>, const char*>> leads{
+      {in_state(inspection, RankState::kStopped), "is stopped"},
+      {inspection.ranks_where(has_died_of_exception), "has raised an exception and not exited"},
+      {minority(stuck_in_kernel(inspection)), "is stuck in the kernel"},
+      {minority(waits.empty() ? std::vector<int>() : waits[0].missing), "has not come to where the others wait"},
+      {odd != nullptr ? odd->ranks : std::vector<int>(), "is not where the others are"},
+      {minority(in_store.empty() ? in_store : others_than(inspection, in_store)),
+       "has not come to where the others wait"},
+      {minority(waits.empty() ? in_store : waits[0].ranks), "waits where the others do not come"},
+      {minority(inspection.ranks_where(has_raised)), "has printed an exception"},
+      {minority({desk.exited_ranks.begin(), desk.exited_ranks.end()}), "has exited before the others"}};
+
+  const std::string silence = format("no rank has shown progress for {}", describe_duration(timeouts_.hang));
+  Cause cause{.kind = Cause::Kind::kHang, .status = kExitHang, .summary = silence};
+  const auto lead = std::find_if(leads.begin(), leads.end(), [](const auto& it) { return !it.first.empty(); });
+  if (lead != leads.end()) {
+    cause = blame_rank(Cause::Kind::kHang, kExitHang, desk.plan(), lead->first[0],
+                       format("{}, and {}", lead->second, silence));
+  } else {
+    cause.hint = "if the job is only slow, raise --hang-timeout, or have it print or call job.heartbeat() more often";
+  }
+  cause.lines = describe(inspection, true);
+  for (const auto& view : inspection.ranks) {
+    if (view.rank == cause.rank && has_raised(view))
+      cause.lines.insert(cause.lines.end(), view.symptom.lines.begin(), view.symptom.lines.end());
+  }
+  if (groups.empty() && !inspection.ranks.empty() && !inspection.ranks[0].stack_problem.empty())
+    cause.lines.push_back("no stacks: " + printable(inspection.ranks[0].stack_problem));
+  cause.stacks = std::move(groups);
+  return cause;
+}
+
+}  // namespace dlrun

@@ -1,0 +1,66 @@
+#include "controller/inspections.hpp"
+
+#include <algorithm>
+
+namespace dlrun {
+namespace {
+
+constexpr Milliseconds kTimeToTravel = 500;
+
+}  // namespace
+
+std::vector<int> Inspection::ranks_where(const std::function<bool(const RankView&)>& test) const {
+  std::vector<int> found;
+  for (const auto& view : ranks) {
+    if (test(view)) found.push_back(view.rank);
+  }
+  return found;
+}
+
+void Inspections::begin(Inspect::Depth depth, Milliseconds limit, Handler on_done) {
+  Round& round = rounds_[++last_round_] = {.end = outbox_.now + limit + kTimeToTravel, .on_done = std::move(on_done)};
+  for (const auto& node : plan_.nodes) round.awaited.insert(node.agent);
+  outbox_.send(kEveryAgent, Inspect{last_round_, depth, limit});
+}
+
+void Inspections::on_inspected(int agent, const Inspected& answer) {
+  const auto round = rounds_.find(answer.round);
+  if (round == rounds_.end() || round->second.awaited.erase(agent) == 0) return;
+  Inspection& found = round->second.found;
+  for (const auto& view : answer.ranks) {
+    if (view.rank >= 0 && view.rank < plan_.world_size) found.ranks.push_back(view);
+  }
+  if (agent == plan_.nodes[0].agent) {
+    found.store_waits = answer.store_waits;
+    found.store_visitors = answer.store_visitors;
+    std::erase_if(found.store_waits,
+                  [&](const StoreWait& wait) { return wait.rank < 0 || wait.rank >= plan_.world_size; });
+  }
+  if (round->second.awaited.empty()) finish(answer.round);
+}
+
+void Inspections::on_time() {
+  std::vector<int> overdue;
+  for (const auto& [number, round] : rounds_) {
+    if (outbox_.now >= round.end) overdue.push_back(number);
+  }
+  for (const int number : overdue) finish(number);
+}
+
+std::optional<Milliseconds> Inspections::deadline() const {
+  std::optional<Milliseconds> soonest;
+  for (const auto& [number, round] : rounds_) soonest = sooner(soonest, round.end);
+  return soonest;
+}
+
+void Inspections::finish(int number) {
+  Round round = std::move(rounds_.extract(number).mapped());
+  auto& ranks = round.found.ranks;
+  std::sort(ranks.begin(), ranks.end(), [](const auto& left, const auto& right) { return left.rank < right.rank; });
+  for (const auto& node : plan_.nodes) {
+    if (round.awaited.contains(node.agent)) round.found.silent_hosts.push_back(node.host);
+  }
+  round.on_done(std::move(round.found));
+}
+
+}  // namespace dlrun

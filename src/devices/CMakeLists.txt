@@ -1,7 +1,0 @@
-add_library(dlrun_devices STATIC amd.cpp cuda_order.cpp discovery.cpp masks.cpp nvidia.cpp)
-target_link_libraries(dlrun_devices PUBLIC dlrun_os ${CMAKE_DL_LIBS})
-if(HWLOC_INCLUDE_DIR)
-  target_sources(dlrun_devices PRIVATE topology.cpp)
-  target_include_directories(dlrun_devices SYSTEM PRIVATE ${HWLOC_INCLUDE_DIR})
-  target_compile_definitions(dlrun_devices PRIVATE DLRUN_HAS_HWLOC)
-endif()

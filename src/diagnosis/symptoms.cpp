@@ -1,0 +1,203 @@
+#include "diagnosis/symptoms.hpp"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "base/text.hpp"
+
+namespace dlrun {
+namespace {
+
+using Lines = std::vector<std::string_view>;
+using Words = std::initializer_list<std::string_view>;
+
+constexpr std::size_t kRecentLines = 20;  // An error that more lines follow was survived.
+constexpr std::size_t kShownLines = 10;
+constexpr std::size_t kShownLength = 400;
+
+bool has(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
+bool has_any(std::string_view text, Words parts) {
+  return std::any_of(parts.begin(), parts.end(), [&](std::string_view part) { return has(text, part); });
+}
+
+// Without PyTorch's "[rank3]: " and native frames, and with a progress bar as it last stood.
+Lines meaningful_lines(std::string_view tail) {
+  Lines lines;
+  for (std::string_view line : split(tail, '\n')) {
+    while (line.ends_with('\r')) line.remove_suffix(1);
+    line.remove_prefix(line.rfind('\r') + 1);
+    if (const auto end = line.find("]:"); line.starts_with("[rank") && end < 16) {
+      line.remove_prefix(end + 2);
+      if (line.starts_with(' ')) line.remove_prefix(1);
+    }
+    const bool is_native_frame =
+        line.starts_with("frame #") || line.starts_with("wandb:") ||
+        (line.starts_with('#') && parse_natural(line.substr(1, line.find(' ') - 1)) && has(line, " from "));
+    if (!trim(line).empty() && !is_native_frame) lines.push_back(line);
+  }
+  return lines;
+}
+
+// NCCL's watchdog says these of any error, and on every rank, the guilty one too.
+bool is_said_by_all(std::string_view line) {
+  return has_any(line, {"operations have failed or timed out", "dump signal", "timeout signal", "from another rank"});
+}
+
+// A broken connection to a database is no consequence of another rank, so the library must be named too, if only by
+// the frame that raised: PyTorch 1's store says no more than "Broken pipe".
+Symptom::Kind classify(std::span<const std::string_view> lines, std::string_view innermost_frame = {}) {
+  std::string text;
+  for (const auto line : lines) {
+    if (!is_said_by_all(line)) text.append(line).append("\n");
+  }
+  text = to_lower(text);
+  const bool among_ranks =
+      has_any(innermost_frame, {"/distributed_c10d.py", "/distributed/rendezvous.py"}) ||
+      has_any(text, {"gloo", "nccl", "c10d", "torch.distributed", "tcpstore", "dlrun.",
+                     "dlrun:", "dlrun-out:", "horovod", "mpi_", "mpi4py", "btl_tcp", "mpi communication", "ucx  error",
+                     "coordination service", "coordination_service"});
+  if (!among_ranks) return Symptom::Kind::kNone;
+  if (has_any(text, {"closed by peer",
+                     "reset by peer",
+                     "by remote peer",
+                     "peer closed",
+                     "broken pipe",
+                     "connection refused",
+                     "connection was likely closed",
+                     "socket closed",
+                     "unexpectedly closed",
+                     "ncclremoteerror",
+                     "remote process exited",
+                     "unexpectedly disconnected",
+                     "error with rank",
+                     "process failed",
+                     "another rank",
+                     "another task",
+                     "has been shut down",
+                     "rankgoneerror",
+                     "has exited",
+                     "have exited"}))
+    return Symptom::Kind::kPeerGone;
+  const bool timed_out =
+      has_any(text, {"timed out", "operation timeout", "collective timeout", "timeout after", "timeout waiting",
+                     "socket timeout", "connect timeout", "read timeout", "write timeout", "timeout caused",
+                     "endpoint timeout", "failed to pass monitoredbarrier", "timeouterror", "deadline_exceeded"});
+  return timed_out ? Symptom::Kind::kTimeout : Symptom::Kind::kNone;
+}
+
+struct Raised {
+  std::string_view frame;  // The innermost outside the libraries, if there is one.
+  std::string_view innermost_frame;
+  std::size_t first = 0;  // The lines of its message.
+  std::size_t end = 0;
+  bool wraps_last = false;    // raise ... from ...
+  bool follows_last = false;  // While that was being handled.
+};
+
+std::vector<Raised> find_exceptions(const Lines& lines) {
+  std::vector<Raised> found;
+  Raised next;
+  bool ignored = false;
+  bool in_message = false;
+  for (std::size_t index = 0; index < lines.size(); ++index) {
+    const std::string_view line = lines[index];
+    const bool is_frame = line.starts_with("  File \"");
+    const bool wraps = line.starts_with("The above exception");
+    const bool follows = line.starts_with("During handling of the above");
+    const bool ignores = line.starts_with("Exception ignored");
+    // A data loader quotes its worker's traceback in the message, and faulthandler's has no exception.
+    in_message &= !is_frame && !wraps && !follows && !ignores && !line.starts_with("Traceback (");
+    next.wraps_last |= wraps;
+    next.follows_last |= follows;
+    ignored |= ignores;
+    if (is_frame) {
+      const auto is_library = [](std::string_view frame) {
+        return has_any(frame, {"-packages/", "/lib/python", "\"<frozen", "/dlrun/_"});
+      };
+      if (has(line, ", in ") || has(line, "\", line ")) {
+        next.innermost_frame = line;
+        if (next.frame.empty() || !is_library(line) || is_library(next.frame)) next.frame = line;
+      }
+    } else if (in_message) {
+      found.back().end = index + 1;
+    } else if (!next.frame.empty() && !line.starts_with(' ')) {
+      const bool is_exception = !std::exchange(ignored, false) && !has(line.substr(0, line.find(':')), " ");
+      next.first = index;
+      next.end = index + 1;
+      if (is_exception) found.push_back(next);
+      in_message = is_exception;
+      next = {};
+    }
+  }
+  return found;
+}
+
+std::string shown(std::string_view line) {
+  return printable(line.substr(0, kShownLength)) + (line.size() > kShownLength ? "..." : "");
+}
+
+}  // namespace
+
+Symptom read_symptom(std::string_view tail) {
+  const Lines lines = meaningful_lines(tail);
+  const auto found = find_exceptions(lines);
+  const std::span<const std::string_view> all(lines);
+  if (found.empty() || lines.size() - found.back().first > kRecentLines) {
+    Symptom symptom{classify(all.last(std::min(all.size(), kShownLines)))};
+    for (const auto line : all.last(std::min(all.size(), kShownLines))) symptom.lines.push_back(shown(line));
+    const auto is_native = [](std::string_view line) { return line.starts_with("terminate called after throwing"); };
+    const auto recent = all.last(std::min(all.size(), kRecentLines));
+    if (!symptom.is_consequence() && std::any_of(recent.begin(), recent.end(), is_native))
+      symptom.kind = Symptom::Kind::kException;
+    return symptom;
+  }
+
+  // Of a chain, the first exception tells why the rank failed: the clean-up after it often fails too.
+  const auto kind_of = [&](const Raised& raised) {
+    return classify(all.subspan(raised.first, std::min<std::size_t>(raised.end - raised.first, 4)),
+                    raised.innermost_frame);
+  };
+  std::size_t origin = found.size() - 1;
+  while (origin > 0 && (found[origin].follows_last || found[origin].wraps_last)) --origin;
+  while (kind_of(found[origin]) == Symptom::Kind::kNone && origin + 1 < found.size() && found[origin + 1].wraps_last)
+    ++origin;
+  const Symptom::Kind kind = kind_of(found[origin]);
+  const Raised& raised = kind == kind_of(found.back()) ? found.back() : found[origin];
+  return {kind == Symptom::Kind::kNone ? Symptom::Kind::kException : kind,
+          {shown(trim(raised.frame)), shown(lines[raised.first])}};
+}
+
+std::string hint_for(const Symptom& symptom) {
+  struct Known {
+    std::string_view sign;
+    std::string_view hint;
+  };
+  static constexpr std::array<Known, 14> kKnown{{
+      {"CUDA out of memory", "lower the batch size, and see with nvidia-smi whether another process holds that GPU"},
+      {"invalid device ordinal", "the script picks a GPU that the node lacks; use LOCAL_RANK, not RANK"},
+      {"Duplicate GPU detected", "two ranks use one GPU; call torch.cuda.set_device(LOCAL_RANK) first"},
+      {"uncorrectable ECC error", "that GPU is faulty; leave its node out with --exclude, and tell your administrator"},
+      {"No module named 'dlrun'",
+       "a script has replaced PYTHONPATH, or Python ignores it; set it as PYTHONPATH=DIR:$PYTHONPATH"},
+      {"ModuleNotFoundError", "check that this node has the same Python environment, and that it is active"},
+      {"unrecognized arguments: --local", "the script reads LOCAL_RANK, so add --use-env or drop --local-rank-arg"},
+      {"required: --local", "the script expects an argument for its local rank; add --local-rank-arg"},
+      {"ddress already in use", "the script picks a port of its own; let it use MASTER_PORT, or add --store rank0"},
+      {"insufficient shared memory", "/dev/shm is too small for the data loaders; enlarge it, or use fewer of them"},
+      {"No space left on device", "a file system is full; df -h and df -i show which"},
+      {"Too many open files", "raise ulimit -n before you start dlrun"},
+      {"FileExistsError", "if every rank makes this path, pass exist_ok=True, or leave it to the writer"},
+      {"' -> '", "if every rank renames this file, leave it to the writer, or use job.publish"},
+  }};
+  const std::string text = join(symptom.lines, "\n");
+  for (const auto& known : kKnown) {
+    if (has(text, known.sign)) return std::string(known.hint);
+  }
+  return {};
+}
+
+}  // namespace dlrun

@@ -1,0 +1,157 @@
+#include "os/watchdog.hpp"
+
+#include <link.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <span>
+
+#include "os/processes.hpp"
+#include "os/spawn.hpp"
+
+namespace dlrun {
+
+// In memory that the watchdog and the child share.
+struct Pulse {
+  static constexpr int kBeatsToLimit = 4;
+
+  std::atomic<Milliseconds> period;  // 0 until the child asks to be watched.
+  std::atomic<int> missed_beats;
+};
+
+namespace {
+
+Pulse* pulse_for_guard = nullptr;
+
+Pulse* make_pulse() {
+  void* memory = mmap(nullptr, sizeof(Pulse), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  must(memory == MAP_FAILED ? -1 : 0, "map memory");
+  return new (memory) Pulse();
+}
+
+constexpr int kShortJob = 250;  // Milliseconds.
+constexpr Milliseconds kTimeToLeave = 3 * kSecond;
+constexpr Milliseconds kSweepLimit = 5 * kSecond;
+
+// A watchdog sleeps for the whole job, and need not keep mapped the code that it ran at start-up. The pages stay in the
+// page cache, but no longer count once more in the resident sizes that ps and Slurm's accounting add up.
+void unmap_idle_code() {
+  const auto unmap = [](dl_phdr_info* object, std::size_t, void*) {
+    const auto page = static_cast<std::uintptr_t>(getpagesize());
+    for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
+      if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0) continue;
+      const std::uintptr_t start = object->dlpi_addr + segment.p_vaddr;
+      const std::uintptr_t first = (start + page - 1) / page * page;
+      const std::uintptr_t end = (start + segment.p_memsz) / page * page;
+      if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
+    }
+    return 0;
+  };
+  dl_iterate_phdr(unmap, nullptr);
+}
+
+}  // namespace
+
+Watchdog::Watchdog(const std::function<void(Descriptor)>& body)
+    : inherited_children_(list_children()), pulse_(make_pulse()) {
+  become_subreaper();
+  Pipe lifeline = make_pipe();
+  child_ = must(fork(), "start a process");
+  if (child_ == 0) {
+    lifeline.write_end.close();
+    pulse_for_guard = pulse_;
+    setsid();
+    prctl(PR_SET_PDEATHSIG, SIGCONT);  // A child that has been stopped would not see its lifeline end.
+    become_subreaper();
+    body(std::move(lifeline.read_end));
+    _exit(0);
+  }
+  lifeline_ = std::move(lifeline.write_end);
+}
+
+void Watchdog::forward(int signal) { write_all(lifeline_.get(), std::string(1, static_cast<char>(signal))); }
+
+int Watchdog::watch(const std::function<void(ReceivedSignal)>& on_signal, int upstream, Milliseconds respite) {
+  const int status = wait_for_child(on_signal, upstream);
+  // A shell can leave children to us, as in `dlrun train > >(tee log)`. No process of the job shares our session.
+  const pid_t session = getsid(0);
+  const auto is_spared = [&](pid_t pid) {
+    return getsid(pid) == session || std::count(inherited_children_.begin(), inherited_children_.end(), pid) > 0;
+  };
+  await_children(respite, is_spared);
+  kill_descendants(kSweepLimit, is_spared);
+  return status;
+}
+
+int Watchdog::wait_for_child(const std::function<void(ReceivedSignal)>& on_signal, int upstream) const {
+  const Descriptor signals = open_signal_source();
+  std::array<pollfd, 2> watched{{{signals.get(), POLLIN, 0}, {upstream, POLLRDHUP, 0}}};
+  std::optional<Milliseconds> kill_time;
+  std::optional<int> child_status;
+  bool is_settled = false;
+  while (!child_status) {
+    if (!is_settled && poll(watched.data(), watched.size(), kShortJob) == 0) {
+      is_settled = true;
+      unmap_idle_code();
+    }
+    const Milliseconds period = pulse_->period;
+    const Milliseconds wait = kill_time    ? std::max<Milliseconds>(*kill_time - monotonic_now(), 0)
+                              : period > 0 ? period
+                                           : -1;
+    if (poll(watched.data(), watched.size(), static_cast<int>(wait)) == 0 &&
+        (kill_time || ++pulse_->missed_beats > Pulse::kBeatsToLimit)) {
+      kill(child_, SIGKILL);
+      kill_time.reset();
+    }
+    if (std::exchange(watched[1].revents, 0) != 0) {
+      watched[1].fd = -1;
+      kill_time = monotonic_now() + kTimeToLeave;
+    }
+    while (const auto signal = read_signal(signals.get())) {
+      if (signal->number != SIGCHLD) on_signal(*signal);
+    }
+    reap_children([&](pid_t pid, int status) {
+      if (pid == child_) child_status = status;
+    });
+  }
+  return *child_status;
+}
+
+WatchdogLink::WatchdogLink(Descriptor lifeline, Handlers handlers)
+    : handlers_(std::move(handlers)),
+      lifeline_(std::move(lifeline), [this] { read_lifeline(); }),
+      signals_(open_signal_source(),
+               [this] {
+                 while (const auto signal = read_signal(signals_.descriptor())) handlers_.on_own_signal(*signal);
+               }),
+      pulse_([this] {
+        pulse_for_guard->missed_beats = 0;
+        pulse_.start(pulse_for_guard->period);
+      }) {
+  lifeline_.want({.read = true});
+  signals_.want({.read = true});
+}
+
+void WatchdogLink::have_watchdog_kill_if_frozen(Milliseconds limit) {
+  pulse_for_guard->period = std::clamp<Milliseconds>(limit / Pulse::kBeatsToLimit, 1, kHour);
+  pulse_.start(0);
+  kill(getppid(), SIGCHLD);  // Wakes it, and means nothing.
+}
+
+void WatchdogLink::read_lifeline() {
+  char signal = 0;
+  const auto count = read_some(lifeline_.descriptor(), &signal, 1);
+  if (count == 1) handlers_.on_forwarded_signal(signal);
+  if (count == 0) {
+    lifeline_ = {};
+    handlers_.on_watchdog_gone();
+  }
+}
+
+}  // namespace dlrun

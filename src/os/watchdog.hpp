@@ -1,0 +1,70 @@
+#pragma once
+
+// Two subreapers, so that the death of either leaves nothing behind. The watchdog is the process that a shell, sshd or
+// Slurm started. It forks a child in a new session, out of reach of signals to the watchdog's process group.
+//
+// If the child dies, the watchdog adopts its descendants and kills them. If the watchdog dies, the child sees its
+// lifeline end, and must do the same.
+
+#include <sys/types.h>
+
+#include <functional>
+#include <vector>
+
+#include "os/descriptor.hpp"
+#include "os/event_loop.hpp"
+#include "os/signals.hpp"
+
+namespace dlrun {
+
+struct Pulse;
+
+class Watchdog {
+ public:
+  // Forks. The child runs `body`, and exits with 0 if that returns. Signals must be blocked, and no thread or loop may
+  // exist.
+  explicit Watchdog(const std::function<void(Descriptor lifeline)>& body);
+
+  // Tells the child of a signal.
+  void forward(int signal);
+
+  pid_t child() const { return child_; }
+
+  // Waits for the child to end, kills what it left, and returns its wait status. If `upstream` is not negative and
+  // hangs up, the child has a few seconds to leave, which a frozen one will not do. What the child left has `respite`
+  // to end by itself.
+  int watch(const std::function<void(ReceivedSignal)>& on_signal, int upstream, Milliseconds respite = 0);
+
+ private:
+  int wait_for_child(const std::function<void(ReceivedSignal)>& on_signal, int upstream) const;
+
+  std::vector<pid_t> inherited_children_;
+  Pulse* pulse_;
+  Descriptor lifeline_;
+  pid_t child_ = 0;
+};
+
+// The child's view of its watchdog and of its own signals.
+class WatchdogLink {
+ public:
+  struct Handlers {
+    std::function<void(int)> on_forwarded_signal;
+    std::function<void(ReceivedSignal)> on_own_signal;
+    std::function<void()> on_watchdog_gone;
+  };
+
+  WatchdogLink(Descriptor lifeline, Handlers handlers);
+
+  // From now on, the watchdog kills a child whose event loop stands still for this long while the watchdog itself runs.
+  void have_watchdog_kill_if_frozen(Milliseconds limit);
+
+ private:
+  void read_lifeline();
+
+  Handlers handlers_;
+  Watch lifeline_;
+  Watch signals_;
+  Timer pulse_;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,363 @@
+#pragma once
+
+// Everything that the launcher and the agents say to each other. A job runs in this order:
+//
+//   down:  Adopt, Prepare        Probe         World, Start         Stop          Dismiss
+//   up:                    Ready        Probed               Exited      Cleared          Finished
+//
+// A further attempt goes back from Cleared to Prepare. FileOperation and FileOperationDone come in at any time after
+// Ready, and Calls, Reply, Inspect, Inspected, Writes and WritesTaken after Start.
+//
+// A change here is a change of protocol: raise kProtocol in version.hpp. A unit test fails until that is done.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/result.hpp"
+#include "plan/network.hpp"
+#include "plan/plan.hpp"
+#include "protocol/enrolment.hpp"
+#include "protocol/examination.hpp"
+#include "protocol/file_operations.hpp"
+#include "protocol/inspection.hpp"
+#include "protocol/python_installation.hpp"
+#include "protocol/spec.hpp"
+#include "protocol/writes.hpp"
+
+namespace dlrun {
+
+// Where an agent listens. The id tells it from another agent that answers at the same address.
+struct Contact {
+  std::uint64_t id = 0;
+  int port = 0;
+  std::vector<std::string> addresses;
+};
+
+struct Member {
+  std::string name;
+  Contact contact;
+  std::string key;  // What the agent and the launcher have agreed on. Its first parent calls it with that.
+};
+
+// Between a parent and its child.
+
+struct Heartbeat {
+  bool may_pause = false;  // Silence after this one is no sign of a loss.
+};
+
+// Lets the child send this many more bytes of Output.
+struct Credit {
+  std::int64_t bytes = 0;
+};
+
+// The first message on a link. members[0] is the receiver, and the rest are its descendants.
+struct Adopt {
+  int head = 0;
+  std::vector<Member> members;
+  int fan_out = 0;
+  Timeouts timeouts;
+  std::string secret;  // The job's, which every later caller must prove.
+};
+
+// The child's whole branch has no process left and has sent all its output. The parent then closes the link.
+struct Finished {};
+
+// Several envelopes in one frame, each encoded as it would be alone.
+struct Bundle {
+  std::vector<std::string> frames;
+};
+
+// Between the launcher and an ssh relay (launcher/bootstrap/ssh_relay.hpp).
+
+struct Login {
+  int agent = 0;
+  std::string host;
+  std::string user;
+  std::optional<int> port;
+};
+
+struct LogIn {
+  std::vector<std::string> client;  // --ssh.
+  std::string directory;            // The launcher's own.
+  std::vector<std::string> remote;  // The command that starts an agent.
+  std::vector<Login> logins;
+  Timeouts timeouts;
+};
+
+// For the envelope's agent.
+struct CancelLogin {};
+
+struct EndLogins {};
+
+struct LoginSaid {
+  std::string line;
+  bool is_error = false;
+};
+
+struct LoginEnded {
+  int wait_status = 0;
+};
+
+// Orders, from the head to agents.
+
+struct Prepare {
+  JobSpec job;
+  int attempt = 0;
+  int first_agent = 0;  // It holds the ports.
+  bool compares_python = false;
+};
+
+// Take `count` of these GPUs for the job, in place of those that it has. A count of 0 frees them, and has no answer.
+struct Reserve {
+  std::vector<std::string> offered;
+  int count = 0;
+  bool may_wait = false;  // Answer only once they are taken.
+};
+
+// Try each of the target's addresses.
+struct Probe {
+  int round = 0;
+  Contact target;
+  Milliseconds limit = 0;
+  Milliseconds settle = 0;  // Once one address has answered, how much longer to wait for the others.
+  Milliseconds delay = 0;   // Before it begins.
+};
+
+// `count` nodes with the same number of workers, whose names count up from `first`.
+struct HostRange {
+  std::string first;
+  std::size_t suffix = 0;  // How many letters follow the number.
+  int count = 1;
+  int workers = 0;
+};
+
+// How a World travels.
+struct PackedWorld {
+  World rest;  // Without hosts and workers.
+  std::vector<HostRange> ranges;
+};
+
+struct Start {
+  NodePlan node;
+};
+
+// In place of Start, for a node without ranks in a job with --preload.
+struct StandBy {};
+
+// Passes a signal on without ending the job.
+struct Signal {
+  int number = 0;
+};
+
+// Ends the node's processes, beginning with this signal; 0 for SIGTERM after a moment to end by themselves.
+struct Stop {
+  int signal = 0;
+};
+
+// No rank is left in the job: close the services, and free their ports.
+struct FreePorts {};
+
+// There is no further attempt, and no rank needs another node any more.
+struct Dismiss {};
+
+// The next piece of stdin; empty at its end. One piece is under way at a time.
+struct Input {
+  std::string bytes;
+};
+
+// The answer to these clients' calls.
+struct Reply {
+  std::vector<std::int64_t> clients;
+  Fields fields;
+};
+
+struct Addressee {
+  int agent = 0;
+  std::vector<std::int64_t> clients;
+};
+
+// One answer for several nodes. Each parent passes on only what concerns a branch.
+struct Replies {
+  std::vector<Addressee> addressees;  // Ascending.
+  Fields fields;
+};
+
+// Reports, from agents to the head.
+
+// A request of docs/client-protocol.md; without fields, the end of that connection.
+struct Call {
+  std::int64_t client = 0;
+  int rank = 0;
+  Fields fields;
+};
+
+struct Calls {
+  int attempt = 0;
+  std::vector<Call> calls;
+};
+
+struct Ready {
+  std::vector<std::string> gpus;
+  std::vector<Interface> interfaces;  // Best first.
+  Contact contact;
+  Ports ports;
+  int cpus = 0;
+  std::string host_name;  // The node's own, where the plan may have an address or an alias.
+  PythonInstallation python;
+};
+
+struct Reserved {
+  bool is_taken = true;
+  std::vector<std::string> ids;  // Empty if no other run is in the way of the plan.
+};
+
+// The node cannot run the job.
+struct Refused {
+  Error error;
+};
+
+struct Route {
+  std::string target;
+  std::string source;   // The address that the kernel chose for this end; empty if the target did not answer.
+  std::string failure;  // Why it did not.
+};
+
+struct Probed {
+  int round = 0;
+  std::vector<Route> routes;
+};
+
+struct Exited {
+  int rank = 0;
+  int code = 0;
+  int signal = 0;
+  std::optional<Error> spawn_error;
+  Symptom symptom;
+  bool out_of_memory = false;
+};
+
+// Nothing of the attempt is left on the node, and its output is on its way.
+struct Cleared {
+  bool is_stuck = false;  // Except what SIGKILL could not end.
+};
+
+// Some ranks on the node do not catch this signal, and were not sent it.
+struct Unheard {
+  int signal = 0;
+};
+
+// An agent that was lost has been called back, and has no process left.
+struct Returned {};
+
+// Someone has sent SIGUSR1 or SIGUSR2 to the node's agent, or to the dlrun that joined the job there.
+struct Signalled {
+  int number = 0;
+  bool at_guest = false;
+};
+
+// A rank has asked for the end of the job, as MPI_Abort does.
+struct Aborted {
+  int rank = 0;
+  int code = 0;
+  std::string message;
+  std::string fault;  // Or it has broken MPI's rules; this says how.
+  std::string hint;
+};
+
+// Someone, usually the scheduler, told the agent to stop.
+struct Interrupted {
+  int signal = 0;
+};
+
+// Something that many nodes may say alike. The launcher shows it once.
+struct Remark {
+  std::string text;
+  bool is_detail = false;  // For -v.
+};
+
+struct Warning {
+  std::string text;
+};
+
+// The rank that reads stdin has room for a piece.
+struct InputWanted {};
+
+// A parent has lost the envelope's agent, and with it that agent's branch.
+struct Lost {
+  std::string reason;
+  int end = 0;    // Of the branch.
+  int depth = 1;  // Its levels.
+};
+
+enum class Stream : std::uint8_t { kOut, kErr };
+
+struct Output {
+  int rank = 0;
+  Stream stream = Stream::kOut;
+  std::string bytes;  // Empty when the stream has ended in the middle of a line.
+};
+
+// From one node's service to another's, by way of the launcher.
+
+enum class Topic : std::uint8_t { kStore, kMpi, kHorovod, kTfConfig };
+
+inline constexpr int kEveryNode = -1;
+
+struct PeerMessage {
+  int attempt = 0;
+  Topic topic = Topic::kStore;
+  int from = 0;  // Node ranks.
+  int to = kEveryNode;
+  Fields fields;
+};
+
+// One of several kinds, whose copying and destruction are compiled once. Inline, they would triple the time that each
+// file with messages takes.
+template <typename... Kinds>
+struct OneOf : std::variant<Kinds...> {
+  using Variant = std::variant<Kinds...>;
+  using Variant::Variant;
+  OneOf();
+  OneOf(const OneOf& other);
+  OneOf(OneOf&& other) noexcept;
+  OneOf& operator=(const OneOf& other);
+  OneOf& operator=(OneOf&& other) noexcept;
+  ~OneOf();
+};
+
+// Concerns only the two ends of a link.
+#define DLRUN_LINK_MESSAGES                                                                                      \
+  Heartbeat, Bundle, Adopt, Credit, Finished, Enrol, Welcome, Verdict, LogIn, CancelLogin, EndLogins, LoginSaid, \
+      LoginEnded
+// Goes down the tree.
+#define DLRUN_ORDERS                                                                                                   \
+  Prepare, Reserve, Probe, PackedWorld, Start, StandBy, Signal, Stop, FreePorts, Dismiss, Input, FileOperation, Reply, \
+      Replies, PeerMessage, Inspect, WritesTaken, Examine
+// Goes up the tree.
+#define DLRUN_REPORTS                                                                                            \
+  Ready, Reserved, Refused, Probed, Exited, Cleared, Unheard, Returned, Signalled, Aborted, Interrupted, Remark, \
+      Warning, InputWanted, Lost, Output, FileOperationDone, Calls, PeerMessage, Inspected, Writes, Examined
+
+using LinkMessage = OneOf<DLRUN_LINK_MESSAGES>;
+using Order = OneOf<DLRUN_ORDERS>;
+using Report = OneOf<DLRUN_REPORTS>;
+
+inline constexpr int kEveryAgent = -1;
+
+template <typename Content>
+struct Envelope {
+  int agent = kEveryAgent;  // The receiver on the way down, and the subject on the way up.
+  Content message;
+  int attempt = 0;  // On the way up: the one that the agent was working on.
+};
+
+using LinkEnvelope = Envelope<LinkMessage>;
+using OrderEnvelope = Envelope<Order>;
+using ReportEnvelope = Envelope<Report>;
+using AnyEnvelope = std::variant<LinkEnvelope, OrderEnvelope, ReportEnvelope>;
+
+}  // namespace dlrun

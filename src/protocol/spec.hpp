@@ -1,0 +1,149 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+#include "base/environment.hpp"
+#include "base/limits.hpp"
+#include "base/time.hpp"
+#include "checkpoints/records.hpp"
+#include "checkpoints/retention.hpp"
+#include "plan/binding.hpp"
+#include "plan/rank_set.hpp"
+
+namespace dlrun {
+
+// What the workers inherit from the user's shell besides its variables.
+struct UserContext {
+  std::optional<int> umask;
+  std::vector<ResourceLimit> limits;
+  std::string python_folder;  // Where PATH leads to Python; empty if that is the system's.
+  bool via_srun = false;      // Slurm has brought all this to the agents, and applied the site's rules to it.
+};
+
+struct Timeouts {
+  Milliseconds grace = 30 * kSecond;
+  Milliseconds start = 120 * kSecond;
+  Milliseconds node = 30 * kSecond;
+  Milliseconds hang = 0;                      // 0 for no limit.
+  Milliseconds stall_warning = 60 * kSecond;  // 0 for no warning.
+  Milliseconds rejoin = 0;  // How long a lost agent waits to be called back; 0 if the job cannot restart.
+};
+
+enum class Runner : std::uint8_t {
+  kByName,          // Python for NAME.py.
+  kPythonIfNeeded,  // Also for a file or folder that cannot be executed.
+  kPython,
+  kDirect,
+};
+
+struct Program {
+  std::string name;
+  bool is_module = false;
+  std::vector<std::string> arguments;
+  bool expand = false;
+  Runner runner = Runner::kByName;
+  std::string python;             // The interpreter without PYTHON_EXEC; empty to search PATH.
+  std::string local_rank_flag;    // Comes before the arguments, with "=N"; empty for none.
+  bool fills_local_rank = false;  // torchrun's ${local_rank}.
+  std::vector<std::string> preloaded_modules;
+};
+
+struct StreamOptions {
+  std::optional<int> input_rank = 0;
+  std::optional<RankSet> shown_ranks;  // Absent for all.
+  std::string log_directory;           // Absolute; empty for no log files.
+};
+
+struct OutputOptions {
+  std::string directory;  // Absolute; empty without --output-dir.
+  bool per_node = false;
+  bool checksum = false;
+  int writer_rank = 0;
+  Retention retention;
+  std::optional<SlurmRun> slurm_run;
+};
+
+// What the workers' libraries are offered.
+struct FrameworkOptions {
+  bool hosts_store = true;
+  std::optional<int> master_port;  // Absent for a free one.
+  bool horovod_gloo = false;
+  bool tf_config = false;
+  bool requeues_itself = false;  // --requeue=framework.
+};
+
+// The value of --redirects or --tee: 1 for stdout, plus 2 for stderr.
+struct StreamChoice {
+  int of_all = 0;
+  std::vector<int> by_local_rank;
+};
+
+struct TorchrunLogs {
+  std::string directory;  // Absolute, or /dev/null; empty without --log-dir.
+  StreamChoice redirects;
+  StreamChoice tee;
+  std::optional<RankSet> shown_local_ranks;  // Absent for all.
+  std::vector<std::string> out_filters;
+  std::vector<std::string> err_filters;
+  std::string prefix_template;  // Empty for torchrun's default.
+};
+
+// What torchrun's flags say about the workers.
+struct TorchrunOptions {
+  std::optional<std::string> run_id;
+  std::string role = "default";
+  std::string signals_to_handle = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";
+  TorchrunLogs logs;
+};
+
+struct Recovery {
+  int max_restarts = 0;
+  int spares = 0;
+  std::optional<int> min_nodes;
+  bool requeue = false;
+};
+
+struct GuardOptions {
+  bool audits = false;
+  std::vector<std::string> writer_only;  // As typed, but for a leading ~.
+
+  bool any() const { return audits || !writer_only.empty(); }
+};
+
+// How a run gets on with the user's other runs on a node.
+enum class Sharing : std::uint8_t {
+  kOverlaps,  // It neither avoids them nor is avoided.
+  kShares,    // It takes GPUs that they do not hold, and where too few are free, shares some.
+  kWaits,     // The same, but it waits for those of its own Slurm job.
+};
+
+struct GpuOptions {
+  // What the user's mask has left of Slurm's grant, as positions in each node's. Absent for all.
+  std::optional<std::vector<int>> positions;
+  Sharing sharing = Sharing::kOverlaps;
+  std::string group;  // Only runs of one group take notice of each other.
+  std::string grant;  // The Slurm job that the GPUs belong to.
+};
+
+// What to run. It is the same for every node, and sent down the tree once.
+struct JobSpec {
+  std::string id;
+  Program program;
+  std::string directory;
+  Environment forwarded;  // The user's variables, less those that belong to one host.
+  Environment overrides;  // From -x and --env-file.
+  StreamOptions streams;
+  bool simulated = false;
+  OutputOptions output;
+  BindOptions binding;
+  FrameworkOptions frameworks;
+  TorchrunOptions torchrun;
+  Recovery recovery;
+  GuardOptions guards;
+  UserContext user;
+  GpuOptions gpus;
+};
+
+}  // namespace dlrun

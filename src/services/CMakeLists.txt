@@ -1,3 +1,0 @@
-add_subdirectory(store)
-add_subdirectory(pmi)
-add_subdirectory(http)
