@@ -44,8 +44,8 @@ def test_the_man_page_is_installed_and_renders(machine, prefix):
     assert "--hostfile" in text
 
 
-@pytest.mark.parametrize("page", ["man1/dlrun-ctl.1", "man1/dlrun-out.1", "man3/dlrun.3"])
-def test_the_clients_man_pages_are_installed(machine, prefix, page):
+@pytest.mark.parametrize("page", ["man1/dlrun-ctl.1", "man1/dlrun-out.1", "man3/dlrun.3", "man7/dlrun-slurm.7"])
+def test_the_other_man_pages_are_installed(machine, prefix, page):
     assert machine.run("mandoc", "-T", "lint", "-W", "warning", prefix / "share/man" / page).stdout == ""
 
 
