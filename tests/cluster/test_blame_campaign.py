@@ -1,4 +1,4 @@
-"""Seeded faults in real PyTorch jobs on two hosts. docs/failures.md has the figure for DLRUN_BLAME_FAULTS=100."""
+"""Seeded faults in real PyTorch jobs on two hosts. docs/failures.md shows how to run more of them."""
 
 import json
 import os
