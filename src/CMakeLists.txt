@@ -18,7 +18,7 @@ dlrun_folder(node PURE USES tree)
 dlrun_folder(os USES plan LINKS libuv)
 dlrun_folder(net USES os tree LINKS libsodium)
 # Also part of libdlrun, so it runs inside users' programs: no event loop, and no change to the process's state.
-dlrun_folder(output USES checkpoints os LINKS libsodium nlohmann_json::nlohmann_json Threads::Threads)
+dlrun_folder(output USES os protocol LINKS libsodium nlohmann_json::nlohmann_json Threads::Threads)
 dlrun_folder(devices USES os LINKS ${CMAKE_DL_LIBS} EXCEPT topology)
 if(HWLOC_INCLUDE_DIR)
   target_sources(dlrun_devices PRIVATE devices/topology.cpp)

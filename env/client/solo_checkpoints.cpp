@@ -96,7 +96,7 @@ Outcome<std::int64_t> SoloCheckpoints::enter() {
   const std::lock_guard lock(mutex_);
   if (open_ == 0) {
     const std::string& root = *identity_.output_dir;
-    auto claim = Claim::take(root, {.job = identity_.job_id, .host = identity_.host}, warn);
+    auto claim = Lease::take(root, {.job = identity_.job_id, .host = identity_.host}, warn);
     if (!claim) return as_failure(DLRUN_ERROR_IO, claim.error());
     // Others may have saved while the claim was free.
     const auto found = survey_as_owner(root);

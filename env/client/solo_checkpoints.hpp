@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "client/backend.hpp"
-#include "output/claim.hpp"
+#include "output/lease.hpp"
 
 namespace dlrun::client {
 
@@ -25,7 +25,7 @@ class SoloCheckpoints {
 
   const Identity& identity_;
   std::mutex mutex_;
-  std::shared_ptr<Claim> claim_;
+  std::shared_ptr<Lease> claim_;
   int open_ = 0;
   std::int64_t last_sequence_ = 0;
 };

@@ -12,9 +12,9 @@
 #include "out/inspection.hpp"
 #include "out/printing.hpp"
 #include "output/checkpoints.hpp"
-#include "output/claim.hpp"
 #include "output/digest.hpp"
 #include "output/files.hpp"
+#include "output/lease.hpp"
 #include "output/offline.hpp"
 #include "output/ownership.hpp"
 #include "output/publication.hpp"
@@ -99,7 +99,7 @@ int sweep_staging(const std::string& root, bool dry_run) {
 }
 
 // With no claim, it only tells what it would do.
-int collect(const std::string& root, const Retention& retention, const Claim* claim) {
+int collect(const std::string& root, const Retention& retention, const Lease* claim) {
   // One that is about to be the last must be known to be sound, so pruning reads every checksum.
   const bool prunes = retention.last || retention.best;
   const auto checkpoints = inspect_directory(root, prunes ? Depth::kHashes : Depth::kSizes);
@@ -145,7 +145,7 @@ Result<int> run_gc(const std::string& directory, const Arguments& arguments) {
   if (arguments.dry_run) return collect(directory, arguments.retention, nullptr);
 
   const Owner owner{format("gc-{}-{:08x}", getpid(), random_token()), own_host_name()};
-  const auto claim = Claim::take(directory, owner, tell, {.on_full_disk = true});
+  const auto claim = Lease::take(directory, owner, tell, {.on_full_disk = true});
   if (!claim) return claim.error();
   return collect(directory, arguments.retention, claim->get());
 }

@@ -1,196 +1,11 @@
 #include "agent/file_operation_runner.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <sys/statvfs.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <ctime>
-
-#include "base/format.hpp"
-#include "base/text.hpp"
-#include "checkpoints/names.hpp"
 #include "os/background.hpp"
 #include "os/event_loop.hpp"
-#include "os/paths.hpp"
-#include "output/checkpoints.hpp"
-#include "output/files.hpp"
-#include "output/location.hpp"
-#include "output/memo.hpp"
-#include "output/open_files.hpp"
-#include "output/ownership.hpp"
-#include "output/progress.hpp"
-#include "output/publication.hpp"
-#include "output/threads.hpp"
-#include "output/visibility.hpp"
+#include "output/perform.hpp"
 
 namespace dlrun {
 namespace {
-
-template <typename Value>
-Result<> store(Result<Value> result, Value& place) {
-  if (!result) return result.error();
-  place = std::move(*result);
-  return Done{};
-}
-
-bool has_room(const std::string& folder, std::int64_t bytes) {
-  struct statvfs status {};
-  return statvfs(folder.c_str(), &status) != 0 ||
-         status.f_bavail * status.f_frsize >= static_cast<std::uint64_t>(bytes);
-}
-
-// One file operation, on its thread.
-struct Hand {
-  const OutputOptions& output;
-  const std::string& root;
-  Owner self;
-  std::function<void(const std::string&)> say;
-  std::shared_ptr<Claim> claim;
-  const std::atomic<int>& erasures;
-  FileOperationDone done;
-
-  Result<> operator()(TakeClaim& work) {
-    if (work.must_exist) {
-      refresh_folder(root);
-      done.missing = is_gone(check_directory(root, F_OK));
-      if (done.missing) return Done{};
-    }
-    if (auto mounted = check_mounted(root); !mounted) return mounted;
-    if (auto taken = store(Claim::take(root, self, say), claim); !taken) return taken;
-    done.owner = claim->owner().agent;
-    if (auto writable = check_writable(root); !writable || !claim->is_held()) return writable;
-    clear_staging(root);
-    if (auto noted = output.slurm_run ? note_slurm_run(root, *output.slurm_run) : Done{}; !noted) return noted;
-    return store(survey_as_owner(root), done.found);
-  }
-
-  Result<> operator()(NoteProgress& /*work*/) const {
-    if (output.slurm_run) note_progress(root, *output.slurm_run);
-    return Done{};
-  }
-
-  Result<> operator()(RecallProgress& /*work*/) {
-    done.had_progress = output.slurm_run && had_progress(root, *output.slurm_run);
-    return Done{};
-  }
-
-  Result<> operator()(ProveShared& work) const { return prove_shared(root, work.owner); }
-
-  Result<> operator()(OnCheckpoints& work) {
-    using Action = OnCheckpoints::Action;
-    if (work.action == Action::kSync) {
-      // In this order, a file that is not reported has its final size.
-      done.open_files = files_open_for_writing(checkpoint_path(root, work.names.at(0)));
-      auto files = sync_checkpoint(root, work.names.at(0));
-      if (files && count_listable(*files) < files->size()) {
-        return Error{format("it has {} files, and with paths of this length the limit is {}", files->size(),
-                            count_listable(*files)),
-                     "save fewer files, for example one archive for each rank"};
-      }
-      return store(std::move(files), done.files);
-    }
-    if (work.action == Action::kCheck) {
-      Manifest manifest;
-      auto checked = store(check_checkpoint(root, work.names.at(0)), manifest);
-      manifest.files.resize(count_listable(manifest.files));  // A process that ran alone may have saved more.
-      done.files = std::move(manifest.files);
-      return checked;
-    }
-    if (work.action == Action::kFindUse) {
-      if (is_in_use(checkpoint_path(root, work.names.at(0)))) done.names = work.names;
-      return Done{};
-    }
-    return change_checkpoints(work);
-  }
-
-  Result<> change_checkpoints(const OnCheckpoints& work) {
-    using Action = OnCheckpoints::Action;
-    const std::string folder = resolve_path(root, kCheckpointFolder);
-    for (Patience patience(kMinute); work.room > 0 && erasures > 0 && !has_room(folder, work.room);) {
-      if (!patience.wait()) break;
-    }
-    if (work.action == Action::kMark) done.found = find_needed(root, work.names, work.kept);
-    const auto change = work.action == Action::kCreate     ? create_checkpoint
-                        : work.action == Action::kMark     ? mark_checkpoint
-                        : work.action == Action::kUnmark   ? unmark_checkpoint
-                        : work.action == Action::kWithdraw ? withdraw_checkpoint
-                                                           : erase_checkpoint;
-    for (const auto& name : work.names) {
-      if (auto held = claim->confirm(); !held) return held;
-      if (std::ranges::find(done.found, name, &Found::name) != done.found.end()) continue;
-      if (auto changed = change(root, name); !changed) return changed;
-      if (work.action == Action::kErase && is_present(checkpoint_path(root, name))) done.names.push_back(name);
-    }
-    return Done{};
-  }
-
-  Result<> operator()(HashFiles& work) { return store(hash_files(root, work.checkpoint, work.files), done.files); }
-
-  Result<> operator()(WriteManifest& work) const {
-    if (auto held = claim->confirm(); !held) return held;
-    work.manifest.summary.time = std::time(nullptr);
-    return write_manifest(root, work.checkpoint, work.manifest);
-  }
-
-  Result<> operator()(Look& work) {
-    constexpr std::size_t kMostNames = 4096;
-    constexpr std::size_t kMostChanges = 100'000;
-    std::vector<std::string> names;
-    if (work.changed_within) {
-      done.names = list_recent_changes(root, *work.changed_within);
-      done.names.resize(std::min(done.names.size(), kMostChanges));
-      names = list_directory(root);
-      names.insert(names.end(), done.names.rbegin(), done.names.rend());
-    }
-    names.resize(std::min(names.size(), kMostNames));
-    for (auto& name : names) work.files.push_back({std::move(name)});
-    // A link may lead to what only this node has.
-    for (auto& file : work.files) {
-      if (work.afresh) refresh_names(root, {file.path});
-      struct stat status {};
-      const bool exists = lstat(resolve_path(root, file.path).c_str(), &status) == 0;
-      if (!S_ISREG(status.st_mode) || status.st_size != file.size) file.size = kAnySize;
-      if (exists && (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))) done.files.push_back(std::move(file));
-    }
-    return Done{};
-  }
-
-  Result<> operator()(AwaitFiles& work) {
-    const std::string base = work.folder.empty() ? root : resolve_path(root, work.folder);
-    refresh_names(base, work.changed);
-    done.files = await_visibility(base, work.files, work.limit);
-    return Done{};
-  }
-
-  Result<> operator()(OnPublication& work) {
-    using Action = OnPublication::Action;
-    if (work.action == Action::kStage) return store(stage_publication(root, work.name), done.staged);
-    if (work.action == Action::kInstall) {
-      auto installed = install_publication(root, work.name, work.staged);
-      if (installed) done.files = sample_tree(root, work.name);
-      return installed;
-    }
-    if (work.action == Action::kRemove) return remove_published(root, work.name);
-    discard_publication(work.staged);
-    return Done{};
-  }
-
-  Result<> operator()(Recall& work) {
-    done.memo = recall(root, work.key);
-    return done.memo ? Done{} : forget(root, work.key);
-  }
-
-  Result<> operator()(FlushAll& /*work*/) const {
-    const Descriptor directory(open(root.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    if (directory && syncfs(directory.get()) == 0) return Done{};
-    const std::string reason = error_text(errno);
-    return Error{format("cannot flush {}: {}", quote(root), reason)};
-  }
-
-  Result<> operator()(Remember& work) const { return remember(root, work.key, work.result); }
-};
 
 // Only these are worth waiting for when the job ends.
 bool changes_files(const FileTask& work) {
@@ -219,24 +34,26 @@ void FileOperationRunner::run(FileOperation file_operation) {
   const auto say = [this, post = loop_mailbox()](const std::string& text) {
     post([this, text] { handlers_.report(Warning{text}); });
   };
-  const auto hand = std::make_shared<Hand>(
-      Hand{job_.output, job_.output.directory, self_, say, claim_, erasures_, {file_operation.round}});
-  run_in_background([this, hand, changes, work = std::move(file_operation.work)]() mutable {
-    if (const auto result = std::visit(*hand, work); !result) hand->done.error = result.error();
-    if (is_erasure(work)) --erasures_;
-    if (!std::holds_alternative<TakeClaim>(work)) hand->claim.reset();
-    return [this, hand, changes] {
-      if (hand->claim) claim_ = std::move(hand->claim);
+  OutputAccess access{
+      job_.output.directory, self_, job_.output.slurm_run, say, [this] { return erasures_ > 0; }, lease_};
+  run_in_background([this, access = std::move(access), changes, operation = std::move(file_operation)]() mutable {
+    const bool erases = is_erasure(operation.work);
+    const bool takes_lease = std::holds_alternative<TakeLease>(operation.work);
+    const auto done = std::make_shared<FileOperationDone>(perform(std::move(operation), access));
+    if (erases) --erasures_;
+    if (!takes_lease) access.lease.reset();
+    return [this, done, changes, lease = std::move(access.lease)]() mutable {
+      if (lease) lease_ = std::move(lease);
       changes_under_way_ -= changes;
-      handlers_.report(std::move(hand->done));
+      handlers_.report(std::move(*done));
       handlers_.on_progress();
     };
   });
 }
 
-std::shared_ptr<Claim> FileOperationRunner::close() {
+std::shared_ptr<Lease> FileOperationRunner::close() {
   closed_ = true;
-  return std::move(claim_);
+  return std::move(lease_);
 }
 
 }  // namespace dlrun

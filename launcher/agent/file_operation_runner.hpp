@@ -4,7 +4,7 @@
 #include <functional>
 #include <memory>
 
-#include "output/claim.hpp"
+#include "output/lease.hpp"
 #include "protocol/messages.hpp"
 
 namespace dlrun {
@@ -25,14 +25,14 @@ class FileOperationRunner {
   // No file operation that changes files is under way.
   bool is_idle() const { return changes_under_way_ == 0; }
 
-  // Refuses further file operations. Destroying the result gives the claim up, which may block.
-  std::shared_ptr<Claim> close();
+  // Refuses further file operations. Destroying the result gives the lease up, which may block.
+  std::shared_ptr<Lease> close();
 
  private:
   const JobSpec& job_;
   Owner self_;
   Handlers handlers_;
-  std::shared_ptr<Claim> claim_;
+  std::shared_ptr<Lease> lease_;
   int changes_under_way_ = 0;
   std::atomic<int> erasures_ = 0;  // Under way.
   bool closed_ = false;

@@ -24,7 +24,7 @@
 #include "net/secret.hpp"
 #include "os/interfaces.hpp"
 #include "os/paths.hpp"
-#include "output/claim.hpp"
+#include "output/lease.hpp"
 #include "variables/network.hpp"
 #include "variables/torchrun_logs.hpp"
 
@@ -170,7 +170,7 @@ constexpr std::int64_t kLargestCompared = 4 * kMebibyte;
 constexpr std::int64_t kEnoughLockable = 1024 * kMebibyte;
 constexpr Milliseconds kTimeToAppear = 3 * kSecond;
 // Less than a launch waits: nothing is taken over here, so a mistake does no harm.
-constexpr Milliseconds kTimeToSeeRenewal = 2 * ClaimTerms().beat;
+constexpr Milliseconds kTimeToSeeRenewal = 2 * LeaseTerms().beat;
 
 // The check makes no folder, so it tries the one in which the job would make its own.
 std::string nearest_folder(std::string path) {
@@ -283,7 +283,7 @@ Examined examine_files(JobSpec job) {
   FileFacts& files = answer.files;
   if (const std::string& output = job.output.directory; !output.empty()) {
     files.output_bytes = try_folder(Subject::kOutput, nearest_folder(output), answer);
-    if (auto busy = find_live_claim(output, {.lease = kTimeToSeeRenewal}))
+    if (auto busy = find_live_lease(output, {.expiry = kTimeToSeeRenewal}))
       answer.complaints.push_back({Subject::kOutput, std::move(*busy)});
   }
   files.shared_memory_bytes = try_folder(Subject::kSharedMemory, "/dev/shm", answer);

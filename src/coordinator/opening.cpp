@@ -123,7 +123,7 @@ Task<Result<Inventory>> Archive::claim() {
   for (const auto& node : desk_.plan().nodes) {
     // Where each node has a directory, a node that is new to the job makes its own.
     const bool must_exist = history.agents.contains(node.agent) || (history.had_checkpoint && !output.per_node);
-    if (output.per_node || node.agent == writer) claims.emplace(node.agent, TakeClaim{must_exist});
+    if (output.per_node || node.agent == writer) claims.emplace(node.agent, TakeLease{must_exist});
   }
   auto answers = co_await desk_.round(std::move(claims));
   if (const auto error = desk_.first_error(answers)) co_return *error;

@@ -47,9 +47,9 @@ void run_in_parallel(std::size_t count, std::size_t width, const std::function<v
   }
 }
 
-Patience::Patience(Milliseconds limit) : deadline_(read_clock() + limit) {}
+Backoff::Backoff(Milliseconds limit) : deadline_(read_clock() + limit) {}
 
-bool Patience::wait() {
+bool Backoff::wait() {
   constexpr Milliseconds kLongestPause = 200;
   const Milliseconds left = deadline_ - read_clock();
   if (left <= 0) return false;

@@ -17,9 +17,9 @@ std::thread start_quiet_thread(std::function<void()> work);
 void run_in_parallel(std::size_t count, std::size_t width, const std::function<void(std::size_t)>& work);
 
 // Paces a loop that looks for something: quickly at first, then some times a second.
-class Patience {
+class Backoff {
  public:
-  explicit Patience(Milliseconds limit);
+  explicit Backoff(Milliseconds limit);
 
   // Sleeps a little. False, at once, when the time is up.
   bool wait();

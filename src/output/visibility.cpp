@@ -15,10 +15,10 @@
 #include "base/text.hpp"
 #include "checkpoints/names.hpp"
 #include "os/paths.hpp"
-#include "output/claim_files.hpp"
 #include "output/digest.hpp"
 #include "output/files.hpp"
 #include "output/formats.hpp"
+#include "output/lease.hpp"
 #include "output/threads.hpp"
 
 namespace dlrun {
@@ -72,10 +72,10 @@ Files await_visibility(const std::string& base, Files files, Milliseconds limit)
     return files.empty();
   };
   if (drop_seen()) return files;
-  Patience patience(limit);
+  Backoff backoff(limit);
   do {
     refresh(base, files);
-  } while (!drop_seen() && patience.wait());
+  } while (!drop_seen() && backoff.wait());
   return files;
 }
 
@@ -150,11 +150,11 @@ Result<> prove_shared(const std::string& root, const Owner& owner) {
 
 Result<> prove_shared(const std::string& root, const Owner& owner, Milliseconds limit) {
   const std::string folder = claim_folder(root);
-  Patience patience(limit);
+  Backoff backoff(limit);
   for (bool refreshed = false; !sees_claim_of(root, owner); refreshed = true) {
     const int problem = check_directory(root, X_OK);
     if (problem != 0 && !is_gone(problem)) return file_error("open the output directory", root, problem);
-    if (refreshed && !patience.wait()) {
+    if (refreshed && !backoff.wait()) {
       if (const auto claims = read_claims(folder); !claims) return claims.error();
       return Error{format("the output directory {} {}", quote(root),
                           problem != 0 ? "does not exist there, so it is not shared"

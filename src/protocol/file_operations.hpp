@@ -16,7 +16,7 @@
 namespace dlrun {
 
 // Answers with `owner`, and with `found` if that is this node.
-struct TakeClaim {
+struct TakeLease {
   bool must_exist = false;  // Answer with `missing` rather than make the directory.
 };
 
@@ -87,7 +87,7 @@ struct Remember {
   Payload result;
 };
 
-using FileTask = std::variant<TakeClaim, ProveShared, OnCheckpoints, HashFiles, WriteManifest, Look, AwaitFiles,
+using FileTask = std::variant<TakeLease, ProveShared, OnCheckpoints, HashFiles, WriteManifest, Look, AwaitFiles,
                               OnPublication, Recall, FlushAll, Remember, NoteProgress, RecallProgress>;
 
 struct FileOperation {

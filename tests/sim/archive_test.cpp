@@ -91,7 +91,7 @@ class Run {
     Disk& disk = disks_[agent % disks_.size()];
     FileOperationDone done{.round = file_operation.round, .owner = agent};
     std::visit(Overloaded{
-                   [&](const TakeClaim&) {
+                   [&](const TakeLease&) {
                      for (const auto& [name, found] : disk) done.found.push_back(found);
                    },
                    [&](const OnCheckpoints& work) {

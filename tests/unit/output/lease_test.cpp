@@ -1,4 +1,4 @@
-#include "output/claim.hpp"
+#include "output/lease.hpp"
 
 #include <unistd.h>
 
@@ -6,7 +6,6 @@
 #include <cerrno>
 
 #include "checkpoints/names.hpp"
-#include "output/claim_files.hpp"
 #include "output/formats.hpp"
 #include "output/threads.hpp"
 #include "output/visibility.hpp"
@@ -16,14 +15,14 @@ namespace dlrun {
 namespace {
 
 // For a test that expects the lease to run out, and for one that expects it not to.
-constexpr ClaimTerms kBrief{.beat = 5, .lease = 30, .leaving = 10};
-constexpr ClaimTerms kPatient{.beat = 5, .lease = kMinute, .leaving = 10};
+constexpr LeaseTerms kBrief{.beat = 5, .expiry = 30, .leaving = 10};
+constexpr LeaseTerms kPatient{.beat = 5, .expiry = kMinute, .leaving = 10};
 
 struct Directory : Scratch {
   std::atomic<int> waits = 0;
 
-  Result<std::shared_ptr<Claim>> take(const std::string& job, const ClaimTerms& terms = kPatient, int agent = 0) {
-    return Claim::take(
+  Result<std::shared_ptr<Lease>> take(const std::string& job, const LeaseTerms& terms = kPatient, int agent = 0) {
+    return Lease::take(
         path(), {job, "n1", agent}, [this](const std::string&) { ++waits; }, terms);
   }
   Names claims() const { return list_directory(claim_folder(path())); }
@@ -90,7 +89,7 @@ TEST_CASE("of many who try at once, one wins") {
   for (int round = 0; round < 20; ++round) {
     Directory root;
     if (round % 2 == 0) root.write(".dlrun/claims/1", encode_claim({{"dead", "n1"}, boot_id()}));
-    std::vector<Result<std::shared_ptr<Claim>>> results(6, Error{});
+    std::vector<Result<std::shared_ptr<Lease>>> results(6, Error{});
     run_in_parallel(6, 6, [&](std::size_t index) { results[index] = root.take(std::to_string(index)); });
     int winners = 0;
     for (const auto& result : results) {

@@ -1,25 +1,74 @@
-#include "output/claim.hpp"
+#include "output/lease.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
 #include <atomic>
 #include <cerrno>
 #include <condition_variable>
 #include <mutex>
-
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "checkpoints/names.hpp"
-#include "output/claim_files.hpp"
+#include "os/paths.hpp"
 #include "output/digest.hpp"
 #include "output/files.hpp"
 #include "output/formats.hpp"
 #include "output/threads.hpp"
 
 namespace dlrun {
+namespace {
+
+std::optional<std::int64_t> number_of(std::string_view name) {
+  constexpr std::size_t kMostDigits = 18;
+  return name.starts_with('0') || name.size() > kMostDigits ? std::nullopt : parse_natural(name);
+}
+
+}  // namespace
+
+std::string claim_folder(const std::string& root) { return own_path(root, "claims"); }
+
+std::string claim_path(const std::string& folder, std::int64_t number) { return format("{}/{}", folder, number); }
+
+Result<ClaimFiles> read_claims(const std::string& folder) {
+  constexpr std::size_t kLargestClaim = 65536;
+  std::vector<std::string> names;
+  if (const int failure = list_folder(folder, names); failure != 0 && !is_gone(failure)) {
+    return file_error("list", folder, failure);
+  }
+  ClaimFiles claims;
+  for (const auto& name : names) {
+    const auto number = number_of(name);
+    if (!number) continue;
+    const std::string path = claim_path(folder, *number);
+    std::string content;
+    const int failure = read_file(path, kLargestClaim, content);
+    if (failure != 0 && !is_gone(failure)) return file_error("read", path, failure);
+    if (failure == 0) claims.emplace(*number, std::move(content));
+  }
+  return claims;
+}
+
+void remove_older_claims(const std::string& folder, std::int64_t number) {
+  for (const auto& name : list_directory(folder)) {
+    if (number_of(name).value_or(number) < number || name.starts_with(kProbePrefix)) {
+      remove_file(resolve_path(folder, name));
+    }
+  }
+}
+
+Lock test_lock(const std::string& path) {
+  const Descriptor file = open_file(path, O_RDONLY);
+  if (!file) return Lock::kUnknown;
+  // Shared, so that two who look do not take each other for the owner.
+  if (flock(file.get(), LOCK_SH | LOCK_NB) != 0) return errno == EWOULDBLOCK ? Lock::kHeld : Lock::kUnknown;
+  flock(file.get(), LOCK_UN);  // Closing is not enough if another thread has just forked.
+  return Lock::kFree;
+}
+
+std::string boot_id() { return std::string(trim(read_small_file("/proc/sys/kernel/random/boot_id").value_or(""))); }
+
 namespace {
 
 std::string describe_owner(const std::string& content) {
@@ -40,7 +89,7 @@ std::int64_t device_of(const std::string& folder) {
 enum class Liveness { kAlive, kDead, kLookAgain };
 
 // Judges the owner of the highest of `claims`.
-Liveness judge(const std::string& root, const ClaimFiles& claims, const Owner& asker, const ClaimTerms& terms,
+Liveness judge(const std::string& root, const ClaimFiles& claims, const Owner& asker, const LeaseTerms& terms,
                const std::function<void(const std::string&)>& on_wait) {
   const std::string folder = claim_folder(root);
   const auto& [number, content] = *claims.rbegin();
@@ -52,9 +101,9 @@ Liveness judge(const std::string& root, const ClaimFiles& claims, const Owner& a
   const bool same_locks = record && !record->boot.empty() && record->boot == boot_id() &&
                           (record->device == 0 || record->device == device_of(folder));
 
-  Patience leaving(same_job && record->owner.agent != asker.agent ? 0 : terms.leaving);
-  Patience lease(terms.lease);
-  Patience silence(terms.leaving);  // A claim without content is most likely just being made.
+  Backoff leaving(same_job && record->owner.agent != asker.agent ? 0 : terms.leaving);
+  Backoff expiry(terms.expiry);
+  Backoff silence(terms.leaving);  // A claim without content is most likely just being made.
   bool told = same_job || !on_wait;
   for (bool last_look = false;;) {
     const Lock lock = test_lock(claim_path(folder, number));
@@ -71,24 +120,24 @@ Liveness judge(const std::string& root, const ClaimFiles& claims, const Owner& a
     } else if (record || !silence.wait()) {
       if (!std::exchange(told, true)) {
         on_wait(format("{} was claimed by {}; waiting up to {} to see whether it still runs", quote(root),
-                       describe_owner(content), describe_duration(terms.lease)));
+                       describe_owner(content), describe_duration(terms.expiry)));
       }
-      last_look = !lease.wait();
+      last_look = !expiry.wait();
     }
   }
 }
 
 }  // namespace
 
-std::optional<Error> find_live_claim(const std::string& root, const ClaimTerms& terms) {
+std::optional<Error> find_live_lease(const std::string& root, const LeaseTerms& terms) {
   const auto claims = read_claims(claim_folder(root));
   if (!claims || claims->empty() || judge(root, *claims, {}, terms, {}) != Liveness::kAlive) return std::nullopt;
   return in_use(root, claims->rbegin()->second);
 }
 
-struct Claim::State {
+struct Lease::State {
   std::string root;
-  ClaimTerms terms;
+  LeaseTerms terms;
   ClaimRecord record;       // After the start, only the thread changes it, and only the beat.
   std::int64_t number = 0;  // 0 when it is not held.
   Descriptor lock;
@@ -130,8 +179,8 @@ struct Claim::State {
       return file_error("write in the output directory", root, failure);
     }
     int locked = 0;  // Someone may be testing the lock.
-    for (Patience patience(terms.leaving); (locked = flock(lock.get(), LOCK_EX | LOCK_NB)) != 0;) {
-      if (errno != EWOULDBLOCK || !patience.wait()) break;
+    for (Backoff backoff(terms.leaving); (locked = flock(lock.get(), LOCK_EX | LOCK_NB)) != 0;) {
+      if (errno != EWOULDBLOCK || !backoff.wait()) break;
     }
     record.boot = locked == 0 ? boot_id() : "";
     record.device = device_of(folder);
@@ -173,21 +222,21 @@ struct Claim::State {
   }
 };
 
-Claim::Claim(std::shared_ptr<State> state) : state_(std::move(state)) {}
+Lease::Lease(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
-Result<std::shared_ptr<Claim>> Claim::take(const std::string& root, const Owner& owner,
+Result<std::shared_ptr<Lease>> Lease::take(const std::string& root, const Owner& owner,
                                            const std::function<void(const std::string&)>& on_wait,
-                                           const ClaimTerms& terms) {
+                                           const LeaseTerms& terms) {
   const std::string folder = claim_folder(root);
   if (auto made = make_folders(folder); !made) return made.error();
   const auto state = std::make_shared<State>();
   state->root = root;
   state->terms = terms;
   state->record = {.owner = owner, .token = random_name()};
-  std::shared_ptr<Claim> claim(new Claim(state));
+  std::shared_ptr<Lease> claim(new Lease(state));
 
   constexpr int kMostRounds = 40;
-  Patience contest(kHour);
+  Backoff contest(kHour);
   for (int round = 0; round < kMostRounds; ++round, contest.wait()) {
     const auto claims = read_claims(folder);
     if (!claims) return claims.error();
@@ -219,7 +268,7 @@ Result<std::shared_ptr<Claim>> Claim::take(const std::string& root, const Owner&
                "give each job a directory of its own, for example with %j in its name"};
 }
 
-Claim::~Claim() {
+Lease::~Lease() {
   // A forked child has no thread to stop. That thread's share keeps the state from being destroyed there.
   if (getpid() != state_->process) {
     state_->lock.close();
@@ -236,13 +285,13 @@ Claim::~Claim() {
   state_->release();
 }
 
-bool Claim::is_held() const { return state_->number != 0; }
+bool Lease::is_held() const { return state_->number != 0; }
 
-const Owner& Claim::owner() const { return state_->record.owner; }
+const Owner& Lease::owner() const { return state_->record.owner; }
 
-Result<> Claim::confirm() const {
+Result<> Lease::confirm() const {
   // A higher file may be that of a rival who is about to back off.
-  for (Patience patience(state_->terms.leaving);;) {
+  for (Backoff backoff(state_->terms.leaving);;) {
     const auto claims = read_claims(claim_folder(state_->root));
     if (!claims) return claims.error();
     if (claims->empty()) {
@@ -256,7 +305,7 @@ Result<> Claim::confirm() const {
     }
     const bool is_own = state_->is_own(*claims);
     if (is_own && highest == state_->number) return Done{};
-    if ((is_held() && !is_own) || !patience.wait()) {
+    if ((is_held() && !is_own) || !backoff.wait()) {
       return Error{format("{} has taken over the output directory {}", describe_owner(content), quote(state_->root)),
                    "this job stalled for so long that it seemed dead; run one job at a time in a directory"};
     }
