@@ -18,7 +18,7 @@ set_property(SOURCE agent/installation.cpp PROPERTY COMPILE_DEFINITIONS
   DLRUN_LIBRARIES_FROM_PROGRAMS="${libraries_from_programs}" DLRUN_DATA_FROM_PROGRAMS="${data_from_programs}")
 
 dlrun_program(dlrun main.cpp LINKS dlrun_check dlrun_rendezvous)
-# Binding once, before the forks, keeps the dynamic linker and the symbol tables out of the other three processes.
+# Full RELRO, since dlrun reads from the network.
 target_link_options(dlrun PRIVATE -Wl,-z,now -Wl,-z,relro)
 
 dlrun_program(dlrun-ctl ctl/main.cpp LINKS dlrun_ctl)

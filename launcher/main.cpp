@@ -20,7 +20,6 @@
 #include "head/head_step.hpp"
 #include "head/launcher.hpp"
 #include "head/nested.hpp"
-#include "os/heap.hpp"
 #include "os/paths.hpp"
 #include "os/signals.hpp"
 #include "protocol/version.hpp"
@@ -133,7 +132,6 @@ int run(const std::vector<std::string>& words) {
   std::set_terminate(exit_on_exception);
   if (const auto name = slurm_command_of_link()) return fail(run_with_original_environment(*name, words));
   fill_closed_streams();
-  tune_heap();
   const bool was_sent = words.size() == 2 && words[1] == kSentFlag;
   if ((words.size() == 1 || was_sent) && words[0].starts_with(kAgentFlag))
     return serve_launcher(parse_agent_flag(words[0]), was_sent);

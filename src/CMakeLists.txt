@@ -2,7 +2,6 @@ dlrun_folder(base)
 target_include_directories(dlrun_base SYSTEM PUBLIC
   $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(dlrun_base PUBLIC DLRUN_VERSION="${PROJECT_VERSION}")
-dlrun_optimise_for_speed(base/format.cpp -fno-trapping-math)  # Inlines fmt's one call to libm, which then is not loaded.
 
 dlrun_folder(plan PURE USES base)
 dlrun_folder(checkpoints PURE USES base)

@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdint>
-#include <optional>
+#include <cstring>
+#include <filesystem>
 
 #include "base/format.hpp"
 #include "base/limits.hpp"
@@ -25,8 +25,6 @@ constexpr const char* kCheckFile = "check that this is the right file";
 constexpr std::size_t kMostFileLines = std::size_t{2} * kMaxRanks;  // A node file has one for each rank.
 constexpr std::size_t kLongestFileLine = std::size_t{1} << 20U;
 constexpr int kSecondsForWriter = 3;
-
-enum class ByteOrder : std::uint8_t { kLittle, kBig };
 
 Error unreadable(int error_number) {
   if (error_number == EISDIR) return {"it is a directory", "name a file in it"};
@@ -63,51 +61,19 @@ Result<std::string> read_bytes(const std::string& path) {
   return Error{format("it is larger than {} MiB", kMaxInputFileBytes >> 20U), kCheckFile};
 }
 
-std::uint32_t unit_at(std::string_view bytes, std::size_t offset, ByteOrder order) {
-  const std::uint32_t first = static_cast<unsigned char>(bytes[offset]);
-  const std::uint32_t second = static_cast<unsigned char>(bytes[offset + 1]);
-  return order == ByteOrder::kBig ? (first << 8U) | second : (second << 8U) | first;
-}
-
-// Without a mark, UTF-16 shows by being mostly ASCII. That takes NUL bytes, so no valid UTF-8 file is mistaken for it.
-std::optional<ByteOrder> detect_utf16(std::string_view bytes) {
-  if (bytes.starts_with("\xff\xfe")) return ByteOrder::kLittle;
-  if (bytes.starts_with("\xfe\xff")) return ByteOrder::kBig;
-  for (const auto order : {ByteOrder::kLittle, ByteOrder::kBig}) {
-    std::size_t ascii = 0;
-    for (std::size_t offset = 0; offset + 1 < bytes.size(); offset += 2) {
-      const auto unit = unit_at(bytes, offset, order);
-      if (unit > 0 && unit < 0x80) ++ascii;
-    }
-    if (ascii > bytes.size() / 4) return order;
-  }
-  return std::nullopt;
-}
-
-void append_utf8(std::uint32_t code, std::string& text) {
-  constexpr std::array<std::uint32_t, 4> kLeads = {0x00, 0xc0, 0xe0, 0xf0};
-  unsigned trailing = 0;
-  for (const std::uint32_t threshold : {0x80U, 0x800U, 0x10000U}) trailing += code >= threshold ? 1 : 0;
-  text += static_cast<char>(kLeads.at(trailing) | (code >> (6 * trailing)));
-  for (; trailing > 0; --trailing) text += static_cast<char>(0x80U | ((code >> (6 * (trailing - 1))) & 0x3fU));
-}
-
-// Not iconv: it loads its converters at run time, and small container images leave them out.
-Result<std::string> from_utf16(std::string_view bytes, ByteOrder order) {
-  const Error damaged{"it looks like UTF-16, but is cut short or damaged", kSaveAsText};
+// `bytes` begin with a byte-order mark. Not iconv: it loads its converters at run time, and small container images
+// leave them out. A path converts with the C++ library's own code, which is linked into dlrun.
+Result<std::string> from_utf16(const std::string& bytes) {
+  const Error damaged{"it is marked as UTF-16, but is cut short or damaged", kSaveAsText};
   if (bytes.size() % 2 != 0) return damaged;
-  std::string text;
-  for (std::size_t offset = 0; offset < bytes.size(); offset += 2) {
-    std::uint32_t code = unit_at(bytes, offset, order);
-    if (code >= 0xd800 && code <= 0xdfff) {
-      offset += 2;
-      const std::uint32_t low = offset < bytes.size() ? unit_at(bytes, offset, order) : 0;
-      if (code > 0xdbff || low < 0xdc00 || low > 0xdfff) return damaged;
-      code = 0x10000 + ((code - 0xd800) << 10U) + (low - 0xdc00);
-    }
-    append_utf8(code, text);
+  std::u16string units(bytes.size() / 2, u'\0');
+  std::memcpy(units.data(), bytes.data(), bytes.size());
+  if (units.front() != u'\ufeff') swab(bytes.data(), units.data(), std::ssize(bytes));
+  try {
+    return std::filesystem::path(units).string();
+  } catch (const std::system_error&) {
+    return damaged;
   }
-  return text;
 }
 
 std::string with_plain_lines(std::string_view text) {
@@ -131,6 +97,18 @@ Result<> check_lines(std::string_view text) {
     if (number > kMostFileLines) return Error{format("it has more than {} lines", kMostFileLines), kCheckFile};
     if (length > kLongestFileLine)
       return Error{format("line {} is longer than {} MiB", number, kLongestFileLine >> 20U), kCheckFile};
+    for (std::string_view line = text.substr(0, length); !line.empty();) {
+      const auto character = first_character(line);
+      if (!character) {
+        return Error{format("line {} is not UTF-8: it has the byte {}", number, printable(line.substr(0, 1))),
+                     kSaveAsText};
+      }
+      if (character->code == 0) {
+        return Error{format("it is not text: line {} has a NUL byte", number),
+                     format("{}; UTF-16 is read only with a byte-order mark", kSaveAsText)};
+      }
+      line.remove_prefix(character->length);
+    }
     text.remove_prefix(std::min(length + 1, text.size()));
   }
   return Done{};
@@ -138,14 +116,11 @@ Result<> check_lines(std::string_view text) {
 
 Result<std::string> read_text(const std::string& path) {
   auto content = read_bytes(path);
-  if (!content) return content;
-  if (const auto order = detect_utf16(*content)) content = from_utf16(*content, *order);
+  if (content && (content->starts_with("\xff\xfe") || content->starts_with("\xfe\xff"))) content = from_utf16(*content);
   if (!content) return content;
   std::string text = with_plain_lines(*content);
   if (const auto fits = check_lines(text); !fits) return fits.error();
-  const auto nul = std::find(text.begin(), text.end(), '\0');
-  if (nul == text.end()) return text;
-  return Error{format("it is not text: line {} has a NUL byte", std::count(text.begin(), nul, '\n') + 1), kSaveAsText};
+  return text;
 }
 
 }  // namespace

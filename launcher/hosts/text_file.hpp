@@ -8,8 +8,8 @@
 
 namespace dlrun {
 
-// Reads a file or a pipe that a user named; `what` is its role in messages, such as "hostfile". UTF-16 becomes UTF-8
-// and every line ending "\n". The result has no byte-order mark and no NUL. Other bytes are left as they are.
+// Reads a file or a pipe that a user named; `what` is its role in messages, such as "hostfile". The file is UTF-8, or
+// UTF-16 with a byte-order mark. The result is valid UTF-8 with no mark and no NUL, and its lines end in "\n".
 Result<std::string> read_text_file(const std::string& path, std::string_view what);
 
 // The size in bytes of the blank that starts `text`, or 0. Blanks are the space, the tab and the look-alikes that come

@@ -1,5 +1,5 @@
 #define FMT_HEADER_ONLY
-#define FMT_STATIC_THOUSANDS_SEPARATOR ','  // Keeps <locale> out of the program.
+#define FMT_STATIC_THOUSANDS_SEPARATOR ','  // Keeps the locales' tables out of the program.
 #include "base/format.hpp"
 
 #include <fmt/format.h>

@@ -26,7 +26,7 @@ class SignalEchoes {
   std::map<int, Wave> waves_;
 };
 
-// The signals that the launcher has yet to pass on to the ranks.
+// The signals that the head has yet to pass on to the ranks.
 class SignalWaves {
  public:
   // Each is passed on after `delay`, so that the nodes can tell whether Slurm has signalled their ranks itself.

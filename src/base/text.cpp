@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <csignal>
+#include <locale>
 #include <system_error>
 
 #include "base/format.hpp"
@@ -86,20 +87,17 @@ std::optional<int> parse_in_range(std::string_view text, int lowest, int highest
 }
 
 std::optional<Character> first_character(std::string_view text) {
-  if (text.empty()) return std::nullopt;
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return Character{lead, 1};
-  const std::size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return std::nullopt;
-  std::uint32_t code = lead & (0x7fU >> length);
-  for (const unsigned char byte : text.substr(1, length - 1)) {
-    if ((byte & 0xc0U) != 0x80) return std::nullopt;
-    code = (code << 6U) | (byte & 0x3fU);
-  }
-  constexpr std::array<std::uint32_t, 5> kLowest = {0, 0, 0x80, 0x800, 0x10000};
-  const bool is_surrogate = code >= 0xd800 && code <= 0xdfff;
-  if (code < kLowest.at(length) || code > 0x10ffff || is_surrogate) return std::nullopt;
-  return Character{code, length};
+  struct : std::codecvt<char32_t, char8_t, std::mbstate_t> {
+  } decoder;  // The base's destructor is protected.
+  const auto* const start = reinterpret_cast<const char8_t*>(text.data());
+  const char8_t* end = start;
+  char32_t code = 0;
+  char32_t* written = &code;
+  std::mbstate_t state{};
+  decoder.in(state, start, start + text.size(), end, &code, &code + 1, written);
+  const bool is_surrogate = code >= 0xd800 && code <= 0xdfff;  // libstdc++ 12 lets them pass.
+  if (written == &code || is_surrogate) return std::nullopt;
+  return Character{code, static_cast<std::size_t>(end - start)};
 }
 
 std::string printable(std::string_view text) {

@@ -9,7 +9,6 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "os/heap.hpp"
 #include "os/spawn.hpp"
 
 namespace dlrun {
@@ -98,7 +97,6 @@ void Link::read() {
 void Link::flush() {
   if (!input_) return;
   holds_bytes_ = false;
-  note_traffic(channel_.outgoing().size());
   while (!channel_.outgoing().empty()) {
     const auto bytes = channel_.outgoing();
     const ssize_t count = write((output_ ? output_ : input_).descriptor(), bytes.data(), bytes.size());

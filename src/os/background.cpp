@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "os/event_loop.hpp"
-#include "os/heap.hpp"
 #include "os/log_gaps.hpp"
 
 namespace dlrun {
@@ -50,7 +49,6 @@ struct BackgroundWriter::State {
     backlog -= size;
     --unwritten_pieces;
     last_error = error;
-    note_traffic(size);
     if (error != 0 && !abandoned) handlers.on_error(error);
     if (!abandoned) handlers.on_progress();
   }

@@ -7,15 +7,14 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <climits>
 #include <csignal>
 #include <ctime>
-#include <list>
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/descriptor.hpp"
@@ -42,7 +41,7 @@ Bits bits_of(const std::vector<int>& numbers) {
 
 std::vector<int> own_cpus() {
   Bits bits(kMostCpus / kWordBits);
-  const long bytes = system_call(SYS_sched_getaffinity, 0, kMostCpus / CHAR_BIT, bits.data());
+  const long bytes = syscall(SYS_sched_getaffinity, 0, kMostCpus / CHAR_BIT, bits.data());
   std::vector<int> cpus;
   for (int cpu = 0; cpu < bytes * CHAR_BIT; ++cpu) {
     if (((bits[cpu / kWordBits] >> (cpu % kWordBits)) & 1U) != 0) cpus.push_back(cpu);
@@ -54,25 +53,17 @@ Affinity::Affinity(const std::vector<int>& cpus, int memory_node)
     : cpus_(bits_of(cpus)), nodes_(bits_of({memory_node})) {}
 
 void Affinity::apply() const {
-  if (!cpus_.empty()) system_call(SYS_sched_setaffinity, 0, cpus_.size() * sizeof(unsigned long), cpus_.data());
+  if (!cpus_.empty()) syscall(SYS_sched_setaffinity, 0, cpus_.size() * sizeof(unsigned long), cpus_.data());
   int policy = MPOL_DEFAULT;
-  if (nodes_.empty() || system_call(SYS_get_mempolicy, &policy) != 0 || policy != MPOL_DEFAULT) return;
+  if (nodes_.empty() || syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL) != 0 || policy != MPOL_DEFAULT)
+    return;
   const std::size_t bits = nodes_.size() * kWordBits + 1;  // The kernel drops one.
-  system_call(SYS_set_mempolicy, MPOL_PREFERRED, nodes_.data(), bits);
+  syscall(SYS_set_mempolicy, MPOL_PREFERRED, nodes_.data(), bits);
 }
 
 namespace {
 
 constexpr int kFailureDescriptor = 3;
-
-// These sanitizers keep state for each thread, which a child must not share.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-constexpr bool kIsSanitized = true;
-#elif defined(__has_feature)
-constexpr bool kIsSanitized = __has_feature(address_sanitizer) || __has_feature(thread_sanitizer);
-#else
-constexpr bool kIsSanitized = false;
-#endif
 
 const rlimit64& inherited_descriptor_limit() {
   static const rlimit64 limit = [] {
@@ -83,113 +74,56 @@ const rlimit64& inherited_descriptor_limit() {
   return limit;
 }
 
-std::vector<char*> as_pointers(std::vector<std::string>& strings) {
+std::vector<char*> as_pointers(const std::vector<std::string>& strings) {
   std::vector<char*> pointers;
   pointers.reserve(strings.size() + 1);
-  for (auto& text : strings) pointers.push_back(text.data());
+  for (const auto& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
   pointers.push_back(nullptr);
   return pointers;
 }
 
-// All that a child uses on its way to exec. The parent must leave it alone while `occupant` is set.
-struct Cradle {
-  Cradle(const Command& wanted, Streams of_streams, int of_failure)
-      : command{wanted.path,
-                wanted.arguments,
-                {},
-                wanted.directory,
-                wanted.orphan_signal,
-                wanted.affinity,
-                wanted.ignores_user_signals,
-                wanted.limits},
-        streams(of_streams),
-        failure(of_failure) {
-    entries.reserve(wanted.environment.size());
-    for (const auto& [name, value] : wanted.environment) {
-      entries.emplace_back().reserve(name.size() + 1 + value.size());
-      entries.back().append(name).append("=").append(value);
-    }
-    arguments = as_pointers(command.arguments);
-    variables = as_pointers(entries);
-  }
-
-  Command command;  // Its environment is in `entries`.
-  Streams streams;
-  int failure;
-  std::vector<std::string> entries;
-  std::vector<char*> arguments;
-  std::vector<char*> variables;
-  pid_t parent = getpid();
-  rlimit64 descriptor_limit = inherited_descriptor_limit();
-  std::atomic<pid_t> occupant = 0;  // The kernel sets it, and clears it at the child's exec or exit.
-  alignas(16) std::array<char, 8192> stack;
-};
-
-// The functions from here to become() run in the child, so they call nothing but system_call().
+// The next four run between fork and exec. The parent may have threads, so they must not allocate or take a lock.
 
 void close_from(int first, const rlimit64& limit) {
 #ifdef SYS_close_range
-  if (system_call(SYS_close_range, first, ~0U, 0) == 0) return;
+  if (syscall(SYS_close_range, first, ~0U, 0) == 0) return;
 #endif
   // Before Linux 5.9. dlrun's own descriptors close on exec; this is for those that it inherited.
   const int end = static_cast<int>(std::min<rlim64_t>(limit.rlim_cur, 1024));
-  for (int descriptor = first; descriptor < end; ++descriptor) system_call(SYS_close, descriptor);
+  for (int descriptor = first; descriptor < end; ++descriptor) close(descriptor);
 }
 
 void reset_signals(bool ignores_user_signals) {
   constexpr int kLastStandardSignal = 31;
-  constexpr int kSetSize = NSIG / CHAR_BIT;
-  static constexpr std::array<unsigned long, 8> kZeros{};  // To the kernel, both the default action and the empty set.
-  static constexpr std::array<unsigned long, 8> kIgnore{1};  // SIG_IGN, without flags.
-  for (int signal = 1; signal <= kLastStandardSignal; ++signal) {
-    const bool is_ignored = ignores_user_signals && (signal == SIGUSR1 || signal == SIGUSR2);
-    system_call(SYS_rt_sigaction, signal, is_ignored ? kIgnore.data() : kZeros.data(), nullptr, kSetSize);
-  }
-  system_call(SYS_rt_sigprocmask, SIG_SETMASK, kZeros.data(), nullptr, kSetSize);
+  for (int number = 1; number <= kLastStandardSignal; ++number)
+    std::signal(number, ignores_user_signals && (number == SIGUSR1 || number == SIGUSR2) ? SIG_IGN : SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
 }
 
-int fail(SpawnFailure::Step step, long result) {
-  const SpawnFailure failure{step, static_cast<int>(-result)};
-  system_call(SYS_write, kFailureDescriptor, &failure, sizeof failure);
-  return kExitCannotRun;
-}
-
-// Returns the child's exit status, if it returns.
-int become(void* address) {
-  const auto& cradle = *static_cast<const Cradle*>(address);
-  const Command& command = cradle.command;
-  system_call(SYS_setsid);
-  system_call(SYS_prctl, PR_SET_PDEATHSIG, command.orphan_signal);
-  if (system_call(SYS_getppid) != cradle.parent) return kExitOwnFailure;
-  system_call(SYS_dup3, cradle.streams.input, STDIN_FILENO, 0);
-  system_call(SYS_dup3, cradle.streams.output, STDOUT_FILENO, 0);
-  system_call(SYS_dup3, cradle.streams.error, STDERR_FILENO, 0);
-  if (cradle.failure != kFailureDescriptor) system_call(SYS_dup3, cradle.failure, kFailureDescriptor, O_CLOEXEC);
-  close_from(kFailureDescriptor + 1, cradle.descriptor_limit);
-  system_call(SYS_prlimit64, 0, RLIMIT_NOFILE, &cradle.descriptor_limit, nullptr);
+void set_up_child(const Command& command, Streams streams, int failure, pid_t parent, const rlimit64& open_files) {
+  setsid();
+  prctl(PR_SET_PDEATHSIG, command.orphan_signal);
+  if (getppid() != parent) _exit(kExitOwnFailure);
+  dup2(streams.input, STDIN_FILENO);
+  dup2(streams.output, STDOUT_FILENO);
+  dup2(streams.error, STDERR_FILENO);
+  if (failure != kFailureDescriptor) dup3(failure, kFailureDescriptor, O_CLOEXEC);
+  close_from(kFailureDescriptor + 1, open_files);
+  setrlimit64(RLIMIT_NOFILE, &open_files);
   for (const ResourceLimit& limit : command.limits) {
     const rlimit64 values{limit.soft, limit.hard};
-    system_call(SYS_prlimit64, 0, limit.resource, &values, nullptr);
+    setrlimit64(static_cast<decltype(RLIMIT_NOFILE)>(limit.resource), &values);
   }
   reset_signals(command.ignores_user_signals);
   command.affinity.apply();
-  if (const long result = command.directory.empty() ? 0 : system_call(SYS_chdir, command.directory.c_str()))
-    return fail(SpawnFailure::Step::kEnterDirectory, result);
-  return fail(SpawnFailure::Step::kExecute,
-              system_call(SYS_execve, command.path.c_str(), cradle.arguments.data(), cradle.variables.data()));
 }
 
-// As with vfork, the child borrows this process's memory, which spares copying its page tables and the faults that
-// follow. Unlike with vfork, the parent goes on at once. An emulator may refuse that.
-pid_t start_child(Cradle& cradle) {
-  if constexpr (kSystemCallSparesErrno && !kIsSanitized) {
-    constexpr int kFlags = CLONE_VM | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID | SIGCHLD;
-    const pid_t pid = clone(become, cradle.stack.end(), kFlags, &cradle, &cradle.occupant, nullptr, &cradle.occupant);
-    if (pid > 0) return pid;
-  }
-  const pid_t pid = must(fork(), "start a process");
-  if (pid == 0) _exit(become(&cradle));
-  return pid;
+[[noreturn]] void fail(SpawnFailure::Step step) {
+  const SpawnFailure failure{step, errno};
+  write_all(kFailureDescriptor, {reinterpret_cast<const char*>(&failure), sizeof failure});
+  _exit(kExitCannotRun);
 }
 
 Milliseconds read_clock(clockid_t clock) {
@@ -214,11 +148,23 @@ std::optional<std::string> read_to_end(const Descriptor& source, Milliseconds de
 
 }  // namespace
 
+// With fork, since posix_spawn and vfork hold the parent until the exec.
 Child spawn(const Command& command, Streams streams) {
-  static auto& cradles = *new std::list<Cradle>();  // Never destroyed, as a child may outlive this process.
-  cradles.remove_if([](const Cradle& cradle) { return cradle.occupant == 0; });
+  std::vector<std::string> entries;
+  entries.reserve(command.environment.size());
+  for (const auto& [name, value] : command.environment) entries.emplace_back(name).append("=").append(value);
+  const auto arguments = as_pointers(command.arguments);
+  const auto variables = as_pointers(entries);
+  const rlimit64 open_files = inherited_descriptor_limit();
+  const pid_t parent = getpid();
   Pipe failure = make_pipe();
-  const pid_t pid = start_child(cradles.emplace_back(command, streams, failure.write_end.get()));
+  const pid_t pid = must(fork(), "start a process");
+  if (pid == 0) {
+    set_up_child(command, streams, failure.write_end.get(), parent, open_files);
+    if (!command.directory.empty() && chdir(command.directory.c_str()) != 0) fail(SpawnFailure::Step::kEnterDirectory);
+    execve(command.path.c_str(), arguments.data(), variables.data());
+    fail(SpawnFailure::Step::kExecute);
+  }
   fcntl(failure.read_end.get(), F_SETFL, O_NONBLOCK);
   return {pid, std::move(failure.read_end)};
 }

@@ -1,6 +1,5 @@
 #include "os/watchdog.hpp"
 
-#include <link.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -10,7 +9,6 @@
 #include <array>
 #include <atomic>
 #include <csignal>
-#include <span>
 
 #include "os/processes.hpp"
 #include "os/spawn.hpp"
@@ -27,7 +25,7 @@ struct Pulse {
 
 namespace {
 
-Pulse* pulse_for_guard = nullptr;
+Pulse* shared_pulse = nullptr;
 
 Pulse* make_pulse() {
   void* memory = mmap(nullptr, sizeof(Pulse), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -35,26 +33,8 @@ Pulse* make_pulse() {
   return new (memory) Pulse();
 }
 
-constexpr int kShortJob = 250;  // Milliseconds.
 constexpr Milliseconds kTimeToLeave = 3 * kSecond;
 constexpr Milliseconds kSweepLimit = 5 * kSecond;
-
-// A watchdog sleeps for the whole job, and need not keep mapped the code that it ran at start-up. The pages stay in the
-// page cache, but no longer count once more in the resident sizes that ps and Slurm's accounting add up.
-void unmap_idle_code() {
-  const auto unmap = [](dl_phdr_info* object, std::size_t, void*) {
-    const auto page = static_cast<std::uintptr_t>(getpagesize());
-    for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
-      if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0) continue;
-      const std::uintptr_t start = object->dlpi_addr + segment.p_vaddr;
-      const std::uintptr_t first = (start + page - 1) / page * page;
-      const std::uintptr_t end = (start + segment.p_memsz) / page * page;
-      if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
-    }
-    return 0;
-  };
-  dl_iterate_phdr(unmap, nullptr);
-}
 
 }  // namespace
 
@@ -65,7 +45,7 @@ Watchdog::Watchdog(const std::function<void(Descriptor)>& body)
   child_ = must(fork(), "start a process");
   if (child_ == 0) {
     lifeline.write_end.close();
-    pulse_for_guard = pulse_;
+    shared_pulse = pulse_;
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGCONT);  // A child that has been stopped would not see its lifeline end.
     become_subreaper();
@@ -94,12 +74,7 @@ int Watchdog::wait_for_child(const std::function<void(ReceivedSignal)>& on_signa
   std::array<pollfd, 2> watched{{{signals.get(), POLLIN, 0}, {upstream, POLLRDHUP, 0}}};
   std::optional<Milliseconds> kill_time;
   std::optional<int> child_status;
-  bool is_settled = false;
   while (!child_status) {
-    if (!is_settled && poll(watched.data(), watched.size(), kShortJob) == 0) {
-      is_settled = true;
-      unmap_idle_code();
-    }
     const Milliseconds period = pulse_->period;
     const Milliseconds wait = kill_time    ? std::max<Milliseconds>(*kill_time - monotonic_now(), 0)
                               : period > 0 ? period
@@ -131,15 +106,15 @@ WatchdogLink::WatchdogLink(Descriptor lifeline, Handlers handlers)
                  while (const auto signal = read_signal(signals_.descriptor())) handlers_.on_own_signal(*signal);
                }),
       pulse_([this] {
-        pulse_for_guard->missed_beats = 0;
-        pulse_.start(pulse_for_guard->period);
+        shared_pulse->missed_beats = 0;
+        pulse_.start(shared_pulse->period);
       }) {
   lifeline_.want({.read = true});
   signals_.want({.read = true});
 }
 
 void WatchdogLink::have_watchdog_kill_if_frozen(Milliseconds limit) {
-  pulse_for_guard->period = std::clamp<Milliseconds>(limit / Pulse::kBeatsToLimit, 1, kHour);
+  shared_pulse->period = std::clamp<Milliseconds>(limit / Pulse::kBeatsToLimit, 1, kHour);
   pulse_.start(0);
   kill(getppid(), SIGCHLD);  // Wakes it, and means nothing.
 }

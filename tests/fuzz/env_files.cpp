@@ -57,7 +57,7 @@ Targets env_file_targets() {
   return {{"env_file",
            run_env_file,
            {"Azq=zq#zq # zq\nexport Bzq = zq zq\n\nCzq=\n", "zq='zq\\d\nzq'\nBzq=\"zq\\n\\\"zq\\$\" # zq\n",
-            "\xef\xbb\xbfzq=\u00a0zq\xe9\r\nexport=zq\r", as_windows_saves("zq=zq\n"),
+            "\xef\xbb\xbfzq=\u00a0zq\u00e9\r\nexport=zq\r", as_windows_saves("zq=zq\n"),
             "set -a\ndeclare -x zq=\"\\`zq\"\nexport zq\nBzq='zq'\\''zq'\"'\"\n"}}};
 }
 

@@ -27,7 +27,7 @@ TEST_CASE("env files may be written for a shell or for dotenv") {
 TEST_CASE("a bare value runs to a comment or the end of its line") {
   CHECK(variables("A=x  y\u00a0z # note\nB=a#b\nC=#c\nD=a==\n") == "A<x  y\u00a0z>B<a#b>C<#c>D<a==>");
   CHECK(variables(R"(A={"k": 'v'} \n $HOME ${B} `c`)") == R"(A<{"k": 'v'} \n $HOME ${B} `c`>)");
-  CHECK(variables("A=\xff\xa0") == "A<\xff\xa0>");
+  CHECK(variables("A=\u00e0") == "A<\u00e0>");  // Its last byte is that of a no-break space.
 }
 
 TEST_CASE("quotes keep blanks and lines, and only double ones know escapes") {

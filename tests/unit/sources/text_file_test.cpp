@@ -29,16 +29,15 @@ TEST_CASE("line endings and byte-order marks are evened out") {
   CHECK(text_of("").empty());
   CHECK(text_of("a\r\nb\rc\n\nd") == "a\nb\nc\n\nd");
   CHECK(text_of("\ufeffa\r\n\ufeffb\r\n") == "a\nb\n");
-  CHECK(text_of("Latin-1: \xe9\n") == "Latin-1: \xe9\n");
 }
 
-TEST_CASE("UTF-16 is read in both byte orders, with a mark or without") {
+TEST_CASE("UTF-16 is read in both byte orders") {
   for (const bool big_endian : {false, true}) {
     CHECK(text_of(utf16(u"\ufeffn1 # \u00e9\u4e00\U0001f680\r\n", big_endian)) == "n1 # \u00e9\u4e00\U0001f680\n");
-    CHECK(text_of(utf16(u"n1 # \u00e9\u4e00\U0001f680\r\n", big_endian)) == "n1 # \u00e9\u4e00\U0001f680\n");
-    CHECK(text_of(utf16(u"a", big_endian)) == "a");
+    CHECK(text_of(utf16(u"\ufeffA=//a/./b//", big_endian)) == "A=//a/./b//");
+    check_error(text_of(utf16(u"n1\n", big_endian)), "UTF-16 is read only with a byte-order mark");
     check_error(text_of(utf16(u"\ufeffn1", big_endian) + "x"), "cut short or damaged");
-    for (const auto* text : {u"n1 \xd83d", u"n1 \xd83d n2", u"n1 \xde80\xde80"}) {
+    for (const auto* text : {u"\ufeffn1 \xd83d", u"\ufeffn1 \xd83d n2", u"\ufeffn1 \xde80\xde80"}) {
       check_error(text_of(utf16(text, big_endian)), "cut short or damaged");
     }
   }
@@ -46,6 +45,7 @@ TEST_CASE("UTF-16 is read in both byte orders, with a mark or without") {
 
 TEST_CASE("what is not text is refused") {
   check_error(text_of("n1\nn2\0\nn3\n"s), "line 2 has a NUL byte");
+  check_error(text_of("n1\n# caf\xe9\n"), "line 2 is not UTF-8: it has the byte \\xe9");
   check_error(text_of("abc\0"s), "NUL byte");
   check_error(text_of("\xff\xfe\0\0n\0\0\0"s), "NUL byte");  // UTF-32
   check_error(text_at("/dev/zero"), "cannot read list '/dev/zero': it is larger than 16 MiB");
