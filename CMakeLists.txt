@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.22)
 project(dlrun VERSION 0.1.0 LANGUAGES CXX)
 
-option(DLRUN_BUILD_TESTS "Build the unit tests and the benchmark's programs" OFF)
+option(DLRUN_BUILD_TESTS "Build the tests and the benchmark's programs" OFF)
+option(DLRUN_BUILD_UNIT_TESTS "With the tests, build the unit programs; CI leaves them to its sanitizer build" ON)
 option(DLRUN_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 option(DLRUN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(DLRUN_FUZZ "With the tests, build the libFuzzer program" OFF)
@@ -23,6 +24,7 @@ include(cmake/PrecompiledHeader.cmake)
 if(DLRUN_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(bench)
 endif()
 
 install(FILES man/dlrun.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

@@ -14,7 +14,7 @@ run_clang_tidy() {
   local file files=() build=$build/lint # Its own, since clang cannot read GCC's precompiled headers.
   configure_with_tests -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
   for file; do
-    if [[ -z $cuda && ($file == tests/nccl/* || $file == */dlrun/nccl.h) ]]; then
+    if [[ -z $cuda && ($file == tests/*/nccl/*.[ch] || $file == */dlrun/nccl.h) ]]; then
       say "clang-tidy skips $file, which needs CUDA and NCCL"
     else
       files+=("$file")

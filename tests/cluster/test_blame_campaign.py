@@ -10,7 +10,7 @@ from support import ROOT
 
 FAULTS = int(os.environ.get("DLRUN_BLAME_FAULTS") or 4)
 SEED = os.environ.get("DLRUN_BLAME_SEED") or "0"
-SCRIPT = ROOT / "tests" / "support" / "in_script" / "faulty_training.py"
+SCRIPT = ROOT / "tests" / "programs" / "python" / "faulty_training.py"
 HOSTS = ["n1", "n2", "n2"]
 KINDS = ["exception", "segfault", "SIGKILL", "SIGSTOP", "exception"]  # Exceptions come in the most forms.
 TIMEOUT = 200

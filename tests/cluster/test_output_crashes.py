@@ -3,9 +3,9 @@
 import shlex
 from pathlib import Path
 
-from crash.campaign import POINTS, Campaign, children
-from crash.oracle import Part
 from support import DLRUN
+from support.crash.campaign import POINTS, Campaign, children
+from support.crash.oracle import Part
 from support.remote import private_tmp
 
 

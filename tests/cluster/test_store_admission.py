@@ -4,12 +4,12 @@ import codecs
 import ctypes
 import sys
 
+from programs.python import store_client as wire
+from programs.python.store_client import Client
 from support import DLRUN
-from support.in_script import store_client as wire
-from support.in_script.store_client import Client
 from support.network import on_network_of
 from support.remote import ALL_NODES, DEEP_TREE
-from support.store import IDLE, IN_SCRIPT, WITH_CLIENT, address_of, finish
+from support.store import IDLE, PYTHON_PROGRAMS, WITH_CLIENT, address_of, finish
 
 OTHER_USER = 54321
 ON_TWO_NODES = ["-H", "n1,n2"]
@@ -95,7 +95,7 @@ def test_a_node_may_call_from_any_of_its_addresses(ssh_cluster):
 
 
 def test_where_the_kernel_cannot_tell_the_address_decides(ssh_cluster):
-    sandbox = f"{sys.executable} {IN_SCRIPT / 'without_sock_diag.py'}"
+    sandbox = f"{sys.executable} {PYTHON_PROGRAMS / 'without_sock_diag.py'}"
     script = f'#!/bin/sh\n[ "$(hostname)" = n1 ] || sandbox="{sandbox}"\nexec $sandbox {DLRUN} "$@"\n'
     job = ssh_cluster.start("dlrun", "-H", "n1,n2,n4", "--remote-dlrun", ssh_cluster.write("boxed", script), *IDLE)
     address = address_of(job)

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from crash.campaign import POINTS, Campaign, children
-from crash.oracle import Part
+from support.crash.campaign import POINTS, Campaign, children
+from support.crash.oracle import Part
 from support.layouts import NO_GPUS
 from support.processes import descendants
 

@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from support.in_script import libc_writes
+from programs.python import libc_writes
 from support.paths import BUILD, ROOT
 
 PRELUDE = """
@@ -18,7 +18,7 @@ if os.environ["RANK"] == "0":
 def as_writer(command):
     subprocess.run(["sh", "-c", command], env={"DLRUN_GUARD": ""}, check=True)
 """
-IN_SCRIPT = {"PYTHONPATH": ROOT / "tests" / "support" / "in_script", "PYTHONDONTWRITEBYTECODE": "1"}
+PYTHON_PROGRAMS = {"PYTHONPATH": ROOT / "tests" / "programs" / "python", "PYTHONDONTWRITEBYTECODE": "1"}
 
 
 def files(folder):
@@ -32,7 +32,7 @@ def bystander(dlrun):
 
     def run(script, pattern="out", env=None):
         dlrun.write("script.py", PRELUDE + textwrap.dedent(script))
-        run.done = dlrun.run("-n2", "--writer-only", pattern, "script.py", env=IN_SCRIPT | (env or {}))
+        run.done = dlrun.run("-n2", "--writer-only", pattern, "script.py", env=PYTHON_PROGRAMS | (env or {}))
         folders = list(dlrun.directory.glob(".dlrun/diverted/*/*/rank-1"))
         return files(folders[0] / str(dlrun.directory.resolve()).lstrip("/")) if folders else {}
 
@@ -59,7 +59,7 @@ def test_every_call_that_writes_is_audited(dlrun):
     for name in libc_writes.NAMES:
         dlrun.write(f"out/{name}", "them")
     dlrun.write("script.py", "import libc_writes; libc_writes.write_all()")
-    dlrun.run("-n2", "--audit-writes", "--report", "report.json", "script.py", env=IN_SCRIPT)
+    dlrun.run("-n2", "--audit-writes", "--report", "report.json", "script.py", env=PYTHON_PROGRAMS)
     conflicts = json.loads((dlrun.directory / "report.json").read_text())["write_conflicts"]
     assert {conflict["path"].rpartition("/")[2] for conflict in conflicts} == set(libc_writes.NAMES)
 

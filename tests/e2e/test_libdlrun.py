@@ -1,4 +1,4 @@
-"""The C and C++ interfaces, in a job and as a world of one. The workers in tests/client check each call's outcome."""
+"""The C and C++ interfaces, in a job and as a world of one. The workers check each call's outcome."""
 
 import contextlib
 import os

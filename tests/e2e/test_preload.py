@@ -16,7 +16,7 @@ from support.paths import BUILD
 from support.processes import Process, wait_until
 from support.topologies import describe
 
-PORTRAIT = (ROOT / "tests/support/in_script/portrait.py").read_text()
+PORTRAIT = (ROOT / "tests/programs/python/portrait.py").read_text()
 COUNTED = "import os\nIMPORTER = os.getpid()\nwith open('.cache-imports', 'a') as log: print(os.getpid(), file=log)\n"
 SAY_HOW = "import os, counted; print('fresh' if counted.IMPORTER == os.getpid() else 'forked')"
 

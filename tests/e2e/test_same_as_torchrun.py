@@ -149,7 +149,7 @@ def under_torchrun(tmp_path_factory, shared_env):
         legacy = case.module == "dlrun.launch"
         entries += [common | {"argv": case.words(node, ports[name]), "legacy": legacy} for node in range(case.nodes)]
     machine.write("entries.json", json.dumps(entries))
-    driver = Path(__file__).parents[1] / "support/in_script/many_torchruns.py"
+    driver = Path(__file__).parents[1] / "programs/python/many_torchruns.py"
     statuses = json.loads(machine.run("python", driver, "entries.json", env=shared_env, timeout=300).stdout)
     results = {}
     for entry, status in zip(entries, statuses, strict=True):

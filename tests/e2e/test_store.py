@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from programs.python import store_client as wire
+from programs.python.store_client import Client
 from support import DLRUN, wait_until
-from support.in_script import store_client as wire
-from support.in_script.store_client import Client
 from support.remote import the_error
-from support.store import IDLE, IN_SCRIPT, WITH_CLIENT, address_of, finish
+from support.store import IDLE, PYTHON_PROGRAMS, WITH_CLIENT, address_of, finish
 
 MIB = 1 << 20
 
@@ -160,7 +160,7 @@ def test_without_descriptors_clients_wait_and_the_agent_sleeps(machine):
 
 
 def test_a_kernel_that_does_not_name_owners_is_said_once(machine):
-    job = machine.start("python", IN_SCRIPT / "without_sock_diag.py", DLRUN, *IDLE)
+    job = machine.start("python", PYTHON_PROGRAMS / "without_sock_diag.py", DLRUN, *IDLE)
     for _ in range(3):
         with Client(address_of(job)) as store:
             assert store.is_served()

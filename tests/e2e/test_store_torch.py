@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.store import IN_SCRIPT, WITH_CLIENT
+from support.store import PYTHON_PROGRAMS, WITH_CLIENT
 
 # Pythons with older releases of PyTorch. The default is Debian's, with 1.13.
 OLD_PYTHONS = os.environ.get("DLRUN_OLD_TORCH_PYTHONS", "/usr/bin/python3").split(":")
@@ -39,7 +39,7 @@ dist.destroy_process_group()
 
 def test_the_same_random_operations_as_on_pytorchs_own_server(dlrun, torch_env):
     seed, size = os.environ.get("DLRUN_STORE_SEED", 1), os.environ.get("DLRUN_STORE_OPERATIONS", 4000)
-    done = dlrun.run(IN_SCRIPT / "store_differential.py", seed, size, env=torch_env | WITH_CLIENT, timeout=600)
+    done = dlrun.run(PYTHON_PROGRAMS / "store_differential.py", seed, size, env=torch_env | WITH_CLIENT, timeout=600)
     calls, woken = map(int, done.stdout.split())
     assert calls == int(size)
     assert woken > calls / 200

@@ -12,7 +12,7 @@ import pytest
 from support.paths import FRAMEWORK_PREFIXES, ROOT, SEARCH_PATH
 from support.slurm import Batch
 
-SCRIPTS = ROOT / "tests" / "frameworks" / "scripts"
+SCRIPTS = ROOT / "tests" / "programs" / "frameworks"
 TIMEOUT = 400  # Four ranks import a framework, perhaps on two busy cores.
 
 # Rank r adds 2 ** r, so the sum is right only if each rank took part once.

@@ -28,8 +28,8 @@ def why_no_cluster():
 
 def _shown_folders():
     torch_base = (TORCH_PREFIX / "bin" / "python").resolve().parents[1]  # Elsewhere, for a virtual environment.
-    folders = [BUILD, EXAMPLES, ROOT / "tests", ROOT / "env", TORCH_PREFIX, torch_base, sys.prefix, sys.base_prefix]
-    folders += [LIGHTNING_PREFIX, *FRAMEWORK_PREFIXES.values()]
+    folders = [BUILD, EXAMPLES, ROOT / "tests", ROOT / "bench", ROOT / "env", sys.prefix, sys.base_prefix]
+    folders += [TORCH_PREFIX, torch_base, LIGHTNING_PREFIX, *FRAMEWORK_PREFIXES.values()]
     return sorted({str(folder) for folder in folders if os.path.isdir(folder)} - {"/usr", "/"})
 
 

@@ -33,7 +33,7 @@ def _replace(path, text):
 
 
 class Puppets:
-    """A job whose ranks evaluate expressions in in_script/puppet.py. An exception's result is "TYPE: MESSAGE"."""
+    """A job whose ranks evaluate expressions in programs/python/puppet.py. An exception's result is "TYPE: MESSAGE"."""
 
     def __init__(self, cluster, out, flags, hosts, ranks_per_node):
         self._orders = cluster.directory / f"orders{next(_serial)}"
@@ -41,7 +41,7 @@ class Puppets:
         self._ranks_of = []
         self._all = list(range(len(hosts) * ranks_per_node))
         launcher = ["dlrun", "-H", ",".join(hosts), f"--nproc-per-node={ranks_per_node}", "--output-dir", out]
-        puppet = _SUPPORT / "in_script" / "puppet.py"
+        puppet = ROOT / "tests" / "programs" / "python" / "puppet.py"
         self.command = cluster.start(*launcher, *flags, puppet, self._orders, host=hosts[0])
 
     def order(self, expression, *ranks):
@@ -164,7 +164,7 @@ class Operation(NamedTuple):
 
 
 class FaultyFileSystem(_FileSystem):
-    """tests/faulty_fs on each node, over one folder. Path patterns start in the output directory."""
+    """tests/doubles/faulty_fs on each node, over one folder. Path patterns start in the output directory."""
 
     def __init__(self, cluster, locks="shared"):
         if not FAULTY_FS.exists() or not os.path.exists("/dev/fuse"):

@@ -5,7 +5,9 @@ import re
 import sys
 from pathlib import Path
 
-_STEPPING_STONE = Path(__file__).parent / "in_script" / "become.py"
+from support.paths import ROOT
+
+_STEPPING_STONE = ROOT / "tests" / "programs" / "python" / "become.py"
 _OWN_CHOICE = {"--preload", "--dry-run", "--original-env", "--no-python", "--no_python"}
 
 is_on = False

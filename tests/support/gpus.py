@@ -1,4 +1,4 @@
-"""Pretend GPUs: the doubles in tests/gpu_driver, made-up kernel files, and a worker that says what it was given."""
+"""Pretend GPUs: tests/doubles/gpu_driver, made-up kernel files, and a worker that says what it was given."""
 
 import json
 import os
@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from support.command import Machine
-from support.paths import BUILD
+from support.paths import BUILD, ROOT
 from support.topologies import Socket, Switch
 
 LIBRARIES = BUILD / "tests" / "gpu_driver"
 DENIED, LOST, NOT_LOADED, MISMATCH = 4, 15, 9, 18  # Of nvmlReturn_t.
-WORKER = ["python", "-IS", Path(__file__).parent / "in_script" / "report_placement.py"]
+WORKER = ["python", "-IS", ROOT / "tests" / "programs" / "python" / "report_placement.py"]
 ABSENT_NODE = 1000
 
 

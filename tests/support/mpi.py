@@ -1,4 +1,4 @@
-"""The programs of tests/mpi, and what they print."""
+"""The programs of tests/programs/mpi, and what they print."""
 
 import pytest
 

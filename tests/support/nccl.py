@@ -1,4 +1,4 @@
-"""The programs of tests/nccl, and what they print."""
+"""The programs of tests/doubles/nccl, and what they print."""
 
 import json
 from pathlib import Path
@@ -9,7 +9,7 @@ import pytest
 from support.paths import BUILD, ROOT
 
 PROGRAMS = BUILD / "tests" / "nccl"
-CUPY_PATH = f"{ROOT}/tests/nccl/python:{ROOT}/env/python"  # PYTHONPATH for the double of CuPy.
+CUPY_PATH = f"{ROOT}/tests/doubles/nccl/python:{ROOT}/env/python"  # PYTHONPATH for the double of CuPy.
 
 
 class Toolkit(NamedTuple):

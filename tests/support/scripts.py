@@ -13,7 +13,7 @@ _PRELUDE = f"""\
 import json, os, signal, sys, threading
 from pathlib import Path
 import dlrun
-sys.path.append({str(ROOT / "tests" / "support" / "in_script")!r})
+sys.path.append({str(ROOT / "tests" / "programs" / "python")!r})
 from checks import await_file, fork, raises, signal_main, touch, until, when_waiting
 job = dlrun.current()
 out = job.output_dir
@@ -23,7 +23,7 @@ _serial = itertools.count()
 
 
 class Scripts(Machine):
-    """A script finds `job`, `out` and the helpers of in_script/checks.py ready. Its output directory is `out`.
+    """A script finds `job`, `out` and the helpers of programs/python/checks.py ready. Its output directory is `out`.
 
     With `nodes`, it runs under dlrun --simulate; without, it runs alone.
     """

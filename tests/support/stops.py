@@ -2,13 +2,13 @@
 
 import json
 import re
-from pathlib import Path
 
 from support.output import steps
+from support.paths import ROOT
 from support.processes import wait_until
 from support.slurm import job_states
 
-SAVER = Path(__file__).parent / "in_script" / "save_on_stop.py"
+SAVER = ROOT / "tests" / "programs" / "python" / "save_on_stop.py"
 COMMAND = f"dlrun -n2 --output-dir=run --report=report.json python -S {SAVER} 2"
 
 

@@ -2,8 +2,8 @@
 
 from support.paths import ROOT
 
-IN_SCRIPT = ROOT / "tests" / "support" / "in_script"
-WITH_CLIENT = {"PYTHONPATH": IN_SCRIPT, "PYTHONDONTWRITEBYTECODE": "1"}
+PYTHON_PROGRAMS = ROOT / "tests" / "programs" / "python"
+WITH_CLIENT = {"PYTHONPATH": PYTHON_PROGRAMS, "PYTHONDONTWRITEBYTECODE": "1"}
 
 # Rank 0 lasts until stdin ends, and the others end at once.
 IDLE = ["sh", "-c", 'echo "store $MASTER_ADDR $MASTER_PORT"; cat']

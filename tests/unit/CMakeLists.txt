@@ -10,46 +10,58 @@ target_include_directories(dlrun_test_main PUBLIC .)
 target_compile_definitions(dlrun_test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_USE_STD_HEADERS)
 
 # An executable, since a precompiled header must be made with the flags of its users.
-add_executable(test_headers ${PROJECT_BINARY_DIR}/standard_headers.cpp)
+add_executable(test_headers EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/standard_headers.cpp)
 target_link_libraries(test_headers PRIVATE dlrun_test_main Threads::Threads)
 target_compile_options(test_headers PRIVATE -O0)
 set_target_properties(test_headers PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_precompile_headers(test_headers PRIVATE <doctest/doctest.h> <random>
   $<TARGET_PROPERTY:standard_headers,PRECOMPILE_HEADERS>)
 
-# dlrun_unit_test(NAME SOURCES file... LIBRARIES target...)
+add_custom_target(unit_tests)
+
+# dlrun_unit_test(NAME [SOURCES file...] [LIBRARIES target...]) makes the program NAME_test. Without SOURCES, it is made
+# of the .cpp files in the folder NAME here, and linked with the source folder of that name.
 function(dlrun_unit_test name)
   cmake_parse_arguments(PARSE_ARGV 1 TEST "" "" "SOURCES;LIBRARIES")
+  if(NOT TEST_SOURCES)
+    file(GLOB TEST_SOURCES CONFIGURE_DEPENDS ${name}/*.cpp)
+    list(FILTER TEST_SOURCES EXCLUDE REGEX "/libslurm_test.cpp$")
+    list(APPEND TEST_LIBRARIES dlrun_${name})
+  endif()
   add_executable(${name}_test ${TEST_SOURCES})
   target_link_libraries(${name}_test PRIVATE dlrun_test_main numeric_hosts ${TEST_LIBRARIES})
   target_compile_options(${name}_test PRIVATE -O0)
   target_precompile_headers(${name}_test REUSE_FROM test_headers)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-  add_test(NAME ${name} COMMAND ${name}_test)
+  add_dependencies(unit_tests ${name}_test)
+  # These two are too slow to run in full under the sanitizers.
+  if(DLRUN_BUILD_UNIT_TESTS OR name MATCHES "^(sim|libslurm)$")
+    add_test(NAME ${name} COMMAND ${name}_test)
+  else()
+    set_target_properties(${name}_test PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
 endfunction()
 
-dlrun_unit_test(base SOURCES base/fields_test.cpp base/text_test.cpp base/time_test.cpp LIBRARIES dlrun_base)
-dlrun_unit_test(sources LIBRARIES dlrun_hosts dlrun_os $<TARGET_NAME_IF_EXISTS:libslurm> SOURCES
-  sources/env_file_test.cpp sources/filter_test.cpp sources/host_list_test.cpp sources/hostfile_test.cpp
-  sources/schedulers_test.cpp sources/text_file_test.cpp)
+foreach(folder agent audit base check controller devices diagnosis head hosts net node output plan services slurm variables)
+  dlrun_unit_test(${folder})
+endforeach()
+dlrun_unit_test(protocol LIBRARIES dlrun_net)
+dlrun_unit_test(nccl LIBRARIES dlrun_coordinator)
 if(TARGET libslurm AND NOT DLRUN_SANITIZE)
-  target_sources(sources_test PRIVATE sources/libslurm_test.cpp)
+  dlrun_unit_test(libslurm SOURCES hosts/libslurm_test.cpp LIBRARIES dlrun_hosts libslurm)
 endif()
-dlrun_unit_test(slurm SOURCES slurm/allocation_test.cpp slurm/job_info_test.cpp slurm/srun_command_test.cpp LIBRARIES dlrun_slurm)
-dlrun_unit_test(engine LIBRARIES dlrun_head SOURCES
-  devices/drivers_test.cpp devices/masks_test.cpp
-  job/line_mixer_test.cpp job/lineup_test.cpp job/network_search_test.cpp job/stop_sequence_test.cpp job/symptoms_test.cpp
-  plan/binding_test.cpp plan/network_test.cpp plan/placement_test.cpp plan/tree_test.cpp
-  job/python_installation_test.cpp job/reservation_test.cpp variables/limits_test.cpp variables/network_test.cpp variables/variables_test.cpp
-  wire/channel_test.cpp wire/codec_test.cpp)
-dlrun_unit_test(audit SOURCES audit/audit_test.cpp audit/paths_test.cpp LIBRARIES dlrun_audit)
+
 target_include_directories(audit_test PRIVATE ${PROJECT_SOURCE_DIR}/env)
-dlrun_unit_test(nccl SOURCES nccl/reports_test.cpp LIBRARIES dlrun_nccl dlrun_coordinator)
-dlrun_unit_test(agent SOURCES agent/joined_test.cpp agent/python_command_test.cpp LIBRARIES dlrun_agent)
 target_compile_definitions(agent_test PRIVATE DLRUN_PROGRAM="$<TARGET_FILE:dlrun>")
 add_dependencies(agent_test dlrun)
-dlrun_unit_test(check SOURCES check/checkup_test.cpp LIBRARIES dlrun_check)
-add_subdirectory(output)
-add_subdirectory(store)
-add_subdirectory(pmi)
-add_subdirectory(http)
+
+target_compile_definitions(output_test PRIVATE DLRUN_SAMPLES="${PROJECT_SOURCE_DIR}/tests/samples")
+# These system calls pass through output/faults.cpp.
+foreach(call close flock fsync mkdir open rename renameat2 unlink unlinkat write)
+  target_link_options(output_test PRIVATE -Wl,--wrap=${call})
+endforeach()
+if(DLRUN_SANITIZE)
+  # For a log's folder, the sanitizers would call the wrapped mkdir before they are ready to run it.
+  set_tests_properties(output PROPERTIES FAIL_REGULAR_EXPRESSION "Sanitizer|runtime error:"
+    ENVIRONMENT "ASAN_OPTIONS=detect_leaks=1:log_path=stderr;UBSAN_OPTIONS=log_path=stderr")
+endif()

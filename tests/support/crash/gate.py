@@ -10,7 +10,7 @@ from pathlib import Path
 from support.paths import BUILD
 from support.processes import TIMEOUT
 
-LIBRARY = BUILD / "tests" / "crash" / "libdlrun_call_gate.so"
+LIBRARY = BUILD / "tests" / "libcall_gate.so"
 MANIFEST = "dlrun-manifest.json"
 
 # Each phase, with the number of its first calls among which a kill is placed: about those of two saves. Any call

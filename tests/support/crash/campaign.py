@@ -6,13 +6,14 @@ import signal
 from collections import Counter
 from pathlib import Path
 
-from crash.gate import PHASES, Gate
-from crash.oracle import Oracle
+from support.crash.gate import PHASES, Gate
+from support.crash.oracle import Oracle
+from support.paths import ROOT
 from support.processes import reap_orphans, wait_until
 
 POINTS = int(os.environ.get("DLRUN_CRASH_POINTS") or 40)  # Of all the tests together.
 SEED = os.environ.get("DLRUN_CRASH_SEED") or "0"
-WORKER = ["python", "-S", Path(__file__).with_name("worker.py")]
+WORKER = ["python", "-S", ROOT / "tests" / "programs" / "python" / "crash_worker.py"]
 
 # After any death but the caller's the held call goes ahead, so the caller's leaves the most half done.
 VICTIMS = ["caller"] * 4 + ["rank", "agent", "guard", "launcher", "front"]

@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from crash.gate import MANIFEST
+from support.crash.gate import MANIFEST
 
 
 @dataclass(frozen=True)

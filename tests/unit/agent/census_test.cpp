@@ -8,7 +8,7 @@
 #include "agent/workers.hpp"
 #include "base/format.hpp"
 #include "os/processes.hpp"
-#include "requests.hpp"
+#include "services/requests.hpp"
 
 namespace dlrun::store {
 namespace {

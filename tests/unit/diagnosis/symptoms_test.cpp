@@ -2,7 +2,6 @@
 
 #include <doctest/doctest.h>
 
-#include "base/signal_waves.hpp"
 #include "base/text.hpp"
 
 namespace dlrun {
@@ -102,14 +101,6 @@ TEST_CASE("last words are few, short and safe for a terminal") {
   CHECK(lines[0].size() < 500);
   CHECK(lines[1] == "99%");
   CHECK(lines[2].find('\x1b') == std::string::npos);
-}
-
-TEST_CASE("a signal counts as often as its most signalled source was") {
-  SignalWaves waves(0);
-  for (const int source : {1, 2, 3, 2, 1}) waves.note(10, source, 5000);
-  CHECK(waves.take_due(5000).size() == 2);
-  waves.note(10, 4, 9000);
-  CHECK(waves.take_due(9000).size() == 1);
 }
 
 }  // namespace dlrun
