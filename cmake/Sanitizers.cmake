@@ -1,4 +1,4 @@
-# AddressSanitizer and UndefinedBehaviorSanitizer, for ./dev fuzz and ./dev test-sanitizers.
+# AddressSanitizer and UndefinedBehaviorSanitizer, for ./dev fuzz, test-unit and test-sanitizers.
 # Include this before any target exists.
 if(DLRUN_FUZZ OR DLRUN_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -D_GLIBCXX_ASSERTIONS)

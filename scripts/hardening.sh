@@ -1,10 +1,10 @@
 # shellcheck shell=bash disable=SC2154 # Part of ./dev, which sets $root, $build, $cache and the package lists.
-# ./dev fuzz and ./dev test-sanitizers. Each has a build of its own inside the usual one.
+# ./dev fuzz, ./dev test-unit and ./dev test-sanitizers. They build with clang, in folders inside the usual build.
 
 # configure_for_clang FLAGS OPTION...
 configure_for_clang() {
-  install_packages "${build_packages[@]}" "${unit_test_packages[@]}" clang libclang-rt-dev llvm
-  CI='' configure_with_tests -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=Debug \
+  install_packages "${build_packages[@]}" "${unit_test_packages[@]}" "${sanitizer_packages[@]}"
+  CI='' unit_tests=ON configure_with_tests -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=Debug \
     -DCMAKE_C_FLAGS_DEBUG="$1" -DCMAKE_CXX_FLAGS_DEBUG="$1" "${@:2}"
 }
 
@@ -35,25 +35,49 @@ fuzz() {
   ((${#failed[@]} == 0)) || die "failed: ${failed[*]}; the inputs are in $build/findings"
 }
 
-test_sanitizers() {
-  local build=$build/sanitized status=0 reports
-  install_packages "${test_packages[@]}"
-  install_tools
+# build_sanitized TARGET
+build_sanitized() {
   configure_for_clang "-O0 -g1" -DDLRUN_SANITIZE=ON
-  cmake --build "$build"
-  export DLRUN_BUILD_DIR=$build
+  cmake --build "$build" --target "$1"
   rm -rf "$build/reports"
   mkdir -m 777 "$build/reports" # Some tests run dlrun as another user.
+}
+
+# The simulator is many times slower here, so it runs a sample of its schedules.
+run_sanitized_unit_tests() {
+  ASAN_OPTIONS=detect_leaks=1 DLRUN_SIM_SCHEDULES=${DLRUN_SIM_SCHEDULES:-50} \
+    ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$(nproc)" "$@"
+}
+
+# UBSan goes on after a report, so a test can pass and still have made one.
+fail_on_sanitizer_reports() {
+  local reports
+  mapfile -t reports < <(find "$build/reports" -type f)
+  ((${#reports[@]} > 0)) || return 0
+  tail -v -n +1 "${reports[@]}" >&2 || as_root tail -v -n +1 "${reports[@]}" >&2
+  die "the sanitizers made ${#reports[@]} reports; they are in $build/reports"
+}
+
+test_unit() {
+  local build=$build/sanitized status=0
+  build_sanitized unit_tests
+  run_sanitized_unit_tests "$@" || status=1
+  fail_on_sanitizer_reports
+  return $status
+}
+
+test_sanitizers() {
+  local build=$build/sanitized status=0
+  install_packages "${test_packages[@]}"
+  install_tools
+  build_sanitized all
+  export DLRUN_BUILD_DIR=$build
   cd "$root" || return
   if (($# == 0)); then
-    ASAN_OPTIONS=detect_leaks=1 ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$(nproc)" || status=1
+    run_sanitized_unit_tests || status=1
     set -- tests/e2e --numprocesses "$(nproc)" --dist worksteal
   fi
   run_pytest --sanitized "$@" || status=1
-  mapfile -t reports < <(find "$build/reports" -type f)
-  if ((${#reports[@]} > 0)); then
-    tail -v -n +1 "${reports[@]}" >&2 || as_root tail -v -n +1 "${reports[@]}" >&2
-    die "the sanitizers made ${#reports[@]} reports; they are in $build/reports"
-  fi
+  fail_on_sanitizer_reports
   return $status
 }

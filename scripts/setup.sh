@@ -6,6 +6,7 @@ build_packages=(g++ cmake ninja-build ccache libuv1-dev libsodium-dev libfmt-dev
 unit_test_packages=(doctest-dev libslurm-dev libfuse3-dev libopenmpi-dev libmpich-dev) # To compile or lint tests.
 test_packages=(iproute2 procps hostname mount openssh-client openssh-server munge slurmctld slurmd slurm-client
   slurm-wlm-basic-plugins tcsh zsh nftables numactl gdb elfutils mandoc pkgconf openmpi-bin mpich python3-torch)
+sanitizer_packages=(clang libclang-rt-dev llvm)
 lint_packages=(git clang-format clang-tidy shellcheck mandoc pkgconf)
 
 python_tools=(pytest==9.2.0 pytest-xdist==3.9.0 ruff==0.17.8 mypy==2.5.0)
