@@ -1,4 +1,4 @@
-"""Takes the samples, prints a Markdown table, and can save the figures to docs/benchmarks.md."""
+"""Takes the samples, prints a Markdown table, and can save the figures to docs/benchmarks.md and the README."""
 
 import argparse
 import contextlib
@@ -11,18 +11,16 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import guard_rows, measure, mpi_rows, preload_rows, rows, scale_rows, store_rows, table
-from bench.figures import Figure, Run
-from bench.page import Page
-from bench.rows import HOSTS, MANY_HOSTS
+from bench import measure
+from bench.figures import Figure, Row, Run
+from bench.page import Page, full_table
+from bench.rows import HEADLINE, HOSTS, MANY_HOSTS, ROWS
 from support import Machine
 from support.cluster import Cluster, why_no_cluster
 from support.paths import ROOT, SEARCH_PATH, TORCH_PREFIX
 from support.processes import adopt_orphans, reap_orphans
 
-ROWS = [*rows.ROWS, *preload_rows.ROWS, *mpi_rows.ROWS, *store_rows.ROWS, *guard_rows.ROWS, *scale_rows.ROWS]
-
-VERSION_COMMANDS = {
+VERSION_COMMANDS: dict[str, list[str | Path]] = {
     "dlrun": ["dlrun", "--version"],
     "Open MPI": ["mpirun.openmpi", "--version"],
     "Hydra": ["mpiexec.hydra", "--version"],
@@ -35,13 +33,13 @@ VERSION_COMMANDS = {
 class Places:
     """Starts each cluster on first use. One-node work runs on a cluster's host too, where there can be one."""
 
-    def __init__(self, exit_stack):
+    def __init__(self, exit_stack: contextlib.ExitStack) -> None:
         self.no_cluster = why_no_cluster()
         self.here = Machine(exit_stack.enter_context(tempfile.TemporaryDirectory()))
         self._exit_stack = exit_stack
-        self._clusters = {}
+        self._clusters: dict[tuple[int, bool], Cluster] = {}
 
-    def get(self, name):
+    def get(self, name: str) -> Machine:
         if self.no_cluster:
             return self.here
         shape = hosts, slurm = MANY_HOSTS if name == "many hosts" else HOSTS, name == "slurm"
@@ -52,23 +50,24 @@ class Places:
         return self._clusters[shape]
 
 
-def take_samples(row, places, repetitions):
+def take_samples(row: Row, places: Places, repetitions: int | None) -> dict[str, list[float] | str]:
     """Gives each contender's samples, or the reason why it has none. They take turns; turn 0 only warms up."""
-    results = {}
+    results: dict[str, list[float] | str] = {}
     for contender in row.contenders:
         if places.no_cluster and contender.place != "one node":
             results[contender.name] = "needs root"
         else:
-            results[contender.name] = [] if shutil.which(contender.argv[0], path=SEARCH_PATH) else "not installed"
+            results[contender.name] = [] if shutil.which(str(contender.argv[0]), path=SEARCH_PATH) else "not installed"
     for turn in range(0 if row.warms_up else 1, (repetitions or row.repetitions) + 1):
         first = turn % len(row.contenders)
         for contender in row.contenders[first:] + row.contenders[:first]:
-            if isinstance(results[contender.name], str) or turn > (repetitions or contender.most_runs or turn):
+            samples = results[contender.name]
+            if isinstance(samples, str) or turn > (repetitions or contender.most_runs or turn):
                 continue
             place = places.get(contender.place)
             try:
                 sample = row.measure(place, contender)
-                results[contender.name] += [sample] if turn else []
+                samples += [sample] if turn else []
             except AssertionError as error:
                 print(f"bench: {row.name}: {contender.name} failed: {error}", file=sys.stderr)
                 results[contender.name] = "failed"
@@ -78,7 +77,7 @@ def take_samples(row, places, repetitions):
     return results
 
 
-def describe_setting(machine):
+def describe_setting(machine: Machine) -> str:
     processor = Path("/proc/cpuinfo").read_text()
     model = re.search(r"^model name\s*: (.*)", processor, re.MULTILINE)
     versions = []
@@ -93,7 +92,7 @@ def describe_setting(machine):
     return f"{hardware}; Linux {platform.release().partition('-')[0]}, {', '.join(versions)}"
 
 
-def parse_arguments():
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description="Measure dlrun beside other launchers, and print a Markdown table.",
@@ -102,8 +101,8 @@ def parse_arguments():
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help="default: all")
     parser.add_argument("-r", "--repetitions", type=int, metavar="N", help="default: by row and launcher")
-    parser.add_argument("--save", action="store_true", help="replace these rows in docs/benchmarks.md and its chart")
-    parser.add_argument("--redraw", action="store_true", help="measure nothing; write both from the saved figures")
+    parser.add_argument("--save", action="store_true", help="replace these rows in docs/benchmarks.md and the README")
+    parser.add_argument("--redraw", action="store_true", help="measure nothing; write the tables from saved figures")
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - {row.name for row in ROWS}:
         parser.error(f"no row is named {min(unknown)}; there are: {', '.join(row.name for row in ROWS)}")
@@ -114,16 +113,16 @@ def parse_arguments():
     return arguments
 
 
-def chosen_rows(arguments):
+def chosen_rows(arguments: argparse.Namespace) -> list[Row]:
     if arguments.redraw:
         return []
     return [row for row in ROWS if row.name in arguments.rows or not arguments.rows]
 
 
-def main():
+def main() -> int:
     arguments = parse_arguments()
     adopt_orphans()
-    page = Page(ROOT / "docs", ROWS)
+    page = Page(ROOT, ROWS, HEADLINE)
     measured = []
     with contextlib.ExitStack() as exit_stack:
         places = Places(exit_stack)
@@ -139,9 +138,9 @@ def main():
     if arguments.redraw:
         page.update({})
     else:
-        print(table.render(measured))
+        print(full_table(measured, with_ranges=True))
     for name in page.unexplained_misses() if arguments.save or arguments.redraw else []:
-        print(f"bench: {name} misses its target; explain it in {page.text}, under a heading", file=sys.stderr)
+        print(f"bench: {name} misses its target; explain it in the list in {page.text}", file=sys.stderr)
     return int(any("failed" in run.figures.values() for _, run in measured))
 
 

@@ -1,9 +1,43 @@
-"""One run of a row, how it stands against the row's target, and the file that keeps the runs."""
+"""What a row of the benchmark is, what one run of it gives, and the file that keeps the runs."""
 
 import dataclasses
 import json
 import statistics
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from support import Machine
+
+
+@dataclass
+class Contender:
+    name: str
+    argv: Sequence[object]
+    place: str = "one node"  # Or "ssh", "slurm" or "many hosts", which need the test cluster.
+    within: Sequence[str] = ()  # Gets the allocation; not measured.
+    env: dict[str, str] = field(default_factory=dict)
+    most_runs: int | None = None  # For one that is slow or steady.
+    is_peer: bool = False  # A tool that a user could run instead, as opposed to a lower bound or a variant of dlrun.
+
+
+@dataclass
+class Target:
+    limit: float
+    times: str | None = None  # The contender that `limit` is a multiple of; else it is in the row's unit.
+    of: str = "dlrun"  # In a row without this contender, the target is for the worst of them all.
+
+
+@dataclass
+class Row:
+    name: str
+    title: str
+    measure: Callable[[Machine, Contender], float]
+    contenders: list[Contender]
+    unit: str = "ms"
+    repetitions: int = 3
+    target: Target | None = None
+    warms_up: bool = True  # Pointless where no start is timed.
 
 
 @dataclass
@@ -14,9 +48,9 @@ class Figure:
     runs: int
 
     @staticmethod
-    def of(samples):
-        values = (statistics.median(samples), min(samples), max(samples))
-        return Figure(*(float(f"{value:.5g}") for value in values), len(samples))
+    def of(samples: Sequence[float]) -> "Figure":
+        median, least, most = (float(f"{it:.5g}") for it in (statistics.median(samples), min(samples), max(samples)))
+        return Figure(median, least, most, len(samples))
 
 
 @dataclass
@@ -24,54 +58,44 @@ class Run:
     """It is saved and replaced whole, so a ratio never mixes two runs."""
 
     setting: str  # The hardware and the versions.
-    figures: dict  # For each contender, a Figure or the reason why it has none.
+    figures: dict[str, Figure | str]  # For each contender, a Figure or the reason why it has none.
 
-    def median(self, name):
-        figure = self.figures.get(name)
-        return figure.median if isinstance(figure, Figure) else None
-
-
-def judged(run):
-    """The contenders that a target is for."""
-    return ["dlrun"] if "dlrun" in run.figures else list(run.figures)
+    @property
+    def medians(self) -> dict[str, float]:
+        return {name: figure.median for name, figure in self.figures.items() if isinstance(figure, Figure)}
 
 
-def standing(target, run, name):
-    """The contender's figure in the terms of target.limit; None if it or the peer was not measured."""
-    median, scale = run.median(name), run.median(target.times) if target.times else 1
-    return None if median is None or not scale else median / scale
+def best_peer(row: Row, run: Run) -> str | None:
+    """Lower is better in every row."""
+    peers = [it.name for it in row.contenders if it.is_peer and it.name in run.medians]
+    return min(peers, key=run.medians.__getitem__, default=None)
 
 
-def worst_standing(target, run):
-    standings = [standing(target, run, name) for name in judged(run)]
-    return None if None in standings else max(standings)
+def ratio_to_best_peer(row: Row, run: Run) -> float | None:
+    peer = best_peer(row, run)
+    return run.medians["dlrun"] / run.medians[peer] if peer and "dlrun" in run.medians else None
 
 
-def is_missed(row, run):
-    worst = worst_standing(row.target, run) if row.target else None
-    return worst is not None and worst > row.target.limit
+def meets(target: Target, run: Run) -> bool | None:
+    """None if a figure that it depends on was not measured."""
+    judged = [target.of] if target.of in run.figures else list(run.figures)
+    scale = run.medians.get(target.times) if target.times else 1
+    if not scale or not run.medians.keys() >= set(judged):
+        return None
+    return max(run.medians[name] for name in judged) <= target.limit * scale
 
 
-def unit_of_target(row):
-    return f"x {row.target.times}" if row.target.times else row.unit
-
-
-def number(value):
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
-
-
-def load(path):
-    def figure(saved):
-        return saved if isinstance(saved, str) else Figure(**saved)
-
-    saved_runs = json.loads(path.read_text()) if path.exists() else {}
+def load(path: Path) -> dict[str, Run]:
+    saved = json.loads(path.read_text()) if path.exists() else {}
     return {
-        row: Run(run["setting"], {name: figure(saved) for name, saved in run["figures"].items()})
-        for row, run in saved_runs.items()
+        row: Run(
+            run["setting"], {key: it if isinstance(it, str) else Figure(**it) for key, it in run["figures"].items()}
+        )
+        for row, run in saved.items()
     }
 
 
-def save(path, runs):
+def save(path: Path, runs: dict[str, Run]) -> None:
     """A line for each row, so that git can merge rows that were measured apart."""
     lines = [f"{json.dumps(row)}: {json.dumps(dataclasses.asdict(run))}" for row, run in runs.items()]
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")

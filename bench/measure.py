@@ -2,15 +2,19 @@
 
 import dataclasses
 import os
+import re
 import select
 import time
 from pathlib import Path
 
-from support import BUILD, Command, wait_until
+from bench.figures import Contender
+from support import BUILD, Command, Machine, Process, wait_until
 from support.cluster import Cluster
 from support.processes import TIMEOUT, descendants
 
-STOPWATCH = Path(__file__).with_name("stopwatch.py")
+PROGRAMS = Path(__file__).with_name("programs")
+STOPWATCH = PROGRAMS / "stopwatch.py"
+WITHOUT_SRUN = "dlrun without srun"
 IDLE_WORKER = ["sleep", "600"]
 FAILING_WORKER = ["sh", "-c", "sleep 600; exit 7"]  # It fails when its sleep is killed.
 WORKERS = 8
@@ -18,25 +22,25 @@ SETTLE_SECONDS = 1.5  # Lets a launcher finish starting up once its workers exis
 IDLE_SECONDS = 8  # Four heartbeats.
 
 
-def elapsed_ms(place, contender, lines=0):
+def elapsed_ms(place: Machine, contender: Contender, lines: int = 0) -> float:
     done = place.run(*contender.within, "python", STOPWATCH, *contender.argv, env=contender.env, timeout=600)
     seconds, seen = done.stdout.split()
     assert int(seen) == lines, f"{seen} lines of output, not {lines}: {done}"
     return float(seconds) * 1000
 
 
-def mean_elapsed_ms(place, contender, runs, lines):
+def mean_elapsed_ms(place: Machine, contender: Contender, runs: int, lines: int) -> float:
     """For a few milliseconds' work, which the start of the stopwatch's own processes would disturb."""
     loop = ["sh", "-ec", 'for _ in $(seq "$0"); do "$@"; done', runs, *contender.argv]
     return elapsed_ms(place, dataclasses.replace(contender, argv=loop), runs * lines) / runs
 
 
-def printed_number(place, contender):
+def printed_number(place: Machine, contender: Contender) -> float:
     """For workers that time themselves."""
     return float(place.run(*contender.argv, env=contender.env, timeout=600).stdout)
 
 
-def failure_to_exit_ms(place, contender):
+def failure_to_exit_ms(place: Machine, contender: Contender) -> float:
     command = place.start(*contender.within, *contender.argv, env=contender.env)
     workers = _wait_for_workers(place, command)
     launcher = os.pidfd_open(command.descendants()[0].pid if contender.within else command.pid)
@@ -52,11 +56,13 @@ def failure_to_exit_ms(place, contender):
     return elapsed * 1000
 
 
-def resident_mb(place, contender):
-    return sum(process.resident_bytes for process in _idle_launcher(place, contender)) / 1e6
+def pss_mb(place: Machine, contender: Contender) -> float:
+    """The proportional set size divides each page among the processes that share it, so the sum counts it once."""
+    rollups = "".join(Path(f"/proc/{it.pid}/smaps_rollup").read_text() for it in _idle_launcher(place, contender))
+    return sum(map(int, re.findall(r"^Pss: +(\d+) kB", rollups, re.MULTILINE))) * 1024 / 1e6
 
 
-def idle_percent_of_core(place, contender):
+def idle_percent_of_core(place: Machine, contender: Contender) -> float:
     # What clock_getcpuclockid gives: exact to the nanosecond, and with the threads that have ended.
     clocks = [~process.pid << 3 | 2 for process in _idle_launcher(place, contender)]
     started, before = time.perf_counter(), sum(map(time.clock_gettime, clocks))
@@ -64,10 +70,10 @@ def idle_percent_of_core(place, contender):
     return 100 * (sum(map(time.clock_gettime, clocks)) - before) / (time.perf_counter() - started)
 
 
-def clear(place):
+def clear(place: Machine) -> None:
     """Ends what a sample left running."""
 
-    def kill_all():
+    def kill_all() -> bool:
         found = _processes(place)
         for process in found:
             process.kill()
@@ -82,22 +88,22 @@ def clear(place):
         Command.started.pop().kill()
 
 
-def _processes(place):
-    return place.processes() if isinstance(place, Cluster) else descendants(os.getpid())
+def _processes(place: Machine) -> list[Process]:
+    return list(place.processes() if isinstance(place, Cluster) else descendants(os.getpid()))
 
 
-def _wait_for_workers(place, command):
-    def all_workers():
+def _wait_for_workers(place: Machine, command: Command) -> list[Process]:
+    def all_workers() -> list[Process]:
         assert command.status is None, f"it ended early: {command}"
         workers = [process for process in _processes(place) if process.argv == IDLE_WORKER]
-        return len(workers) == WORKERS and workers
+        return workers if len(workers) == WORKERS else []
 
-    workers = wait_until(all_workers, lambda: f"the workers of {command}")
+    workers: list[Process] = wait_until(all_workers, lambda: f"the workers of {command}")
     time.sleep(SETTLE_SECONDS)
     return workers
 
 
-def _idle_launcher(place, contender):
+def _idle_launcher(place: Machine, contender: Contender) -> list[Process]:
     """Starts a job of idle workers, and gives the launcher's processes on its first node."""
     if "sbatch" in contender.within:
         found = _first_node_of_batch_job(place, contender)
@@ -109,12 +115,13 @@ def _idle_launcher(place, contender):
     return found
 
 
-def _first_node_of_batch_job(cluster, contender):
-    """The job has two nodes. A contender named "dlrun" is spared the srun that it starts."""
-    cluster.run(*contender.within, "--wrap", " ".join(contender.argv), env=contender.env)
+def _first_node_of_batch_job(cluster: Machine, contender: Contender) -> list[Process]:
+    """The job has two nodes."""
+    assert isinstance(cluster, Cluster)
+    cluster.run(*contender.within, "--wrap", " ".join(map(str, contender.argv)), env=contender.env)
     wait_until(lambda: len(cluster.processes(name="sleep")) == 2 * WORKERS, "the batch job's workers")
     time.sleep(SETTLE_SECONDS)
-    found = cluster.processes("n1")
-    if contender.name != "dlrun":
+    found = list(cluster.processes("n1"))
+    if contender.name != WITHOUT_SRUN:
         return found
     return [process for process in found if Path(f"/proc/{process.pid}/exe").resolve().is_relative_to(BUILD)]

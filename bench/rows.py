@@ -1,110 +1,91 @@
-"""What is measured. To add a row, add to ROWS; a target is for the contender named dlrun, or without one for all."""
+"""What is measured. To add a row, add to ROWS."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from pathlib import Path
+import functools
+import os
+import shutil
+from collections.abc import Sequence
+from typing import Any
 
 from bench import measure
-from support import BUILD
+from bench.figures import Contender, Row, Target
+from bench.measure import PROGRAMS
+from support import BUILD, Machine
 from support.paths import SEARCH_PATH, TORCH_PREFIX
 from support.topologies import describe, server
+
+# The rows that docs/benchmarks.md and the README lead with.
+HEADLINE = ["start", "ssh", "slurm", "pytorch", "mpi", "failure", "restart", "output-slurm", "memory", "slurm-memory"]
 
 HOSTS = 16
 MANY_HOSTS = 128
 LINES_PER_RANK = 640_000  # Of 100 bytes: 256 MB from 4 ranks.
 
 
-@dataclass
-class Contender:
-    name: str
-    argv: list
-    place: str = "one node"  # Or "ssh", "slurm" or "many hosts", which need the test cluster.
-    within: list = field(default_factory=list)  # Gets the allocation; not measured.
-    env: dict = field(default_factory=dict)
-    most_runs: int | None = None  # For a slow one that no target depends on.
-
-
-@dataclass
-class Target:
-    limit: float
-    times: str | None = None  # The contender that `limit` is a multiple of; else it is in the row's unit.
-
-
-@dataclass
-class Row:
-    name: str
-    title: str
-    measure: Callable
-    contenders: list[Contender]
-    unit: str = "ms"
-    repetitions: int = 3
-    target: Target | None = None
-    warms_up: bool = True  # Pointless where no start is timed.
-
-
-def bare(count, *worker):
+def bare(count: int, *worker: object) -> Contender:
     return Contender("posix_spawn loop", [BUILD / "tests" / "spawn_loop", count, *worker])
 
 
-def dlrun(*argv, name="dlrun", **options):
+def dlrun(*argv: object, name: str = "dlrun", **options: Any) -> Contender:
     return Contender(name, ["dlrun", *argv], **options)
 
 
-def hydra(*argv, **options):
-    return Contender("Hydra", ["mpiexec.hydra", *argv], **options)
+def hydra(*argv: object, **options: Any) -> Contender:
+    return Contender("Hydra", ["mpiexec.hydra", *argv], is_peer=True, **options)
 
 
-def local_hydra(*argv, **options):
+def local_hydra(*argv: object, **options: Any) -> Contender:
     return hydra("-localhost", "127.0.0.1", *argv, **options)
 
 
-def mpirun(*argv, **options):
-    return Contender("mpirun", ["mpirun.openmpi", "--oversubscribe", "--allow-run-as-root", *argv], **options)
+def mpirun(*argv: object, **options: Any) -> Contender:
+    return Contender(
+        "mpirun", ["mpirun.openmpi", "--oversubscribe", "--allow-run-as-root", *argv], is_peer=True, **options
+    )
 
 
-def srun(*argv, **options):
-    return Contender("srun", ["srun", *argv], **options)
+def srun(*argv: object, **options: Any) -> Contender:
+    return Contender("srun", ["srun", *argv], is_peer=True, **options)
 
 
-def torchrun(*argv, **options):
-    command = [TORCH_PREFIX / "bin" / "torchrun", "--standalone", "--nproc-per-node=8"]
-    return Contender("torchrun", [*command, *argv], **options)
+def torchrun(*argv: object, **options: Any) -> Contender:
+    command: list[object] = [TORCH_PREFIX / "bin" / "torchrun", "--standalone", "--nproc-per-node=8"]
+    return Contender("torchrun", [*command, *argv], is_peer=True, **options)
 
 
-def allocation(nodes, tasks, command="salloc"):
+def allocation(nodes: int, tasks: int, command: str = "salloc") -> dict[str, Any]:
     return {"place": "slurm", "within": [command, "--quiet", f"--nodes={nodes}", f"--ntasks-per-node={tasks}"]}
 
 
-def parallel_ssh(nodes, *command, name="parallel ssh"):
+def parallel_ssh(nodes: list[str], *command: object, name: str = "parallel ssh") -> Contender:
     script = f'printf "%s\\n" {" ".join(nodes)} | xargs -P{len(nodes)} -IHOST ssh HOST "$@"'
     return Contender(name, ["sh", "-c", script, "sh", *command], place="ssh")
 
 
-def labelled_lines_ms(place, contender):
+def labelled_lines_ms(place: Machine, contender: Contender) -> float:
     if not (place.directory / "lines").exists():
         place.write("lines", (b"x" * 99 + b"\n") * LINES_PER_RANK)
     return measure.elapsed_ms(place, contender, lines=4 * LINES_PER_RANK)
 
 
-def opening_ms(place, contender):
-    count = int(contender.argv[contender.argv.index("--output-dir") + 1].removeprefix("with-"))
+def opening_ms(place: Machine, contender: Contender) -> float:
+    count = int(str(contender.argv[contender.argv.index("--output-dir") + 1]).removeprefix("with-"))
     if not (place.directory / f"with-{count}").exists():
         place.run("dlrun", "--output-dir", f"with-{count}", COORDINATION, "fill", count, timeout=600)
     return measure.elapsed_ms(place, contender)
 
 
-def planning_ms(place, contender):
+def planning_ms(place: Machine, contender: Contender) -> float:
     if not (place.directory / "node.xml").exists():
         describe(place, server(cores=56, gpus=16, nics=8))
     return measure.mean_elapsed_ms(place, contender, runs=50, lines=2 + 16)
 
 
-def opening(count, name):
+def opening(count: int, name: str) -> Contender:
     return dlrun("--output-dir", f"with-{count}", TRUE, name=name)
 
 
 COORDINATION = BUILD / "tests" / "coordination"
-BARRIERS = Path(__file__).with_name("barriers.py")
+BARRIERS = PROGRAMS / "barriers.py"
 WITH_TORCH = {"PATH": f"{TORCH_PREFIX}/bin:{SEARCH_PATH}"}
 TRUE, IDLE, FAILING = "/bin/true", measure.IDLE_WORKER, measure.FAILING_WORKER
 NODES = [f"n{number}" for number in range(1, HOSTS + 1)]
@@ -116,7 +97,7 @@ BATCH_JOB = allocation(2, 8, "sbatch")
 ROWS = [
     Row(
         "start",
-        "8 x `/bin/true`, one node",
+        "Run 8 trivial workers on one node",
         measure.elapsed_ms,
         [
             dlrun("--nproc-per-node=8", TRUE),
@@ -131,7 +112,7 @@ ROWS = [
     ),
     Row(
         "ssh",
-        f"{HOSTS} hosts x 4 x `/bin/true`, over ssh",
+        f"Run 4 trivial workers on each of {HOSTS} hosts, over ssh",
         measure.elapsed_ms,
         [
             dlrun("-H", SLOTS, TRUE, place="ssh"),
@@ -144,7 +125,7 @@ ROWS = [
     ),
     Row(
         "slurm",
-        f"{HOSTS} hosts x 4 x `/bin/true`, in a Slurm allocation",
+        f"Run 4 trivial workers on each of {HOSTS} nodes, under Slurm",
         measure.elapsed_ms,
         [dlrun("--nproc-per-node=4", TRUE, **allocation(HOSTS, 4)), srun(TRUE, **allocation(HOSTS, 4))],
         repetitions=7,
@@ -152,7 +133,7 @@ ROWS = [
     ),
     Row(
         "output",
-        "256 MB of labelled lines from 4 ranks",
+        "Label 256 MB of output from 4 local ranks",
         labelled_lines_ms,
         [
             dlrun("--nproc-per-node=4", "--label", "cat", "lines"),
@@ -164,7 +145,7 @@ ROWS = [
     ),
     Row(
         "output-ssh",
-        "The same from 4 hosts, over ssh",
+        "Label 256 MB of output from 4 hosts, over ssh",
         labelled_lines_ms,
         [
             dlrun("-H", FOUR_HOSTS, "--label", "cat", "lines", place="ssh"),
@@ -176,7 +157,7 @@ ROWS = [
     ),
     Row(
         "output-slurm",
-        "The same in a Slurm allocation",
+        "Label 256 MB of output from 4 nodes, under Slurm",
         labelled_lines_ms,
         [
             dlrun("--nproc-per-node=1", "--label", "cat", "lines", **allocation(4, 1)),
@@ -187,7 +168,7 @@ ROWS = [
     ),
     Row(
         "failure",
-        "From a rank's failure to the launcher's exit, 8 ranks",
+        "End a job of 8 ranks after one fails",
         measure.failure_to_exit_ms,
         [  # Hydra lets the job carry on.
             dlrun("--nproc-per-node=8", *FAILING),
@@ -201,8 +182,8 @@ ROWS = [
     ),
     Row(
         "memory",
-        "Resident memory beside 8 workers, one node",
-        measure.resident_mb,
+        "Memory (PSS) beside 8 workers on one node",
+        measure.pss_mb,
         [
             dlrun("--nproc-per-node=8", *IDLE),
             dlrun("--nproc-per-node=8", "--label", *TALKATIVE, name="dlrun after 16 MB of output", most_runs=1),
@@ -216,15 +197,15 @@ ROWS = [
     ),
     Row(
         "slurm-memory",
-        "Resident memory beside 8 workers, first node of a batch job",
-        measure.resident_mb,
+        "Memory (PSS) on the first node of a batch job",
+        measure.pss_mb,
         [
             dlrun("--nproc-per-node=8", *IDLE, **BATCH_JOB),
-            dlrun("--nproc-per-node=8", *IDLE, name="dlrun with its srun", most_runs=1, **BATCH_JOB),
+            dlrun("--nproc-per-node=8", *IDLE, name=measure.WITHOUT_SRUN, most_runs=1, **BATCH_JOB),
             srun(*IDLE, most_runs=1, **BATCH_JOB),
         ],
         unit="MB",
-        target=Target(10),
+        target=Target(10, of=measure.WITHOUT_SRUN),
         warms_up=False,
     ),
     Row(
@@ -247,7 +228,7 @@ ROWS = [
         [
             dlrun("--nproc-per-node=8", COORDINATION, "barrier"),
             dlrun("--nproc-per-node=8", BARRIERS, "dlrun", name="dlrun from Python", env=WITH_TORCH),
-            dlrun("--nproc-per-node=8", BARRIERS, "gloo", name="Gloo", env=WITH_TORCH, most_runs=1),
+            dlrun("--nproc-per-node=8", BARRIERS, "gloo", name="Gloo", is_peer=True, env=WITH_TORCH, most_runs=1),
         ],
         unit="us",
         repetitions=7,
@@ -256,18 +237,19 @@ ROWS = [
     ),
     Row(
         "commit",
-        "Saving 8 x 128 MB shards durably",
+        "Save 8 shards of 128 MB durably",
         measure.printed_number,
         [
             dlrun("--nproc-per-node=8", "--output-dir=shards", COORDINATION, "commit"),
             dlrun("--nproc-per-node=8", "--output-dir=shards", COORDINATION, "fsync", name="write and fsync"),
         ],
-        repetitions=21,
+        repetitions=5,  # Each writes 2 GB.
         target=Target(1.05, times="write and fsync"),
+        warms_up=False,
     ),
     Row(
         "open",
-        "A job in a directory with 10,000 checkpoints",
+        "Start in a directory with 10,000 checkpoints",
         opening_ms,
         [opening(10_000, "dlrun"), opening(1000, "1,000 checkpoints")],
         repetitions=7,
@@ -284,4 +266,223 @@ ROWS = [
         repetitions=5,
         target=Target(10),
     ),
+]
+
+# Starting and restarting PyTorch ranks.
+
+
+def pytorch_launchers(*argv: object) -> list[Contender]:
+    return [
+        dlrun("--nproc-per-node=8", "--preload=torch", *argv, env=WITH_TORCH),
+        dlrun("--nproc-per-node=8", *argv, name="without --preload", env=WITH_TORCH, most_runs=1),
+        torchrun(*argv),
+    ]
+
+
+ROWS += [
+    Row(
+        "pytorch",
+        "Run 8 PyTorch ranks, with `--preload torch`",
+        measure.elapsed_ms,
+        pytorch_launchers(PROGRAMS / "all_reduce.py"),
+        target=Target(0.35, times="torchrun"),
+    ),
+    Row(
+        "restart",
+        "Restart 8 PyTorch ranks, with `--preload torch`",
+        measure.printed_number,
+        pytorch_launchers("--max-restarts=1", PROGRAMS / "restart.py"),
+        target=Target(0.05, times="torchrun"),
+        warms_up=False,
+    ),
+]
+
+# A whole MPI job: start, MPI_Init, one all-reduce, MPI_Finalize and exit.
+
+OPEN_MPI = BUILD / "tests" / "collective-openmpi"
+MPICH = BUILD / "tests" / "collective-mpich"
+MPI_SLOTS = "n1:2,n2:2,n3:2,n4:2"
+
+eight_lines_ms = functools.partial(measure.elapsed_ms, lines=8)
+
+ROWS += [
+    Row(
+        "mpi",
+        "Run 8 Open MPI ranks on one node",
+        eight_lines_ms,
+        [dlrun("--nproc-per-node=8", OPEN_MPI), mpirun("-n", 8, OPEN_MPI)],
+        repetitions=7,
+        target=Target(1.0, times="mpirun"),
+    ),
+    Row(
+        "mpi-ssh",
+        "Run 8 Open MPI ranks on 4 hosts, over ssh",
+        eight_lines_ms,
+        [dlrun("-H", MPI_SLOTS, OPEN_MPI, place="ssh"), mpirun("-H", MPI_SLOTS, "-n", 8, OPEN_MPI, place="ssh")],
+        repetitions=5,
+        target=Target(1.0, times="mpirun"),
+    ),
+    Row(
+        "mpich",
+        "Run 8 MPICH ranks on one node",
+        eight_lines_ms,
+        [dlrun("--nproc-per-node=8", MPICH), local_hydra("-n", 8, MPICH)],
+        repetitions=7,
+    ),
+]
+
+# dlrun's TCPStore beside PyTorch's own, which admits callers without a check.
+
+RUSH = BUILD / "tests" / "store_rush"
+TORCH_STORE = PROGRAMS / "torch_store.py"
+THEIRS = "PyTorch's server"
+
+
+# Both rows need the test cluster, whose hosts have no name server. PyTorch's server looks up each caller's name, which
+# elsewhere can take minutes for them all.
+def store_row(name: str, title: str, shape: list[str]) -> Row:
+    contenders = [
+        dlrun(*shape, RUSH, place="ssh"),
+        dlrun(*shape, "--store=rank0", TORCH_STORE, RUSH, name=THEIRS, is_peer=True, place="ssh", env=WITH_TORCH),
+    ]
+    return Row(
+        name, title, measure.printed_number, contenders, repetitions=5, target=Target(1, times=THEIRS), warms_up=False
+    )
+
+
+ROWS += [
+    store_row("store", "Serve 2,000 TCPStore clients at once", ["-n2"]),
+    store_row("store-ssh", "Serve 2,000 TCPStore clients on another host", ["-H", "n1,n2"]),
+]
+
+# What the write guards add to reading. Rank 1 measures, so it is never the writer.
+
+OPEN_LOOP = BUILD / "tests" / "open_loop"
+SMALL_FILES = PROGRAMS / "small_files.py"
+IMAGES = [f"images/class-{index % 10}/image-{index}.raw" for index in range(512)]
+WRITERS_FILES = [f"out/step-{index}.pt" for index in range(50)]
+
+# The one without a guard shows the method's own error.
+GUARDS: dict[str, list[str]] = {
+    "`--writer-only`": ["--writer-only=out", "--writer-only=*.tmp"],
+    "`--audit-writes`": ["--audit-writes"],
+    "no guard": [],
+}
+
+
+def added(place: Machine, contender: Contender) -> float:
+    if not (place.directory / "images").exists():
+        for name in [*IMAGES, *WRITERS_FILES]:
+            place.write(name, b"\0" + os.urandom(32 * 32 * 3 - 1))
+    figure = measure.printed_number(place, contender)
+    diverted = place.directory / ".dlrun" / "diverted"
+    assert diverted.exists() == ("--writer-only=out" in contender.argv), "writes are diverted with --writer-only alone"
+    shutil.rmtree(diverted, ignore_errors=True)
+    return figure
+
+
+def call_row(call: str, title: str, target: Target | None = None) -> Row:
+    def calling(guard: str, kind: str, prefix: str, paths: Sequence[str]) -> Contender:
+        worker = ["sh", "-c", f'exec "$0" {call} ' + " ".join(prefix + path for path in paths), OPEN_LOOP]
+        return dlrun("-n2", *GUARDS[guard], *worker, name=f"{guard}, {kind}")
+
+    contenders = [calling(guard, "absolute", '"$PWD"/', IMAGES[:50]) for guard in GUARDS]
+    contenders.insert(1, calling("`--writer-only`", "the writer's files", "", WRITERS_FILES))
+    return Row(f"guard-{call}", title, added, contenders, unit="us", target=target, warms_up=False)
+
+
+ROWS += [
+    call_row("open", "Time that a write guard adds to a read-only `open`", Target(1)),
+    call_row("fopen", "Time that a write guard adds to a read-only `fopen`"),
+    call_row("stat", "Time that a write guard adds to a `stat`"),
+    Row(
+        "guard-train",
+        "Time that a write guard adds to a PyTorch epoch",
+        added,
+        [dlrun("-n2", *flags, SMALL_FILES, "images", name=guard, env=WITH_TORCH) for guard, flags in GUARDS.items()],
+        unit="%",
+        target=Target(2),
+        warms_up=False,
+    ),
+]
+
+# Large jobs: real ones on this machine, and larger ones in the simulator (tests/sim/large_job.hpp).
+
+LARGE_JOB = BUILD / "tests" / "large_job"
+WORKER = ["/bin/echo", "hello"]
+MANY_SLOTS = ",".join(f"n{number}:8" for number in range(1, MANY_HOSTS + 1))
+LIMITED = ["prlimit", "--nofile=1024:"]
+SMALLER = "410 nodes"
+
+
+def simulate(place: Machine, *argv: object) -> list[dict[str, str]]:
+    """The figures of a job that succeeds, and of one that fails."""
+    return [dict(map(str.split, place.run(*argv, ending).lines)) for ending in ["success", "failure"]]
+
+
+simulate_once = functools.cache(simulate)
+
+
+def simulated(
+    name: str,
+    title: str,
+    figure: str,
+    unit: str,
+    *,
+    size: float = 1,
+    target: Target | None = None,
+    repetitions: int = 1,
+) -> Row:
+    def larger_figure(place: Machine, contender: Contender) -> float:
+        jobs = (simulate_once if repetitions == 1 else simulate)(place, *contender.argv)
+        return max(int(job[figure]) for job in jobs) / size
+
+    return Row(
+        f"sim-{name}",
+        f"Simulated: {title}",
+        larger_figure,
+        [Contender("dlrun", [LARGE_JOB, 4096]), Contender(SMALLER, [LARGE_JOB, 410])],
+        unit=unit,
+        repetitions=repetitions,
+        target=target,
+        warms_up=False,
+    )
+
+
+LINEAR = Target(11, times=SMALLER)
+
+ROWS += [
+    Row(
+        "many-ranks",
+        "Run 1,024 workers on one node, under `ulimit -Sn 1024`",
+        functools.partial(measure.elapsed_ms, lines=1024),
+        [dlrun("-n1024", *WORKER, within=LIMITED), bare(1024, *WORKER)],
+    ),
+    Row(
+        "many-hosts",
+        f"Run 8 workers on each of {MANY_HOSTS} hosts, over ssh",
+        functools.partial(measure.elapsed_ms, lines=8 * MANY_HOSTS),
+        [
+            dlrun("-H", MANY_SLOTS, *WORKER, place="many hosts"),
+            dlrun(
+                "-H",
+                MANY_SLOTS,
+                *WORKER,
+                name="dlrun, flat",
+                place="many hosts",
+                env={"DLRUN_FAN_OUT": str(MANY_HOSTS)},
+            ),
+            hydra("-hosts", MANY_SLOTS, "-n", 8 * MANY_HOSTS, *WORKER, place="many hosts"),
+        ],
+        warms_up=False,
+    ),
+    simulated("messages", "messages on all links", "job_frames", "frames", target=LINEAR),
+    simulated("bytes", "bytes on all links", "job_bytes", "MB", size=1e6, target=LINEAR),
+    simulated("root", "messages to and from the head", "job_frames_at_root", "frames"),
+    simulated("barrier", "the head's messages for one barrier", "barrier_frames_at_root", "frames"),
+    simulated("output", "the head's messages for a line from each rank", "output_frames_at_root", "frames"),
+    simulated("end", "the head's messages for the failure of every rank", "end_frames_at_root", "frames"),
+    simulated("cpu", "the head's CPU time", "root_cpu_ms", "ms", target=Target(1000), repetitions=3),
+    simulated("memory", "the head's peak memory", "root_bytes_resident", "MB", size=1e6, target=Target(100)),
+    simulated("launch", "modelled time until every rank runs", "launch_ms", "ms"),
 ]

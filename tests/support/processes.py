@@ -35,7 +35,6 @@ class Process:
     state: str = field(compare=False)  # The letter that ps shows: R, S, T, Z, ...
     name: str = field(compare=False)
     argv: list[str] = field(compare=False)
-    resident_bytes: int = field(compare=False)
 
     @staticmethod
     def find(pid):
@@ -54,7 +53,6 @@ class Process:
             state=status["State"][0],
             name=status["Name"],
             argv=argv,
-            resident_bytes=int(status.get("VmRSS", "0").split()[0]) * 1024,
         )
 
     def send_signal(self, number):

@@ -16,17 +16,17 @@ WARM_UP_PAIRS = 10
 BATCH_SIZE = 64
 
 
-def train(folder):
+def train(folder: str) -> None:
     """Says whether it is guarded. Then trains one epoch for each line of input, and prints its seconds."""
     import torch
 
-    class Images(torch.utils.data.Dataset):
+    class Images(torch.utils.data.Dataset[tuple[torch.Tensor, int]]):
         paths = sorted(str(path) for path in Path(folder).glob("*/*"))
 
-        def __len__(self):
+        def __len__(self) -> int:
             return len(self.paths)
 
-        def __getitem__(self, index):
+        def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
             with open(self.paths[index], "rb") as file:
                 return torch.frombuffer(bytearray(file.read()), dtype=torch.uint8) / 255, index % 10
 
@@ -42,12 +42,12 @@ def train(folder):
         started = time.perf_counter()
         for images, labels in loader:
             optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(model(images), labels).backward()
+            torch.autograd.backward(torch.nn.functional.cross_entropy(model(images), labels))
             optimizer.step()
         print(time.perf_counter() - started, flush=True)
 
 
-def start_trainer(folder, **variables):
+def start_trainer(folder: str, **variables: str) -> subprocess.Popen[str]:
     # Otherwise each process draws its own luck: the order in its dictionaries, and when malloc returns memory.
     steady = {"PYTHONHASHSEED": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30), "MALLOC_MMAP_THRESHOLD_": str(1 << 25)}
     env = os.environ | steady | variables
@@ -55,16 +55,21 @@ def start_trainer(folder, **variables):
     return subprocess.Popen(argv, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
-def epoch_seconds(trainer):
+def answer(trainer: subprocess.Popen[str]) -> str:
+    assert trainer.stdout
+    return trainer.stdout.readline()
+
+
+def epoch_seconds(trainer: subprocess.Popen[str]) -> float:
     print(file=trainer.stdin, flush=True)
-    return float(trainer.stdout.readline())
+    return float(answer(trainer))
 
 
-def compare(folder):
+def compare(folder: str) -> None:
     # Empty and not unset, or the guard would put them back.
     with start_trainer(folder) as guarded, start_trainer(folder, LD_PRELOAD="", DLRUN_GUARD="") as bare:
-        assert guarded.stdout.readline() == f"{'DLRUN_GUARD' in os.environ}\n"
-        assert bare.stdout.readline() == "False\n"
+        assert answer(guarded) == f"{'DLRUN_GUARD' in os.environ}\n"
+        assert answer(bare) == "False\n"
         # Strict turns, so that each epoch finds the caches as the other trainer left them.
         ratios = [epoch_seconds(guarded) / epoch_seconds(bare) for _ in range(WARM_UP_PAIRS + PAIRS)]
     print((statistics.median(ratios[WARM_UP_PAIRS:]) - 1) * 100)
