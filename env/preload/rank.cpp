@@ -29,7 +29,7 @@ void dlrun_prefer_memory_node(unsigned node) {
 }
 
 // Makes /proc, and so ps, show these arguments and variables. `status` has the numbers of /proc/self/stat, indexed as
-// in proc(5). A kernel without CONFIG_CHECKPOINT_RESTORE refuses, and goes on showing the warm parent's.
+// in proc(5). A kernel without CONFIG_CHECKPOINT_RESTORE refuses, and goes on showing the fork server's.
 void dlrun_show_as(const char* text, std::size_t argument_bytes, std::size_t all_bytes, const std::uint64_t* status) {
   void* copy = mmap(nullptr, all_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (copy == MAP_FAILED) return;

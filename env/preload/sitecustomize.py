@@ -1,6 +1,6 @@
 """The door to --preload. Python runs this just before the user's program, whose real command line it was given.
 
-The warm parent stays in here for good. Each rank returns, so the interpreter itself goes on to run the program.
+The fork server stays in here for good. Each rank returns, so the interpreter itself goes on to run the program.
 """
 
 import os
@@ -20,7 +20,7 @@ def _enter() -> None:
 
 try:
     _enter()
-except BaseException:  # Python would print it, and run the program in the warm parent.
+except BaseException:  # Python would print it, and run the program in the fork server.
     sys.__excepthook__(*sys.exc_info())
     os._exit(1)
 

@@ -7,7 +7,7 @@
 #include "write_guard/patterns.hpp"
 #include "write_guard/settings.hpp"
 
-// In the warm parent of --preload.
+// In the fork server of --preload.
 extern "C" [[gnu::weak, gnu::visibility("default")]] void dlrun_note_write(const char* path);
 
 namespace dlrun::guard {

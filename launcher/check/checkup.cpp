@@ -5,7 +5,7 @@
 #include "base/text.hpp"
 #include "check/judgement.hpp"
 #include "check/node_tests.hpp"
-#include "controller/lineup.hpp"
+#include "controller/node_selection.hpp"
 
 namespace dlrun {
 namespace {

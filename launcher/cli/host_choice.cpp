@@ -8,7 +8,7 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "cli/live_nodes.hpp"
-#include "controller/pool.hpp"
+#include "controller/node_selection.hpp"
 #include "hosts/filter.hpp"
 #include "hosts/hostfile.hpp"
 #include "hosts/schedulers.hpp"

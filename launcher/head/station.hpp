@@ -6,7 +6,7 @@
 
 #include "base/signal_waves.hpp"
 #include "bootstrap/bootstrap_set.hpp"
-#include "controller/outcome.hpp"
+#include "controller/actions.hpp"
 #include "head/front.hpp"
 #include "head/terminal_link.hpp"
 #include "os/watchdog.hpp"

@@ -6,7 +6,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "controller/outcome.hpp"
+#include "controller/actions.hpp"
 #include "os/sockets.hpp"
 
 namespace dlrun {

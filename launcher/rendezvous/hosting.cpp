@@ -49,7 +49,8 @@ void HostingLauncher::hand_port_over(Order& order) {
   auto* preparation = std::get_if<Prepare>(&order);
   if (preparation == nullptr) return;
   JobSpec& job = preparation->job;
-  if (std::ssize(controller_.attempt().lineup()) < launch_.settings.nodes && !job.overrides.contains("MASTER_PORT")) {
+  if (std::ssize(controller_.attempt().participants()) < launch_.settings.nodes &&
+      !job.overrides.contains("MASTER_PORT")) {
     job.frameworks.master_port.reset();
     return reopening_.start(0);
   }

@@ -6,7 +6,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "controller/pool.hpp"
+#include "controller/node_selection.hpp"
 #include "plan/binding.hpp"
 
 namespace dlrun {

@@ -1,19 +1,39 @@
-// The launcher's side of --audit-writes and --writer-only for one attempt. No I/O.
+// The head's side of --audit-writes and --writer-only for one attempt. No I/O.
+
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
-
-#include "audit/diversions.hpp"
 #include "audit/findings.hpp"
 #include "audit/ledger.hpp"
 #include "plan/plan.hpp"
 #include "protocol/spec.hpp"
 
 namespace dlrun {
+
+// Adds up the nodes' surveys of their private folders, in bounded memory.
+class Diversions {
+ public:
+  void add(const FolderSurvey& survey);
+
+  // A file is not unique if a writer has changed one at that path, even one that it has pruned or that other nodes do
+  // not see yet. Nor is it if only a time stamp tells it from a writer's, or if both are event files.
+  Diversion sum_up(const Ledger& ledger, const std::function<bool(int rank)>& is_writer,
+                   bool writer_has_event_file) const;
+
+ private:
+  struct Series {
+    std::vector<std::string> samples;
+    FileGroup group;
+  };
+
+  Diversion total_;
+  std::map<std::string, Series> series_;  // By shape.
+};
 
 // Whether --writer-only leaves this rank's writes where they are.
 bool writes_in_place(const JobSpec& job, const NodePlan& node, int rank);

@@ -1,16 +1,19 @@
 // Which ranks have changed which paths in one attempt. Its memory is bounded: it keeps a quota of conflicts for good,
 // and of all other paths those that were changed last.
+
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
-
 #include "audit/findings.hpp"
+#include "plan/plan.hpp"
 #include "protocol/writes.hpp"
 
 namespace dlrun {
@@ -83,5 +86,17 @@ class Ledger {
   std::int64_t forgotten_ = 0;
   std::int64_t surplus_conflicts_ = 0;
 };
+
+struct Death {
+  int rank = 0;
+  std::vector<std::string> last_words;  // Printable.
+  std::string last_miss;                // The path, if its last change to a file failed for want of it.
+  std::string directory;
+  std::function<bool(const Ledger::Use&)> shares_file;  // Whether the rank's node sees the file of this use.
+};
+
+// Finds who took away the file that a rank died of. It goes by what was done, not by when: no clocks are compared, and
+// the order in which nodes report does not matter.
+std::optional<MissingFile> find_missing_file(const Death& death, const Ledger& ledger, const Plan& plan);
 
 }  // namespace dlrun

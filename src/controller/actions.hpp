@@ -1,4 +1,4 @@
-// What the job's state machines are given, and what they ask the launcher to do.
+// What the job's state machines are given, and what they ask the head to do.
 #pragma once
 
 #include <memory>
@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "controller/outcome.hpp"
+#include "diagnosis/cause.hpp"
 #include "plan/placement.hpp"
 #include "protocol/messages.hpp"
 
@@ -29,6 +29,20 @@ struct JobSettings {
   // Those of the first attempt.
   std::vector<Host> working_hosts() const;
 };
+
+// How an attempt or a job ended.
+struct Outcome {
+  std::optional<Error> failure;  // Absent on success. A failure without a message is reported by its status alone.
+  std::optional<Cause> cause;    // Absent too if the job was stopped, or could not be set up.
+  bool was_stopped = false;
+
+  int exit_status() const { return failure ? failure->status : 0; }
+};
+
+Outcome failed_by(Cause cause);
+
+// `host` is where the signal arrived, or empty for the head itself.
+Outcome stopped_by_signal(int signal, const std::string& host);
 
 struct Say {
   std::string text;

@@ -7,16 +7,16 @@
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
-#include "controller/lineup.hpp"
+#include "controller/node_selection.hpp"
 #include "protocol/packed_world.hpp"
 
 namespace dlrun {
 
-Attempt::Attempt(Outbox& outbox, const JobSettings& settings, int number, std::vector<int> lineup,
+Attempt::Attempt(Outbox& outbox, const JobSettings& settings, int number, std::vector<int> participants,
                  const Attempt* previous)
     : outbox_(outbox),
       settings_(settings),
-      lineup_(std::move(lineup)),
+      participants_(std::move(participants)),
       began_(outbox.now),
       earlier_output_(previous != nullptr ? previous->output_history() : OutputHistory()),
       world_{.attempt = number} {}
@@ -58,9 +58,29 @@ void Attempt::on_message(int agent, const Report& message) {
 void Attempt::on_time() {
   coordinate([](Coordinator& it) { it.desk().ring_alarms(); });
   inspections_.on_time();
-  if (!has_ended()) root_cause_.on_time();
-  if (!has_ended() && hang_detector_) hang_detector_->on_time();
+  if (!has_ended() && has_launched()) inspect_if_asked();
   take_verdict();
+}
+
+void Attempt::inspect_if_asked() {
+  if (const auto request = root_cause_.take_request(outbox_.now)) {
+    inspections_.begin(request->depth, request->limit,
+                       [this](Inspection found) { root_cause_.on_inspection(std::move(found), outbox_.now); });
+  }
+  if (const auto request = hang_detector_->take_request(outbox_.now)) {
+    inspections_.begin(request->depth, request->limit, [this](Inspection found) {
+      if (auto warning = hang_detector_->on_inspection(std::move(found), call_state(), outbox_.now))
+        outbox_.warn(std::move(*warning));
+    });
+  }
+}
+
+CallState Attempt::call_state() {
+  const auto& context = coordinator_->desk();
+  CallState state{.busy_hosts = context.busy_hosts(),
+                  .exited_ranks = {context.exited_ranks.begin(), context.exited_ranks.end()}};
+  for (const auto& wait : coordinator_->waits()) state.waits.push_back({wait.what, wait.ranks, wait.missing});
+  return state;
 }
 
 std::optional<Milliseconds> Attempt::deadline() const {
@@ -125,7 +145,7 @@ void Attempt::take_verdict() {
 }
 
 bool Attempt::depends_on(int agent) const {
-  if (plan_.nodes.empty()) return std::binary_search(lineup_.begin(), lineup_.end(), agent);
+  if (plan_.nodes.empty()) return std::binary_search(participants_.begin(), participants_.end(), agent);
   const auto node =
       std::partition_point(plan_.nodes.begin(), plan_.nodes.end(), [&](auto& it) { return it.agent < agent; });
   return node != plan_.nodes.end() && node->agent == agent;
@@ -144,7 +164,7 @@ AttemptRecord Attempt::record() const {
                        .resumed_from = world_.resume_from,
                        .duration = ended_ - began_,
                        .outcome = outcome_.value()};
-  for (const int agent : lineup_) record.hosts.push_back(host_label(settings_.hosts[agent], agent));
+  for (const int agent : participants_) record.hosts.push_back(host_label(settings_.hosts[agent], agent));
   if (coordinator_) record.suspect_checkpoints = coordinator_->archive().suspects();
   if (!record.outcome.cause) return record;
   Cause cause = root_cause_.final_cause();
@@ -165,7 +185,7 @@ AttemptRecord Attempt::record() const {
 }
 
 std::vector<int> Attempt::unready_agents() const {
-  std::vector<int> agents = lineup_;
+  std::vector<int> agents = participants_;
   std::erase_if(agents, [&](int agent) { return ready_.contains(agent); });
   return agents;
 }
@@ -180,13 +200,13 @@ std::string Attempt::what_delays_start() const {
 void Attempt::on_ready(int agent, const Ready& ready) {
   if (has_ended() || !plan_.nodes.empty() || !depends_on(agent)) return;
   ready_.emplace(agent, ready);
-  if (ready_.size() < lineup_.size()) return;
+  if (ready_.size() < participants_.size()) return;
 
   auto plan = place_ranks(settings_, ready_);
   if (!plan) return end({plan.error()});
   plan_ = std::move(*plan);
   std::vector<std::string> idle;
-  for (const int other : lineup_) {
+  for (const int other : participants_) {
     if (!depends_on(other) && number() == 0) idle.push_back(settings_.hosts[other].name);
   }
   if (!idle.empty())
@@ -237,7 +257,7 @@ void Attempt::open_output(const NetworkSearch::Choice& network) {
   world_ = world_of(plan_);
   world_.attempt = attempt;
   world_.master_address = network[0].address;
-  world_.ports = ready_.at(lineup_.front()).ports;
+  world_.ports = ready_.at(participants_.front()).ports;
   for (auto& node : plan_.nodes) {
     node.interface = network[node.node_rank].name;
     node.reachability = search_->reachability()[node.node_rank];
@@ -281,7 +301,7 @@ void Attempt::launch() {
   // Addresses do not pack as names do. They are for the services of the first node, and for TF_CONFIG.
   PackedWorld for_first_node = pack_world(world_);
   PackedWorld for_all = for_first_node;
-  const bool all_get_addresses = settings_.job.frameworks.tf_config || lineup_.size() == 1;
+  const bool all_get_addresses = settings_.job.frameworks.tf_config || participants_.size() == 1;
   if (!all_get_addresses) for_all.rest.addresses.clear();
   outbox_.send(kEveryAgent, std::move(for_all));
   if (!all_get_addresses) outbox_.send(plan_.nodes[0].agent, std::move(for_first_node));
@@ -292,7 +312,7 @@ void Attempt::launch() {
   outbox_.actions.emplace_back(Launched{plan_, world_});
   running_.assign(plan_.world_size, true);
   running_count_ = plan_.world_size;
-  hang_detector_.emplace(outbox_, settings_.timeouts, *coordinator_, inspections_);
+  hang_detector_.emplace(plan_, settings_.timeouts, outbox_.now);
 }
 
 void Attempt::on_writes(int agent, const Writes& writes) {
@@ -306,7 +326,8 @@ void Attempt::on_exited(const Exited& exited) {
   if (!is_rank(exited.rank) || !running_[exited.rank]) return;
   running_[exited.rank] = false;
   --running_count_;
-  if (!has_ended() || root_cause_.cause()) root_cause_.on_exit(exited, coordinator_->desk().culprit_for(exited.rank));
+  if (!has_ended() || root_cause_.cause())
+    root_cause_.on_exit(exited, coordinator_->desk().culprit_for(exited.rank), outbox_.now);
   coordinate([&](Coordinator& it) { it.on_rank_exit(exited.rank); });
 }
 

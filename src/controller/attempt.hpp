@@ -7,11 +7,12 @@
 #include <set>
 #include <vector>
 
-#include "controller/hang_detector.hpp"
+#include "controller/inspections.hpp"
 #include "controller/network_search.hpp"
 #include "controller/reservation.hpp"
-#include "controller/root_cause.hpp"
 #include "coordinator/coordinator.hpp"
+#include "diagnosis/hang_detector.hpp"
+#include "diagnosis/root_cause.hpp"
 
 namespace dlrun {
 
@@ -20,8 +21,9 @@ class Audit;
 // One try at the job, from Prepare until it is known how it ends. Stopping its processes is the Controller's work.
 class Attempt {
  public:
-  // `lineup` are the agents that may get ranks, ascending.
-  Attempt(Outbox& outbox, const JobSettings& settings, int number, std::vector<int> lineup, const Attempt* previous);
+  // `participants` are the agents that may get ranks, ascending.
+  Attempt(Outbox& outbox, const JobSettings& settings, int number, std::vector<int> participants,
+          const Attempt* previous);
   ~Attempt();
 
   void on_message(int agent, const Report& message);
@@ -35,7 +37,7 @@ class Attempt {
   void write_off(int agent);
 
   int number() const { return world_.attempt; }
-  const std::vector<int>& lineup() const { return lineup_; }
+  const std::vector<int>& participants() const { return participants_; }
   bool depends_on(int agent) const;
   bool has_launched() const { return hang_detector_.has_value(); }
   bool has_ended() const { return outcome_.has_value(); }
@@ -74,12 +76,14 @@ class Attempt {
   void fail_file_operations_of_lost_agents();
   void on_exited(const Exited& exited);
   void on_writes(int agent, const Writes& writes);
+  void inspect_if_asked();
+  CallState call_state();
   void take_verdict();
   bool is_rank(int rank) const { return rank >= 0 && rank < std::ssize(running_); }
 
   Outbox& outbox_;
   const JobSettings& settings_;
-  const std::vector<int> lineup_;
+  const std::vector<int> participants_;
   const Milliseconds began_;
   const OutputHistory earlier_output_;
   std::map<int, Ready> ready_;
@@ -89,7 +93,7 @@ class Attempt {
   std::optional<NetworkSearch> search_;
   std::optional<Coordinator> coordinator_;
   Inspections inspections_{outbox_, plan_};
-  RootCause root_cause_{outbox_, settings_, plan_, inspections_};
+  RootCause root_cause_{plan_, settings_.timeouts.node, settings_.job.output.writer_rank};
   std::optional<HangDetector> hang_detector_;
   std::unique_ptr<Audit> audit_;
 

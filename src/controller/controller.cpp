@@ -9,7 +9,7 @@
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
-#include "controller/lineup.hpp"
+#include "controller/node_selection.hpp"
 
 namespace dlrun {
 namespace {
@@ -33,35 +33,35 @@ Milliseconds time_to_fence(const Timeouts& timeouts, int depth) {
 
 Controller::Controller(JobSettings settings)
     : settings_(std::move(settings)),
-      pool_(settings_.hosts.size()),
+      agents_(settings_.hosts.size()),
       signals_(settings_.under_slurm ? kWaitForSlurm : 0) {
-  if (settings_.nodes == 0) settings_.nodes = pool_.size();
+  if (settings_.nodes == 0) settings_.nodes = agents_.size();
 }
 
 Actions Controller::begin(Milliseconds now) {
   outbox_.now = now;
-  std::vector<int> lineup(std::min(settings_.nodes, pool_.size()));
-  std::iota(lineup.begin(), lineup.end(), 0);
-  begin_attempt(std::move(lineup));
+  std::vector<int> participants(std::min(settings_.nodes, agents_.size()));
+  std::iota(participants.begin(), participants.end(), 0);
+  begin_attempt(std::move(participants));
   return advance();
 }
 
-void Controller::begin_attempt(std::vector<int> lineup) {
+void Controller::begin_attempt(std::vector<int> participants) {
   phase_ = Phase::kAttempting;
   restarts_ = grows_ = false;
   also_lost_.clear();
-  pool_.begin_attempt();
-  pool_[lineup.front()].holds_ports = true;
-  attempt_ = std::make_unique<Attempt>(outbox_, settings_, static_cast<int>(records_.size()), std::move(lineup),
+  agents_.begin_attempt();
+  agents_[participants.front()].holds_ports = true;
+  attempt_ = std::make_unique<Attempt>(outbox_, settings_, static_cast<int>(records_.size()), std::move(participants),
                                        attempt_.get());
   prepare(kEveryAgent);
   note_answer();
 }
 
 void Controller::prepare(int agent) {
-  if (agent != kEveryAgent) pool_[agent].prepared = true;
-  const bool compares_python = !settings_.one_machine && attempt_->lineup().size() > 1;
-  outbox_.send(agent, Prepare{settings_.job, attempt_->number(), attempt_->lineup().front(), compares_python});
+  if (agent != kEveryAgent) agents_[agent].prepared = true;
+  const bool compares_python = !settings_.one_machine && attempt_->participants().size() > 1;
+  outbox_.send(agent, Prepare{settings_.job, attempt_->number(), attempt_->participants().front(), compares_python});
 }
 
 void Controller::expect_agents(Milliseconds now) {
@@ -72,8 +72,8 @@ void Controller::expect_agents(Milliseconds now) {
 }
 
 void Controller::on_announced(int agent, const std::string& name) {
-  pool_[agent].announced = true;
-  pool_[agent].late = false;
+  agents_[agent].announced = true;
+  agents_[agent].late = false;
   note_answer();
   if (settings_.hosts[agent].name.empty()) settings_.hosts[agent].name = name;
 }
@@ -82,7 +82,7 @@ Actions Controller::on_joined(Host host, Milliseconds now) {
   outbox_.now = now;
   outbox_.say(host.name + " has joined");
   settings_.hosts.push_back(std::move(host));
-  const int agent = pool_.add();
+  const int agent = agents_.add();
   if (phase_ == Phase::kDismissed) outbox_.send(agent, Dismiss{});
   growth_time_ = now + kWaitForMoreNodes;
   return advance();
@@ -91,7 +91,7 @@ Actions Controller::on_joined(Host host, Milliseconds now) {
 Actions Controller::on_message(const ReportEnvelope& envelope, Milliseconds now) {
   outbox_.now = now;
   const int agent = envelope.agent;
-  if (phase_ == Phase::kConcluded || agent < 0 || agent >= pool_.size()) return {};
+  if (phase_ == Phase::kConcluded || agent < 0 || agent >= agents_.size()) return {};
   std::visit(
       Overloaded{
           [&](const Lost& lost) { on_lost(agent, lost); },
@@ -105,7 +105,7 @@ Actions Controller::on_message(const ReportEnvelope& envelope, Milliseconds now)
                 signal_name(it.signal)));
           },
           [&](const auto&) {
-            if (envelope.attempt == attempt_->number() && !pool_[agent].lost) on_report(agent, envelope.message);
+            if (envelope.attempt == attempt_->number() && !agents_[agent].lost) on_report(agent, envelope.message);
           },
       },
       envelope.message);
@@ -114,8 +114,8 @@ Actions Controller::on_message(const ReportEnvelope& envelope, Milliseconds now)
 
 void Controller::on_report(int agent, const Report& message) {
   if (const auto* cleared = std::get_if<Cleared>(&message)) {
-    pool_.note_cleared(agent);
-    pool_[agent].unfit |= cleared->is_stuck;
+    agents_.note_cleared(agent);
+    agents_[agent].unfit |= cleared->is_stuck;
     return;
   }
   if (const auto* ready = std::get_if<Ready>(&message)) return on_ready(agent, *ready);
@@ -124,12 +124,12 @@ void Controller::on_report(int agent, const Report& message) {
   // The wait for other runs does not count against --start-timeout.
   if (start_deadline_ && attempt_->waits_for_gpus()) start_deadline_ = outbox_.now + settings_.timeouts.start;
   if (refused == nullptr || attempt_->depends_on(agent)) return attempt_->on_message(agent, message);
-  if (!std::exchange(pool_[agent].unfit, true))
+  if (!std::exchange(agents_[agent].unfit, true))
     outbox_.warn(format("{} cannot serve as a spare: {}", label(agent), refused->error.message));
 }
 
 void Controller::on_ready(int agent, const Ready& ready) {
-  Pool::Agent& known = pool_[agent];
+  AgentTable::Agent& known = agents_[agent];
   if (settings_.timeouts.rejoin > 0 && !settings_.nodes_join) {
     known.contact = {ready.contact.id, ready.contact.port};
     for (const auto& interface : ready.interfaces) known.contact.addresses.push_back(interface.address);
@@ -139,7 +139,7 @@ void Controller::on_ready(int agent, const Ready& ready) {
   // The first attempt's plan judges its own nodes, unless a spare could stand in. So does every plan under -n, where a
   // node may get less than a share.
   const bool is_needed = attempt_->depends_on(agent);
-  const bool is_final = attempt_->number() == 0 && pool_.size() <= settings_.nodes;
+  const bool is_final = attempt_->number() == 0 && agents_.size() <= settings_.nodes;
   if (!is_needed || (!is_final && !settings_.shape.workers)) {
     if (const auto fits = check_share(settings_, agent, ready); !fits) return on_report(agent, Refused{fits.error()});
   }
@@ -147,7 +147,7 @@ void Controller::on_ready(int agent, const Ready& ready) {
   known.ready = ready;
   note_answer();
   attempt_->on_message(agent, ready);
-  if (!is_needed) mend_lineup();
+  if (!is_needed) replace_unusable_nodes();
 }
 
 Actions Controller::on_failure(Error error, Milliseconds now) {
@@ -190,7 +190,7 @@ Actions Controller::on_time(Milliseconds now) {
   outbox_.now = now;
   if (phase_ == Phase::kConcluded) return {};
   attempt_->on_time();
-  if (patience_time_ && now >= *patience_time_) lose_patience();
+  if (swap_time_ && now >= *swap_time_) on_swap_time();
   if (hang_up_time_ && now >= *hang_up_time_) hang_up(false);
   if (phase_ == Phase::kAttempting) check_start();
   if (notice_time_ && now >= *notice_time_) {
@@ -204,8 +204,8 @@ Actions Controller::on_time(Milliseconds now) {
   }
   if (growth_time_ && now >= *growth_time_) {
     growth_time_.reset();
-    const auto lineup = pool_.line_up(0, settings_.nodes);
-    grows_ |= !attempt_->has_ended() && lineup.size() > attempt_->lineup().size();
+    const auto participants = agents_.choose_participants(0, settings_.nodes);
+    grows_ |= !attempt_->has_ended() && participants.size() > attempt_->participants().size();
     if (grows_) attempt_->end({.failure = Error{"the attempt was ended to take in more nodes"}, .was_stopped = true});
   }
   return advance();
@@ -214,10 +214,10 @@ Actions Controller::on_time(Milliseconds now) {
 std::optional<Milliseconds> Controller::deadline() const {
   if (phase_ == Phase::kConcluded) return std::nullopt;
   std::optional<Milliseconds> soonest = sooner(attempt_->deadline(), signals_.deadline());
-  for (const auto time : {start_deadline_, notice_time_, growth_time_, patience_time_, hang_up_time_})
+  for (const auto time : {start_deadline_, notice_time_, growth_time_, swap_time_, hang_up_time_})
     soonest = sooner(soonest, time);
   if (phase_ != Phase::kPausing) return soonest;
-  return sooner(soonest, shortage_deadline_.value_or(std::max(restart_time_, pool_.fence())));
+  return sooner(soonest, shortage_deadline_.value_or(std::max(restart_time_, agents_.fence())));
 }
 
 Actions Controller::inspect(Inspect::Depth depth, Milliseconds limit, Inspections::Handler on_done, Milliseconds now) {
@@ -230,9 +230,9 @@ void Controller::check_start() {
   // Reading a large checkpoint back takes as long as it takes, and so do other runs.
   if (attempt_->is_hashing() || attempt_->waits_for_gpus()) start_deadline_ = outbox_.now + settings_.timeouts.start;
   if (!start_deadline_ || outbox_.now < *start_deadline_) return;
-  const std::vector<int> lineup = attempt_->lineup();
-  mend_lineup(true);
-  if (attempt_->lineup() != lineup) {
+  const std::vector<int> participants = attempt_->participants();
+  replace_unusable_nodes(true);
+  if (attempt_->participants() != participants) {
     start_deadline_ = outbox_.now + settings_.timeouts.start;
     return;
   }
@@ -243,11 +243,11 @@ void Controller::check_start() {
 }
 
 void Controller::on_lost(int agent, const Lost& lost) {
-  const bool was_lost = pool_[agent].lost;
+  const bool was_lost = agents_[agent].lost;
   const bool had_ranks = !is_gathering();
   std::vector<int> needed;
-  for (int below = agent; below < std::clamp(lost.end, agent + 1, pool_.size()); ++below) {
-    Pool::Agent& known = pool_[below];
+  for (int below = agent; below < std::clamp(lost.end, agent + 1, agents_.size()); ++below) {
+    AgentTable::Agent& known = agents_[below];
     if (below != agent && (known.lost || known.direct)) continue;
     if (!known.lost && attempt_->depends_on(below)) {
       needed.push_back(below);
@@ -255,7 +255,7 @@ void Controller::on_lost(int agent, const Lost& lost) {
         known.fence = outbox_.now + time_to_fence(settings_.timeouts, below == agent ? 1 : lost.depth);
     }
     if (!known.lost) known.cut_off = below != agent;
-    pool_.note_lost(below);
+    agents_.note_lost(below);
     if (known.contact.port != 0 && !is_stopping())
       outbox_.actions.emplace_back(CallBack{below, {label(below), known.contact}});
   }
@@ -265,7 +265,7 @@ void Controller::on_lost(int agent, const Lost& lost) {
   }
   if (can_replace(needed, fewest_nodes())) {
     outbox_.warn(format("lost {}: {}", label(agent), lost.reason));
-    return mend_lineup();
+    return replace_unusable_nodes();
   }
   if (!attempt_->has_ended()) {
     attempt_->fail(loss_of(agent, label(agent), lost.reason));
@@ -279,7 +279,7 @@ void Controller::on_lost(int agent, const Lost& lost) {
 }
 
 void Controller::on_returned(int agent) {
-  Pool::Agent& known = pool_[agent];
+  AgentTable::Agent& known = agents_[agent];
   if (!std::exchange(known.lost, false)) return;
   known.direct = true;
   known.fence = 0;
@@ -308,11 +308,11 @@ Actions Controller::advance() {
       outbox_.warn(format("a spare has taken the place of {}: {}", label(agent), error.message));
   }
   if (phase_ == Phase::kAttempting && attempt_->has_ended()) stop_attempt();
-  if (phase_ == Phase::kClearing && restarts_ && pool_.all_cleared()) plan_restart();
+  if (phase_ == Phase::kClearing && restarts_ && agents_.all_cleared()) plan_restart();
   if (phase_ == Phase::kPausing && restarts_) try_restart();
   // Until its last rank has gone, the job may need the store or another service on any node.
   const bool is_ending = (phase_ == Phase::kClearing || phase_ == Phase::kPausing) && !restarts_;
-  if (is_ending && (!attempt_->has_ranks() || pool_.all_cleared())) dismiss();
+  if (is_ending && (!attempt_->has_ranks() || agents_.all_cleared())) dismiss();
   return std::exchange(outbox_.actions, {});
 }
 
@@ -320,15 +320,15 @@ void Controller::stop_attempt() {
   const Outcome outcome = attempt_->record().outcome;
   // The job was running well without that node, so going back costs no restart either.
   if (const auto refuser = attempt_->refuser(); refuser && std::ranges::binary_search(newcomers_, *refuser)) {
-    pool_[*refuser].unfit = grows_ = true;
+    agents_[*refuser].unfit = grows_ = true;
     outbox_.warn(format("{} cannot join: {}", label(*refuser), outcome.failure.value().message));
   }
   restarts_ = may_restart(outcome);
   start_deadline_.reset();
   if (!attempt_->has_launched() && !restarts_) return conclude();  // Agents leave when their bootstraps do.
   phase_ = Phase::kClearing;
-  for (int agent = 0; agent < pool_.size(); ++agent) {
-    if (!has_part(agent)) pool_.note_cleared(agent);
+  for (int agent = 0; agent < agents_.size(); ++agent) {
+    if (!has_part(agent)) agents_.note_cleared(agent);
   }
   notice_time_ = outbox_.now + kSlowStop;
   // Slurm's own SIGTERM may be on its way to the other nodes. Stop{0} waits a moment, so that no rank gets two.
@@ -345,13 +345,13 @@ bool Controller::may_restart(const Outcome& outcome) const {
   if (!outcome.cause) return attempt_->has_launched() && outcome.failure;
   if (attempt_->has_launched() || attempt_->number() > 0) return outcome.cause->kind != Cause::Kind::kSpawn;
   return outcome.cause->kind == Cause::Kind::kNodeLost && !settings_.job.output.per_node &&
-         (settings_.nodes_may_come_late || pool_.usable_count() >= fewest_nodes());
+         (settings_.nodes_may_come_late || agents_.usable_count() >= fewest_nodes());
 }
 
 void Controller::dismiss() {
   phase_ = Phase::kDismissed;
   outbox_.send(kEveryAgent, Dismiss{});
-  if (pool_.lost_count() == pool_.size()) return conclude();
+  if (agents_.lost_count() == agents_.size()) return conclude();
   hang_up(true);
   hang_up_time_ = outbox_.now + kTimeForSparesToLeave;
 }
@@ -359,8 +359,8 @@ void Controller::dismiss() {
 void Controller::hang_up(bool only_on_silent) {
   hang_up_time_.reset();
   HangUp action;
-  for (int agent = 0; agent < pool_.size(); ++agent) {
-    const Pool::Agent& known = pool_[agent];
+  for (int agent = 0; agent < agents_.size(); ++agent) {
+    const AgentTable::Agent& known = agents_[agent];
     if (only_on_silent ? known.announced : has_part(agent) && !known.lost) continue;
     action.agents.push_back(agent);
     // An ssh client that has not logged in is simply ended, but srun waits for its slowest task.
@@ -407,7 +407,7 @@ void Controller::conclude() {
   phase_ = Phase::kConcluded;
   restarts_ = false;
   outbox_.actions.emplace_back(
-      Conclude{std::move(outcome), std::move(records_), pool_.lost_count() > 0 || has_hung_up_, findings_});
+      Conclude{std::move(outcome), std::move(records_), agents_.lost_count() > 0 || has_hung_up_, findings_});
 }
 
 std::string Controller::labels(const std::vector<int>& agents) const {
@@ -421,14 +421,14 @@ std::string Controller::what_delays_start() const {
   const std::vector<int> unready = attempt_->unready_agents();
   if (unready.empty()) return attempt_->what_delays_start();
   std::vector<int> silent = unready;
-  std::erase_if(silent, [&](int agent) { return pool_[agent].announced; });
+  std::erase_if(silent, [&](int agent) { return agents_[agent].announced; });
   return silent.empty() ? "dlrun is running but not ready on " + labels(unready) : "no answer from " + labels(silent);
 }
 
 std::string Controller::what_delays_stop() const {
   std::vector<std::string> ranks;
   for (const int rank : attempt_->running_ranks()) {
-    if (!pool_[attempt_->plan().node_of(rank).agent].lost) ranks.push_back(std::to_string(rank));
+    if (!agents_[attempt_->plan().node_of(rank).agent].lost) ranks.push_back(std::to_string(rank));
   }
   if (ranks.empty()) {
     const std::string hosts = attempt_->coordinator() != nullptr ? attempt_->coordinator()->desk().busy_hosts() : "";
@@ -448,12 +448,12 @@ std::string Controller::what_delays_stop() const {
 namespace {
 
 // How long the others wait for a node before a spare takes its place. A mistake costs nothing: they swap roles.
-Milliseconds patience_for_swap(const Timeouts& timeouts) {
+Milliseconds swap_timeout(const Timeouts& timeouts) {
   return std::min({10 * kSecond, timeouts.node, timeouts.start / 4});
 }
 
 // The same before the job starts on fewer nodes.
-Milliseconds patience_for_shrinking(const Timeouts& timeouts) { return std::min(timeouts.node, timeouts.start / 2); }
+Milliseconds shrink_timeout(const Timeouts& timeouts) { return std::min(timeouts.node, timeouts.start / 2); }
 
 }  // namespace
 
@@ -462,9 +462,9 @@ bool Controller::is_gathering() const {
   return phase_ == Phase::kAttempting && !attempt_->has_ended() && attempt_->plan().nodes.empty();
 }
 
-// Whether the attempt can begin on `nodes` nodes without these agents of its lineup.
+// Whether the attempt can begin on `nodes` nodes without these participants.
 bool Controller::can_replace(const std::vector<int>& agents, int nodes) const {
-  if (!is_gathering() || pool_.usable_count() < nodes) return false;
+  if (!is_gathering() || agents_.usable_count() < nodes) return false;
   if (attempt_->number() > 0) return true;
   // Without one node's checkpoints the job would begin again at step 0. And the user has named rank 0's address.
   const bool names_first = settings_.job.overrides.contains("MASTER_ADDR") && agents.front() == 0;
@@ -473,23 +473,23 @@ bool Controller::can_replace(const std::vector<int>& agents, int nodes) const {
 
 void Controller::note_answer() {
   last_answer_ = outbox_.now;
-  if (pool_.size() > fewest_nodes()) patience_time_ = outbox_.now + patience_for_swap(settings_.timeouts);
+  if (agents_.size() > fewest_nodes()) swap_time_ = outbox_.now + swap_timeout(settings_.timeouts);
 }
 
 Actions Controller::on_host_failure(int agent, Error error, Milliseconds now) {
   outbox_.now = now;
-  if (phase_ == Phase::kConcluded || pool_[agent].lost) return {};
-  const bool has_choice = pool_.size() > fewest_nodes();
+  if (phase_ == Phase::kConcluded || agents_[agent].lost) return {};
+  const bool has_choice = agents_.size() > fewest_nodes();
   if (!has_choice) return on_failure(std::move(error), now);
   outbox_.actions.emplace_back(Bypass{agent});
-  if (pool_[agent].announced) return advance();  // Its link will tell.
+  if (agents_[agent].announced) return advance();  // Its link will tell.
 
-  pool_.note_lost(agent);
+  agents_.note_lost(agent);
   if (!attempt_->depends_on(agent) || attempt_->has_ended()) {
     if (!is_stopping()) outbox_.warn(format("{} cannot serve as a spare: {}", label(agent), error.message));
   } else if (can_replace({agent}, fewest_nodes())) {
     outbox_.warn(std::move(error.message));
-    mend_lineup();
+    replace_unusable_nodes();
   } else if (attempt_->number() > 0) {
     attempt_->fail(loss_of(agent, label(agent), error.message));
   } else {
@@ -506,84 +506,84 @@ Actions Controller::on_host_failure(int agent, Error error, Milliseconds now) {
 // whether the refusal is dealt with.
 bool Controller::set_aside(int agent, const Error& refusal) {
   if (!is_gathering() || attempt_->number() > 0) return false;
-  pool_[agent].unfit = true;
+  agents_[agent].unfit = true;
   refusals_.emplace_back(agent, refusal);
-  if (can_replace({agent}, static_cast<int>(attempt_->lineup().size()))) {
-    mend_lineup();
+  if (can_replace({agent}, static_cast<int>(attempt_->participants().size()))) {
+    replace_unusable_nodes();
   } else {
     attempt_->end({refusals_.front().second});
   }
   return true;
 }
 
-void Controller::lose_patience() {
-  patience_time_.reset();
+void Controller::on_swap_time() {
+  swap_time_.reset();
   if (is_stopping()) return;
-  if (is_gathering()) patience_time_ = outbox_.now + patience_for_swap(settings_.timeouts);
+  if (is_gathering()) swap_time_ = outbox_.now + swap_timeout(settings_.timeouts);
   std::vector<int> silent;
-  for (int agent = 0; agent < pool_.size(); ++agent) {
-    if (pool_[agent].is_usable() && !pool_[agent].announced) silent.push_back(agent);
+  for (int agent = 0; agent < agents_.size(); ++agent) {
+    if (agents_[agent].is_usable() && !agents_[agent].announced) silent.push_back(agent);
   }
-  if (pool_.usable_count() - std::ssize(silent) < fewest_nodes()) {
+  if (agents_.usable_count() - std::ssize(silent) < fewest_nodes()) {
     if (is_gathering() && !refusals_.empty()) attempt_->end({refusals_.front().second});
     return;
   }
-  std::erase_if(silent, [&](int agent) { return std::exchange(pool_[agent].late, true); });
+  std::erase_if(silent, [&](int agent) { return std::exchange(agents_[agent].late, true); });
   for (const int agent : silent) outbox_.actions.emplace_back(Bypass{agent});
   // Nodes that share a branch with a silent one have had no chance to get ready until now.
   if (silent.empty() && is_gathering()) {
-    for (const int agent : attempt_->unready_agents()) pool_[agent].late = true;
+    for (const int agent : attempt_->unready_agents()) agents_[agent].late = true;
   }
   std::erase_if(silent, [&](int agent) { return attempt_->depends_on(agent); });
   if (!silent.empty()) outbox_.say(format("no answer from {}; the job does not wait for a spare", labels(silent)));
-  mend_lineup();
+  replace_unusable_nodes();
 }
 
 // Puts spares in the place of nodes that are lost, unfit or late. Without one, it leaves such a node out if it may.
-void Controller::mend_lineup(bool is_last_chance) {
+void Controller::replace_unusable_nodes(bool is_last_chance) {
   if (!is_gathering()) return;
-  const std::vector<int>& before = attempt_->lineup();
-  const std::vector<int> spares = pool_.spares(before);
+  const std::vector<int>& before = attempt_->participants();
+  const std::vector<int> spares = agents_.spares(before);
   auto spare = spares.begin();
-  const auto is_ready = [&](int agent) { return pool_[agent].is_usable() && pool_[agent].ready; };
+  const auto is_ready = [&](int agent) { return agents_[agent].is_usable() && agents_[agent].ready; };
   const bool has_enough =
       std::ranges::count_if(before, is_ready) + std::ranges::count_if(spares, is_ready) >= fewest_nodes();
-  const bool has_waited = outbox_.now - last_answer_ >= patience_for_shrinking(settings_.timeouts);
+  const bool has_waited = outbox_.now - last_answer_ >= shrink_timeout(settings_.timeouts);
 
-  std::vector<int> lineup;
+  std::vector<int> participants;
   for (const int agent : before) {
-    const Pool::Agent& known = pool_[agent];
+    const AgentTable::Agent& known = agents_[agent];
     const bool is_late = !known.ready && (known.late || is_last_chance) && can_replace({agent}, fewest_nodes());
     const std::string delay =
         known.is_usable() ? format("{} {}; ", label(agent), known.announced ? "is not ready" : "does not answer") : "";
     if (spare != spares.end() && (!known.is_usable() || (is_late && is_ready(*spare)))) {
       if (!known.unfit) outbox_.warn(format("{}{} takes the place of {}", delay, label(*spare), label(agent)));
-      lineup.push_back(*spare++);
+      participants.push_back(*spare++);
     } else if (!known.is_usable() || (is_late && has_enough && (is_last_chance || (has_waited && !known.announced)))) {
       outbox_.warn(format("{}starting without {} (--min-nodes)", delay, label(agent)));
     } else {
-      lineup.push_back(agent);
+      participants.push_back(agent);
     }
   }
-  std::ranges::sort(lineup);
-  if (lineup != before) change_lineup(std::move(lineup));
+  std::ranges::sort(participants);
+  if (participants != before) change_participants(std::move(participants));
 }
 
-// The agents have prepared for this attempt already, so only the launcher's side of it begins anew.
-void Controller::change_lineup(std::vector<int> lineup) {
-  attempt_ = std::make_unique<Attempt>(outbox_, settings_, attempt_->number(), std::move(lineup), attempt_.get());
-  for (const int agent : attempt_->lineup()) {
-    Pool::Agent& known = pool_[agent];
-    pool_.note_needed(agent);
-    if (agent == attempt_->lineup().front() && !std::exchange(known.holds_ports, true)) {
+// The agents have prepared for this attempt already, so only the head's side of it begins anew.
+void Controller::change_participants(std::vector<int> participants) {
+  attempt_ = std::make_unique<Attempt>(outbox_, settings_, attempt_->number(), std::move(participants), attempt_.get());
+  for (const int agent : attempt_->participants()) {
+    AgentTable::Agent& known = agents_[agent];
+    agents_.note_needed(agent);
+    if (agent == attempt_->participants().front() && !std::exchange(known.holds_ports, true)) {
       known.owes_ports = true;
       known.prepared = false;
       known.ready.reset();
     }
     if (!known.prepared) prepare(agent);
   }
-  for (const int agent : attempt_->lineup()) {
-    if (const auto& ready = pool_[agent].ready) attempt_->on_message(agent, *ready);
+  for (const int agent : attempt_->participants()) {
+    if (const auto& ready = agents_[agent].ready) attempt_->on_message(agent, *ready);
   }
 }
 
@@ -617,8 +617,8 @@ void Controller::plan_restart() {
   if (grows_) return;
 
   const auto& cause = record.outcome.cause;
-  if (cause && cause->agent) ++pool_[*cause->agent].faults;
-  if (const auto refuser = attempt_->refuser()) pool_[*refuser].unfit = true;
+  if (cause && cause->agent) ++agents_[*cause->agent].faults;
+  if (const auto refuser = attempt_->refuser()) agents_[*refuser].unfit = true;
   if (record.duration >= kLongRun) failures_in_a_row_ = 0;
   restart_time_ += back_off(failures_in_a_row_++);
   ++restarts_used_;
@@ -628,21 +628,22 @@ void Controller::plan_restart() {
   const auto seconds_until = [&](Milliseconds time) {
     return describe_duration((time - outbox_.now + kSecond - 1) / kSecond * kSecond);
   };
-  if (pool_.fence() > restart_time_) {
-    outbox_.say(format("waiting up to {}, until no rank can be left on a lost node", seconds_until(pool_.fence())));
+  if (agents_.fence() > restart_time_) {
+    outbox_.say(format("waiting up to {}, until no rank can be left on a lost node", seconds_until(agents_.fence())));
   } else if (restart_time_ > outbox_.now) {
     outbox_.say(format("waiting {} before the next attempt", seconds_until(restart_time_)));
   }
 }
 
 void Controller::try_restart() {
-  if (outbox_.now < std::max(restart_time_, pool_.fence())) return shortage_deadline_.reset();
-  std::vector<int> lineup = pool_.line_up(fewest_nodes(), settings_.nodes);
-  if (std::ssize(lineup) < fewest_nodes()) {
+  if (outbox_.now < std::max(restart_time_, agents_.fence())) return shortage_deadline_.reset();
+  std::vector<int> participants = agents_.choose_participants(fewest_nodes(), settings_.nodes);
+  if (std::ssize(participants) < fewest_nodes()) {
     const std::string shortage =
-        format("the job needs {}, but has {} left", count_of(fewest_nodes(), "node"), lineup.size());
+        format("the job needs {}, but has {} left", count_of(fewest_nodes(), "node"), participants.size());
     bool may_come = settings_.nodes_may_come_late;
-    for (int agent = 0; agent < pool_.size(); ++agent) may_come |= pool_[agent].lost && pool_[agent].contact.port != 0;
+    for (int agent = 0; agent < agents_.size(); ++agent)
+      may_come |= agents_[agent].lost && agents_[agent].contact.port != 0;
     if (may_come && !shortage_deadline_) {
       shortage_deadline_ = outbox_.now + settings_.timeouts.start;
       outbox_.warn(format("{}; waiting up to {} (--start-timeout) for more", shortage,
@@ -658,16 +659,17 @@ void Controller::try_restart() {
   shortage_deadline_.reset();
   growth_time_.reset();
 
-  const auto left_out = without(attempt_->lineup(), lineup);
-  const auto taken_in = without(lineup, attempt_->lineup());
+  const auto left_out = without(attempt_->participants(), participants);
+  const auto taken_in = without(participants, attempt_->participants());
   std::string text =
       grows_ ? "restarting" : format("restart {} of {}", restarts_used_, settings_.job.recovery.max_restarts);
-  if (lineup.size() != attempt_->lineup().size()) text += " on " + count_of(std::ssize(lineup), "node");
+  if (participants.size() != attempt_->participants().size())
+    text += " on " + count_of(std::ssize(participants), "node");
   if (!left_out.empty()) text += ", without " + labels(left_out);
   if (!taken_in.empty()) text += ", with " + labels(taken_in);
   outbox_.warn(std::move(text));
   newcomers_ = grows_ ? taken_in : std::vector<int>();
-  begin_attempt(std::move(lineup));
+  begin_attempt(std::move(participants));
   expect_agents(outbox_.now);
 }
 

@@ -1,4 +1,4 @@
-// The launcher's side of a job, as a state machine. It does no I/O and reads no clock: each call takes an event and
+// The head's side of a job, as a state machine. It does no I/O and reads no clock: each call takes an event and
 // the time, and returns what to do.
 //
 // It runs one Attempt after another. Between two, every node that can be reached must say that it has no process left,
@@ -13,7 +13,7 @@
 #include <vector>
 #include "base/signal_waves.hpp"
 #include "controller/attempt.hpp"
-#include "controller/pool.hpp"
+#include "controller/node_selection.hpp"
 
 namespace dlrun {
 
@@ -64,7 +64,7 @@ class Controller {
  private:
   enum class Phase { kAttempting, kClearing, kPausing, kDismissed, kConcluded };
 
-  void begin_attempt(std::vector<int> lineup);
+  void begin_attempt(std::vector<int> participants);
   void on_report(int agent, const Report& message);
   void on_lost(int agent, const Lost& lost);
   void on_returned(int agent);
@@ -86,9 +86,9 @@ class Controller {
   void note_answer();
   void on_ready(int agent, const Ready& ready);
   bool set_aside(int agent, const Error& refusal);
-  void lose_patience();
-  void mend_lineup(bool is_last_chance = false);
-  void change_lineup(std::vector<int> lineup);
+  void on_swap_time();
+  void replace_unusable_nodes(bool is_last_chance = false);
+  void change_participants(std::vector<int> participants);
   void prepare(int agent);
 
   int fewest_nodes() const { return settings_.job.recovery.min_nodes.value_or(settings_.nodes); }
@@ -99,7 +99,7 @@ class Controller {
 
   JobSettings settings_;
   Outbox outbox_;
-  Pool pool_;
+  AgentTable agents_;
   SignalWaves signals_;
   Phase phase_ = Phase::kAttempting;
   std::unique_ptr<Attempt> attempt_;
@@ -118,8 +118,8 @@ class Controller {
   std::vector<std::pair<int, Error>> refusals_;  // Of nodes that spares stand in for, until it is known that they can.
   bool has_hung_up_ = false;                     // On an agent that may still be there.
 
-  Milliseconds last_answer_ = 0;               // When an agent last appeared or got ready.
-  std::optional<Milliseconds> patience_time_;  // When to go on without those that have not.
+  Milliseconds last_answer_ = 0;           // When an agent last appeared or got ready.
+  std::optional<Milliseconds> swap_time_;  // When to go on without those that have not.
   std::optional<Milliseconds> hang_up_time_;
   std::optional<Milliseconds> start_deadline_;
   std::optional<Milliseconds> notice_time_;  // When to say why the start or the stop is slow.

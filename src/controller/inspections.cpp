@@ -9,14 +9,6 @@ constexpr Milliseconds kTimeToTravel = 500;
 
 }  // namespace
 
-std::vector<int> Inspection::ranks_where(const std::function<bool(const RankView&)>& test) const {
-  std::vector<int> found;
-  for (const auto& view : ranks) {
-    if (test(view)) found.push_back(view.rank);
-  }
-  return found;
-}
-
 void Inspections::begin(Inspect::Depth depth, Milliseconds limit, Handler on_done) {
   Round& round = rounds_[++last_round_] = {.end = outbox_.now + limit + kTimeToTravel, .on_done = std::move(on_done)};
   for (const auto& node : plan_.nodes) round.awaited.insert(node.agent);

@@ -5,20 +5,9 @@
 #include <set>
 
 #include "controller/actions.hpp"
+#include "diagnosis/evidence.hpp"
 
 namespace dlrun {
-
-inline bool has_raised(const RankView& view) { return view.symptom.kind == Symptom::Kind::kException; }
-
-// All the nodes' answers to one Inspect.
-struct Inspection {
-  std::vector<RankView> ranks;  // Ascending, like the next two.
-  std::vector<StoreWait> store_waits;
-  std::vector<int> store_visitors;
-  std::vector<std::string> silent_hosts;
-
-  std::vector<int> ranks_where(const std::function<bool(const RankView&)>& test) const;
-};
 
 // The rounds of inspection under way in one attempt.
 class Inspections {

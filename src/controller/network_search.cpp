@@ -226,12 +226,12 @@ NetworkSearch::Step NetworkSearch::judge_ring() {
 
 // The first pass may have given up on a slow address too soon.
 NetworkSearch::Step NetworkSearch::retry_or_fail() {
-  if (std::exchange(patient_, true)) return {.result = *last_failure_};
+  if (std::exchange(is_retry_, true)) return {.result = *last_failure_};
   return survey();
 }
 
 Probe NetworkSearch::probe_of(Contact target) const {
-  return {round_, std::move(target), kProbeLimit, patient_ ? kProbeLimit : kSettle};
+  return {round_, std::move(target), kProbeLimit, is_retry_ ? kProbeLimit : kSettle};
 }
 
 std::vector<Interface> NetworkSearch::offered_by(const Node& node) const {

@@ -73,7 +73,7 @@ class NetworkSearch {
 
   int round_;
   bool in_ring_ = false;
-  bool patient_ = false;
+  bool is_retry_ = false;
   std::size_t awaited_ = 0;
   std::vector<std::vector<Route>> answers_;      // In the ring, only those about candidates.
   std::vector<std::vector<Route>> ring_routes_;  // All of the ring's, by the node that was called.

@@ -1,4 +1,4 @@
-"""The life of the warm parent: import, then fork on request."""
+"""The fork server: it imports the modules once, then forks workers on request."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def serve(own_folder: str) -> None:
     # Slurm signals every process of the job.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     agent.send("ready")
-    while not _fork_blanks(int(agent.receive()[0]), int(agent_id)):
+    while not _fork_workers(int(agent.receive()[0]), int(agent_id)):
         pass
     agent.close()
     rank = basis.become_rank(Connection(address))
@@ -79,8 +79,8 @@ def _import(module: str) -> str | None:
     return None
 
 
-def _fork_blanks(count: int, agent_id: int) -> bool:
-    """True in each new process. A go-between forks them and ends, which leaves them to the agent as its children."""
+def _fork_workers(count: int, agent_id: int) -> bool:
+    """True in each new process. The server forks twice, so that the agent becomes their parent."""
     ended, alive = os.pipe()
     go_between = os.fork()
     if go_between != 0:

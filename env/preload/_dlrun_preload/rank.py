@@ -1,4 +1,4 @@
-"""Turns a fork of the warm parent into one rank."""
+"""Turns a forked worker into one rank."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Rank:
 
 
 class Basis:
-    """How the warm parent was started. Make it before the imports."""
+    """How the fork server was started. Make it before the imports."""
 
     def __init__(self, variables: bytes, arguments: bytes, cpus: bytes) -> None:
         self._variables = parse_variables(variables)

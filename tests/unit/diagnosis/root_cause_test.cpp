@@ -1,6 +1,6 @@
-// Whom the RootCause blames when a look catches the ranks at an awkward moment.
+// Whom RootCause blames when an inspection catches the ranks at an awkward moment.
 
-#include "controller/root_cause.hpp"
+#include "diagnosis/root_cause.hpp"
 
 #include <doctest/doctest.h>
 
@@ -14,22 +14,18 @@ const std::vector<Frame> kInScript{{"train.py", 3, "<module>"}};
 
 struct FourRanks {
   void fail(int rank, Kind symptom) {
-    root_cause.on_exit({.rank = rank, .code = 1, .symptom = {symptom}}, std::nullopt);
+    root_cause.on_exit({.rank = rank, .code = 1, .symptom = {symptom}}, std::nullopt, 0);
   }
 
   void show(std::vector<RankView> views) {
-    root_cause.on_time();
-    const auto& request = std::get<Inspect>(std::get<OrderEnvelope>(outbox.actions.back()).message);
-    inspections.on_inspected(0, {request.round, std::move(views)});
+    REQUIRE(root_cause.take_request(0));
+    root_cause.on_inspection({std::move(views)}, 0);
   }
 
   std::string verdict() const { return root_cause.cause().value().summary; }
 
-  Outbox outbox;
-  JobSettings settings;
   Plan plan{{{.host = "n0", .workers = 4}}, 4};
-  Inspections inspections{outbox, plan};
-  RootCause root_cause{outbox, settings, plan, inspections};
+  RootCause root_cause{plan, 30 * kSecond, 0};
 };
 
 }  // namespace
@@ -49,7 +45,7 @@ TEST_CASE_FIXTURE(FourRanks, "a rank in another collective than the rest is the 
 }
 
 TEST_CASE_FIXTURE(FourRanks, "a rank that dies as a victim has survived the exception that it printed before") {
-  root_cause.on_exit({.rank = 3}, std::nullopt);
+  root_cause.on_exit({.rank = 3}, std::nullopt, 0);
   fail(0, Kind::kPeerGone);
   show({{.rank = 1, .symptom = {Kind::kException}}, {.rank = 2}});
   fail(1, Kind::kPeerGone);

@@ -1,4 +1,4 @@
-#include "controller/hang_detector.hpp"
+#include "diagnosis/hang_detector.hpp"
 
 #include <algorithm>
 
@@ -8,7 +8,7 @@
 namespace dlrun {
 namespace {
 
-constexpr Milliseconds kLookLimit = 5 * kSecond;
+constexpr Milliseconds kInspectionLimit = 5 * kSecond;
 constexpr Milliseconds kStackLimit = 20 * kSecond;
 constexpr Milliseconds kLongestSecondLook = 5 * kSecond;
 
@@ -57,95 +57,89 @@ std::string describe_store(const Inspection& inspection) {
 
 }  // namespace
 
-HangDetector::HangDetector(Outbox& outbox, const Timeouts& timeouts, const Coordinator& coordinator,
-                           Inspections& inspections)
-    : outbox_(outbox),
-      timeouts_(timeouts),
-      coordinator_(coordinator),
-      inspections_(inspections),
-      last_progress_(outbox.now) {
+HangDetector::HangDetector(const Plan& plan, const Timeouts& timeouts, Milliseconds now)
+    : plan_(plan), timeouts_(timeouts), last_progress_(now) {
   for (const Milliseconds limit : {timeouts.stall_warning, timeouts.hang}) {
-    if (limit > 0) next_look_ = sooner(next_look_, outbox.now + limit);
+    if (limit > 0) next_inspection_ = sooner(next_inspection_, now + limit);
   }
 }
 
-void HangDetector::on_time() {
-  if (!next_look_ || outbox_.now < *next_look_) return;
-  if (outbox_.now > *next_look_ + kSuspension) last_progress_ = outbox_.now;
-  next_look_.reset();
-  inspections_.begin(wants_stacks_ ? Inspect::Depth::kStacks : Inspect::Depth::kWaits,
-                     wants_stacks_ ? kStackLimit : kLookLimit,
-                     [this](Inspection inspection) { weigh(std::move(inspection)); });
+std::optional<InspectionRequest> HangDetector::take_request(Milliseconds now) {
+  if (!next_inspection_ || now < *next_inspection_) return std::nullopt;
+  if (now > *next_inspection_ + kSuspension) last_progress_ = now;
+  next_inspection_.reset();
+  if (wants_stacks_) return InspectionRequest{Inspect::Depth::kStacks, kStackLimit};
+  return InspectionRequest{Inspect::Depth::kWaits, kInspectionLimit};
 }
 
-void HangDetector::weigh(Inspection inspection) {
+std::optional<std::string> HangDetector::on_inspection(Inspection inspection, const CallState& calls,
+                                                       Milliseconds now) {
   for (const auto& view : inspection.ranks)
-    last_progress_ = std::max(last_progress_, outbox_.now - (is_being_debugged(view) ? 0 : view.since_progress));
-  const Milliseconds quiet = outbox_.now - last_progress_;
+    last_progress_ = std::max(last_progress_, now - (is_being_debugged(view) ? 0 : view.since_progress));
+  const Milliseconds quiet = now - last_progress_;
 
   // A silent node may be making progress. If it is not, it will be lost.
   const bool is_overdue = timeouts_.hang > 0 && quiet >= timeouts_.hang;
   if (is_overdue && wants_stacks_ && inspection.silent_hosts.empty()) {
-    hang_ = explain_hang(inspection);
-    return;
+    hang_ = explain_hang(inspection, calls);
+    return std::nullopt;
   }
   wants_stacks_ = is_overdue;
-  const bool must_confirm = timeouts_.stall_warning > 0 && warn_if_stalled(inspection, quiet);
+  const Stall stall = timeouts_.stall_warning > 0 ? check_stall(inspection, calls, quiet) : Stall();
   previous_ = std::move(inspection);
 
   for (const Milliseconds limit : {timeouts_.stall_warning, timeouts_.hang}) {
     if (limit == 0) continue;
     const Milliseconds second_look = std::clamp<Milliseconds>(limit / 4, 1, kLongestSecondLook);
-    const bool is_soon = must_confirm || is_overdue;
-    next_look_ = sooner(next_look_, outbox_.now + (is_soon         ? second_look
-                                                   : quiet < limit ? std::max(limit - quiet, second_look)
-                                                                   : limit));
+    const bool is_soon = stall.must_confirm || is_overdue;
+    next_inspection_ = sooner(next_inspection_, now + (is_soon         ? second_look
+                                                       : quiet < limit ? std::max(limit - quiet, second_look)
+                                                                       : limit));
   }
+  return stall.warning;
 }
 
-// True if there is something to look at again.
-bool HangDetector::warn_if_stalled(const Inspection& inspection, Milliseconds quiet) {
+HangDetector::Stall HangDetector::check_stall(const Inspection& inspection, const CallState& calls,
+                                              Milliseconds quiet) {
   const bool is_quiet = quiet >= timeouts_.stall_warning;
   has_warned_ &= is_quiet;
-  const auto facts = describe(inspection, is_quiet);
+  const auto facts = describe(inspection, calls, is_quiet);
   const bool is_confirmed = facts == std::exchange(previous_facts_, facts);
-  if (has_warned_ || told_.contains(facts)) return false;
+  if (has_warned_ || told_.contains(facts)) return {};
   if (facts.empty()) {
     const bool is_second_look = !in_state(previous_, RankState::kUninterruptible).empty();
-    return is_quiet && !is_second_look && !in_state(inspection, RankState::kUninterruptible).empty();
+    return {.must_confirm = is_quiet && !is_second_look && !in_state(inspection, RankState::kUninterruptible).empty()};
   }
-  if (!is_confirmed) return true;
+  if (!is_confirmed) return {.must_confirm = true};
   has_warned_ = true;
   told_.insert(facts);
   const std::string heading =
       is_quiet ? format("no rank has shown progress for {}", describe_duration(timeouts_.stall_warning))
                : "the job may stall";
-  outbox_.warn(format("{}:\n  {}\nhint: dlrun-ctl stacks shows where the ranks are{}", heading, join(facts, "\n  "),
-                      timeouts_.hang > 0 ? "" : ", and --hang-timeout would end such a wait"));
-  return false;
+  return {format("{}:\n  {}\nhint: dlrun-ctl stacks shows where the ranks are{}", heading, join(facts, "\n  "),
+                 timeouts_.hang > 0 ? "" : ", and --hang-timeout would end such a wait")};
 }
 
 // Empty for a job that is merely quiet.
-std::vector<std::string> HangDetector::describe(const Inspection& inspection, bool is_quiet) const {
+std::vector<std::string> HangDetector::describe(const Inspection& inspection, const CallState& calls,
+                                                bool is_quiet) const {
   std::vector<std::string> facts;
   if (const auto stopped = in_state(inspection, RankState::kStopped); !stopped.empty())
     facts.push_back(with_verb(stopped, "is", "are") + " stopped, as by SIGSTOP");
   if (!is_quiet) return facts;
 
-  const Desk& desk = coordinator_.desk();
   if (const auto stuck = stuck_in_kernel(inspection); !stuck.empty())
     facts.push_back(with_verb(stuck, "is", "are") + " in uninterruptible sleep, as on a stalled file system or driver");
   if (!inspection.store_waits.empty()) facts.push_back(describe_store(inspection));
-  for (const auto& wait : coordinator_.waits()) {
+  for (const auto& wait : calls.waits) {
     if (wait.ranks.empty() || wait.missing.empty()) continue;
     facts.push_back(
         format("{} in {} for {}", with_verb(wait.ranks, "waits", "wait"), wait.what, describe_ranks(wait.missing)));
   }
-  if (const std::string hosts = desk.busy_hosts(); !hosts.empty())
-    facts.push_back("dlrun waits for the file system on " + hosts);
+  if (!calls.busy_hosts.empty()) facts.push_back("dlrun waits for the file system on " + calls.busy_hosts);
   // A few ranks often outlast the rest, to save or to evaluate. A few that leave first are seldom meant to.
-  const std::vector<int> exited(desk.exited_ranks.begin(), desk.exited_ranks.end());
-  if (!exited.empty() && (!facts.empty() || 2 * std::ssize(exited) < desk.plan().world_size))
+  const std::vector<int>& exited = calls.exited_ranks;
+  if (!exited.empty() && (!facts.empty() || 2 * std::ssize(exited) < plan_.world_size))
     facts.push_back(with_verb(exited, "has", "have") + " already exited");
   return facts;
 }
@@ -160,14 +154,13 @@ std::vector<int> HangDetector::stuck_in_kernel(const Inspection& inspection) con
   });
 }
 
-Cause HangDetector::explain_hang(const Inspection& inspection) const {
-  const Desk& desk = coordinator_.desk();
-  const int size = desk.plan().world_size;
+Cause HangDetector::explain_hang(const Inspection& inspection, const CallState& calls) const {
+  const int size = plan_.world_size;
   auto groups = group_stacks(inspection.ranks);
   const auto minority = [&](const std::vector<int>& ranks) {
     return 2 * std::ssize(ranks) <= size ? ranks : std::vector<int>();
   };
-  const auto waits = coordinator_.waits();
+  const auto& waits = calls.waits;
   const StackGroup* odd = odd_group(groups);
   const std::vector<int> in_store = waiting_in_store(inspection);
   const std::vector<std::pair<std::vector<int>, const char*>> leads{
@@ -180,18 +173,18 @@ Cause HangDetector::explain_hang(const Inspection& inspection) const {
        "has not come to where the others wait"},
       {minority(waits.empty() ? in_store : waits[0].ranks), "waits where the others do not come"},
       {minority(inspection.ranks_where(has_raised)), "has printed an exception"},
-      {minority({desk.exited_ranks.begin(), desk.exited_ranks.end()}), "has exited before the others"}};
+      {minority(calls.exited_ranks), "has exited before the others"}};
 
   const std::string silence = format("no rank has shown progress for {}", describe_duration(timeouts_.hang));
   Cause cause{.kind = Cause::Kind::kHang, .status = kExitHang, .summary = silence};
   const auto lead = std::find_if(leads.begin(), leads.end(), [](const auto& it) { return !it.first.empty(); });
   if (lead != leads.end()) {
-    cause = blame_rank(Cause::Kind::kHang, kExitHang, desk.plan(), lead->first[0],
-                       format("{}, and {}", lead->second, silence));
+    cause =
+        blame_rank(Cause::Kind::kHang, kExitHang, plan_, lead->first[0], format("{}, and {}", lead->second, silence));
   } else {
     cause.hint = "if the job is only slow, raise --hang-timeout, or have it print or call job.heartbeat() more often";
   }
-  cause.lines = describe(inspection, true);
+  cause.lines = describe(inspection, calls, true);
   for (const auto& view : inspection.ranks) {
     if (view.rank == cause.rank && has_raised(view))
       cause.lines.insert(cause.lines.end(), view.symptom.lines.begin(), view.symptom.lines.end());

@@ -10,17 +10,18 @@
 #include <optional>
 #include <vector>
 
-#include "controller/inspections.hpp"
+#include "diagnosis/cause.hpp"
+#include "diagnosis/evidence.hpp"
 
 namespace dlrun {
 
 class RootCause {
  public:
-  RootCause(Outbox& outbox, const JobSettings& settings, const Plan& plan, Inspections& inspections)
-      : outbox_(outbox), settings_(settings), plan_(plan), inspections_(inspections) {}
+  RootCause(const Plan& plan, Milliseconds node_timeout, int writer_rank)
+      : plan_(plan), node_timeout_(node_timeout), writer_rank_(writer_rank) {}
 
   // Every exit, also after the verdict. `refused_for` is the rank because of which the coordinator has just refused it.
-  void on_exit(const Exited& exited, std::optional<int> refused_for);
+  void on_exit(const Exited& exited, std::optional<int> refused_for, Milliseconds now);
 
   // A rank has failed, and the cause is yet to be found.
   bool is_open() const { return first_ && !cause_; }
@@ -29,8 +30,10 @@ class RootCause {
   // For a cause that has been found elsewhere.
   void accept(Cause cause) { cause_ = std::move(cause); }
 
-  void on_time();
-  std::optional<Milliseconds> deadline() const { return cause_ ? std::nullopt : next_look_; }
+  // At deadline(), it wants the ranks inspected. Pass the result to on_inspection.
+  std::optional<InspectionRequest> take_request(Milliseconds now);
+  void on_inspection(Inspection inspection, Milliseconds now);
+  std::optional<Milliseconds> deadline() const { return cause_ ? std::nullopt : next_inspection_; }
 
   const std::optional<Cause>& cause() const { return cause_; }
   // With the victims, and whatever else the later exits have shown.
@@ -44,24 +47,21 @@ class RootCause {
     bool is_victim() const;
   };
 
-  void look();
-  void weigh(Inspection inspection);
   std::vector<int> suspects() const;
   const RankView* view_of(int rank) const;
   Cause best_guess() const;
   Cause blame_raiser(const RankView& view) const;
 
-  Outbox& outbox_;
-  const JobSettings& settings_;
   const Plan& plan_;
-  Inspections& inspections_;
+  const Milliseconds node_timeout_;
+  const int writer_rank_;
 
   std::map<int, Failure> failures_;
   std::vector<int> finished_;  // In the order of their exits with 0.
   std::optional<int> first_;
   Milliseconds opened_ = 0;
-  Milliseconds patience_ends_ = 0;
-  std::optional<Milliseconds> next_look_;
+  Milliseconds search_deadline_ = 0;
+  std::optional<Milliseconds> next_inspection_;
   Inspection seen_;
   std::optional<Cause> cause_;
 };

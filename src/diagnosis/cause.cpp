@@ -1,4 +1,4 @@
-#include "controller/outcome.hpp"
+#include "diagnosis/cause.hpp"
 
 #include <csignal>
 
@@ -8,9 +8,6 @@
 
 namespace dlrun {
 namespace {
-
-constexpr std::size_t kShownGroups = 3;
-constexpr std::size_t kShownFrames = 12;
 
 std::string in_words(int signal) {
   switch (signal) {
@@ -40,19 +37,6 @@ std::string hint_for(const Exited& exited) {
 }
 
 }  // namespace
-
-Outcome failed_by(Cause cause) {
-  Error error{cause.summary, cause.hint, cause.status};
-  if (cause.stopped == 1) error.message += "; the other rank was stopped";
-  if (cause.stopped > 1) error.message += format("; the other {} ranks were stopped", cause.stopped);
-  for (const auto& line : cause.lines) error.message += "\n  " + line;
-  if (cause.missing_file) error.message += "\n" + cause.missing_file->summary;
-  if (!cause.stacks.empty()) error.message += "\n" + summarise_stacks(cause.stacks);
-  for (const auto& line : list_stacks(cause.stacks, kShownGroups, kShownFrames)) error.message += "\n  " + line;
-  if (!cause.alike.empty()) error.message += format("\n{} failed in the same way", describe_ranks(cause.alike));
-  if (!cause.victims.empty()) error.message += format("\n{} failed in consequence", describe_ranks(cause.victims));
-  return {std::move(error), std::move(cause)};
-}
 
 Cause blame_rank(Cause::Kind kind, int status, const Plan& plan, int rank, const std::string& what) {
   const NodePlan& node = plan.node_of(rank);
@@ -102,14 +86,6 @@ Cause loss_of(int agent, const std::string& host, const std::string& reason) {
           .hint = "check that the node is up and reachable; --node-timeout sets how long it may be silent",
           .agent = agent,
           .host = host};
-}
-
-Outcome stopped_by_signal(int signal, const std::string& host) {
-  Error error{.status = kExitSignalBase + signal};
-  // A reader that has seen enough, as in `| head`, is not worth a message.
-  if (signal != SIGPIPE)
-    error.message = format("the job was stopped by {}{}", signal_name(signal), host.empty() ? "" : " on " + host);
-  return {.failure = std::move(error), .was_stopped = true};
 }
 
 }  // namespace dlrun

@@ -1,4 +1,4 @@
-#include "controller/lineup.hpp"
+#include "controller/node_selection.hpp"
 
 #include <doctest/doctest.h>
 
@@ -9,9 +9,9 @@ namespace {
 std::vector<int> sizes_on(const std::vector<int>& agents, const std::vector<int>& slots, const Shape& shape) {
   JobSettings settings{.shape = shape, .nodes = static_cast<int>(slots.size())};
   for (const int count : slots) settings.hosts.push_back({.name = "node", .slots = count});
-  std::map<int, Ready> lineup;
-  for (const int agent : agents) lineup[agent] = {};
-  const auto plan = place_ranks(settings, lineup);
+  std::map<int, Ready> participants;
+  for (const int agent : agents) participants[agent] = {};
+  const auto plan = place_ranks(settings, participants);
   if (!plan) return {};
   CHECK(plan->nodes.back().agent == agents.back());
   return world_of(*plan).workers;

@@ -1,7 +1,8 @@
-#include "controller/root_cause.hpp"
+#include "diagnosis/root_cause.hpp"
 
 #include <algorithm>
 #include <csignal>
+#include <set>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -10,9 +11,9 @@
 namespace dlrun {
 namespace {
 
-constexpr Milliseconds kPatience = 5 * kSecond;
+constexpr Milliseconds kSearchTimeout = 5 * kSecond;
 constexpr Milliseconds kTimeToDie = 2 * kSecond;  // For a rank that has raised to exit with its own status.
-constexpr Milliseconds kLookLimit = kSecond;
+constexpr Milliseconds kInspectionLimit = kSecond;
 constexpr Milliseconds kStackLimit = 5 * kSecond;
 
 bool is_frozen(const RankView& view) { return view.state == RankState::kStopped; }
@@ -33,7 +34,7 @@ bool RootCause::Failure::is_victim() const {
   return refused_for || exited.symptom.is_consequence();
 }
 
-void RootCause::on_exit(const Exited& exited, std::optional<int> refused_for) {
+void RootCause::on_exit(const Exited& exited, std::optional<int> refused_for, Milliseconds now) {
   if (exited.code == 0 && exited.signal == 0 && !exited.spawn_error) {
     if (!cause_) finished_.push_back(exited.rank);
   } else {
@@ -48,9 +49,9 @@ void RootCause::on_exit(const Exited& exited, std::optional<int> refused_for) {
       seen_.ranks[view - seen_.ranks.data()].symptom = exited.symptom;
     if (!first_) {
       first_ = exited.rank;
-      opened_ = outbox_.now;
-      patience_ends_ = opened_ + kPatience;
-      next_look_ = outbox_.now;
+      opened_ = now;
+      search_deadline_ = opened_ + kSearchTimeout;
+      next_inspection_ = now;
     }
   }
   if (is_open() && std::ssize(failures_) + std::ssize(finished_) == plan_.world_size) close();
@@ -60,23 +61,19 @@ void RootCause::close() {
   if (is_open()) accept(best_guess());
 }
 
-void RootCause::on_time() {
-  if (is_open() && next_look_ && outbox_.now >= *next_look_) look();
+std::optional<InspectionRequest> RootCause::take_request(Milliseconds now) {
+  if (!is_open() || !next_inspection_ || now < *next_inspection_) return std::nullopt;
+  next_inspection_.reset();
+  if (has_any_timed_out(failures_, seen_)) return InspectionRequest{Inspect::Depth::kStacks, kStackLimit};
+  return InspectionRequest{Inspect::Depth::kRanks, kInspectionLimit};
 }
 
-void RootCause::look() {
-  next_look_.reset();
-  const bool timed_out = has_any_timed_out(failures_, seen_);
-  inspections_.begin(timed_out ? Inspect::Depth::kStacks : Inspect::Depth::kRanks, timed_out ? kStackLimit : kLookLimit,
-                     [this](Inspection inspection) { weigh(std::move(inspection)); });
-}
-
-void RootCause::weigh(Inspection inspection) {
+void RootCause::on_inspection(Inspection inspection, Milliseconds now) {
   if (!is_open()) return;
   const bool had_raiser = !seen_.ranks_where(has_raised).empty();
   seen_ = std::move(inspection);
   const bool has_raiser = !seen_.ranks_where(has_raised).empty();
-  if (has_raiser && !had_raiser) patience_ends_ = outbox_.now + kTimeToDie;
+  if (has_raiser && !had_raiser) search_deadline_ = now + kTimeToDie;
   if (!seen_.ranks_where(is_frozen).empty()) return close();
 
   // An exit is reported before any inspection that misses the rank, so none is under way. A silent node will turn out
@@ -84,9 +81,9 @@ void RootCause::weigh(Inspection inspection) {
   const bool all_heard = seen_.silent_hosts.empty();
   const bool timed_out = failures_.at(*first_).exited.symptom.kind == Symptom::Kind::kTimeout;
   if (all_heard && !has_raiser && (timed_out || suspects().empty())) return close();
-  if (outbox_.now >= (all_heard || has_raiser ? patience_ends_ : opened_ + settings_.timeouts.node * 5 / 4 + kPatience))
+  if (now >= (all_heard || has_raiser ? search_deadline_ : opened_ + node_timeout_ * 5 / 4 + kSearchTimeout))
     return close();
-  next_look_ = outbox_.now + std::clamp<Milliseconds>((outbox_.now - opened_) / 2, 20, 500);
+  next_inspection_ = now + std::clamp<Milliseconds>((now - opened_) / 2, 20, 500);
 }
 
 // The ranks that run and have shown no sign of missing another.
@@ -189,7 +186,7 @@ Cause RootCause::final_cause() const {
 
   const auto leads_another_node = [&](int rank) {
     const NodePlan& node = plan_.node_of(rank);
-    return rank == node.first_rank && node.workers > 1 && rank != 0 && rank != settings_.job.output.writer_rank;
+    return rank == node.first_rank && node.workers > 1 && rank != 0 && rank != writer_rank_;
   };
   if (leads_another_node(*cause.rank) && std::all_of(cause.alike.begin(), cause.alike.end(), leads_another_node))
     cause.hint = "it is the first rank of a node but not the writer; is LOCAL_RANK == 0 used where RANK == 0 is meant?";

@@ -37,25 +37,11 @@ struct Cause {
   int stopped = 0;         // How many others were still running.
 };
 
-// How an attempt or a job ended.
-struct Outcome {
-  std::optional<Error> failure;  // Absent on success. A failure without a message is reported by its status alone.
-  std::optional<Cause> cause;    // Absent too if the job was stopped, or could not be set up.
-  bool was_stopped = false;
-
-  int exit_status() const { return failure ? failure->status : 0; }
-};
-
-Outcome failed_by(Cause cause);
-
 // A cause about this rank. The summary goes on with `what`.
 Cause blame_rank(Cause::Kind kind, int status, const Plan& plan, int rank, const std::string& what);
 
 Cause exit_of(const Exited& exited, const Plan& plan);
 Cause abort_of(const Aborted& aborted, const Plan& plan);
 Cause loss_of(int agent, const std::string& host, const std::string& reason);
-
-// `host` is where the signal arrived, or empty for the launcher itself.
-Outcome stopped_by_signal(int signal, const std::string& host);
 
 }  // namespace dlrun

@@ -1,7 +1,10 @@
+// Which nodes take part in an attempt, which stay spare, and how the ranks are placed on the former.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
+#include "controller/actions.hpp"
 #include "plan/placement.hpp"
 #include "protocol/messages.hpp"
 #include "protocol/spec.hpp"
@@ -17,14 +20,14 @@ struct Selection {
 Result<Selection> select_with_spares(HostSet offered, const Shape& shape, const Recovery& recovery);
 
 // What is known of each agent across the attempts, and which of them the next one gets.
-class Pool {
+class AgentTable {
  public:
   struct Agent {
     bool announced = false;
     bool cleared = true;  // Nothing of the present attempt is left on it.
     bool lost = false;
     bool cut_off = false;    // It is lost only because a node above it is.
-    bool direct = false;     // It has a link of its own to the launcher, whatever its first place in the tree.
+    bool direct = false;     // It has a link of its own to the head, whatever its first place in the tree.
     bool unfit = false;      // It could not get ready, or could not end its processes.
     int faults = 0;          // The attempts that one of its ranks has ended.
     Milliseconds fence = 0;  // Once it is lost: from when its processes are surely gone.
@@ -40,7 +43,7 @@ class Pool {
     bool is_usable() const { return !lost && !unfit; }
   };
 
-  explicit Pool(std::size_t size) : agents_(size) {}
+  explicit AgentTable(std::size_t size) : agents_(size) {}
 
   Agent& operator[](int agent) { return agents_.at(agent); }
   const Agent& operator[](int agent) const { return agents_.at(agent); }
@@ -59,14 +62,21 @@ class Pool {
   Milliseconds fence() const;
 
   // Up to `most` agents, ascending. One that has failed twice, or does not answer, is taken only to make up `fewest`.
-  std::vector<int> line_up(int fewest, int most) const;
+  std::vector<int> choose_participants(int fewest, int most) const;
 
-  // The usable agents outside `lineup`, the most promising first.
-  std::vector<int> spares(const std::vector<int>& lineup) const;
+  // The usable agents outside `participants`, the most promising first.
+  std::vector<int> spares(const std::vector<int>& participants) const;
 
  private:
   std::vector<Agent> agents_;
   int uncleared_ = 0;
 };
+
+// Places the job's ranks on these agents' nodes. On fewer than it should have, each keeps the size that it would have
+// had.
+Result<Plan> place_ranks(const JobSettings& settings, const std::map<int, Ready>& participants);
+
+// Whether the node could take its share of the ranks, whatever the others have.
+Result<> check_share(const JobSettings& settings, int agent, const Ready& ready);
 
 }  // namespace dlrun

@@ -1,0 +1,48 @@
+// Watches a running attempt for --stall-warning and --hang-timeout. It asks the nodes only when one of the two may have
+// run out, so a job costs one round of messages a minute. Nothing is said or ended on a single look.
+#pragma once
+
+#include <set>
+
+#include "diagnosis/cause.hpp"
+#include "diagnosis/evidence.hpp"
+
+namespace dlrun {
+
+class HangDetector {
+ public:
+  HangDetector(const Plan& plan, const Timeouts& timeouts, Milliseconds now);
+
+  // At deadline(), it wants the ranks inspected. Pass the result to on_inspection, which may have a warning for the
+  // user.
+  std::optional<InspectionRequest> take_request(Milliseconds now);
+  std::optional<std::string> on_inspection(Inspection inspection, const CallState& calls, Milliseconds now);
+  std::optional<Milliseconds> deadline() const { return next_inspection_; }
+
+  const std::optional<Cause>& hang() const { return hang_; }
+
+ private:
+  struct Stall {
+    std::optional<std::string> warning;
+    bool must_confirm = false;  // There is something to look at again.
+  };
+
+  Stall check_stall(const Inspection& inspection, const CallState& calls, Milliseconds quiet);
+  std::vector<std::string> describe(const Inspection& inspection, const CallState& calls, bool is_quiet) const;
+  std::vector<int> stuck_in_kernel(const Inspection& inspection) const;
+  Cause explain_hang(const Inspection& inspection, const CallState& calls) const;
+
+  const Plan& plan_;
+  const Timeouts& timeouts_;
+
+  Milliseconds last_progress_;
+  std::optional<Milliseconds> next_inspection_;
+  bool wants_stacks_ = false;
+  Inspection previous_;
+  std::vector<std::string> previous_facts_;
+  bool has_warned_ = false;  // Since the last progress.
+  std::set<std::vector<std::string>> told_;
+  std::optional<Cause> hang_;
+};
+
+}  // namespace dlrun
