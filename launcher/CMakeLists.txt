@@ -4,20 +4,23 @@ dlrun_folder(hosts USES os)
 dlrun_folder(slurm USES hosts EXCEPT info_main)
 dlrun_folder(outer USES devices net services slurm)
 dlrun_folder(agent USES audit diagnosis net node output services variables write_guard EXCEPT "program/[a-z]+")
-dlrun_folder(bootstrap USES agent controller slurm LINKS libsodium)
+dlrun_folder(launch USES controller net variables)
+dlrun_folder(cli USES agent launch outer LINKS ${json})
+dlrun_folder(bootstrap USES agent launch slurm LINKS libsodium)
 dlrun_folder(ctl USES slurm EXCEPT main)
+dlrun_folder(terminal USES launch)
 dlrun_folder(head USES bootstrap ctl LINKS ${json})
-dlrun_folder(cli USES head outer LINKS ${json})
-dlrun_folder(rendezvous USES cli LINKS ${json})
-dlrun_folder(check USES cli LINKS ${json})
+dlrun_folder(rendezvous USES head outer)
+dlrun_folder(check USES agent hosts launch LINKS ${json})
+dlrun_folder(commands USES check cli rendezvous terminal LINKS ${json})
 
-dlrun_optimise_for_speed(head/line_mixer.cpp)  # -Os copies with `rep movsb`, which is slow for a short line.
+dlrun_optimise_for_speed(terminal/line_mixer.cpp)  # -Os copies with `rep movsb`, which is slow for a short line.
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH data_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_PREFIX}/share/dlrun)
 set_property(SOURCE agent/installation.cpp PROPERTY COMPILE_DEFINITIONS
   DLRUN_LIBRARIES_FROM_PROGRAMS="${libraries_from_programs}" DLRUN_DATA_FROM_PROGRAMS="${data_from_programs}")
 
-dlrun_program(dlrun main.cpp LINKS dlrun_check dlrun_rendezvous)
+dlrun_program(dlrun main.cpp LINKS dlrun_commands)
 # Full RELRO, since dlrun reads from the network.
 target_link_options(dlrun PRIVATE -Wl,-z,now -Wl,-z,relro)
 

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <climits>
 #include <map>
 
+#include "base/text.hpp"
 #include "bootstrap/remote_command.hpp"
-#include "bootstrap/ssh.hpp"
+#include "bootstrap/staging.hpp"
 #include "os/interfaces.hpp"
 #include "slurm/srun_command.hpp"
 
@@ -44,54 +46,37 @@ Result<std::vector<Bootstrap>> plan_steps(const std::vector<Host>& hosts, const 
 }
 
 // Two hosts stand for all, as asking ssh about each would cost a third of a login.
-Gate gate_of(const std::vector<Host>& hosts, const std::vector<Via>& ways, const TransportOptions& options,
-             const Environment& environment) {
+SshdSharing sshd_sharing_of(const std::vector<Host>& hosts, const std::vector<Via>& ways,
+                            const TransportOptions& options, const Environment& environment) {
   std::vector<const Host*> remote;
   for (std::size_t index = 0; index < hosts.size(); ++index) {
     if (ways[index] == Via::kSsh) remote.push_back(&hosts[index]);
   }
-  if (std::ssize(remote) <= kMostLoginsAtOneSshd) return Gate::kOwn;
-  return find_gate(options.ssh_command, *remote[remote.size() / 2], *remote.back(), environment);
+  if (std::ssize(remote) <= kMostLoginsAtOneSshd) return SshdSharing::kOwn;
+  return find_sshd_sharing(options.ssh_command, *remote[remote.size() / 2], *remote.back(), environment);
 }
 
 // Absent if the branch needs no ssh relay.
-std::optional<LogIn> plan_errand(Branch branch, const JobSettings& settings, const std::vector<Via>& ways,
-                                 const TransportOptions& options) {
+std::optional<LogIn> plan_relay(Branch branch, const JobSettings& settings, const std::vector<Via>& ways,
+                                const TransportOptions& options) {
   if (ways[branch.head] != Via::kSsh || branch.end - branch.head == 1) return std::nullopt;
   std::array<char, PATH_MAX> directory{};
   if (getcwd(directory.data(), directory.size()) == nullptr) return std::nullopt;
   const AgentMode mode{.link_on_stdio = false, .endures = settings.timeouts.rejoin > 0};
-  LogIn errand{options.ssh_command, directory.data(), agent_command(options.remote_dlrun, mode), {}, settings.timeouts};
+  LogIn request{
+      options.ssh_command, directory.data(), agent_command(options.remote_dlrun, mode), {}, settings.timeouts};
   const OwnNames own_names;
   for (int agent = branch.head + 1; agent < branch.end; ++agent) {
     // A port of localhost, such as a tunnel's, would be something else on another node.
     const Host& host = settings.hosts[agent];
     if (ways[agent] == Via::kSsh && !own_names.includes(host.name))
-      errand.logins.push_back({agent, host.name, host.user, host.port});
+      request.logins.push_back({agent, host.name, host.user, host.port});
   }
-  if (errand.logins.empty()) return std::nullopt;
-  return errand;
+  if (request.logins.empty()) return std::nullopt;
+  return request;
 }
 
 }  // namespace
-
-std::string name_of(Via via) { return std::array{"local", "ssh", "srun", "join"}.at(static_cast<std::size_t>(via)); }
-
-std::vector<Via> choose_ways(const std::vector<Host>& hosts, Via via) {
-  std::vector<Via> ways(hosts.size(), via);
-  if (via != Via::kSsh) return ways;
-  const OwnNames own_names;
-  for (std::size_t index = 0; index < hosts.size(); ++index) {
-    // Another login or port may well lead into a container on this machine.
-    const Host& host = hosts[index];
-    if (host.user.empty() && !host.port && own_names.includes(host.name)) ways[index] = Via::kLocal;
-  }
-  return ways;
-}
-
-bool is_one_machine(const std::vector<Via>& ways) {
-  return std::all_of(ways.begin(), ways.end(), [](Via way) { return way == Via::kLocal; });
-}
 
 Result<std::vector<Bootstrap>> plan_bootstraps(const JobSettings& settings, const std::vector<Via>& ways,
                                                const TransportOptions& options, const std::string& job_name,
@@ -100,19 +85,21 @@ Result<std::vector<Bootstrap>> plan_bootstraps(const JobSettings& settings, cons
   if (options.via == Via::kSrun) return plan_steps(hosts, settings.shape, options, job_name, environment);
 
   const bool one_machine = is_one_machine(ways);
-  const Gate gate = gate_of(hosts, ways, options, environment);
+  const SshdSharing sharing = sshd_sharing_of(hosts, ways, options, environment);
   std::vector<Bootstrap> bootstraps;
   for (const auto& branch : first_branches({0, static_cast<int>(hosts.size())}, settings.nodes, options.fan_out)) {
-    auto errand = gate == Gate::kOneSshd ? std::nullopt : plan_errand(branch, settings, ways, options);
+    auto request = sharing == SshdSharing::kOneSshd ? std::nullopt : plan_relay(branch, settings, ways, options);
     for (int agent = branch.head; agent < branch.end; ++agent) {
       AgentMode mode{.link_on_stdio = agent == branch.head, .forked = ways[agent] == Via::kLocal};
       if (one_machine) mode.listen = mode.link_on_stdio ? std::nullopt : std::optional(Reach::kLoopback);
-      mode.endures = errand && !mode.link_on_stdio && !mode.forked && settings.timeouts.rejoin > 0;
+      mode.endures = request && !mode.link_on_stdio && !mode.forked && settings.timeouts.rejoin > 0;
       bootstraps.push_back({ways[agent], {agent}, mode});
     }
-    if (errand)
-      bootstraps.push_back(
-          {.via = Via::kSsh, .agents = {branch.head}, .mode = {.ssh_relay = true}, .errand = std::move(errand)});
+    if (request)
+      bootstraps.push_back({.via = Via::kSsh,
+                            .agents = {branch.head},
+                            .mode = {.ssh_relay = true},
+                            .relay_request = std::move(request)});
   }
   for (auto& bootstrap : bootstraps) {
     if (bootstrap.mode.forked) continue;
@@ -122,9 +109,129 @@ Result<std::vector<Bootstrap>> plan_bootstraps(const JobSettings& settings, cons
     if (!command) return command.error();
     bootstrap.command = std::move(*command);
     bootstrap.login_check = login_check(options.ssh_command, host);
-    bootstrap.shares_gate = gate != Gate::kOwn;
+    bootstrap.shares_sshd = sharing != SshdSharing::kOwn;
   }
   return bootstraps;
+}
+
+namespace {
+
+constexpr std::size_t kLongestLine = 65536;
+constexpr std::size_t kRecentErrors = 6;
+constexpr std::size_t kShownLength = 300;
+
+Child fork_node(AgentMode mode, Streams streams) {
+  const pid_t pid = must(fork(), "start a process");
+  if (pid != 0) return {pid, {}};
+  dup2(streams.input, STDIN_FILENO);
+  dup2(streams.output, STDOUT_FILENO);
+  dup2(streams.error, STDERR_FILENO);
+  close_all_but_standard();
+  _exit(run_node(mode));
+}
+
+}  // namespace
+
+StartedBootstrap start_bootstrap(const Bootstrap& bootstrap) {
+  auto [ours, theirs] = make_socket_pair();
+  Pipe errors = make_pipe();
+  const Streams streams{theirs.get(), theirs.get(), errors.write_end.get()};
+  Command command = bootstrap.command;
+  if (bootstrap.via == Via::kSsh) command.environment = current_environment();
+  return {bootstrap.mode.forked ? fork_node(bootstrap.mode, streams) : spawn(command, streams), std::move(ours),
+          std::move(errors.read_end)};
+}
+
+BootstrapProcess::BootstrapProcess(StartedBootstrap started, Handlers handlers) : child_(std::move(started.child)) {
+  const auto on_stdio_ready = [this] {
+    flush();
+    stdio_.read();
+  };
+  stdio_ = {Watch(std::move(started.stdio), on_stdio_ready), {}, std::move(handlers.on_output_line)};
+  errors_ = {Watch(std::move(started.errors), [this] { errors_.read(); }), {}, std::move(handlers.on_error_line)};
+  stdio_.watch.want({.read = true});
+  errors_.watch.want({.read = true});
+}
+
+void BootstrapProcess::write(std::string bytes) {
+  unsent_.push_back(std::make_shared<const std::string>(std::move(bytes)));
+  flush();
+}
+
+void BootstrapProcess::send_copy() {
+  if (copy_request_) return;
+  copy_request_ = std::make_shared<bool>();
+  pack_staged_files([this, request = std::weak_ptr(copy_request_)](const StagedFiles& staged_files) {
+    if (request.expired()) return;
+    write(unpack_line(*staged_files, "exec 3<&0"));
+    unsent_.emplace_back(staged_files, &staged_files->files);
+    flush();
+  });
+}
+
+// After an error the bytes are dropped: the bootstrap's exit tells why.
+void BootstrapProcess::flush() {
+  while (!unsent_.empty()) {
+    const auto rest = std::string_view(*unsent_.front()).substr(sent_of_first_);
+    const ssize_t count = rest.empty() ? 0 : ::write(stdio_.watch.descriptor(), rest.data(), rest.size());
+    if (count < 0 && errno == EAGAIN) break;
+    if (count >= 0 && count < std::ssize(rest)) {
+      sent_of_first_ += static_cast<std::size_t>(count);
+    } else {
+      unsent_.pop_front();
+      sent_of_first_ = 0;
+    }
+  }
+  stdio_.watch.want({.read = true, .write = !unsent_.empty()});
+}
+
+void BootstrapProcess::close_stdio() {
+  stdio_.watch = {};
+  flush();
+}
+
+Descriptor BootstrapProcess::take_stdio() {
+  Descriptor stdio = stdio_.watch ? duplicate(stdio_.watch.descriptor()) : Descriptor();
+  close_stdio();
+  return stdio;
+}
+
+void BootstrapProcess::dismiss_agent() {
+  write("\n");
+  close_stdio();
+}
+
+void BootstrapProcess::drain() {
+  constexpr int kMostReads = 64;  // Something that the bootstrap left behind may write for ever.
+  for (Reader* reader : {&stdio_, &errors_}) {
+    for (int reads = 0; reads < kMostReads && reader->read();) ++reads;
+  }
+}
+
+bool BootstrapProcess::Reader::read() {
+  std::array<char, 4096> buffer{};
+  const auto count = watch ? read_some(watch.descriptor(), buffer.data(), buffer.size()) : std::nullopt;
+  if (!count) return false;
+  if (*count == 0) watch = {};
+  const std::string text = partial + (*count == 0 ? "\n" : std::string(buffer.data(), *count));
+  auto lines = split(text, '\n');
+  partial = lines.back().substr(0, kLongestLine);
+  lines.pop_back();
+  for (const auto line : lines) {
+    if (!trim(line).empty()) on_line(trim(line));
+  }
+  return *count > 0;
+}
+
+void LastLines::add(std::string_view line) {
+  if (lines_.size() == kRecentErrors) lines_.erase(lines_.begin());
+  lines_.push_back(printable(line.substr(0, kShownLength)));
+}
+
+std::string LastLines::text() const {
+  std::string text;
+  for (const auto& line : lines_) text += "\n  " + line;
+  return text;
 }
 
 }  // namespace dlrun

@@ -7,9 +7,8 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "bootstrap/diagnosis.hpp"
+#include "bootstrap/errors.hpp"
 #include "bootstrap/remote_command.hpp"
-#include "bootstrap/ssh.hpp"
 #include "hosts/host_list.hpp"
 #include "os/processes.hpp"
 #include "slurm/srun_command.hpp"
@@ -33,17 +32,17 @@ std::vector<StartedBootstrap> BootstrapSet::fork_local_bootstraps(const std::vec
 }
 
 BootstrapSet::BootstrapSet(const std::vector<Bootstrap>& bootstraps, std::vector<StartedBootstrap> forked,
-                           const std::vector<Host>& hosts, Milliseconds agents_patience, Handlers handlers)
+                           const std::vector<Host>& hosts, Milliseconds agent_timeout, Handlers handlers)
     : hosts_(hosts),
-      introduction_{keys_.public_key(), agents_patience},
+      introduction_{keys_.public_key(), agent_timeout},
       handlers_(std::move(handlers)),
       slots_(bootstraps.size()),
       slot_of_agent_(hosts.size()),
       announced_(hosts.size()),
       most_connecting_(kMostLogins),
       pause_([this] {
-        waiting_.insert(waiting_.begin(), turned_away_.begin(), turned_away_.end());
-        turned_away_.clear();
+        waiting_.insert(waiting_.begin(), rejected_.begin(), rejected_.end());
+        rejected_.clear();
         start();
       }),
       escalation_([this] { escalate(); }) {
@@ -54,31 +53,31 @@ BootstrapSet::BootstrapSet(const std::vector<Bootstrap>& bootstraps, std::vector
     std::vector<std::string> names;
     for (const int agent : bootstrap.agents) {
       names.push_back(host_label(hosts[agent], agent));
-      if (!bootstrap.errand) slot_of_agent_[agent] = &slot;
+      if (!bootstrap.relay_request) slot_of_agent_[agent] = &slot;
       if (bootstrap.via == Via::kSrun) slot.agent_by_name.emplace(hosts[agent].name, agent);
     }
     slot.name = join_briefly(names);
     any_srun_ |= bootstrap.via == Via::kSrun;
-    if (bootstrap.shares_gate) most_connecting_ = kMostLoginsAtOneSshd;
+    if (bootstrap.shares_sshd) most_connecting_ = kMostLoginsAtOneSshd;
     if (forked[index].stdio) watch(slot, std::move(forked[index]));
   }
   // The ssh relays come first, as their logins have yet to follow.
   for (Slot& slot : slots_) {
-    if (slot.bootstrap->errand) add_ssh_relay(slot);
+    if (slot.bootstrap->relay_request) add_ssh_relay(slot);
   }
   for (Slot& slot : slots_) {
-    if (!slot.process && !slot.ssh_relay && slot.left_to == nullptr) waiting_.push_back(&slot);
+    if (!slot.process && !slot.ssh_relay && slot.relayed_by == nullptr) waiting_.push_back(&slot);
   }
 }
 
 void BootstrapSet::add_ssh_relay(Slot& slot) {
-  for (const auto& login : slot.bootstrap->errand->logins) slot_of_agent_[login.agent]->left_to = &slot;
+  for (const auto& login : slot.bootstrap->relay_request->logins) slot_of_agent_[login.agent]->relayed_by = &slot;
   const auto on_line = [this](int agent, const LoginSaid& said) {
     said.is_error ? on_error_line(*slot_of_agent_[agent], said.line)
                   : on_output_line(*slot_of_agent_[agent], said.line);
   };
   slot.ssh_relay = std::make_unique<SshRelayLink>(
-      *slot.bootstrap->errand,
+      *slot.bootstrap->relay_request,
       SshRelayLink::Handlers{
           .on_line = on_line,
           .on_exit = [this](int agent, int status) { on_exit(*slot_of_agent_[agent], status); },
@@ -174,9 +173,9 @@ void BootstrapSet::dismiss(bool node_lost, std::function<void()> on_gone) {
 std::string BootstrapSet::last_words(int agent) const {
   if (agent >= std::ssize(slot_of_agent_) || slot_of_agent_[agent] == nullptr) return {};  // It joined.
   const Slot& slot = *slot_of_agent_[agent];
-  if (slot.left_to == nullptr || !slot.left_to->ssh_relay->has_dropped(agent)) return slot.errors.text();
+  if (slot.relayed_by == nullptr || !slot.relayed_by->ssh_relay->has_dropped(agent)) return slot.errors.text();
   return format("{}\n  its ssh client ran on {}, and dlrun's process for that has gone", slot.errors.text(),
-                slot.left_to->name);
+                slot.relayed_by->name);
 }
 
 void BootstrapSet::watch(Slot& slot, StartedBootstrap started) {
@@ -224,20 +223,22 @@ void BootstrapSet::on_call_for_copy(Slot& slot, const std::string& job_and_step)
   const std::string step = step_for_sbcast(slot.bootstrap->command, job_and_step);
   handlers_.on_detail(format("sending a copy of dlrun to the nodes of step {} with sbcast", printable(step)));
   slot.broadcast = std::make_unique<Broadcast>(*slot.process, step, introduction_, [this, &slot](const auto& reason) {
-    handlers_.on_failure({format("dlrun is not on all of {}, and cannot be sent there: {}", slot.name, reason),
-                          "install it at the same path or on PATH on every node, or name it with --remote-dlrun"});
+    handlers_.on_failure(
+        {Error{format("dlrun is not on all of {}, and cannot be sent there: {}", slot.name, reason),
+               "install it at the same path or on PATH on every node, or name it with --remote-dlrun"}});
   });
 }
 
 void BootstrapSet::on_announcement(Slot& slot, const Announcement& announcement) {
   const auto agent = identify(slot, announcement);
   if (!slot.ssh_relay && (!agent || announced_[*agent])) {
-    return handlers_.on_failure({format("an agent that the plan has no place for started on {}", announcement.name),
-                                 "check that no --slurm-arg changes the nodes or the number of tasks"});
+    return handlers_.on_failure(
+        {Error{format("an agent that the plan has no place for started on {}", announcement.name),
+               "check that no --slurm-arg changes the nodes or the number of tasks"}});
   }
   const bool is_first = slot.announcements++ == 0;
-  if (slot.left_to != nullptr) {
-    slot.left_to->ssh_relay->note_announced(*agent);
+  if (slot.relayed_by != nullptr) {
+    slot.relayed_by->ssh_relay->note_announced(*agent);
   } else if (is_first) {
     slot.process->write(encode_introduction(introduction_));
     --connecting_;
@@ -278,27 +279,27 @@ void BootstrapSet::on_exit(Slot& slot, int status) {
     return fail(slot, explain_exit(slot, status));
   // Slurm ends the step in answer, and the ranks' deaths would be taken for the cause.
   if (slot.bootstrap->via == Via::kSrun && WIFSIGNALED(status)) {
-    handlers_.on_failure({format("srun {}, which ends the job", describe_wait_status(status))});
+    handlers_.on_failure({Error{format("srun {}, which ends the job", describe_wait_status(status))}});
   }
 }
 
 // Names that ssh takes for different hosts may yet lead to one sshd, and other users may crowd it too.
 bool BootstrapSet::try_again(Slot& slot, int status) {
   if (slot.bootstrap->via != Via::kSsh || slot.announcements > 0 || slot.retries == kMostRetries) return false;
-  if (!WIFEXITED(status) || !was_turned_away(slot.errors.text())) return false;
+  if (!WIFEXITED(status) || !was_rejected(slot.errors.text())) return false;
   most_connecting_ = kMostLoginsAtOneSshd;
   slot.process.reset();
-  turned_away_.push_back(&slot);
+  rejected_.push_back(&slot);
   if (!pause_.is_running()) pause_.start(kFirstPause << slot.retries);
   ++slot.retries;
   return true;
 }
 
 void BootstrapSet::on_taken_back(Slot& slot, const std::string& reason) {
-  const Slot* ssh_relay = std::exchange(slot.left_to, nullptr);
+  const Slot* ssh_relay = std::exchange(slot.relayed_by, nullptr);
   handlers_.on_detail(format("{} did not start {} ({}), so this host does", ssh_relay->name, slot.name, reason));
   waiting_.push_back(&slot);
-  if (was_turned_away(slot.errors.text()) && most_connecting_ != kMostLoginsAtOneSshd) {
+  if (was_rejected(slot.errors.text()) && most_connecting_ != kMostLoginsAtOneSshd) {
     most_connecting_ = kMostLoginsAtOneSshd;
     for (const auto& other : slots_) {
       if (other.ssh_relay) other.ssh_relay->take_back("an sshd is crowded");
@@ -327,8 +328,8 @@ Error BootstrapSet::explain_exit(const Slot& slot, int status) const {
 }
 
 void BootstrapSet::fail(const Slot& slot, Error error) const {
-  if (slot.bootstrap->via == Via::kSrun) return handlers_.on_failure(std::move(error));
-  handlers_.on_host_failure(slot.bootstrap->agents.front(), std::move(error));
+  if (slot.bootstrap->via == Via::kSrun) return handlers_.on_failure({std::move(error)});
+  handlers_.on_failure({std::move(error), slot.bootstrap->agents.front()});
 }
 
 // `nodes` are in Slurm's notation. Returns whether that was news.
@@ -339,8 +340,8 @@ bool BootstrapSet::fail_tasks(const Slot& slot, const std::string& nodes, const 
     const auto found = slot.agent_by_name.find(name);
     if (found != slot.agent_by_name.end() && !announced_[found->second]) agents.push_back(found->second);
   }
-  for (const int agent : agents) handlers_.on_host_failure(agent, error);
-  if (agents.empty() && !launched_) handlers_.on_tasks_failed(nodes, error);
+  for (const int agent : agents) handlers_.on_failure({error, agent});
+  if (agents.empty() && !launched_) handlers_.on_failure({.error = error, .slurm_nodes = nodes});
   return !agents.empty() || !launched_;
 }
 

@@ -7,23 +7,28 @@
 #include <optional>
 #include <vector>
 
-#include "bootstrap/bootstrap_process.hpp"
-#include "bootstrap/broadcast.hpp"
-#include "bootstrap/ssh_relay_link.hpp"
+#include "bootstrap/bootstrap.hpp"
+#include "bootstrap/ssh_relay.hpp"
+#include "bootstrap/staging.hpp"
 #include "net/announcement.hpp"
 #include "net/link.hpp"
 
 namespace dlrun {
 
-// The launcher's bootstraps, from their start until the last has gone. It is the launcher's only reaper.
+// Agents could not be started. If neither field says which, it concerns the whole job.
+struct BootstrapFailed {
+  Error error;
+  std::optional<int> agent;
+  std::string slurm_nodes;  // In Slurm's notation, where their agents are not known.
+};
+
+// The head's bootstraps, from their start until the last has gone. It is the head's only reaper.
 // It leaves most ssh clients of a large job to ssh relays, and runs those itself that fail there.
 class BootstrapSet {
  public:
   struct Handlers {
     std::function<void(int agent, Member)> on_announced;  // Under the name that the node gives itself.
-    std::function<void(Error)> on_failure;
-    std::function<void(int agent, Error)> on_host_failure;                 // One that leaves the other hosts alone.
-    std::function<void(const std::string& nodes, Error)> on_tasks_failed;  // Of srun, where the agents are not known.
+    std::function<void(BootstrapFailed)> on_failure;
     std::function<void(std::string)> on_notice;
     std::function<void(std::string)> on_detail;  // For -v.
   };
@@ -32,7 +37,7 @@ class BootstrapSet {
   static std::vector<StartedBootstrap> fork_local_bootstraps(const std::vector<Bootstrap>& bootstraps);
 
   BootstrapSet(const std::vector<Bootstrap>& bootstraps, std::vector<StartedBootstrap> forked,
-               const std::vector<Host>& hosts, Milliseconds agents_patience, Handlers handlers);
+               const std::vector<Host>& hosts, Milliseconds agent_timeout, Handlers handlers);
 
   void start();
 
@@ -64,7 +69,7 @@ class BootstrapSet {
     std::map<std::string, int> agent_by_name;  // Of srun's.
     std::unique_ptr<BootstrapProcess> process;
     std::unique_ptr<SshRelayLink> ssh_relay;  // If that is what it carries.
-    const Slot* left_to = nullptr;            // The ssh relay that runs it instead of the launcher.
+    const Slot* relayed_by = nullptr;         // The ssh relay that runs it instead of the head.
     std::unique_ptr<Broadcast> broadcast;
     bool wants_copy = false;
     LastLines errors;
@@ -101,7 +106,7 @@ class BootstrapSet {
   std::vector<bool> announced_;
   std::map<pid_t, Slot*> alive_;
   std::deque<Slot*> waiting_;
-  std::vector<Slot*> turned_away_;  // They wait for the end of the pause.
+  std::vector<Slot*> rejected_;  // They wait for the end of the pause.
   int connecting_ = 0;
   int most_connecting_;
   std::optional<Milliseconds> login_time_;  // Of the first over ssh.

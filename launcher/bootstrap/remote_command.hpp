@@ -7,12 +7,14 @@
 
 #include "agent/entry.hpp"
 #include "base/result.hpp"
+#include "os/spawn.hpp"
+#include "plan/plan.hpp"
 
 namespace dlrun {
 
 // The words that start an agent on another node. They hold nothing of the job, which follows over the link. Without
 // `remote_dlrun` they try this program's own path and then PATH, and else call for a copy and run each line of
-// stdin that starts with a colon (parcel.hpp). The status is 127 when there is no dlrun to run.
+// stdin that starts with a colon (staging.hpp). The status is 127 when there is no dlrun to run.
 std::vector<std::string> agent_command(const std::optional<std::string>& remote_dlrun, AgentMode mode);
 
 // Absent if the line is no call for a copy. Otherwise it is JOB.STEP, where the caller is a task of Slurm's.
@@ -21,7 +23,24 @@ std::optional<std::string> decode_call_for_copy(std::string_view line);
 // Joins words so that sh, bash, zsh, csh and fish all split them back. No word may be empty or hold a newline.
 std::string join_for_any_shell(const std::vector<std::string>& words);
 
-// Splits a user's command at white space, honouring quotes and backslashes. Nothing is expanded.
-Result<std::vector<std::string>> split_command(std::string_view text);
+inline constexpr int kMostLogins = 64;  // That one host has under way.
+
+// By default (MaxStartups), sshd begins to drop callers when 10 have yet to authenticate.
+inline constexpr int kMostLoginsAtOneSshd = 8;
+
+// `client` is --ssh. OpenSSH's options are added only when it is named ssh; another client gets HOST COMMAND.
+// The command has no variables, of which a large job would hold thousands of copies.
+Result<Command> ssh_command(const std::vector<std::string>& client, const Host& host,
+                            const std::vector<std::string>& remote, const Environment& environment);
+
+// A shell command that logs in as that one does, and runs `true`.
+std::string login_check(const std::vector<std::string>& client, const Host& host);
+
+// The sshd that a login meets first.
+enum class SshdSharing { kOwn, kOneSshd, kJumpHost };
+
+// What OpenSSH's configuration says of two hosts, which may be the same. It blocks, and calls neither.
+SshdSharing find_sshd_sharing(const std::vector<std::string>& client, const Host& one, const Host& other,
+                              const Environment& environment);
 
 }  // namespace dlrun

@@ -2,14 +2,15 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <deque>
 #include <map>
 
 #include "agent/staged_copy.hpp"
-#include "bootstrap/bootstrap_process.hpp"
+#include "base/format.hpp"
+#include "bootstrap/bootstrap.hpp"
 #include "bootstrap/remote_command.hpp"
-#include "bootstrap/ssh.hpp"
 #include "net/link.hpp"
 #include "os/paths.hpp"
 #include "os/processes.hpp"
@@ -34,7 +35,7 @@ class SshRelay {
   };
 
   void on_order(LinkEnvelope order);
-  void begin(LogIn errand);
+  void begin(LogIn request);
   void start(const Login& login);
   void on_output_line(int agent, std::string_view line);
   void cancel(int agent);
@@ -46,7 +47,7 @@ class SshRelay {
   Introduction introduction_;
   std::shared_ptr<Link> link_;
   WatchdogLink watchdog_;
-  LogIn errand_;
+  LogIn request_;
   std::deque<Login> waiting_;
   std::map<int, Client> clients_;  // By agent.
   std::map<pid_t, int> agent_of_;
@@ -72,7 +73,7 @@ SshRelay::SshRelay(Introduction introduction, std::shared_ptr<Link> link, Descri
 }
 
 void SshRelay::on_order(LinkEnvelope order) {
-  if (auto* errand = std::get_if<LogIn>(&order.message)) begin(std::move(*errand));
+  if (auto* request = std::get_if<LogIn>(&order.message)) begin(std::move(*request));
   if (std::holds_alternative<CancelLogin>(order.message)) cancel(order.agent);
   if (std::holds_alternative<EndLogins>(order.message)) {
     waiting_.clear();
@@ -81,20 +82,20 @@ void SshRelay::on_order(LinkEnvelope order) {
   advance();
 }
 
-// Relays cannot count each other's logins, so those that would pass through one sshd are left to the launcher.
-void SshRelay::begin(LogIn errand) {
-  errand_ = std::move(errand);
-  link_->keep_alive(errand_.timeouts.node);
+// Relays cannot count each other's logins, so those that would pass through one sshd are left to the head.
+void SshRelay::begin(LogIn request) {
+  request_ = std::move(request);
+  link_->keep_alive(request_.timeouts.node);
   // --ssh may name files by relative paths.
-  if (errand_.logins.empty() || chdir(errand_.directory.c_str()) != 0) return;
-  const Gate gate =
-      find_gate(errand_.client, host_of(errand_.logins.front()), host_of(errand_.logins.back()), current_environment());
-  if (gate == Gate::kOwn) waiting_.assign(errand_.logins.begin(), errand_.logins.end());
+  if (request_.logins.empty() || chdir(request_.directory.c_str()) != 0) return;
+  const SshdSharing sharing = find_sshd_sharing(request_.client, host_of(request_.logins.front()),
+                                                host_of(request_.logins.back()), current_environment());
+  if (sharing == SshdSharing::kOwn) waiting_.assign(request_.logins.begin(), request_.logins.end());
 }
 
 void SshRelay::start(const Login& login) {
   const int agent = login.agent;
-  auto command = ssh_command(errand_.client, host_of(login), errand_.remote, current_environment());
+  auto command = ssh_command(request_.client, host_of(login), request_.remote, current_environment());
   if (!command) return waiting_.clear();
   const auto& process = clients_[agent].process = std::make_unique<BootstrapProcess>(
       start_bootstrap({.via = Via::kSsh, .command = std::move(*command)}),
@@ -143,7 +144,7 @@ void SshRelay::report(int agent, LinkMessage message) {
   if (!hold_.is_running()) hold_.start(kHoldReports);
 }
 
-// The launcher links a branch only when it knows all its agents, so the last announcement is the one that hurries.
+// The head links a branch only when it knows all its agents, so the last announcement is the one that hurries.
 void SshRelay::advance() {
   while (!waiting_.empty() && connecting_ < kMostLogins) {
     const Login login = std::move(waiting_.front());
@@ -178,6 +179,75 @@ void serve(Descriptor lifeline) {
 int run_ssh_relay() {
   Watchdog watchdog(serve);
   return watchdog.watch([](ReceivedSignal) {}, STDIN_FILENO) == 0 ? 0 : kExitOwnFailure;
+}
+
+namespace {
+
+constexpr Milliseconds kShortestTimeout = 5 * kSecond;
+
+}  // namespace
+
+SshRelayLink::SshRelayLink(const LogIn& request, Handlers handlers)
+    : request_(request),
+      handlers_(std::move(handlers)),
+      stall_([this] { take_back(format("no answer for {}", describe_duration(timeout_))); }) {
+  for (const auto& login : request.logins) pending_.insert(login.agent);
+}
+
+// A firewall between the nodes may swallow ssh's packets, and the head must have time left to log in itself.
+void SshRelayLink::expect(Milliseconds login_time) {
+  if (pending_.empty()) return;
+  timeout_ = std::min(std::max(kShortestTimeout, 4 * login_time), request_.timeouts.start / 4);
+  stall_.start(timeout_);
+}
+
+void SshRelayLink::open(std::shared_ptr<Link> link, Milliseconds login_time) {
+  if (pending_.empty()) return;
+  expect(login_time);
+  link_ = std::move(link);
+  link_->set_handlers({.on_open =
+                           [this] {
+                             if (pending_.empty()) return link_->close();
+                             link_->send({.message = request_});
+                             link_->keep_alive(request_.timeouts.node);
+                           },
+                       .on_link_message = [this](const LinkEnvelope& report) { on_report(report); },
+                       .on_broken =
+                           [this](const std::string&) {
+                             is_lost_ = !is_dismissed_;
+                             take_back("the outpost has ended");
+                           }});
+}
+
+void SshRelayLink::note_announced(int agent) {
+  announced_.insert(pending_.extract(agent));
+  pending_.empty() ? stall_.stop() : stall_.start(timeout_);
+}
+
+void SshRelayLink::take_back(const std::string& reason) {
+  stall_.stop();
+  for (const int agent : std::exchange(pending_, {})) {
+    if (link_) link_->send({agent, CancelLogin{}});
+    handlers_.on_taken_back(agent, reason);
+  }
+}
+
+void SshRelayLink::dismiss() {
+  is_dismissed_ = true;
+  pending_.clear();
+  stall_.stop();
+  if (link_) link_->is_open() ? link_->send({.message = EndLogins{}}) : link_->close();
+}
+
+void SshRelayLink::on_report(const LinkEnvelope& report) {
+  const int agent = report.agent;
+  if (!pending_.contains(agent) && !announced_.contains(agent)) return;
+  if (const auto* said = std::get_if<LoginSaid>(&report.message)) return handlers_.on_line(agent, *said);
+  const auto* ended = std::get_if<LoginEnded>(&report.message);
+  if (ended == nullptr) return;
+  if (announced_.erase(agent) > 0) return handlers_.on_exit(agent, ended->wait_status);
+  pending_.erase(agent);
+  handlers_.on_taken_back(agent, "its client " + describe_wait_status(ended->wait_status));
 }
 
 }  // namespace dlrun

@@ -5,11 +5,13 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
 #include <cstdlib>
+
 #include "agent/examiner.hpp"
 #include "agent/library_network.hpp"
 #include "agent/preload_setup.hpp"

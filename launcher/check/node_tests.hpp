@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+
 #include "protocol/examination.hpp"
 
 namespace dlrun {
@@ -12,7 +13,7 @@ int run_examination();
 
 inline constexpr const char* kTheNode = "the node";
 
-// The variable in which the launcher hands kAllReduce the library that kDevices has found.
+// The variable in which the head hands kAllReduce the library that kDevices has found.
 inline constexpr const char* kNcclLibraryVariable = "DLRUN_CHECK_NCCL";
 
 Examined examine_files(JobSpec job);

@@ -1,5 +1,7 @@
 #include "cli/draft.hpp"
 
+#include <cctype>
+
 #include "base/format.hpp"
 #include "base/text.hpp"
 
@@ -35,6 +37,32 @@ bool is_one_of(std::string_view word, std::string_view words) {
     words.remove_prefix(std::min(length + 1, words.size()));
   }
   return false;
+}
+
+Result<std::vector<std::string>> split_command(std::string_view text) {
+  std::vector<std::string> words;
+  bool in_word = false;
+  char open_quote = 0;
+  for (std::size_t index = 0; index < text.size(); ++index) {
+    const char letter = text[index];
+    if (open_quote == 0 && std::isspace(static_cast<unsigned char>(letter)) != 0) {
+      in_word = false;
+      continue;
+    }
+    if (!std::exchange(in_word, true)) words.emplace_back();
+    if (letter == '\\' && open_quote != '\'' && index + 1 < text.size()) {
+      words.back() += text[++index];
+    } else if (letter == open_quote) {
+      open_quote = 0;
+    } else if (open_quote == 0 && (letter == '\'' || letter == '"')) {
+      open_quote = letter;
+    } else {
+      words.back() += letter;
+    }
+  }
+  if (open_quote != 0) return Error{format("{} has an unclosed quote", quote(text))};
+  if (words.empty()) return Error{"the command is empty"};
+  return words;
 }
 
 }  // namespace dlrun

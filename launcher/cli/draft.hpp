@@ -4,7 +4,9 @@
 #include <set>
 #include <string>
 #include <vector>
+
 #include "base/environment.hpp"
+#include "base/result.hpp"
 #include "cli/request.hpp"
 
 namespace dlrun {
@@ -53,5 +55,24 @@ std::string is_the_default(Draft& request, Value value);
 
 // Whether `word` is one of the space-separated `words`.
 bool is_one_of(std::string_view word, std::string_view words);
+
+// Splits a user's command at white space, honouring quotes and backslashes. Nothing is expanded.
+Result<std::vector<std::string>> split_command(std::string_view text);
+
+// What the peers do besides reading their flags one by one.
+
+// PET_NNODES and its kin stand in for the flags that the command line lacks.
+Result<> read_torchrun_variables(Draft& draft);
+
+// These apply the rules between flags. Where a peer's habits and dlrun's differ, only a command line with a flag that
+// is the peer's alone gets the peer's.
+Result<> settle_torchrun(Draft& draft);
+Result<> settle_mpirun(Draft& draft);
+Result<> settle_srun(Draft& draft);
+
+// Scripts written for mpirun or srun choose their own MASTER_PORT, and expect rank 0 to serve it.
+inline void leave_store_to_rank0(Draft& draft) {
+  if (!draft.given.contains("--store") && !draft.speaks(Dialect::kTorchrun)) draft.frameworks.hosts_store = false;
+}
 
 }  // namespace dlrun

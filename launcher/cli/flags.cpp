@@ -9,7 +9,6 @@
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
-#include "bootstrap/remote_command.hpp"
 #include "cli/draft.hpp"
 #include "os/paths.hpp"
 

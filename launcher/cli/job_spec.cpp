@@ -2,9 +2,11 @@
 
 #include <sys/stat.h>
 #include <unistd.h>
+
 #include <array>
 #include <climits>
 #include <ctime>
+
 #include "agent/python_environment.hpp"
 #include "audit/paths.hpp"
 #include "base/format.hpp"

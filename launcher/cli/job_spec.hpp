@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vector>
+
 #include "base/result.hpp"
 #include "cli/request.hpp"
 

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "cli/request.hpp"
-#include "head/meeting.hpp"
 #include "outer/outer.hpp"
 
 namespace dlrun {
@@ -13,11 +12,11 @@ namespace dlrun {
 bool runs_alone(const Request& request, const OuterLauncher& outer);
 
 // Absent if dlrun is to start the job's agents itself.
-Result<std::optional<Meeting>> choose_meeting(const Request& request, const JobSpec& job,
-                                              const std::optional<OuterLauncher>& outer, const Environment& environment,
-                                              std::vector<Note>& notes);
+Result<std::optional<RendezvousOptions>> choose_rendezvous(const Request& request, const JobSpec& job,
+                                                           const std::optional<OuterLauncher>& outer,
+                                                           const Environment& environment, std::vector<Note>& notes);
 
 // The hosts as far as one node can tell, for --dry-run.
-HostSet expected_hosts(const Meeting& meeting, const std::optional<OuterLauncher>& outer);
+HostSet expected_hosts(const RendezvousOptions& rendezvous, const std::optional<OuterLauncher>& outer);
 
 }  // namespace dlrun

@@ -6,10 +6,8 @@
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
-#include "bootstrap/remote_command.hpp"
 #include "cli/draft.hpp"
 #include "cli/flag_search.hpp"
-#include "cli/peer_dialects.hpp"
 
 namespace dlrun {
 namespace {

@@ -3,9 +3,9 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "base/time.hpp"
-#include "bootstrap/bootstrap.hpp"
-#include "head/console.hpp"
+#include "launch/launch.hpp"
 #include "plan/network.hpp"
 #include "plan/placement.hpp"
 #include "protocol/spec.hpp"
@@ -61,7 +61,7 @@ struct Request {
   BindOptions binding;
   bool overlaps = false;
   bool sees_all_gpus = false;  // Said outright.
-  Console::Style style;
+  OutputStyle style;
   Timeouts timeouts;
   Program program;
   FrameworkOptions frameworks;

@@ -2,21 +2,178 @@
 
 #include <algorithm>
 #include <climits>
+#include <numeric>
 
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
-#include "cli/gpu_choice.hpp"
 #include "cli/host_choice.hpp"
 #include "cli/job_spec.hpp"
 #include "cli/join_choice.hpp"
-#include "head/report.hpp"
+#include "devices/masks.hpp"
+#include "launch/report_file.hpp"
 #include "os/paths.hpp"
+#include "os/processes.hpp"
 #include "slurm/allocation.hpp"
 #include "slurm/requeue.hpp"
+#include "variables/forwarding.hpp"
 
 namespace dlrun {
 namespace {
+
+using Ids = std::vector<std::string>;
+
+std::vector<int> first_positions(std::size_t count) {
+  std::vector<int> positions(count);
+  std::iota(positions.begin(), positions.end(), 0);
+  return positions;
+}
+
+// Absent unless the grant has them all.
+std::optional<std::vector<int>> find_ids(const Ids& grant, const Ids& ids) {
+  std::vector<int> positions;
+  for (const auto& id : ids) {
+    const auto found = std::ranges::find(grant, id);
+    if (found == grant.end()) return std::nullopt;
+    positions.push_back(static_cast<int>(found - grant.begin()));
+  }
+  return positions;
+}
+
+Ids first_numbers(std::size_t count) {
+  Ids numbers;
+  for (const int position : first_positions(count)) numbers.push_back(std::to_string(position));
+  return numbers;
+}
+
+// For a mask that leads out of the grant. A script that says 0,1 where Slurm has granted 4-7 means its own first two,
+// and one that says 0-7 means all that it has.
+std::optional<std::vector<int>> read_as_positions(const Ids& grant, const Ids& ids) {
+  if (ids == first_numbers(ids.size()) || ids.front().starts_with("GPU-") || ids.front().starts_with("MIG-"))
+    return first_positions(ids.size());
+  return find_ids(ids, grant) ? first_positions(grant.size()) : find_ids(first_numbers(grant.size()), ids);
+}
+
+// The mask that Slurm gave the batch script or the task, before any line of it ran. A device cgroup makes its numbers
+// differ from `granted`. The task may have changed some of its variables on the way to dlrun, as env does.
+std::optional<std::string> original_mask(const Environment& environment, const std::string& granted) {
+  const auto task = parse_in_range(lookup(environment, "SLURM_TASK_PID").value_or(""), 1, INT_MAX);
+  const std::string variables = task ? read_process_file(*task, "environ") : "";
+  for (const std::string_view entry : split(variables, '\0')) {
+    const auto parts = split(entry, '=');
+    if (parts.size() == 2 && std::ranges::count(kSlurmMasks, parts[0]) > 0 &&
+        parse_gpu_mask(parts[1]).size() == parse_gpu_mask(granted).size())
+      return std::string(parts[1]);
+  }
+  return std::nullopt;
+}
+
+// Returns whether the user has chosen GPUs with a mask.
+Result<bool> follow_mask(const Environment& environment, bool is_local, Launch& launch, std::vector<Note>& notes) {
+  JobSpec& job = launch.settings.job;
+  const auto step = lookup(environment, "SLURM_STEP_GPUS");
+  const auto granted = own_step(environment) ? step : lookup(environment, "SLURM_JOB_GPUS");
+  const auto pass_on = [&](const char* name) {
+    const auto mask = environment.find(name);
+    return mask != environment.end() && job.overrides.emplace(name, mask->second).second;
+  };
+  // Slurm does not set this one, and it counts within the others.
+  bool has_mask = pass_on(kHipMask);
+  if (!granted) {
+    const bool slurm_has_none = std::ranges::none_of(launch.settings.hosts, [](auto& it) { return it.gpu_count > 0; });
+    for (const char* name : kSlurmMasks) has_mask |= slurm_has_none && pass_on(name);
+    return has_mask;
+  }
+
+  const auto original = original_mask(environment, *granted);
+  const Ids grant = parse_gpu_mask(original.value_or(*granted));
+  for (const char* name : kSlurmMasks) {
+    const auto mask = environment.find(name);
+    if (mask == environment.end()) continue;
+    const Ids ids = parse_gpu_mask(mask->second);
+    if (ids == grant) continue;
+    const bool is_by_uuid = mask->second.starts_with("GPU-") || mask->second.starts_with("MIG-");
+    if ((is_by_uuid && launch.settings.hosts.size() == 1) || (is_local && !original)) return pass_on(name);
+    const auto named = find_ids(grant, ids);
+    const auto positions = named ? named : read_as_positions(grant, ids);
+    const std::string setting = format("{}={}", name, printable(mask->second));
+    const bool has_repeat = ids.empty() && !parse_gpu_mask(split(mask->second, ',')[0]).empty();
+    if (!positions || has_repeat) {
+      return Error{
+          format("{} {}; this Slurm job has {} here", setting,
+                 has_repeat ? "repeats a GPU" : "names a GPU that is not granted", printable(join(grant, ","))),
+          "name some of those, or leave the variable as Slurm has set it"};
+    }
+    if (!original && positions == first_positions(grant.size())) continue;  // A device cgroup has renumbered them.
+    const std::string selected = select_positions(join(grant, ","), *positions);
+    if (!named && original && ids.size() < grant.size()) {
+      notes.push_back({Verbosity::kNormal, format("this Slurm job has GPUs {} here, so {} is taken to mean {}",
+                                                  printable(*original), setting, printable(selected))});
+    }
+    if (!is_local) job.gpus.positions = positions;
+    for (const char* alike : kSlurmMasks) {
+      if (is_local && environment.contains(alike)) job.overrides.emplace(alike, selected);
+    }
+    return ids.size() < grant.size();
+  }
+  return has_mask;
+}
+
+// dlrun's own step gets all of the job's GPUs, also when it is started from a step that has fewer.
+void follow_step(const Environment& environment, Launch& launch) {
+  const Ids own = parse_gpu_mask(lookup(environment, "SLURM_STEP_GPUS").value_or(""));
+  const auto step = slurm_hosts(environment, SlurmScope::kStep);
+  const auto& hosts = launch.settings.hosts;
+  const auto here = std::ranges::find(hosts, lookup(environment, "SLURMD_NODENAME").value_or(""), &Host::name);
+  if (!own_step(environment) || !step || !*step || (*step)->hosts.size() < hosts.size() || here == hosts.end()) return;
+  if (own.empty() || std::ssize(own) >= here->gpu_count.value_or(0)) return;
+  const auto in_job = find_ids(parse_gpu_mask(lookup(environment, "SLURM_JOB_GPUS").value_or("")), own)
+                          .value_or(first_positions(own.size()));
+  auto& positions = launch.settings.job.gpus.positions;
+  std::vector<int> combined;
+  for (const int position : positions.value_or(first_positions(own.size()))) {
+    if (position < std::ssize(in_job)) combined.push_back(in_job[position]);
+  }
+  positions = combined;
+}
+
+bool names_devices(const Request& request, const JobSpec& job) {
+  return join(request.includes, "").find(':') != std::string::npos ||
+         join(request.excludes, "").find(':') != std::string::npos ||
+         std::ranges::any_of(job.overrides, [](const auto& variable) { return is_device_mask(variable.first); });
+}
+
+// Keeps the job to the GPUs that the user's mask or step has of Slurm's grant, and settles how it gets on with the
+// user's other runs. Call it once the hosts are chosen.
+Result<> settle_gpus(const Request& request, const Environment& environment, Launch& launch, std::vector<Note>& notes) {
+  GpuOptions& gpus = launch.settings.job.gpus;
+  const auto slurm_job = lookup(environment, "SLURM_JOB_ID");
+  const bool by_srun = launch.transport.via == Via::kSrun && !launch.transport.allocate;
+  const bool stays_in_step = launch.transport.via == Via::kLocal && launch.source == "slurm";
+  bool is_explicit = names_devices(request, launch.settings.job);
+  // A login node's mask is about its own GPUs.
+  if ((by_srun || stays_in_step) && environment.contains("SLURMD_NODENAME")) {
+    const auto has_mask = follow_mask(environment, stays_in_step, launch, notes);
+    if (!has_mask) return has_mask.error();
+    is_explicit |= *has_mask;
+    if (by_srun) follow_step(environment, launch);
+  }
+  for (Host& host : launch.settings.hosts) {
+    if (!gpus.positions || !host.gpu_count) continue;
+    host.gpu_count = std::ranges::count_if(*gpus.positions, [&](int position) { return position < host.gpu_count; });
+  }
+
+  // A job that a worker starts may use that worker's GPUs, which are not free until it has ended.
+  const auto outer_job = lookup(environment, "DLRUN_JOB_ID");
+  gpus.group = lookup(environment, "DLRUN_SHARE_GROUP").value_or("") + " " + outer_job.value_or("");
+  gpus.grant = launch.transport.allocate ? launch.settings.job.id : slurm_job.value_or("");
+  is_explicit |= own_step(environment) && environment.contains("SLURM_OVERLAP");
+  const bool pretends = request.simulate || std::ranges::count(launch.ways, Via::kLocal) > 1;
+  gpus.sharing = request.overlaps || pretends              ? Sharing::kOverlaps
+                 : slurm_job && !is_explicit && !outer_job ? Sharing::kWaits
+                                                           : Sharing::kShares;
+  return Done{};
+}
 
 Result<int> read_fan_out(const Environment& environment) {
   const auto text = lookup(environment, "DLRUN_FAN_OUT");
@@ -60,15 +217,16 @@ void note_what_is_unusual(const Request& request, const HostChoice& choice, cons
 
 // As under torchrun, the store is at the master's address and port. Where the nodes have joined, dlrun knows an address
 // that all of them reach. A c10d endpoint keeps its port for as long as nodes may come.
-void settle_master(const JoinOptions& options, const std::optional<Meeting>& meeting, JobSpec& job) {
+void settle_master(const JoinOptions& options, const std::optional<RendezvousOptions>& rendezvous, JobSpec& job) {
   std::optional<int>& port = job.frameworks.master_port;
   if (!options.is_dynamic && !options.standalone) {
     const auto address = options.endpoint_host ? options.endpoint_host : options.master_address;
-    if (address && !meeting) job.overrides.emplace("MASTER_ADDR", *address);
+    if (address && !rendezvous) job.overrides.emplace("MASTER_ADDR", *address);
     if (options.endpoint_port.value_or(0) != 0) port = options.endpoint_port;
-    if (meeting && meeting->self.node_rank && meeting->ports.size() == 1) port = meeting->ports[0];
+    if (rendezvous && rendezvous->self.node_rank && rendezvous->ports.size() == 1) port = rendezvous->ports[0];
   }
-  if (options.is_dynamic && meeting && meeting->stays_open && !meeting->by_exchange && port == meeting->ports.at(0))
+  if (options.is_dynamic && rendezvous && rendezvous->stays_open && !rendezvous->by_exchange &&
+      port == rendezvous->ports.at(0))
     port.reset();
   if (const auto chosen = lookup(job.overrides, "MASTER_PORT")) port = parse_in_range(*chosen, 1, USHRT_MAX);
 }
@@ -79,12 +237,12 @@ Result<Launch> resolve_launch(const Request& request, const std::optional<OuterL
                               const Environment& environment, std::vector<Note>& notes) {
   auto job = make_job_spec(request, environment, notes);
   if (!job) return job.error();
-  auto meeting = choose_meeting(request, *job, outer, environment, notes);
-  if (!meeting) return meeting.error();
-  auto choice =
-      *meeting ? HostChoice{expected_hosts(**meeting, outer), Via::kJoin} : choose_hosts(request, environment, notes);
+  auto rendezvous = choose_rendezvous(request, *job, outer, environment, notes);
+  if (!rendezvous) return rendezvous.error();
+  auto choice = *rendezvous ? HostChoice{expected_hosts(**rendezvous, outer), Via::kJoin}
+                            : choose_hosts(request, environment, notes);
   if (!choice) return choice.error();
-  settle_master(request.join, *meeting, *job);
+  settle_master(request.join, *rendezvous, *job);
   const auto fan_out = read_fan_out(environment);
   if (!fan_out) return fan_out.error();
   note_what_is_unusual(request, *choice, environment, notes);
@@ -103,9 +261,9 @@ Result<Launch> resolve_launch(const Request& request, const std::optional<OuterL
                               .remote_dlrun = request.remote_dlrun,
                               .fan_out = *fan_out},
                 .style = request.style,
-                .meeting = std::move(*meeting)};
+                .rendezvous = std::move(*rendezvous)};
   if (request.recovery.max_restarts > 0 || request.recovery.min_nodes) {
-    // Long enough for the launcher to fence the node, and then to wait for it.
+    // Long enough for the head to fence the node, and then to wait for it.
     launch.settings.timeouts.rejoin = 4 * request.timeouts.node + request.timeouts.start + kMinute;
   }
   if (request.report_path) {
@@ -128,7 +286,7 @@ Result<Launch> resolve_launch(const Request& request, const std::optional<OuterL
   // Slurm also signals an agent that dlrun has forked inside a step.
   const bool is_in_step = launch.settings.one_machine && environment.contains("SLURM_STEP_ID");
   launch.settings.under_slurm =
-      choice->via == Via::kSrun || is_in_step || (launch.meeting && outer && outer->name == "srun");
+      choice->via == Via::kSrun || is_in_step || (launch.rendezvous && outer && outer->name == "srun");
   if (auto settled = settle_gpus(request, environment, launch, notes); !settled) return settled.error();
   // Nodes that share this machine would all be bound to the same cores.
   auto& cpu_bind = launch.settings.job.binding.cpus;

@@ -4,7 +4,7 @@
 
 #include "base/result.hpp"
 #include "cli/request.hpp"
-#include "head/launch.hpp"
+#include "launch/launch.hpp"
 #include "outer/outer.hpp"
 
 namespace dlrun {

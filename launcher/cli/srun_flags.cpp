@@ -10,7 +10,6 @@
 #include "base/text.hpp"
 #include "cli/draft.hpp"
 #include "cli/flag_search.hpp"
-#include "cli/peer_dialects.hpp"
 #include "slurm/allocation.hpp"
 
 namespace dlrun {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "cli/draft.hpp"
 #include "cli/flag_search.hpp"
 #include "cli/flags.hpp"
-#include "cli/peer_dialects.hpp"
 #include "os/interfaces.hpp"
 #include "variables/torchrun_logs.hpp"
 

@@ -1,15 +1,165 @@
 #include "head/control_server.hpp"
 
+#include <algorithm>
+#include <array>
 #include <csignal>
+#include <map>
+#include <nlohmann/json.hpp>
 
+#include "base/format.hpp"
 #include "base/text.hpp"
 #include "ctl/protocol.hpp"
+#include "ctl/table.hpp"
 #include "net/secret.hpp"
+#include "os/paths.hpp"
 #include "os/sockets.hpp"
 #include "os/spawn.hpp"
 
 namespace dlrun {
 namespace {
+
+constexpr std::size_t kLongestCommand = 60;
+constexpr std::size_t kMostStackGroups = 256;
+constexpr std::size_t kMostStackFrames = 200;
+
+struct RankRow {
+  int rank;
+  const NodePlan& node;
+  std::string state;
+  const RankView* seen;  // Null unless its node has told of it.
+};
+
+std::string state_of_job(const Controller& controller) {
+  if (controller.is_stopping()) return "stopping";
+  if (controller.attempt().has_ended()) return "restarting";
+  return controller.attempt().has_launched() ? "running" : "starting";
+}
+
+int world_size_of(const Attempt& attempt) { return attempt.has_launched() ? attempt.plan().world_size : 0; }
+
+std::string last_checkpoint_of(const Attempt& attempt) {
+  return attempt.coordinator() == nullptr ? "" : attempt.coordinator()->newest_checkpoint();
+}
+
+// Why the last checkpoint is suspect; empty if it is not.
+std::string suspicion_of_last(const Attempt& attempt) {
+  return attempt.coordinator() == nullptr ? "" : attempt.coordinator()->archive().suspicion_of_newest();
+}
+
+// What holds up a job that is starting.
+std::string delay_of(const Controller& controller) {
+  if (state_of_job(controller) != "starting") return "";
+  std::vector<std::string> names;
+  for (const int agent : controller.attempt().unready_agents())
+    names.push_back(host_label(controller.hosts()[agent], agent));
+  return names.empty() ? controller.attempt().what_delays_start() : "waiting for " + join_briefly(names);
+}
+
+std::vector<RankRow> rank_rows(const Attempt& attempt, const Inspection& found) {
+  constexpr std::array kStates{"sleeping", "running", "uninterruptible", "stopped", "debugged"};
+  std::vector<RankRow> rows;
+  for (int rank = 0; rank < world_size_of(attempt); ++rank)
+    rows.push_back({rank, attempt.plan().node_of(rank), "exited", nullptr});
+  for (const int rank : attempt.running_ranks()) rows.at(rank).state = "unknown";
+  for (const RankView& seen : found.ranks) {
+    rows.at(seen.rank).state = kStates.at(static_cast<std::size_t>(seen.state));
+    rows.at(seen.rank).seen = &seen;
+  }
+  return rows;
+}
+
+std::string rounded_span(Milliseconds span) {
+  if (span < kMinute) return format("{}s", span / kSecond);
+  if (span < kHour) return format("{}m{:02}s", span / kMinute, span % kMinute / kSecond);
+  return format("{}h{:02}m", span / kHour, span % kHour / kMinute);
+}
+
+std::string rounded_size(std::int64_t bytes) {
+  const std::int64_t mebibytes = bytes >> 20U;
+  return mebibytes < 1024 ? format("{}M", mebibytes) : format("{}.{}G", mebibytes / 1024, mebibytes % 1024 * 10 / 1024);
+}
+
+std::string silence_of(const Inspection& found) {
+  return found.silent_hosts.empty() ? "" : format("no answer from {}\n", join_briefly(found.silent_hosts));
+}
+
+// Host, state, ranks, age and command.
+Fields summary_columns(const JobView& view) {
+  const Program& program = view.job.program;
+  const std::string command =
+      (program.is_module ? "-m " : "") + name_of(program.name) + " " + join(program.arguments, " ");
+  const int size = world_size_of(view.controller.attempt());
+  return {own_host_name(), state_of_job(view.controller), size == 0 ? "-" : std::to_string(size),
+          rounded_span(view.age), printable(trim(command).substr(0, kLongestCommand))};
+}
+
+std::string status_as_table(const JobView& view, const Inspection& found) {
+  const Attempt& attempt = view.controller.attempt();
+  const std::string checkpoint = last_checkpoint_of(attempt);
+  const std::string suspicion = suspicion_of_last(attempt);
+  const std::string delay = delay_of(view.controller);
+  const std::string heading =
+      format("job {}: {}{}\nattempt {}, {} since the job began\nlast checkpoint: {}{}\n{}", view.job.id,
+             state_of_job(view.controller), delay.empty() ? "" : ", " + delay, attempt.number(), rounded_span(view.age),
+             checkpoint.empty() ? "none" : printable(checkpoint),
+             suspicion.empty() ? "" : format(" (suspect: {})", suspicion), silence_of(found));
+  std::vector<Fields> table{{"RANK", "HOST", "PID", "STATE", "CPU", "MEMORY", "QUIET"}};
+  for (const auto& [rank, node, state, seen] : rank_rows(attempt, found)) {
+    if (seen == nullptr) {
+      table.push_back({std::to_string(rank), node.host, "-", state, "-", "-", "-"});
+    } else {
+      table.push_back({std::to_string(rank), node.host, std::to_string(seen->pid), state, rounded_span(seen->cpu),
+                       rounded_size(seen->resident_bytes), rounded_span(seen->since_output)});
+    }
+  }
+  return table.size() == 1 ? heading : heading + "\n" + as_columns(table);
+}
+
+std::string status_as_json(const JobView& view, const Inspection& found) {
+  using Object = nlohmann::ordered_json;
+  const auto seconds = [](Milliseconds span) { return Object(static_cast<double>(span) / kSecond); };
+  const auto or_null = [](const std::string& text) { return text.empty() ? Object() : Object(text); };
+  const Attempt& attempt = view.controller.attempt();
+  Object ranks = Object::array();
+  for (const auto& [rank, node, state, seen] : rank_rows(attempt, found)) {
+    const bool known = seen != nullptr;
+    ranks.push_back({{"rank", rank},
+                     {"host", node.host},
+                     {"gpu", or_null(node.gpu_of(rank - node.first_rank).value_or(""))},
+                     {"pid", known ? Object(seen->pid) : Object()},
+                     {"state", state},
+                     {"cpu_seconds", known ? seconds(seen->cpu) : Object()},
+                     {"memory_bytes", known ? Object(seen->resident_bytes) : Object()},
+                     {"quiet_seconds", known ? seconds(seen->since_output) : Object()}});
+  }
+  const Object status{{"version", 1},
+                      {"job_id", view.job.id},
+                      {"host", own_host_name()},
+                      {"state", state_of_job(view.controller)},
+                      {"delay", or_null(delay_of(view.controller))},
+                      {"attempt", attempt.number()},
+                      {"seconds", seconds(view.age)},
+                      {"last_checkpoint", or_null(last_checkpoint_of(attempt))},
+                      {"last_checkpoint_suspect", or_null(suspicion_of_last(attempt))},
+                      {"silent_hosts", found.silent_hosts},
+                      {"ranks", std::move(ranks)}};
+  return status.dump(2, ' ', false, Object::error_handler_t::replace) + "\n";
+}
+
+std::string stacks_as_text(const Inspection& found) {
+  const auto groups = group_stacks(found.ranks);
+  std::string text = groups.empty() ? "" : summarise_stacks(groups) + "\n\n";
+  for (const auto& line : list_stacks(groups, kMostStackGroups, kMostStackFrames)) text += line + "\n";
+  if (groups.size() > kMostStackGroups) text += format("and {} more stacks\n", groups.size() - kMostStackGroups);
+  std::map<std::string, std::vector<int>> ranks_with_problem;
+  for (const RankView& seen : found.ranks) {
+    if (seen.stack.empty()) ranks_with_problem[seen.stack_problem].push_back(seen.rank);
+  }
+  for (const auto& [problem, ranks] : ranks_with_problem)
+    text += format("{}: no stack{}\n", describe_ranks(ranks), problem.empty() ? "" : ": " + printable(problem));
+  text += silence_of(found);
+  return text.empty() ? "no rank has answered\n" : text;
+}
 
 constexpr Milliseconds kTimeForStatus = 2 * kSecond;
 constexpr Milliseconds kTimeForStacks = 10 * kSecond;
@@ -26,7 +176,7 @@ std::optional<int> signal_called(const std::string& name) {
 
 ControlServer::Session::Session(ControlServer& server, int number, Descriptor connection)
     : socket(std::move(connection), [&server, number] { server.read(number); }),
-      patience([&server, number] { server.on_inspected(number, {}); }) {}
+      timeout([&server, number] { server.on_inspected(number, {}); }) {}
 
 // The random part keeps someone who knows the job's id from taking the name first.
 ControlServer::ControlServer(const JobSpec& job, const Controller& controller, Handlers handlers)
@@ -100,7 +250,7 @@ void ControlServer::inspect(int number, Inspect::Depth depth, Milliseconds limit
   Session& session = sessions_.at(number);
   session.wording = std::move(wording);
   if (!has_ranks()) return on_inspected(number, {});
-  session.patience.start(limit + kSecond);  // An attempt that ends takes its inspections with it.
+  session.timeout.start(limit + kSecond);  // An attempt that ends takes its inspections with it.
   handlers_.inspect(depth, limit, [this, number](const Inspection& found) { on_inspected(number, found); });
 }
 
@@ -108,7 +258,7 @@ void ControlServer::on_inspected(int number, const Inspection& found) {
   const auto entry = sessions_.find(number);
   if (entry == sessions_.end() || !entry->second.wording) return;
   Session& session = entry->second;
-  session.patience.stop();
+  session.timeout.stop();
   session.socket.send(encode_fields({"ok", std::exchange(session.wording, {})(found)}));
 }
 

@@ -3,11 +3,20 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <string>
 
-#include "head/job_views.hpp"
+#include "base/bytes.hpp"
+#include "controller/controller.hpp"
 #include "os/buffered_socket.hpp"
 
 namespace dlrun {
+
+// What dlrun-ctl's answers are made from.
+struct JobView {
+  const JobSpec& job;
+  const Controller& controller;
+  Milliseconds age;
+};
 
 // Answers dlrun-ctl; see ctl/protocol.hpp.
 class ControlServer {
@@ -30,7 +39,7 @@ class ControlServer {
     Session(ControlServer& server, int number, Descriptor connection);
 
     BufferedSocket socket;
-    Timer patience;
+    Timer timeout;
     bool has_asked = false;
     Wording wording;  // While the nodes are being asked.
   };

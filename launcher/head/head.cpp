@@ -3,43 +3,186 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <cstdlib>
 
-#include "head/handover.hpp"
-#include "head/launcher.hpp"
-#include "os/paths.hpp"
-#include "os/sockets.hpp"
-#include "os/watchdog.hpp"
+#include "base/overloaded.hpp"
+#include "base/text.hpp"
+#include "net/dial.hpp"
+#include "os/processes.hpp"
 
 namespace dlrun {
+namespace {
 
-int run_head(const std::string& address) {
-  block_signals();
-  const Descriptor terminal = call_own_user(address);
-  auto handover = terminal ? receive_handover(terminal.get()) : std::nullopt;
-  if (!handover) {
-    write_all(STDERR_FILENO, "the step cannot reach the batch script's dlrun\n");
-    return kExitOwnFailure;
+// How long a user who has asked for the end waits for a stuck node or a stalled reader, beyond the grace period.
+constexpr Milliseconds kStopTimeout = 5 * kSecond;
+constexpr Milliseconds kKillTimeout = kSecond;
+constexpr Milliseconds kTimeToTidy = 5 * kSecond;
+
+// A local agent whose watchdog was killed becomes the head's child, and has yet to remove its scratch.
+void await_orphaned_agents() {
+  await_children(kTimeToTidy, [own = process_name(getpid())](pid_t pid) { return process_name(pid) != own; });
+}
+
+// ssh itself delivers bytes intact.
+std::string explain_broken_stdio(const std::string& reason) {
+  if (reason != Channel::kDamaged && reason != Channel::kForeign) return reason;
+  return "another process wrote to the agent's stdout; silence what the shell's start-up files run in the background";
+}
+
+}  // namespace
+
+Head::Setup set_up_head(const Launch& launch, std::vector<Bootstrap> bootstraps,
+                        std::vector<StartedBootstrap> started) {
+  raise_descriptor_limit();
+  if (started.empty()) started = BootstrapSet::fork_local_bootstraps(bootstraps);
+  return {launch, std::move(bootstraps), std::move(started), {0, static_cast<int>(launch.settings.hosts.size())}};
+}
+
+Head::Head(Setup setup, std::function<void(HeadMessage)> send)
+    : launch_(setup.launch),
+      send_(std::move(send)),
+      secret_(setup.secret),
+      branches_(first_branches(setup.agents, launch_.settings.nodes, launch_.transport.fan_out),
+                launch_.transport.fan_out, launch_.settings.timeouts, as_string(secret_),
+                {.on_report = [this](ReportEnvelope envelope) { on_report(std::move(envelope)); },
+                 .on_branch_done =
+                     [this] {
+                       if (branches_.all_done()) decider_->handle(BranchesDone{});
+                     },
+                 .has_room = [this] { return has_room(); },
+                 .dial = dial_member,
+                 .stdio_link =
+                     [this](int agent, const Member& member) {
+                       return bootstrap_set_.link_to(agent, member, launch_.settings.timeouts.rejoin > 0);
+                     },
+                 .explain_broken_stdio = explain_broken_stdio}),
+      bootstraps_(std::move(setup.bootstraps)),
+      bootstrap_set_(bootstraps_, std::move(setup.started), launch_.settings.hosts,
+                     launch_.settings.timeouts.start + kStopTimeout,
+                     {.on_announced = [this](int agent, Member member) { on_announced(agent, std::move(member)); },
+                      .on_failure = [this](BootstrapFailed failure) { decider_->handle(std::move(failure)); },
+                      .on_notice = [this](std::string text) { say(Verbosity::kNormal, std::move(text)); },
+                      .on_detail = [this](std::string text) { say(Verbosity::kVerbose, std::move(text)); }}),
+      stop_timer_([this] { on_stop_timeout(); }) {}
+
+void Head::run(Decider& decider) {
+  decider_ = &decider;
+  decider.begin();
+  bootstrap_set_.start();
+  run_event_loop();
+  if (!outcome_) return send_(Exit{kExitOwnFailure});
+  int status = outcome_->exit_status();
+  if (status == 0 && !flushed_) status = kExitSignalBase + (stop_signal_ != 0 ? stop_signal_ : SIGTERM);
+  if (status == 0 && flushed_ && flushed_->is_cut_short) status = kExitOwnFailure;
+  send_(Exit{decider.finish(*outcome_, status)});
+}
+
+void Head::receive(TerminalMessage message) {
+  std::visit(Overloaded{
+                 [&](StopJob it) { on_stop_signal(it.signal); },
+                 [&](KillJob it) { stop(SIGKILL, it.timeout); },
+                 [&](SuspendJob it) {
+                   branches_.send({kEveryAgent, Signal{it.is_suspended ? SIGSTOP : SIGCONT}});
+                 },
+                 [&](UserSignal it) { on_user_signal(it.number, true); },
+                 [&](ReaderGone) { decider_->handle(StopRequested{SIGPIPE}); },
+                 [&](OutputTaken it) {
+                   const bool had_room = has_room();
+                   unacknowledged_ -= it.bytes;
+                   if (!had_room) branches_.grant_credit();
+                 },
+                 [&](Input& input) {
+                   branches_.send({input_agent_, std::move(input)});
+                 },
+                 [&](Flushed it) {
+                   flushed_ = it;
+                   stop_event_loop();
+                 },
+             },
+             message);
+}
+
+// `pkill -INT dlrun` reaches the terminal too, and must not count as a second Ctrl-C.
+void Head::on_own_signal(int signal) {
+  if (signal == SIGCHLD) bootstrap_set_.reap();
+  if (signal == SIGTERM) on_stop_signal(signal);
+  if (signal == SIGUSR1 || signal == SIGUSR2) on_user_signal(signal, false);
+}
+
+void Head::show(Output output) {
+  unacknowledged_ += std::ssize(output.bytes);
+  send_(std::move(output));
+}
+
+void Head::on_attempt_started(Plan plan) {
+  bootstrap_set_.on_launched();
+  send_(AttemptStarted{launch_.settings.job.torchrun, std::move(plan)});
+}
+
+void Head::on_announced(int agent, Member member) {
+  if (const std::string& planned = launch_.settings.hosts[agent].name; !planned.empty()) member.name = planned;
+  decider_->handle(AgentAnnounced{agent, member.name});
+  branches_.add_member(agent, std::move(member));
+}
+
+void Head::on_report(ReportEnvelope envelope) {
+  if (auto* output = std::get_if<Output>(&envelope.message)) {
+    show(std::move(*output));
+  } else if (std::holds_alternative<InputWanted>(envelope.message)) {
+    input_agent_ = envelope.agent;
+    send_(InputWanted{});
+  } else {
+    decider_->handle(std::move(envelope));
   }
-  clearenv();
-  for (const auto& [name, value] : handover->environment) setenv(name.c_str(), value.c_str(), 1);
+}
 
-  Watchdog watchdog([&](Descriptor lifeline) {
-    const Launch& launch = handover->launch;
-    auto bootstraps = plan_bootstraps(launch.settings, launch.ways, launch.transport,
-                                      name_of(launch.settings.job.program.name), handover->environment);
-    if (!bootstraps) _exit(kExitOwnFailure);  // The terminal has planned the same.
-    run_launcher(launch, std::move(*bootstraps), std::move(handover->bootstraps),
-                 {std::move(lifeline), std::move(handover->input), duplicate(terminal.get()), handover->batch_shell});
-  });
-  handover.reset();
+void Head::on_user_signal(int signal, bool is_from_terminal) {
+  if (user_signals_.note(signal, is_from_terminal ? 1 : 0, monotonic_now())) decider_->handle(UserSignal{signal});
+}
 
-  // Whatever else Slurm sends to the job's steps, the agents get too, and tell of.
-  const auto on_signal = [&](ReceivedSignal signal) {
-    if (signal.number == SIGTERM) kill(watchdog.child(), SIGTERM);
-  };
-  send_record(terminal.get(), watchdog.watch(on_signal, -1));
-  return 0;
+void Head::on_stop_signal(int signal) {
+  // Ctrl-C kills a job that is stopping already, for whatever reason.
+  if (signal == SIGINT && decider_->is_stopping()) return stop(SIGKILL, kKillTimeout);
+  if (stop_signal_ == 0) stop(signal, time_to_stop());
+}
+
+Milliseconds Head::time_to_stop() const {
+  return outcome_ ? kKillTimeout : launch_.settings.timeouts.grace + kStopTimeout;
+}
+
+void Head::stop(int signal, Milliseconds timeout) {
+  if (stop_signal_ == 0) stop_signal_ = signal;
+  stop_timer_.start(timeout);
+  decider_->handle(StopRequested{signal});
+}
+
+void Head::limit_stop() {
+  if (!stop_timer_.is_running()) stop_timer_.start(time_to_stop());
+}
+
+void Head::on_stop_timeout() {
+  if (has_ended_) return stop_event_loop();
+  has_timed_out_ = true;
+  decider_->handle(StopTimedOut{});
+  stop_timer_.start(kKillTimeout);
+}
+
+void Head::conclude(const Outcome& outcome, bool any_node_lost) {
+  outcome_ = outcome;
+  branches_.close();
+  bootstrap_set_.dismiss(any_node_lost, [this, any_node_lost] { end_job(any_node_lost); });
+}
+
+void Head::end_job(bool any_node_lost) {
+  if (any_node_lost) await_orphaned_agents();
+  kill_descendants(kKillTimeout);
+  if (has_timed_out_) stop_timer_.start(kKillTimeout);  // A stuck process may have used up the terminal's time.
+  std::optional<Error> failure = outcome_->failure;
+  if (const auto& cause = outcome_->cause; cause && cause->kind == Cause::Kind::kNodeLost) {
+    std::string& message = failure->message;  // Its first line names the node.
+    message.insert(std::min(message.find('\n'), message.size()), bootstrap_set_.last_words(cause->agent.value()));
+  }
+  has_ended_ = true;
+  send_(JobEnded{std::move(failure)});
 }
 
 }  // namespace dlrun

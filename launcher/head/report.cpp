@@ -1,29 +1,120 @@
 #include "head/report.hpp"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
+#include <algorithm>
 #include <array>
-#include <cerrno>
-#include <future>
-#include <mutex>
 #include <nlohmann/json.hpp>
 
-#include "base/format.hpp"
+#include "audit/findings.hpp"
+#include "audit/stamps.hpp"
 #include "base/text.hpp"
-#include "head/findings_json.hpp"
-#include "head/secrets.hpp"
-#include "os/background.hpp"
-#include "os/descriptor.hpp"
-#include "os/paths.hpp"
 
 namespace dlrun {
 namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::chrono::minutes kTimeToWrite(1);  // The file system may be what has failed.
+constexpr std::size_t kShortestSecret = 8;  // Shorter values turn up in a text by chance.
+
+bool is_named_like_credential(std::string_view name) {
+  constexpr std::array kEndings{"token", "secret", "key", "password", "passwd", "_pass"};
+  const std::string lower = to_lower(name);
+  return std::any_of(kEndings.begin(), kEndings.end(), [&](const char* ending) { return lower.ends_with(ending); });
+}
+
+// The values of the job's variables that are named like credentials. A rank may print one as it fails, and a report
+// gets passed around.
+class Secrets {
+ public:
+  explicit Secrets(const JobSpec& job);
+
+  // Puts $NAME in the place of each.
+  std::string hide_in(std::string text) const;
+
+ private:
+  std::vector<std::pair<std::string, std::string>> named_values_;  // The longest value first: it may hold another.
+};
+
+Secrets::Secrets(const JobSpec& job) {
+  for (const Environment* variables : {&job.overrides, &job.forwarded}) {
+    for (const auto& [name, value] : *variables) {
+      if (!is_named_like_credential(name)) continue;
+      // A rank's words are kept as printable lines.
+      for (const auto line : split(value, '\n')) {
+        if (trim(line).size() >= kShortestSecret) named_values_.emplace_back(name, printable(trim(line)));
+      }
+    }
+  }
+  std::stable_sort(named_values_.begin(), named_values_.end(),
+                   [](const auto& left, const auto& right) { return left.second.size() > right.second.size(); });
+}
+
+std::string Secrets::hide_in(std::string text) const {
+  for (const auto& [name, value] : named_values_) {
+    for (auto start = text.find(value); start != std::string::npos; start = text.find(value, start + name.size() + 1))
+      text.replace(start, value.size(), "$" + name);
+  }
+  return text;
+}
+
+template <typename Items, typename Convert>
+Json list_of(const Items& items, Convert convert) {
+  Json list = Json::array();
+  for (const auto& item : items) list.push_back(convert(item));
+  return list;
+}
+
+Json conflict_as_json(const Conflict& conflict) {
+  Json operations = Json::object();
+  for (const auto& [change, name, words] : kChangeNames) {
+    if (conflict.changes.contains(change)) operations[name] = conflict.changes.at(change);
+  }
+  return {{"path", conflict.path},
+          {"ranks", ranks_in(conflict.changes)},
+          {"hosts", conflict.hosts},
+          {"operations", std::move(operations)},
+          {"node_leaders_only", conflict.among_node_leaders},
+          {"attempt", conflict.attempt}};
+}
+
+Json clutter_as_json(const Clutter& clutter) {
+  const auto made = [](const auto& it) { return Json{{"rank", it.first}, {"path", it.second}}; };
+  return {{"kind", clutter.glob == kEventFileGlob ? "event_file" : "time_stamped_folder"},
+          {"pattern", clutter.glob},
+          {"made", list_of(clutter.first_by_rank, made)}};
+}
+
+Json diversion_as_json(const Diversion& diversion) {
+  const auto group = [](const FileGroup& it) {
+    return Json{{"path", it.path}, {"ranks", it.ranks}, {"files", it.files}, {"bytes", it.bytes}};
+  };
+  const auto file = [](const PrivateFile& it) {
+    return Json{{"path", it.path}, {"rank", it.rank}, {"bytes", it.bytes}};
+  };
+  return {{"attempt", diversion.attempt},
+          {"folder", diversion.folder},
+          {"ranks", diversion.ranks},
+          {"files", diversion.files},
+          {"bytes", diversion.bytes},
+          {"paths", list_of(diversion.groups, group)},
+          {"only_by_non_writers", list_of(diversion.unique_files, file)},
+          {"complete", diversion.is_complete}};
+}
+
+void add_findings(Json& report, const Findings& findings) {
+  report["write_conflicts"] = list_of(findings.conflicts, conflict_as_json);
+  if (findings.audited) {
+    report["write_audit"] = {{"unlisted_conflicts", findings.surplus_conflicts},
+                             {"forgotten", findings.forgotten},
+                             {"per_rank", list_of(findings.clutter, clutter_as_json)}};
+  }
+  if (findings.patterns.empty()) return;
+  Json unmatched = Json::array();
+  for (const auto& [pattern, has_matched] : findings.patterns) {
+    if (!has_matched) unmatched.push_back(pattern);
+  }
+  report["writer_only"] = {{"unmatched_patterns", std::move(unmatched)},
+                           {"diverted", list_of(findings.diversions, diversion_as_json)}};
+}
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
@@ -70,50 +161,9 @@ void add_outcome(Json& to, const Outcome& outcome, int exit_status, const Secret
   to["hint"] = text_or_null(secrets.hide_in(failure.hint));
 }
 
-Error cannot_write(const std::string& path, int problem) {
-  return {format("cannot write the report {}: {}", quote(path), error_text(problem)),
-          "give --report a file in a folder that you can write to"};
-}
+}  // namespace
 
-// The job is about to make that directory.
-bool is_in_unmade(const std::string& directory, const std::string& path) {
-  if (directory.empty() || check_directory(directory, F_OK) != ENOENT) return false;
-  const std::string folder = parent_of(path);
-  struct stat one {
-  }, other{};
-  return name_of(folder) == name_of(directory) &&
-         (stat(parent_of(directory).c_str(), &one) == 0
-              ? stat(parent_of(folder).c_str(), &other) == 0 && one.st_dev == other.st_dev && one.st_ino == other.st_ino
-              : is_in_unmade(parent_of(directory), folder));
-}
-
-// Such as /dev/stdout or a pipe, which must not be replaced.
-bool is_special(const std::string& path) {
-  struct stat status {};
-  return path.starts_with("/dev/fd/") || path.starts_with("/dev/std") || path.starts_with("/proc/") ||
-         (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode));
-}
-
-// Returns 0 or an errno value.
-int save(const std::string& path, const std::string& job_id, const std::string& text) {
-  const bool in_place = is_special(path);
-  const std::string draft = in_place ? path : format("{}.{}.tmp", path, job_id);
-  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CLOEXEC | (in_place ? O_APPEND : O_CREAT | O_EXCL), 0666));
-  int problem = file ? write_all(file.get(), text) : errno;
-  if (problem == 0 && !in_place && (fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0))
-    problem = errno;
-  if (problem != 0 && file && !in_place) unlink(draft.c_str());
-  return problem;
-}
-
-int save_in_turn(const std::string& path, const std::string& job_id, const std::string& text, bool is_final) {
-  static std::mutex turn;
-  static bool has_final = false;
-  const std::lock_guard lock(turn);
-  return std::exchange(has_final, has_final || is_final) ? 0 : save(path, job_id, text);
-}
-
-std::string as_text(const JobSpec& job, int exit_status, const Conclude& conclusion) {
+std::string report_as_json(const JobSpec& job, int exit_status, const Conclude& conclusion) {
   const Secrets secrets(job);
   Json report{{"version", 1}, {"job_id", job.id}};
   add_outcome(report, conclusion.outcome, exit_status, secrets);
@@ -133,36 +183,6 @@ std::string as_text(const JobSpec& job, int exit_status, const Conclude& conclus
   }
   add_findings(report, conclusion.findings ? *conclusion.findings : Findings());
   return report.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
-}
-
-}  // namespace
-
-Result<> check_report_path(const std::string& path, const std::string& output_directory) {
-  if (is_in_unmade(output_directory, path)) return Done{};
-  const int problem = check_directory(path, F_OK) == 0 ? EISDIR
-                      : is_special(path)               ? 0
-                                                       : check_directory(parent_of(path), W_OK | X_OK);
-  if (problem != 0) return cannot_write(path, problem);
-  return Done{};
-}
-
-Result<> write_report(const std::string& path, const JobSpec& job, int exit_status, const Conclude& conclusion) {
-  const std::string text = as_text(job, exit_status, conclusion);
-  const auto promise = std::make_shared<std::promise<int>>();
-  auto saved = promise->get_future();
-  run_detached([promise, path, id = job.id, text] { promise->set_value(save_in_turn(path, id, text, true)); });
-  if (saved.wait_for(kTimeToWrite) == std::future_status::timeout) {
-    return Error{format("cannot write the report {}: it was not taken within a minute", quote(path)),
-                 "check that its file system answers, or that the pipe has a reader"};
-  }
-  if (const int problem = saved.get()) return cannot_write(path, problem);
-  return Done{};
-}
-
-void write_interim_report(const std::string& path, const JobSpec& job, const Conclude& conclusion) {
-  run_detached([path, id = job.id, text = as_text(job, conclusion.outcome.exit_status(), conclusion)] {
-    if (!is_special(path)) save_in_turn(path, id, text, false);
-  });
 }
 
 }  // namespace dlrun

@@ -20,8 +20,6 @@ constexpr Milliseconds kTimeToAnswer = 10 * kSecond;
 constexpr Milliseconds kPauseForOtherRuns = 250;
 constexpr Milliseconds kTimeForSlurmToEndJob = 10 * kSecond;
 
-void tell(const std::string& lines) { write_all(STDERR_FILENO, lines); }
-
 // Returns whether SIGTERM has come.
 bool await_termination(Milliseconds limit) {
   sigset_t terminate;
@@ -41,7 +39,7 @@ Requeuer::Requeuer(const Launch& launch, std::function<void(Milliseconds)> on_du
       address_(format("dlrun-requeue/{}/{}/", geteuid(), short_digest(job_.name))),
       presence_(listen_on_abstract_address(format("{}run/{:x}", address_, random_id()))),
       next_question_([this] { ask(); }),
-      patience_([this] { decide(); }) {
+      timeout_([this] { decide(); }) {
   if (auto query = queue_query("--jobs=" + job_.name, environment_)) query_ = std::move(*query);
   if (launch.end_time) end_ = monotonic_now() + (*launch.end_time - std::time(nullptr)) * kSecond;
   next_question_.start(0);
@@ -52,7 +50,7 @@ void Requeuer::close() {
   answer_ = {};
   answer_text_.clear();
   next_question_.stop();
-  patience_.stop();
+  timeout_.stop();
 }
 
 // The BootstrapSet reaps every child.
@@ -63,7 +61,7 @@ void Requeuer::ask() {
   squeue_ = spawn(*query_, {null.get(), output.write_end.get(), null.get()}).pid;
   answer_ = Watch(std::move(output.read_end), [this] { read_answer(); });
   answer_.want({.read = true});
-  patience_.start(kTimeToAnswer);
+  timeout_.start(kTimeToAnswer);
 }
 
 void Requeuer::read_answer() {
@@ -100,18 +98,19 @@ bool Requeuer::await_other_runs() {
   return true;
 }
 
-void Requeuer::finish(const std::string& resumed_from, const std::string& newest_checkpoint) {
+void Requeuer::finish(const std::string& resumed_from, const std::string& newest_checkpoint,
+                      const std::function<void(FinalNotice)>& tell) {
   presence_.close();
   if (const std::string reason = why_not_to_requeue(job_, resumed_from, newest_checkpoint); !reason.empty()) {
-    return tell(as_own_lines(Error{format("job {} is not requeued: {}", job_.name, reason),
-                                   "save a checkpoint when job.stop_requested is set, within --grace"}));
+    return tell({Error{format("job {} is not requeued: {}", job_.name, reason),
+                       "save a checkpoint when job.stop_requested is set, within --grace"}});
   }
   if (!await_other_runs()) return;
   const Descriptor turn = try_abstract_address(address_ + "turn");  // Empty if another run requeues the job.
   if (turn) {
     // Said first, as Slurm may end this process before scontrol has returned.
-    tell(as_own_lines(format("requeueing job {}", job_.name)));
-    if (const auto done = requeue(job_, environment_); !done) return tell(as_own_lines(done.error()));
+    tell({format("requeueing job {}", job_.name)});
+    if (const auto done = requeue(job_, environment_); !done) return tell({done.error()});
   }
   // Slurm ends a requeued job with SIGTERM. Leaving sooner would let the script go on as if the training were over.
   await_termination(kTimeForSlurmToEndJob);

@@ -4,13 +4,13 @@
 #include <optional>
 #include <string>
 
-#include "head/launch.hpp"
+#include "launch/launch.hpp"
 #include "os/event_loop.hpp"
 #include "slurm/requeue.hpp"
 
 namespace dlrun {
 
-// The launcher's side of --requeue. Slurm announces no change of a time limit, so this asks: seldom while the end is
+// The head's side of --requeue. Slurm announces no change of a time limit, so this asks: seldom while the end is
 // far, and once more when the time has come.
 class Requeuer {
  public:
@@ -20,8 +20,9 @@ class Requeuer {
   // Stops watching the time.
   void close();
 
-  // Once the loop has ended and the report is written. Tells the user what it does.
-  void finish(const std::string& resumed_from, const std::string& newest_checkpoint);
+  // Once the loop has ended and the report is written. It says what it does with `tell`.
+  void finish(const std::string& resumed_from, const std::string& newest_checkpoint,
+              const std::function<void(FinalNotice)>& tell);
 
  private:
   void ask();
@@ -39,7 +40,7 @@ class Requeuer {
   std::optional<Milliseconds> end_;
 
   Timer next_question_;
-  Timer patience_;
+  Timer timeout_;
   pid_t squeue_ = 0;
   Watch answer_;
   std::string answer_text_;

@@ -97,7 +97,7 @@ Actions Controller::on_message(const ReportEnvelope& envelope, Milliseconds now)
           [&](const Lost& lost) { on_lost(agent, lost); },
           [&](const Returned&) { on_returned(agent); },
           [&](const Interrupted& stop) { halt(stopped_by_signal(stop.signal, label(agent)), SIGTERM); },
-          [&](const Signalled& it) { signals_.note(it.number, 2 * agent + (it.at_guest ? 1 : 0), now); },
+          [&](const Signalled& it) { signals_.note(it.number, 2 * agent + (it.at_follower ? 1 : 0), now); },
           [&](const Unheard& it) {
             if (!signals_.is_news(it.signal)) return;
             outbox_.warn(format(

@@ -256,7 +256,7 @@ struct Returned {};
 // Someone has sent SIGUSR1 or SIGUSR2 to the node's agent, or to the dlrun that joined the job there.
 struct Signalled {
   int number = 0;
-  bool at_guest = false;
+  bool at_follower = false;
 };
 
 // A rank has asked for the end of the job, as MPI_Abort does.

@@ -1,7 +1,7 @@
 set(targets
   command_line.cpp env_files.cpp hosts.cpp node.cpp output.cpp patterns.cpp services.cpp symptoms.cpp target.cpp
   tools.cpp wire.cpp)
-set(parsers dlrun_rendezvous)
+set(parsers dlrun_commands)
 
 dlrun_unit_test(properties SOURCES properties_test.cpp ${targets} LIBRARIES ${parsers})
 target_compile_definitions(properties_test PRIVATE DLRUN_REGRESSIONS="${CMAKE_CURRENT_SOURCE_DIR}/regressions")

@@ -1,5 +1,5 @@
 add_library(large_job_model STATIC large_job.cpp root.cpp)
-target_link_libraries(large_job_model PUBLIC dlrun_head)
+target_link_libraries(large_job_model PUBLIC dlrun_head dlrun_terminal)
 add_executable(large_job large_job_main.cpp)
 target_link_libraries(large_job PRIVATE large_job_model)
 set_target_properties(large_job PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

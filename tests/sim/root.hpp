@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "controller/controller.hpp"
-#include "head/line_mixer.hpp"
 #include "protocol/codec.hpp"
+#include "terminal/line_mixer.hpp"
 #include "tree/router.hpp"
 
 namespace dlrun::sim {

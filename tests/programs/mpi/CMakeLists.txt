@@ -1,5 +1,5 @@
 add_executable(outer_task outer_task.cpp)
-target_link_libraries(outer_task PRIVATE dlrun_cli)
+target_link_libraries(outer_task PRIVATE dlrun_outer)
 set_target_properties(outer_task PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)  # Beside dlrun-pmix.
 
 # collective-openmpi and collective-mpich, each by that library's own compiler.

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "outer/outer_exchange.hpp"
+#include "outer/outer.hpp"
 
 namespace {
 

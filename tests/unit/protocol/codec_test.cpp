@@ -5,6 +5,7 @@
 #include "net/announcement.hpp"
 #include "net/secret.hpp"
 #include "protocol/packing.hpp"
+#include "protocol/terminal.hpp"
 #include "protocol/version.hpp"
 
 namespace dlrun {
@@ -48,6 +49,17 @@ std::string shape_of(const Value& value) {
   }
 }
 
+template <typename Message, typename Kind>
+Kind repacked(const Kind& message) {
+  std::string bytes;
+  packing::pack(bytes, Message(message));
+  packing::Reader reader(bytes);
+  Message arrived;
+  packing::unpack(reader, arrived);
+  CHECK(reader.has_read_all());
+  return std::get<Kind>(arrived);
+}
+
 }  // namespace
 
 TEST_CASE("the messages have the fields that their protocol's number stands for") {
@@ -58,6 +70,38 @@ TEST_CASE("the messages have the fields that their protocol's number stands for"
   const std::string digest = short_digest(shape_of(LinkMessage()) + shape_of(Order()) + shape_of(Report()));
   CHECK(digest == (digests.contains(kProtocol) ? digests.at(kProtocol) : "none yet"));
   CHECK(kProtocol >= digests.rbegin()->first);
+}
+
+TEST_CASE("the messages of terminal and head have the fields that their protocol's number stands for") {
+  // As above.
+  const std::map<int, std::string> digests{
+      {12, "d5771999bb"},
+  };
+  const std::string digest = short_digest(shape_of(TerminalMessage()) + shape_of(HeadMessage()));
+  CHECK(digest == (digests.contains(kProtocol) ? digests.at(kProtocol) : "none yet"));
+}
+
+TEST_CASE("every message of a terminal arrives") {
+  CHECK(repacked<TerminalMessage>(StopJob{15}).signal == 15);
+  CHECK(repacked<TerminalMessage>(KillJob{1000}).timeout == 1000);
+  CHECK_FALSE(repacked<TerminalMessage>(SuspendJob{false}).is_suspended);
+  CHECK(repacked<TerminalMessage>(UserSignal{10}).number == 10);
+  CHECK_NOTHROW(repacked<TerminalMessage>(ReaderGone{}));
+  CHECK(repacked<TerminalMessage>(OutputTaken{kTerminalWindow}).bytes == kTerminalWindow);
+  CHECK(repacked<TerminalMessage>(Input{"\xff\n"}).bytes == "\xff\n");
+  CHECK(repacked<TerminalMessage>(Flushed{true}).is_cut_short);
+}
+
+TEST_CASE("every message of a head arrives") {
+  CHECK(repacked<HeadMessage>(Output{3, Stream::kErr, "line\n"}).bytes == "line\n");
+  CHECK(repacked<HeadMessage>(Notice{Verbosity::kVerbose, "detail"}).verbosity == Verbosity::kVerbose);
+  const auto attempt = repacked<HeadMessage>(AttemptStarted{{.role = "trainer"}, {{{.host = "n1", .workers = 2}}, 2}});
+  CHECK(attempt.torchrun.role == "trainer");
+  CHECK(attempt.plan.node_of(1).host == "n1");
+  CHECK_NOTHROW(repacked<HeadMessage>(InputWanted{}));
+  CHECK(repacked<HeadMessage>(JobEnded{Error{"no", "try", 126}}).failure->status == 126);
+  CHECK(std::get<Error>(repacked<HeadMessage>(FinalNotice{Error{"no", "try"}}).content).hint == "try");
+  CHECK(repacked<HeadMessage>(Exit{130}).status == 130);
 }
 
 TEST_CASE("a job arrives byte for byte") {

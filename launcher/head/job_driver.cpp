@@ -1,0 +1,210 @@
+#include "head/job_driver.hpp"
+
+#include <csignal>
+
+#include "base/format.hpp"
+#include "base/overloaded.hpp"
+#include "base/text.hpp"
+#include "head/report.hpp"
+#include "launch/report_file.hpp"
+#include "os/spawn.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr Milliseconds kCallTimeout = 2 * kSecond;
+constexpr Milliseconds kPause = 500;
+
+Outcome stopped_because(std::string message) {
+  return {.failure = Error{.message = std::move(message), .status = kExitSignalBase + SIGTERM}, .was_stopped = true};
+}
+
+}  // namespace
+
+void CallBacks::begin(int agent, Member member) {
+  calls_.erase(agent);
+  Calling calling{std::move(member), monotonic_now() + timeout_, Timer([this, agent] { call(agent); })};
+  calls_.emplace(agent, std::move(calling)).first->second.pause.start(0);
+}
+
+void CallBacks::call(int agent) {
+  Calling& calling = calls_.at(agent);
+  const auto on_done = [this, agent, &calling](const std::vector<Route>&, std::shared_ptr<Link> link) {
+    const bool answered = link && link->is_open();
+    if (!answered && monotonic_now() < calling.until) return calling.pause.start(kPause);
+    Member member = std::move(calls_.extract(agent).mapped().member);
+    if (answered) on_answer_(agent, std::move(member), std::move(link));
+  };
+  calling.dial = std::make_unique<Dial>(calling.member.contact, secret_, kCallTimeout, 0, on_done);
+}
+
+JobDriver::JobDriver(Head& head, OrderFilter filter)
+    : head_(head),
+      launch_(head.launch()),
+      filter_(std::move(filter)),
+      controller_(launch_.settings),
+      controller_timer_([this] { perform(controller_.on_time(monotonic_now())); }),
+      call_backs_(head.secret(), launch_.settings.timeouts.rejoin,
+                  [this](int agent, Member member, std::shared_ptr<Link> link) {
+                    head_.branches().add_child(agent);
+                    head_.branches().attach(agent, std::move(member), std::move(link));
+                  }),
+      control_(launch_.settings.job, controller_,
+               {.inspect =
+                    [this](Inspect::Depth depth, Milliseconds limit, Inspections::Handler on_done) {
+                      perform(controller_.inspect(depth, limit, std::move(on_done), monotonic_now()));
+                    },
+                .pass_signal = [this](int signal) { perform(controller_.on_signal(signal, monotonic_now())); },
+                .stop = [this](int signal) { stop_for_owner(signal); }}) {
+  if (const JobSpec& job = launch_.settings.job; job.recovery.requeue || job.frameworks.requeues_itself)
+    requeuer_.emplace(launch_, [this](Milliseconds left) { on_time_running_out(left); });
+}
+
+void JobDriver::begin() {
+  Actions actions = controller_.begin(monotonic_now());
+  if (!launch_.transport.allocate) controller_.expect_agents(monotonic_now());
+  perform(std::move(actions));
+}
+
+void JobDriver::perform(Actions actions) {
+  std::vector<OrderEnvelope> orders;
+  bool has_hung_up = false;
+  const auto send_orders = [&] { head_.branches().send_together(std::exchange(orders, {})); };
+  for (auto& action : actions) {
+    std::visit(
+        Overloaded{
+            [&](OrderEnvelope& order) {
+              filter_ ? filter_(std::move(order), orders) : orders.push_back(std::move(order));
+            },
+            [&](const Say& say) { head_.say(say.is_warning ? Verbosity::kQuiet : Verbosity::kNormal, say.text); },
+            [&](const Launched& launched) {
+              send_orders();
+              on_launch(launched);
+            },
+            [&](CallBack& call) { call_backs_.begin(call.agent, std::move(call.member)); },
+            [&](const Bypass& bypass) { head_.branches().bypass(bypass.agent); },
+            [&](const HangUp& hang_up) {
+              send_orders();
+              head_.branches().hang_up(hang_up.agents);
+              has_hung_up = true;
+            },
+            [&](Conclude& conclusion) {
+              send_orders();
+              call_backs_.cancel_all();
+              control_.on_concluded();
+              if (requeuer_) requeuer_->close();
+              conclusion_ = std::move(conclusion);
+              head_.conclude(conclusion_.outcome, conclusion_.any_node_lost);
+            },
+        },
+        action);
+  }
+  send_orders();
+  controller_timer_.set(controller_.deadline());
+  save_interim_report();
+  if (has_hung_up && head_.branches().all_done()) handle(BranchesDone{});
+}
+
+void JobDriver::handle(HeadEvent event) {
+  const Milliseconds now = monotonic_now();
+  std::visit(Overloaded{
+                 [&](const ReportEnvelope& envelope) { on_report(envelope); },
+                 [&](const AgentAnnounced& it) {
+                   controller_.expect_agents(now);
+                   controller_.on_announced(it.agent, it.name);
+                   controller_timer_.set(controller_.deadline());
+                 },
+                 [&](BootstrapFailed& it) {
+                   perform(it.agent ? controller_.on_host_failure(*it.agent, std::move(it.error), now)
+                                    : controller_.on_failure(std::move(it.error), now));
+                 },
+                 [&](BranchesDone) { perform(controller_.on_branches_done(now)); },
+                 [&](StopRequested it) { on_stop_signal(it.signal); },
+                 [&](StopTimedOut) { perform(controller_.on_branches_done(now)); },
+                 [&](UserSignal it) { perform(controller_.on_signal(it.number, now)); },
+             },
+             event);
+}
+
+void JobDriver::on_report(const ReportEnvelope& envelope) {
+  if (std::holds_alternative<Interrupted>(envelope.message)) wants_requeue_ = false;
+  if (const auto* remark = std::get_if<Remark>(&envelope.message)) {
+    if (!remarks_.insert(remark->text).second) return;
+    head_.say(remark->is_detail ? Verbosity::kVerbose : Verbosity::kNormal,
+              format("on {}: {}", controller_.hosts().at(envelope.agent).name, remark->text));
+  } else if (const auto* warning = std::get_if<Warning>(&envelope.message)) {
+    if (remarks_.insert(warning->text).second) head_.say(Verbosity::kQuiet, warning->text);
+  } else {
+    perform(controller_.on_message(envelope, monotonic_now()));
+  }
+}
+
+void JobDriver::on_stop_signal(int signal) {
+  wants_requeue_ = false;
+  perform(controller_.on_stop_signal(signal, monotonic_now()));
+}
+
+void JobDriver::stop_for_owner(int signal) {
+  head_.limit_stop();
+  if (signal != SIGTERM) return on_stop_signal(signal);
+  wants_requeue_ = false;
+  perform(controller_.stop(stopped_because("the job was stopped by dlrun-ctl"), monotonic_now()));
+}
+
+void JobDriver::on_time_running_out(Milliseconds left) {
+  if (is_stopping()) return;
+  const bool leaves_it_to_ranks = launch_.settings.job.frameworks.requeues_itself;
+  head_.say(Verbosity::kNormal, format("Slurm's time limit is {} away; {}", describe_duration(left),
+                                       leaves_it_to_ranks ? "sending SIGUSR1" : "asking the ranks to stop"));
+  if (leaves_it_to_ranks) return handle(UserSignal{SIGUSR1});
+  wants_requeue_ = true;
+  head_.limit_stop();
+  perform(controller_.stop(stopped_because("the job was stopped ahead of Slurm's time limit"), monotonic_now()));
+}
+
+int JobDriver::finish(const Outcome& outcome, int status) {
+  const int final_status = save_report(status);
+  // A rank may have failed just before the stop.
+  if (wants_requeue_ && outcome.was_stopped) {
+    const Coordinator* coordinator = controller_.attempt().coordinator();
+    requeuer_->finish(first_checkpoint_.value_or(""), coordinator == nullptr ? "" : coordinator->newest_checkpoint(),
+                      [this](FinalNotice notice) { head_.say_finally(std::move(notice)); });
+  }
+  return final_status;
+}
+
+// Slurm kills the head when its KillWait is over, which may be before a slow rank's --grace is.
+void JobDriver::save_interim_report() {
+  if (!launch_.report_path || !launch_.settings.under_slurm || has_interim_report_) return;
+  const auto conclusion = controller_.foresee_conclusion();
+  if (!conclusion) return;
+  has_interim_report_ = true;
+  const JobSpec& job = launch_.settings.job;
+  write_interim_report(*launch_.report_path, job.id,
+                       report_as_json(job, conclusion->outcome.exit_status(), *conclusion));
+}
+
+// The job's own status stays, unless it would hide that the report is missing.
+int JobDriver::save_report(int status) {
+  if (!launch_.report_path) return status;
+  const JobSpec& job = launch_.settings.job;
+  const auto written = write_report(*launch_.report_path, job.id, report_as_json(job, status, conclusion_));
+  if (!written) head_.say_finally({written.error()});
+  return written || status != 0 ? status : kExitOwnFailure;
+}
+
+void JobDriver::on_launch(const Launched& launched) {
+  if (!first_checkpoint_) first_checkpoint_ = launched.world.resume_from;
+  head_.on_attempt_started(launched.plan);
+  head_.say(Verbosity::kVerbose, format("job {}: {}; rank 0 is at {} port {}", launch_.settings.job.id,
+                                        count_of(launched.world.size, "worker"), launched.world.master_address,
+                                        launched.world.ports.master));
+  for (const auto& node : launched.plan.nodes) {
+    const std::string ranks = node.workers == 1
+                                  ? format("rank {}", node.first_rank)
+                                  : format("ranks {}-{}", node.first_rank, node.first_rank + node.workers - 1);
+    head_.say(Verbosity::kVerbose, format("{}: {}, interface {}", node.host, ranks, node.interface));
+  }
+}
+
+}  // namespace dlrun

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "controller/controller.hpp"
+#include "head/control_server.hpp"
+#include "head/head.hpp"
+#include "head/requeuer.hpp"
+#include "net/dial.hpp"
+
+namespace dlrun {
+
+// Keeps calling agents that were lost. One that was only cut off, or whose parent in the tree has died, has killed its
+// workers and waits for this call.
+class CallBacks {
+ public:
+  using Handler = std::function<void(int agent, Member, std::shared_ptr<Link>)>;
+
+  CallBacks(const Secret& secret, Milliseconds timeout, Handler on_answer)
+      : secret_(secret), timeout_(timeout), on_answer_(std::move(on_answer)) {}
+
+  void begin(int agent, Member member);
+  void cancel_all() { calls_.clear(); }
+
+ private:
+  struct Calling {
+    Member member;
+    Milliseconds until = 0;
+    Timer pause;
+    std::unique_ptr<Dial> dial;
+  };
+
+  void call(int agent);
+
+  Secret secret_;
+  Milliseconds timeout_;
+  Handler on_answer_;
+  std::map<int, Calling> calls_;
+};
+
+// Runs a job: it feeds the head's events to the Controller, and carries out its actions. It also answers dlrun-ctl,
+// writes the report and requeues.
+class JobDriver : public Decider {
+ public:
+  // Adds to `orders` what is to be sent for one of the Controller's.
+  using OrderFilter = std::function<void(OrderEnvelope order, std::vector<OrderEnvelope>& orders)>;
+
+  explicit JobDriver(Head& head, OrderFilter filter = nullptr);
+
+  void begin() override;
+  void handle(HeadEvent event) override;
+  bool is_stopping() const override { return controller_.is_stopping(); }
+  int finish(const Outcome& outcome, int status) override;
+
+  Controller& controller() { return controller_; }
+  void perform(Actions actions);
+
+ private:
+  void on_report(const ReportEnvelope& envelope);
+  void on_stop_signal(int signal);
+  void on_launch(const Launched& launched);
+  void save_interim_report();
+  int save_report(int status);
+  void stop_for_owner(int signal);
+  void on_time_running_out(Milliseconds left);
+
+  Head& head_;
+  const Launch& launch_;
+  const OrderFilter filter_;
+  Controller controller_;
+  Timer controller_timer_;
+  CallBacks call_backs_;
+  std::set<std::string> remarks_;
+  Conclude conclusion_;
+  ControlServer control_;
+  std::optional<Requeuer> requeuer_;
+  std::optional<std::string> first_checkpoint_;  // What the first attempt resumed from.
+  bool has_interim_report_ = false;
+  bool wants_requeue_ = false;  // The time limit has stopped the job, and nobody else has asked for its end.
+};
+
+}  // namespace dlrun

@@ -1,0 +1,19 @@
+// The file of --report. head/report.hpp makes its text.
+#pragma once
+
+#include <string>
+
+#include "base/result.hpp"
+
+namespace dlrun {
+
+// Whether it could be written now. Days of training should not end in finding that it cannot.
+Result<> check_report_path(const std::string& path, const std::string& output_directory);
+
+// Readers see the old file or the whole new one. It blocks for up to a minute, and may leave a thread stalled.
+Result<> write_report(const std::string& path, const std::string& job_id, const std::string& text);
+
+// For a head that may be killed before the end. It does not wait, and never replaces what write_report writes.
+void write_interim_report(const std::string& path, const std::string& job_id, const std::string& text);
+
+}  // namespace dlrun

@@ -1,0 +1,145 @@
+#include "rendezvous/client.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "os/background.hpp"
+#include "os/interfaces.hpp"
+#include "os/spawn.hpp"
+#include "outer/munge.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr Milliseconds kCallTimeout = 4 * kSecond;
+constexpr Milliseconds kLongestPause = 500;
+constexpr Milliseconds kLeaderTimeout = 2 * kMinute;
+
+// The leader's first port is nearly always free, and the others then belong to other programs, which should be left in
+// peace.
+constexpr int kRoundsOnFirstPort = 8;
+
+}  // namespace
+
+RendezvousClient::RendezvousClient(const RendezvousOptions& rendezvous, Handlers handlers)
+    : rendezvous_(rendezvous),
+      handlers_(std::move(handlers)),
+      shows_credential_(rendezvous.by_munge),
+      pause_([this] { look_up(); }) {
+  pause_.start(0);
+}
+
+std::string RendezvousClient::describe() const {
+  const std::string endpoint = format("{} port {}", rendezvous_.endpoint.at(0), rendezvous_.ports.at(0));
+  return connection_.link ? format("the dlrun at {} waits for other nodes", endpoint)
+                          : format("cannot reach a dlrun at {}: {}", endpoint, problem_);
+}
+
+void RendezvousClient::look_up() {
+  run_in_background([this, alive = std::weak_ptr(alive_), endpoint = rendezvous_.endpoint]() -> std::function<void()> {
+    std::vector<std::string> addresses;
+    for (const auto& name : endpoint) {
+      for (auto& address : resolve_host(name)) addresses.push_back(std::move(address));
+    }
+    const OwnNames own_names;
+    const bool is_own =
+        std::any_of(addresses.begin(), addresses.end(), [&](auto& it) { return own_names.includes(it); });
+    return [this, alive, addresses, is_own] {
+      if (alive.expired()) return;
+      if (addresses.empty()) return try_again("the name does not resolve");
+      if (!is_own || !handlers_.on_local_endpoint()) call(addresses);
+    };
+  });
+}
+
+void RendezvousClient::call(const std::vector<std::string>& addresses) {
+  unanswered_ = rounds_ < kRoundsOnFirstPort ? 1 : rendezvous_.ports.size();
+  dials_.clear();
+  for (std::size_t index = 0; index < unanswered_; ++index) {
+    const int port = rendezvous_.ports[index];
+    dials_.push_back(std::make_unique<Dial>(
+        Contact{kRendezvousId, port, addresses}, rendezvous_.secret.value_or(Secret()), kCallTimeout, 0,
+        [this, port](const std::vector<Route>& routes, auto link) { on_called(port, routes, std::move(link)); }));
+  }
+}
+
+void RendezvousClient::on_called(int port, const std::vector<Route>& routes, std::shared_ptr<Link> link) {
+  if (link && link->is_open()) {
+    dials_.clear();
+    connection_.link = std::move(link);
+    const auto receive = [this](auto envelope) { on_message(std::move(envelope)); };
+    connection_.link->set_handlers(
+        {.on_link_message = receive, .on_order = receive, .on_broken = [this](const std::string& reason) {
+           if (!connection_.welcome) try_again(reason);
+         }});
+    refused_since_.reset();
+    Enrol enrol = rendezvous_.self;
+    if (shows_credential_) enrol.credential = make_credential(Channel::Role::kCaller, connection_.link->session());
+    connection_.link->send({.message = std::move(enrol)});
+    return connection_.link->keep_alive(kLeaderTimeout);
+  }
+  std::string problem = problem_;
+  if (port == rendezvous_.ports[0]) problem = link ? std::string(Link::kClosedByPeer) : routes[0].failure;
+  const Milliseconds now = monotonic_now();
+  refused_since_ = problem == error_text(ECONNREFUSED) ? std::optional(refused_since_.value_or(now)) : std::nullopt;
+  if (rendezvous_.is_rejoining && refused_since_ && now - *refused_since_ >= rendezvous_.port_handover.value_or(0) &&
+      (rendezvous_.ports.size() == 1 || rounds_ > kRoundsOnFirstPort)) {
+    return handlers_.on_verdict(
+        {Error{format("the job on {} has ended without {}", rendezvous_.endpoint[0], rendezvous_.self.host)}, true});
+  }
+  if (problem == Channel::kOtherSecret && rendezvous_.ports.size() == 1) {
+    return handlers_.on_verdict(
+        {Error{format("the dlrun at {} port {} has another secret than {}, or only one of them has any",
+                      rendezvous_.endpoint[0], port, rendezvous_.self.host),
+               "give every node the same DLRUN_SECRET or secret file, and two jobs different ports"}});
+  }
+  if (problem == Channel::kOtherSecret) problem = "the dlrun there has another secret";
+  if (problem == Link::kClosedByPeer)
+    problem = "it hangs up, as a job does that has all its nodes, or another program or release of dlrun";
+  problem_ = problem;
+  if (--unanswered_ == 0) try_again(problem);
+}
+
+void RendezvousClient::on_message(AnyEnvelope envelope) {
+  if (connection_.welcome) return connection_.messages.push_back(std::move(envelope));
+  auto* answer = std::get_if<LinkEnvelope>(&envelope);
+  if (answer == nullptr) return;
+  if (auto* welcome = std::get_if<Welcome>(&answer->message)) return on_welcome(std::move(*welcome));
+  auto* verdict = std::get_if<Verdict>(&answer->message);
+  if (verdict == nullptr) return;
+  connection_.link->close();
+  if (verdict->wants_credential && !shows_credential_ && has_munge()) {
+    shows_credential_ = true;
+    return try_again("it asks for a credential");
+  }
+  if (verdict->other_job && rendezvous_.ports.size() > 1) return try_again("another job has that port");
+  // The leader may not yet have noticed that this node's old link is dead.
+  if (verdict->failure && (verdict->try_again || (rendezvous_.is_rejoining && !verdict->other_job)))
+    return try_again(verdict->failure->message);
+  handlers_.on_verdict(std::move(*verdict));
+}
+
+void RendezvousClient::on_welcome(Welcome welcome) {
+  const auto proved = rendezvous_.by_munge
+                          ? check_credential(welcome.credential, Channel::Role::kCallee, connection_.link->session())
+                          : Done{};
+  if (proved) {
+    connection_.welcome = std::move(welcome);
+    return handlers_.on_welcome();
+  }
+  connection_.link->close();
+  handlers_.on_verdict({Error{format("the dlrun at {} cannot show that it is this user's: {}", rendezvous_.endpoint[0],
+                                     proved.error().message),
+                              "nodes that do not share Slurm's MUNGE need the same DLRUN_SECRET"},
+                        true});
+}
+
+void RendezvousClient::try_again(std::string problem) {
+  problem_ = std::move(problem);
+  connection_.link.reset();
+  pause_.start(std::min(Milliseconds{2} << std::min(rounds_++, 10), kLongestPause));
+}
+
+}  // namespace dlrun

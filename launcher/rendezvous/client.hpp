@@ -1,0 +1,57 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "launch/launch.hpp"
+#include "net/dial.hpp"
+
+namespace dlrun {
+
+// A follower's side of a rendezvous. It calls the leader until that answers, since nodes start in any order, and a name
+// may not even resolve before its node is up.
+class RendezvousClient {
+ public:
+  struct Handlers {
+    // The endpoint is this machine. Returns whether this dlrun is the leader, so that there is nobody to call.
+    std::function<bool()> on_local_endpoint;
+    std::function<void(Verdict)> on_verdict;
+    std::function<void()> on_welcome;
+  };
+
+  // What the leader has said so far.
+  struct Connection {
+    std::shared_ptr<Link> link;
+    std::optional<Welcome> welcome;
+    std::vector<AnyEnvelope> messages;  // After the welcome.
+  };
+
+  RendezvousClient(const RendezvousOptions& rendezvous, Handlers handlers);
+
+  Connection& connection() { return connection_; }
+  // "cannot reach n1 port 29500: Connection refused".
+  std::string describe() const;
+
+ private:
+  void look_up();
+  void call(const std::vector<std::string>& addresses);
+  void on_called(int port, const std::vector<Route>& routes, std::shared_ptr<Link> link);
+  void on_message(AnyEnvelope envelope);
+  void on_welcome(Welcome welcome);
+  void try_again(std::string problem);
+
+  const RendezvousOptions& rendezvous_;
+  Handlers handlers_;
+  Connection connection_;
+  std::vector<std::unique_ptr<Dial>> dials_;
+  std::size_t unanswered_ = 0;
+  int rounds_ = 0;
+  bool shows_credential_;
+  std::optional<Milliseconds> refused_since_;
+  std::string problem_ = "no answer";
+  Timer pause_;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+};
+
+}  // namespace dlrun

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "net/listener.hpp"
+#include "rendezvous/membership.hpp"
+
+namespace dlrun {
+
+// The leader's side of a rendezvous: it takes the followers' calls, and keeps their links until the job has ended.
+class RendezvousServer {
+ public:
+  struct Handlers {
+    std::function<void()> on_change;               // Of the membership.
+    std::function<void(Error)> on_conflict;        // Null once the job runs: the newcomer may wait for its place then.
+    std::function<void(std::string)> on_rejected;  // Once for each text.
+  };
+
+  RendezvousServer(Descriptor listener, const RendezvousOptions& rendezvous, Handlers handlers);
+  void set_handlers(Handlers handlers) { handlers_ = std::move(handlers); }
+
+  const Membership& membership() const { return membership_; }
+  int member_count() const { return member_count_; }
+
+  // Frees the port.
+  void stop_listening() { listener_.reset(); }
+  void listen(Descriptor listener);
+  bool is_open() const { return listener_.has_value(); }
+
+  bool is_waiting(std::uint64_t member) const { return followers_.contains(member) && !followers_.at(member).welcomed; }
+
+  // The link's messages are the caller's from now on.
+  std::shared_ptr<Link> welcome(std::uint64_t member, Welcome welcome);
+  // The other tasks of the nodes that are whole only wait for the end. They may ask for it.
+  void welcome_other_tasks(const std::function<void(int signal)>& on_interrupted);
+  // Hangs up on all its tasks.
+  void forget_node_of(std::uint64_t member);
+
+  // Tells every follower, also those who come later.
+  void broadcast(const Verdict& verdict);
+
+ private:
+  struct Follower {
+    std::shared_ptr<Link> link;
+    bool shows_credential = false;
+    bool welcomed = false;
+  };
+
+  void forget(std::uint64_t member);
+  void admit(const std::shared_ptr<Link>& link, Enrol enrol);
+  std::optional<Verdict> check_caller(const Link& link, const Enrol& enrol);
+  Verdict reject(const std::string& for_leader, Error for_caller);
+
+  const RendezvousOptions& rendezvous_;
+  Handlers handlers_;
+  Membership membership_;
+  std::optional<Listener> listener_;
+  std::map<std::uint64_t, Follower> followers_;
+  std::set<std::string> rejections_;
+  int member_count_ = 1;
+  std::optional<Verdict> verdict_;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,28 @@
+// The front is the process that the user's shell sees. It does all that concerns job control: signals, Ctrl-Z, and
+// reading stdin. So it can be stopped while the process behind it goes on sending heartbeats.
+#pragma once
+
+#include <functional>
+
+#include "launch/launch.hpp"
+#include "os/signals.hpp"
+
+namespace dlrun {
+
+// What the front hands to the process behind it.
+struct FromFront {
+  Descriptor lifeline;
+  Descriptor input;  // The user's stdin; empty if no rank reads it.
+};
+
+// Runs `body` in a child, as its watchdog. Returns the exit status, or dies of the signal that ended the job.
+int run_front(const Launch& launch, std::function<void(FromFront)> body);
+
+// The parts of that, for a process that is not the front's child. Signals must be blocked. `watch` waits for the
+// process and returns its wait status.
+using SignalHandler = std::function<void(ReceivedSignal)>;
+Pipe make_input_pipe(const Launch& launch);
+int serve_shell(Descriptor input, const std::function<void(int)>& forward,
+                const std::function<int(const SignalHandler&)>& watch);
+
+}  // namespace dlrun
