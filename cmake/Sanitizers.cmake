@@ -3,6 +3,9 @@
 if(DLRUN_FUZZ OR DLRUN_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 15)
+    add_compile_options(-fno-sanitize=function)  # With it, a coroutine does not assemble.
+  endif()
 endif()
 if(DLRUN_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-recover=all)
