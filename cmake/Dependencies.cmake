@@ -6,6 +6,7 @@ endif()
 set(system_libraries /usr/lib/${CMAKE_SYSTEM_PROCESSOR}-linux-gnu)
 
 find_package(Threads REQUIRED)
+find_package(CLI11 2.1 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 target_compile_definitions(nlohmann_json::nlohmann_json INTERFACE JSON_NO_IO)  # Keeps iostreams out of the program.

@@ -24,7 +24,7 @@ dlrun_program(dlrun main.cpp LINKS dlrun_commands)
 # Full RELRO, since dlrun reads from the network.
 target_link_options(dlrun PRIVATE -Wl,-z,now -Wl,-z,relro)
 
-dlrun_program(dlrun-ctl ctl/main.cpp LINKS dlrun_ctl)
+dlrun_program(dlrun-ctl ctl/main.cpp LINKS dlrun_ctl CLI11::CLI11)
 install(FILES ${PROJECT_SOURCE_DIR}/man/dlrun-ctl.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 
 # Sites keep Slurm and PMIx in places such as /opt/slurm, where the loader does not look.

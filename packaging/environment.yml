@@ -7,6 +7,7 @@ dependencies:
   - sysroot_linux-64 =2.28  # The oldest glibc that the programs will run on. On Arm, sysroot_linux-aarch64.
   - cmake
   - ninja
+  - cli11
   - fmt
   - nlohmann_json
   - libhwloc

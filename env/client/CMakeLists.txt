@@ -1,7 +1,7 @@
-dlrun_folder(${CMAKE_CURRENT_SOURCE_DIR} USES output EXCEPT "c_[a-z]+")
+dlrun_folder(${CMAKE_CURRENT_SOURCE_DIR} USES coordinator output EXCEPT "c_[a-z]+")
 target_include_directories(dlrun_client PUBLIC include)
 
-add_library(libdlrun SHARED c_actions.cpp c_boundary.cpp c_queries.cpp)
+add_library(libdlrun SHARED c_boundary.cpp c_interface.cpp)
 add_library(dlrun::dlrun ALIAS libdlrun)
 target_include_directories(libdlrun PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

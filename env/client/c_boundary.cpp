@@ -33,14 +33,14 @@ dlrun_status report(const Failure& failure) noexcept {
 
 dlrun_status report(const std::exception& exception) noexcept { return keep(DLRUN_ERROR_OTHER, exception.what(), 1); }
 
-Outcome<> check_given(const char* function, std::initializer_list<Needed> arguments) {
+CallResult<> check_given(const char* function, std::initializer_list<Needed> arguments) {
   for (const auto& [name, is_given] : arguments) {
     if (!is_given) return Failure{DLRUN_ERROR_USAGE, format("{}: `{}` is NULL", function, name)};
   }
   return Done{};
 }
 
-Outcome<Timeout> read_timeout(std::int64_t milliseconds) {
+CallResult<Timeout> read_timeout(std::int64_t milliseconds) {
   if (milliseconds == DLRUN_NO_TIMEOUT || milliseconds > kLongestTimeout) return Timeout();
   if (milliseconds >= 0) return Timeout(milliseconds);
   return Failure{DLRUN_ERROR_USAGE, format("a timeout is 0 or more, or DLRUN_NO_TIMEOUT, not {}", milliseconds)};

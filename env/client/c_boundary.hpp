@@ -35,18 +35,18 @@ struct Needed {
 
 inline Needed given(const char* name, const void* pointer) { return {name, pointer != nullptr}; }
 
-Outcome<> check_given(const char* function, std::initializer_list<Needed> arguments);
+CallResult<> check_given(const char* function, std::initializer_list<Needed> arguments);
 
-Outcome<Timeout> read_timeout(std::int64_t milliseconds);
+CallResult<Timeout> read_timeout(std::int64_t milliseconds);
 
 // Runs `body` if the pointers that it needs are there. No exception gets out.
 template <typename Body>
 dlrun_status guarded(const char* function, std::initializer_list<Needed> arguments, const Body& body) noexcept {
   const DeferCancellation deferred;
   try {
-    Outcome<> outcome = check_given(function, arguments);
-    if (outcome) outcome = body();
-    return outcome ? DLRUN_OK : report(outcome.error());
+    CallResult<> result = check_given(function, arguments);
+    if (result) result = body();
+    return result ? DLRUN_OK : report(result.error());
   } catch (const std::exception& exception) {
     return report(exception);
   }

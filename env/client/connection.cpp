@@ -11,6 +11,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "client/standalone.hpp"
 
 namespace dlrun::client {
 namespace {
@@ -28,7 +29,7 @@ Failure unreachable(std::string_view address, std::string_view why) {
                  quote(address), why)};
 }
 
-Outcome<Fields> interpret(Fields reply, std::size_t expected) {
+CallResult<Fields> interpret(Fields reply, std::size_t expected) {
   if (reply.size() > expected && reply[0] == "ok") {
     reply.erase(reply.begin());
     return reply;
@@ -37,9 +38,19 @@ Outcome<Fields> interpret(Fields reply, std::size_t expected) {
   return Failure{status_of_error_code(reply[1]), std::move(reply[2]), parse_in_range(reply[3], 1, INT_MAX).value_or(1)};
 }
 
-}  // namespace
+class AgentConnection final : public Connection {
+ public:
+  CallResult<> open(const Identity& identity, OnSignal on_signal);
 
-Outcome<> Connection::open(const Identity& identity, OnSignal on_signal) {
+ private:
+  CallResult<Fields> exchange(const Fields& request, OnSignal on_signal) override;
+  CallResult<> send_all(std::string_view bytes, OnSignal on_signal);
+  CallResult<Fields> receive(OnSignal on_signal);
+
+  PrivateSocket socket_;
+};
+
+CallResult<> AgentConnection::open(const Identity& identity, OnSignal on_signal) {
   const std::string& name = *identity.socket;
   sockaddr_un address{.sun_family = AF_UNIX};
   if (name.size() > sizeof address.sun_path) return unreachable(name, error_text(ENAMETOOLONG));
@@ -63,21 +74,16 @@ Outcome<> Connection::open(const Identity& identity, OnSignal on_signal) {
   return Done{};
 }
 
-Outcome<Fields> Connection::call(const Fields& request, std::size_t expected, OnSignal on_signal) {
-  in_step_ = false;
+CallResult<Fields> AgentConnection::exchange(const Fields& request, OnSignal on_signal) {
   const std::string frame = encode_fields(request);
   if (request.size() > kMaxFieldCount || frame.size() > kMaxFrameSize) {
     return Failure{DLRUN_ERROR_USAGE, "the request is too large: its names are too long, or its metrics too many"};
   }
   if (const auto sent = send_all(frame, on_signal); !sent) return sent.error();
-  auto reply = receive(on_signal);
-  if (!reply) return reply;
-  auto fields = interpret(std::move(*reply), expected);
-  in_step_ = fields || fields.error().status != DLRUN_ERROR_DISCONNECTED;
-  return fields;
+  return receive(on_signal);
 }
 
-Outcome<> Connection::send_all(std::string_view bytes, OnSignal on_signal) {
+CallResult<> AgentConnection::send_all(std::string_view bytes, OnSignal on_signal) {
   while (!bytes.empty()) {
     const ssize_t count = send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
     if (count < 0 && errno != EINTR) return lost(error_text(errno));
@@ -88,7 +94,7 @@ Outcome<> Connection::send_all(std::string_view bytes, OnSignal on_signal) {
 }
 
 // It blocks in recv and not in poll, which would end at every handler, even one with SA_RESTART.
-Outcome<Fields> Connection::receive(OnSignal on_signal) {
+CallResult<Fields> AgentConnection::receive(OnSignal on_signal) {
   std::string received;
   std::array<char, 16384> chunk;
   while (true) {
@@ -104,16 +110,28 @@ Outcome<Fields> Connection::receive(OnSignal on_signal) {
   }
 }
 
-Outcome<std::unique_ptr<Connection>> ConnectionPool::borrow(OnSignal on_signal) {
+}  // namespace
+
+CallResult<Fields> Connection::call(const Fields& request, std::size_t expected, OnSignal on_signal) {
+  in_step_ = false;
+  auto reply = exchange(request, on_signal);
+  if (!reply) return reply;
+  auto fields = interpret(std::move(*reply), expected);
+  in_step_ = fields || fields.error().status != DLRUN_ERROR_DISCONNECTED;
+  return fields;
+}
+
+CallResult<std::unique_ptr<Connection>> ConnectionPool::borrow(OnSignal on_signal) {
   for (const auto lock = lock_process(); !idle_.empty();) {
     auto connection = std::move(idle_.back());
     idle_.pop_back();
     // One that is not usable here was inherited: it is closed already, and takes no lock as it goes.
     if (connection->is_usable()) return connection;
   }
-  auto connection = std::make_unique<Connection>();
+  if (!identity_.socket) return connect_standalone(identity_);
+  auto connection = std::make_unique<AgentConnection>();
   if (const auto opened = connection->open(identity_, on_signal); !opened) return opened.error();
-  return connection;
+  return std::unique_ptr<Connection>(std::move(connection));
 }
 
 void ConnectionPool::give_back(std::unique_ptr<Connection> connection) {

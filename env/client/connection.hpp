@@ -15,23 +15,23 @@ namespace dlrun::client {
 // question whether the job is stopping.
 enum class OnSignal { kGiveUp, kCarryOn };
 
-// One connection to the agent, as docs/client-protocol.md describes it.
+// Carries the requests of docs/client-protocol.md, one at a time. Closing it aborts what it has begun.
 class Connection {
  public:
-  Outcome<> open(const Identity& identity, OnSignal on_signal);
+  virtual ~Connection() = default;
 
   // Returns the fields after `ok`, of which there are at least `expected`.
-  Outcome<Fields> call(const Fields& request, std::size_t expected, OnSignal on_signal);
+  CallResult<Fields> call(const Fields& request, std::size_t expected, OnSignal on_signal);
 
   // False once a request has gone unanswered, and in a forked child.
-  bool is_usable() const { return in_step_ && socket_.get() >= 0; }
+  bool is_usable() const { return in_step_ && !is_inherited(); }
+  bool is_inherited() const { return depth_ != fork_depth(); }
 
  private:
-  Outcome<> send_all(std::string_view bytes, OnSignal on_signal);
-  Outcome<Fields> receive(OnSignal on_signal);
+  virtual CallResult<Fields> exchange(const Fields& request, OnSignal on_signal) = 0;
 
-  PrivateSocket socket_;
   bool in_step_ = true;
+  unsigned depth_ = fork_depth();
 };
 
 // Keeps connections between calls, so that a call costs one write and one read.
@@ -39,7 +39,7 @@ class ConnectionPool {
  public:
   explicit ConnectionPool(const Identity& identity) : identity_(identity) {}
 
-  Outcome<std::unique_ptr<Connection>> borrow(OnSignal on_signal);
+  CallResult<std::unique_ptr<Connection>> borrow(OnSignal on_signal);
 
   // It must hold nothing. If it is not usable it is closed, which withdraws its request.
   void give_back(std::unique_ptr<Connection> connection);

@@ -17,11 +17,6 @@ Failure as_failure(dlrun_status status, const Error& error) {
   return {status, error.hint.empty() ? error.message : error.message + "\nhint: " + error.hint};
 }
 
-Outcome<> as_io_outcome(const Result<>& result) {
-  if (!result) return as_failure(DLRUN_ERROR_IO, result.error());
-  return Done{};
-}
-
 const char* status_name(dlrun_status status) {
   return status >= 0 && status < std::ssize(kNames) ? kNames[status] : "unknown";
 }

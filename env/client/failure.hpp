@@ -16,11 +16,16 @@ struct Failure {
 };
 
 template <typename Value = Done>
-using Outcome = Result<Value, Failure>;
+using CallResult = Result<Value, Failure>;
 
 Failure interrupted();
 Failure as_failure(dlrun_status status, const Error& error);
-Outcome<> as_io_outcome(const Result<>& result);
+
+template <typename Value>
+CallResult<> without_value(const CallResult<Value>& result) {
+  if (!result) return result.error();
+  return Done{};
+}
 
 // The names are the error codes of the protocol.
 const char* status_name(dlrun_status status);

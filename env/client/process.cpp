@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/socket.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
+#include <cstdint>
 #include <vector>
 
 #include "os/descriptor.hpp"
@@ -70,6 +72,18 @@ void warn(std::string_view text) {
     sigtimedwait(&broken_pipe, nullptr, &at_once);
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+Wakeup::Wakeup() : timer_(must(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "make a timer")) {}
+
+void Wakeup::wake_after(Milliseconds delay) const {
+  const itimerspec time{.it_value = {delay / kSecond, delay % kSecond * 1'000'000 + 1}};  // Zero would disarm it.
+  timerfd_settime(timer_.get(), 0, &time, nullptr);
+}
+
+bool Wakeup::wait() const {
+  std::uint64_t expirations = 0;
+  return read(timer_.get(), &expirations, sizeof expirations) > 0;
 }
 
 }  // namespace dlrun::client

@@ -1,9 +1,12 @@
 #pragma once
 
-// The client is a guest in a process that may fork at any time, from any thread.
+// The client runs in a process that may fork at any time, from any thread.
 
 #include <mutex>
 #include <string_view>
+
+#include "base/time.hpp"
+#include "os/descriptor.hpp"
 
 namespace dlrun::client {
 
@@ -30,7 +33,23 @@ class PrivateSocket {
   unsigned depth_ = fork_depth();
 };
 
-// A world of one has no launcher to speak for it, and some things must not pass in silence.
+// A standalone program has no dlrun to speak for it, and some things must not pass in silence.
 void warn(std::string_view text);
+
+// A wait with a deadline, which another thread can end early. Unlike a wait on a condition variable it ends at a signal
+// handler, and unlike poll only at one without SA_RESTART: just as a wait for the agent does.
+class Wakeup {
+ public:
+  Wakeup();
+
+  // From any thread. It replaces an earlier setting.
+  void wake_after(Milliseconds delay) const;
+
+  // False if a signal ended the wait.
+  bool wait() const;
+
+ private:
+  Descriptor timer_;
+};
 
 }  // namespace dlrun::client

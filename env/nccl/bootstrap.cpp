@@ -1,21 +1,41 @@
 #include "nccl/bootstrap.hpp"
 
+#include <climits>
 #include <functional>
 #include <set>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "client/process.hpp"
-#include "nccl/initialisation.hpp"
+#include "nccl/library.hpp"
 #include "nccl/reports.hpp"
-#include "nccl/settings.hpp"
 #include "os/paths.hpp"
 
 namespace dlrun::nccl {
+
+Result<Settings> read_settings(const Environment& environment) {
+  Settings settings;
+  if (const auto text = lookup(environment, "DLRUN_NCCL_TIMEOUT")) {
+    settings.timeout = parse_duration(*text);
+    if (*text != "none" && settings.timeout.value_or(0) == 0) {
+      return Error{format("DLRUN_NCCL_TIMEOUT is {}", quote(*text)),
+                   "give a time above 0, such as 90s or 20m, or none"};
+    }
+  }
+  if (const auto text = lookup(environment, "DLRUN_NCCL_RANKS_PER_ROOT")) {
+    const auto count = parse_in_range(*text, 1, INT_MAX);
+    if (!count) return Error{format("DLRUN_NCCL_RANKS_PER_ROOT is {}", quote(*text)), "give a whole number above 0"};
+    settings.ranks_per_root = *count;
+  }
+  // It fixes the id, so there can be only one.
+  if (lookup(environment, "NCCL_COMM_ID")) settings.ranks_per_root = INT_MAX;
+  return settings;
+}
+
 namespace {
 
+using client::CallResult;
 using client::Failure;
-using client::Outcome;
 
 // The coordinator refuses a rank that is twice in one gather, but two calls could also be in different steps.
 class NameInUse {
@@ -49,13 +69,13 @@ struct Verdict {
 
 class Rounds {
  public:
-  using Judge = std::function<Outcome<Verdict>(std::vector<Report>)>;
+  using Judge = std::function<CallResult<Verdict>(std::vector<Report>)>;
 
   Rounds(client::Job& job, std::string name, client::Timeout timeout)
       : job_(job), name_(std::move(name)), timeout_(timeout) {}
 
   // `judge` runs on rank 0.
-  Outcome<Verdict> hold(const Report& report, const Judge& judge) {
+  CallResult<Verdict> hold(const Report& report, const Judge& judge) {
     const auto parts = job_.gather(name_, encode_report(report), timeout_);
     if (!parts) return explained(parts.error());
     const auto heard = job_.broadcast(name_, 0, parts->empty() ? "" : encode(judge(decode_reports(*parts))), timeout_);
@@ -72,12 +92,12 @@ class Rounds {
     return failure;
   }
 
-  static std::string encode(const Outcome<Verdict>& verdict) {
+  static std::string encode(const CallResult<Verdict>& verdict) {
     if (!verdict) return encode_fields({"error", client::status_name(verdict.error().status), verdict.error().message});
     return encode_fields({"ok", std::to_string(verdict->roots), verdict->ids});
   }
 
-  Outcome<Verdict> decode(std::string_view bytes) const {
+  CallResult<Verdict> decode(std::string_view bytes) const {
     if (const auto fields = decode_fields(bytes); fields && fields->size() >= 3) {
       if (fields->front() == "error") return Failure{client::status_of_error_code((*fields)[1]), (*fields)[2]};
       if (const auto roots = parse_in_range((*fields)[1], 1, job_.identity().world_size)) {
@@ -124,14 +144,14 @@ void add_id(const Library& library, Report& report) {
   }
 }
 
-Outcome<Verdict> collect_ids(const std::vector<Report>& reports, int roots) {
+CallResult<Verdict> collect_ids(const std::vector<Report>& reports, int roots) {
   if (const auto checked = check_no_problem(reports); !checked) return checked.error();
   Verdict verdict{roots};
   for (const auto& report : reports) verdict.ids += report.id;
   return verdict;
 }
 
-Outcome<Verdict> admit(std::vector<Report> reports, const Library& library, int ranks_per_root) {
+CallResult<Verdict> admit(std::vector<Report> reports, const Library& library, int ranks_per_root) {
   if (const auto checked = check_no_problem(reports); !checked) return checked.error();
   if (const auto checked = check_compatible(reports); !checked) return checked.error();
   if (const int roots = count_roots(reports, ranks_per_root); roots > 1) return Verdict{roots};
@@ -141,7 +161,7 @@ Outcome<Verdict> admit(std::vector<Report> reports, const Library& library, int 
 
 }  // namespace
 
-Outcome<void*> bootstrap(client::Job& job, const Library& library, Request request) {
+CallResult<void*> bootstrap(client::Job& job, const Library& library, Request request) {
   if (client::fork_depth() > 0) {
     return Failure{DLRUN_ERROR_USAGE, "a communicator is for the rank's own process, and this is a forked child of it"};
   }

@@ -8,7 +8,7 @@ using namespace dlrun::client;
 
 dlrun_status dlrun_nccl_bootstrap(dlrun_job* job, const dlrun_nccl_functions* functions, const char* name,
                                   int64_t timeout_ms, const void* config, size_t config_size, void** comm) {
-  const auto body = [&]() -> Outcome<> {
+  const auto body = [&]() -> CallResult<> {
     const auto library = nccl::Library::from_table(*functions);
     if (!library) return as_failure(DLRUN_ERROR_USAGE, library.error());
     nccl::Request request{name ? name : ""};

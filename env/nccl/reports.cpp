@@ -10,7 +10,7 @@ namespace dlrun::nccl {
 namespace {
 
 using client::as_failure;
-using client::Outcome;
+using client::CallResult;
 
 // So that the reports of 32,768 failing ranks still fit in one gather.
 constexpr std::size_t kLongestProblem = 240;
@@ -23,7 +23,7 @@ std::string and_others(const std::vector<int>& ranks) {
   return ranks.size() == 1 ? "" : format(" and {}", count_of(std::ssize(ranks) - 1, "other rank"));
 }
 
-Outcome<> check_one_version(const std::vector<Report>& reports) {
+CallResult<> check_one_version(const std::vector<Report>& reports) {
   std::map<std::string, std::vector<int>> ranks_of;
   for (int rank = 0; rank < std::ssize(reports); ++rank) ranks_of[reports[rank].version].push_back(rank);
   if (ranks_of.size() == 1) return Done{};
@@ -35,7 +35,7 @@ Outcome<> check_one_version(const std::vector<Report>& reports) {
                                            "compare what ldd says of the program on those nodes"});
 }
 
-Outcome<> check_own_gpus(const std::vector<Report>& reports) {
+CallResult<> check_own_gpus(const std::vector<Report>& reports) {
   std::map<std::pair<std::string_view, std::string_view>, int> first_user;
   for (int rank = 0; rank < std::ssize(reports); ++rank) {
     const Report& report = reports[rank];
@@ -74,7 +74,7 @@ std::vector<Report> decode_reports(const Fields& parts) {
   return reports;
 }
 
-Outcome<> check_no_problem(const std::vector<Report>& reports) {
+CallResult<> check_no_problem(const std::vector<Report>& reports) {
   std::vector<int> failed;
   for (int rank = 0; rank < std::ssize(reports); ++rank) {
     if (!reports[rank].problem.message.empty()) failed.push_back(rank);
@@ -86,7 +86,7 @@ Outcome<> check_no_problem(const std::vector<Report>& reports) {
   return as_failure(DLRUN_ERROR_FAILED, {std::move(message), printable(first.hint)});
 }
 
-Outcome<> check_compatible(const std::vector<Report>& reports) {
+CallResult<> check_compatible(const std::vector<Report>& reports) {
   const auto versions = check_one_version(reports);
   return versions ? check_own_gpus(reports) : versions;
 }

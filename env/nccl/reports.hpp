@@ -26,8 +26,8 @@ std::string encode_report(const Report& report);
 std::vector<Report> decode_reports(const Fields& parts);
 
 // `reports` are by rank.
-client::Outcome<> check_no_problem(const std::vector<Report>& reports);
-client::Outcome<> check_compatible(const std::vector<Report>& reports);
+client::CallResult<> check_no_problem(const std::vector<Report>& reports);
+client::CallResult<> check_compatible(const std::vector<Report>& reports);
 
 // A root makes an id, and NCCL has a run of consecutive ranks meet there. It is the first rank of that run.
 int count_roots(const std::vector<Report>& reports, int ranks_per_root);

@@ -1,5 +1,6 @@
 #include "out/arguments.hpp"
 
+#include <CLI/CLI.hpp>
 #include <algorithm>
 #include <climits>
 #include <cstdlib>
@@ -7,7 +8,6 @@
 #include "base/format.hpp"
 #include "base/spelling.hpp"
 #include "base/text.hpp"
-#include "client/handle.hpp"
 
 namespace dlrun::out {
 namespace {
@@ -21,89 +21,99 @@ std::optional<Metric> parse_metric(const std::string& text) {
   return metric;
 }
 
-bool* switch_named(std::string_view option, Arguments& arguments) {
-  if (option == "--writer") return &arguments.writer;
-  if (option == "--per-node") return &arguments.per_node;
-  if (option == "--json") return &arguments.json;
-  if (option == "--dry-run") return &arguments.dry_run;
-  return option == "--share" ? &arguments.share : nullptr;
-}
-
-Result<> set_value(std::string_view option, const std::string& value, Arguments& arguments) {
-  const auto needs = [&](std::string_view what) {
-    return Error{format("{} needs {}, not {}", option, what, quote(value))};
+void declare_options(CLI::App& app, std::string_view usage, Arguments& arguments) {
+  const auto is_offered = [&](const std::string& name) { return usage.find('[' + name) != usage.npos; };
+  const auto refuse = [&](std::string message) {
+    if (!arguments.bad_value) arguments.bad_value = Error{std::move(message)};
   };
-  // Which of two rules was meant is no guess to make before a removal.
-  Retention& retention = arguments.retention;
-  if ((option == "--keep-last" && retention.last) || (option == "--keep-best" && retention.best))
-    return Error{format("{} is given twice", option)};
-  if (option == "--keep-last") {
-    retention.last = parse_in_range(value, 1, INT_MAX);
-    if (!retention.last) return needs("a count of 1 or more");
-  } else if (option == "--keep-best") {
-    retention.best = parse_keep_best(value);
-    if (!retention.best) return needs("N:METRIC:min or N:METRIC:max, such as 2:loss:min");
-  } else if (option == "--key") {
-    if (value.empty()) return needs("a key");  // An unset variable must not quietly mean "forget it".
-    arguments.key = value;
-  } else if (option == "--root") {
-    arguments.root = parse_in_range(value, 0, INT_MAX);
-    if (!arguments.root) return needs("a rank");
-  } else if (option == "--timeout") {
-    arguments.timeout = parse_duration(value);
-    if (!arguments.timeout) return needs("a time such as 500ms, 30s, 5m or 2h");
-  } else {
-    const auto metric = parse_metric(value);
-    if (!metric) return needs("NAME=NUMBER");
-    arguments.metrics.push_back(*metric);
-  }
-  return Done{};
+  const auto flag = [&](const std::string& name, bool& is_set) {
+    if (!is_offered(name)) return;
+    app.add_flag(name)->each([=, &is_set](const std::string& value) {
+      is_set = true;
+      if (value != "true") refuse(name + " takes no value");
+    });
+  };
+  const auto option = [&](const std::string& name, const char* needs, auto store) {
+    if (!is_offered(name)) return;
+    app.add_option(name)->take_all()->each([=](const std::string& value) {
+      if (!store(value)) refuse(format("{} needs {}, not {}", name, needs, quote(value)));
+    });
+  };
+  using Text = const std::string&;
+  flag("--writer", arguments.writer);
+  flag("--per-node", arguments.per_node);
+  flag("--share", arguments.share);
+  flag("--json", arguments.json);
+  flag("--dry-run", arguments.dry_run);
+  // An unset variable must not quietly mean "forget it".
+  option("--key", "a key", [&](Text text) { return !(arguments.key = text).empty(); });
+  option("--root", "a rank", [&](Text text) { return arguments.root = parse_in_range(text, 0, INT_MAX); });
+  option("--timeout", "a time such as 500ms, 30s, 5m or 2h",
+         [&](Text text) { return arguments.timeout = parse_duration(text); });
+  option("--keep-last", "a count of 1 or more",
+         [&](Text text) { return arguments.retention.last = parse_in_range(text, 1, INT_MAX); });
+  option("--keep-best", "N:METRIC:min or N:METRIC:max, such as 2:loss:min",
+         [&](Text text) { return arguments.retention.best = parse_keep_best(text); });
+  option("--metric", "NAME=NUMBER", [&](Text text) {
+    const auto metric = parse_metric(text);
+    if (metric) arguments.metrics.push_back(*metric);
+    return metric.has_value();
+  });
 }
 
-// Leaves `word` at the option's last word.
-Result<> take_option(Words::const_iterator& word, Words::const_iterator end, const Grammar& grammar,
-                     Arguments& arguments) {
-  const auto equals = word->find('=');
-  const std::string option = word->substr(0, equals);
-  const auto known = split_words(grammar.options);
-  if (std::find(known.begin(), known.end(), option) == known.end())
-    return Error{"unknown option " + quote(option), suggest(option, known).value_or("")};
-  if (bool* flag = switch_named(option, arguments)) {
-    if (equals != std::string::npos) return Error{option + " takes no value"};
-    *flag = true;
-    return Done{};
+// Operands are not declared as positionals, of which CLI11 would read "[a,b]" as two names to remove.
+Result<> parse_options(const Words& words, std::string_view usage, Arguments& arguments) {
+  CLI::App app;
+  app.set_help_flag();
+  app.allow_extras();
+  declare_options(app, usage, arguments);
+  Words reversed;
+  for (const auto& word : words) {
+    // After "--key=" CLI11 would take the next word for the value.
+    const bool is_empty_value = word.starts_with("--") && word.find('=') == word.size() - 1;
+    if (is_empty_value) reversed.push_back(word.substr(0, word.size() - 1));
+    reversed.push_back(is_empty_value ? "" : word);
   }
-  const bool attached = equals != std::string::npos;
-  if (!attached && (word + 1 == end || word[1] == "--")) return Error{option + " needs a value"};
-  const auto set = set_value(option, attached ? word->substr(equals + 1) : *++word, arguments);
-  if (!set && !arguments.bad_value) arguments.bad_value = set.error();
+  std::ranges::reverse(reversed);
+  try {
+    app.parse(std::move(reversed));
+  } catch (const CLI::ArgumentMismatch&) {
+    return Error{words.back() + " needs a value"};
+  }
+
+  Words known;
+  for (const CLI::Option* option : app.get_options()) {
+    known.push_back(option->get_name());
+    // Which of two rules was meant is no guess to make before a removal.
+    if (known.back().starts_with("--keep") && option->count() > 1) return Error{known.back() + " is given twice"};
+  }
+  arguments.operands = app.remaining();
+  for (const auto& word : arguments.operands) {
+    if (!word.starts_with('-')) continue;
+    const std::string name = word.substr(0, word.find('='));
+    return Error{"unknown option " + quote(name), suggest(name, {known.begin(), known.end()}).value_or("")};
+  }
   return Done{};
 }
 
 }  // namespace
 
-Result<Arguments> parse_arguments(const Words& words, const Grammar& grammar) {
+Result<Arguments> parse_arguments(const Words& words, std::string_view usage) {
   Arguments arguments;
-  auto word = words.begin();
-  for (; word != words.end() && *word != "--"; ++word) {
-    if (!word->starts_with('-')) {
-      arguments.operands.push_back(*word);
-    } else if (const auto taken = take_option(word, words.end(), grammar, arguments); !taken) {
-      return taken.error();
-    }
-  }
-  const bool has_rest = word != words.end();
-  Words& rest = grammar.command == Presence::kNever ? arguments.operands : arguments.command;
-  if (has_rest) rest.insert(rest.end(), word + 1, words.end());
+  const auto dashes = std::ranges::find(words, "--");
+  if (const auto parsed = parse_options({words.begin(), dashes}, usage, arguments); !parsed) return parsed.error();
+  const bool takes_command = usage.find("-- CMD") != usage.npos;
+  Words& rest = takes_command ? arguments.command : arguments.operands;
+  if (dashes != words.end()) rest.insert(rest.end(), dashes + 1, words.end());
 
   if (arguments.bad_value) return arguments;
-  const std::size_t wanted = grammar.operand.empty() ? 0 : 1;
-  if (arguments.operands.size() < wanted) return Error{format("{} is missing", grammar.operand)};
-  if (arguments.operands.size() > wanted && !grammar.repeats) {
+  const std::string_view operand = usage.substr(0, usage.find_first_of(" ."));
+  const std::size_t wanted = operand.empty() ? 0 : 1;
+  if (arguments.operands.size() < wanted) return Error{format("{} is missing", operand)};
+  if (arguments.operands.size() > wanted && !usage.substr(operand.size()).starts_with("...")) {
     return Error{format("unexpected argument {}", quote(arguments.operands[wanted]))};
   }
-  const bool needs_command =
-      grammar.command == Presence::kAlways || (grammar.command == Presence::kOptional && has_rest);
+  const bool needs_command = usage.ends_with("CMD...") || (takes_command && dashes != words.end());
   if (needs_command && arguments.command.empty()) return Error{"a command after -- is missing"};
   return arguments;
 }

@@ -7,21 +7,11 @@
 
 #include "base/result.hpp"
 #include "checkpoints/retention.hpp"
-#include "client/backend.hpp"
+#include "client/job.hpp"
 
 namespace dlrun::out {
 
 using Words = std::vector<std::string>;
-
-enum class Presence { kNever, kOptional, kAlways };
-
-// What a command accepts.
-struct Grammar {
-  std::string_view operand;  // "NAME", or empty if it takes none.
-  bool repeats = false;
-  std::string_view options;  // Separated by spaces.
-  Presence command = Presence::kNever;
-};
 
 struct Arguments {
   Words operands;
@@ -39,8 +29,8 @@ struct Arguments {
   std::optional<Error> bad_value;  // The first. Reading goes on, since the other ranks may have to be told.
 };
 
-// Options may come before or after operands, with their value in the next word or after "=". Where there is never a
-// command, "--" ends the options.
-Result<Arguments> parse_arguments(const Words& words, const Grammar& grammar);
+// Accepts what `usage` shows, such as "NAME [--writer] [-- CMD...]". Options may come before or after operands. Where
+// there is no CMD, "--" ends the options.
+Result<Arguments> parse_arguments(const Words& words, std::string_view usage);
 
 }  // namespace dlrun::out

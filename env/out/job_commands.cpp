@@ -24,7 +24,7 @@ using client::Job;
 
 constexpr int kExitTimeout = 124;
 
-Result<int> as_status(const client::Outcome<>& outcome) {
+Result<int> as_status(const client::CallResult<>& outcome) {
   if (!outcome) return as_error(outcome.error());
   return 0;
 }
@@ -113,15 +113,15 @@ Result<int> remove(Job& job, const Arguments& arguments) {
 Result<int> once(Job& job, const Arguments& arguments) {
   auto outcome = job.once({arguments.operands[0], arguments.per_node, arguments.key, arguments.timeout});
   if (!outcome) return as_error(outcome.error());
-  if (!outcome->turn) return arguments.share ? print(outcome->result) : 0;
+  if (!outcome->handle) return arguments.share ? print(outcome->result) : 0;
 
   const Ending ending = run(job, arguments, {});
-  if (ending.status != 0) return give_up(*outcome->turn, ending);
+  if (ending.status != 0) return give_up(*outcome->handle, ending);
   if (const auto checked = client::check_payload(ending.output); !checked) {
-    outcome->turn->abort("its output is too large to share", kExitOwnFailure);
+    outcome->handle->abort("its output is too large to share", kExitOwnFailure);
     return as_error(checked.error());
   }
-  if (const auto committed = outcome->turn->commit(ending.output); !committed) return as_error(committed.error());
+  if (const auto committed = outcome->handle->commit(ending.output); !committed) return as_error(committed.error());
   return print(ending.output);
 }
 
@@ -172,7 +172,7 @@ Result<int> stop_requested(Job& job, const Arguments&) {
 }
 
 Result<int> rank_dir(Job& job, const Arguments&) {
-  const auto path = job.places().rank_dir();
+  const auto path = job.directories().rank_dir();
   if (!path) return as_error(path.error());
   if (!*path) return Error{"the job has no output directory", "give dlrun --output-dir"};
   return print(format("{}\n", *path));

@@ -8,7 +8,7 @@
 #include "base/format.hpp"
 #include "base/spelling.hpp"
 #include "base/text.hpp"
-#include "out/inspect.hpp"
+#include "out/directory_commands.hpp"
 #include "out/job_commands.hpp"
 #include "out/printing.hpp"
 
@@ -19,7 +19,6 @@ struct JobCommand {
   std::string_view name;
   std::string_view usage;
   std::string_view summary;
-  Grammar grammar;
   Result<int> (*run)(client::Job&, const Arguments&);
 };
 
@@ -27,47 +26,30 @@ struct DirectoryCommand {
   std::string_view name;
   std::string_view usage;
   std::string_view summary;
-  Grammar grammar;
   Result<int> (*run)(const std::string& directory, const Arguments&);
 };
 
 constexpr std::array<JobCommand, 9> kJobCommands{{
-    {"publish",
-     "NAME [--writer] [-- CMD...]",
-     "Put stdin, or what CMD makes at $DLRUN_PUBLISH_PATH, in place as NAME",
-     {"NAME", false, "--writer", Presence::kOptional},
+    {"publish", "NAME [--writer] [-- CMD...]", "Put stdin, or what CMD makes at $DLRUN_PUBLISH_PATH, in place as NAME",
      publish},
-    {"remove", "NAME...", "Remove files or trees; already gone is fine", {"NAME", true}, remove},
-    {"once",
-     "NAME [--per-node] [--key K] [--share] [--timeout T] -- CMD...",
-     "One caller runs CMD; all get its status, and with --share its output",
-     {"NAME", false, "--per-node --key --share --timeout", Presence::kAlways},
-     once},
-    {"checkpoint",
-     "STEP [--metric NAME=VALUE]... [--timeout T] -- CMD...",
-     "Every rank's CMD writes in $DLRUN_CHECKPOINT_DIR; it counts if all succeed",
-     {"STEP", false, "--metric --timeout", Presence::kAlways},
-     checkpoint},
-    {"barrier", "NAME [--timeout T]", "Wait for every rank", {"NAME", false, "--timeout"}, barrier},
-    {"broadcast",
-     "NAME [--root RANK] [--timeout T]",
-     "Copy the root's stdin to every rank's stdout",
-     {"NAME", false, "--root --timeout"},
-     broadcast},
-    {"heartbeat", "", "Tell dlrun that this rank is making progress", {}, heartbeat},
-    {"stop-requested", "", "Exit with 0 if the job is being stopped, else with 1", {}, stop_requested},
-    {"rank-dir", "", "Make this rank's own folder in the output directory, and print its path", {}, rank_dir},
+    {"remove", "NAME...", "Remove files or trees; already gone is fine", remove},
+    {"once", "NAME [--per-node] [--key K] [--share] [--timeout T] -- CMD...",
+     "One caller runs CMD; all get its status, and with --share its output", once},
+    {"checkpoint", "STEP [--metric NAME=VALUE]... [--timeout T] -- CMD...",
+     "Every rank's CMD writes in $DLRUN_CHECKPOINT_DIR; it counts if all succeed", checkpoint},
+    {"barrier", "NAME [--timeout T]", "Wait for every rank", barrier},
+    {"broadcast", "NAME [--root RANK] [--timeout T]", "Copy the root's stdin to every rank's stdout", broadcast},
+    {"heartbeat", "", "Tell dlrun that this rank is making progress", heartbeat},
+    {"stop-requested", "", "Exit with 0 if the job is being stopped, else with 1", stop_requested},
+    {"rank-dir", "", "Make this rank's own folder in the output directory, and print its path", rank_dir},
 }};
 
 constexpr std::array<DirectoryCommand, 4> kDirectoryCommands{{
-    {"latest", "DIR", "Print the path of the newest sound checkpoint", {"DIR"}, run_latest},
-    {"ls", "DIR [--json]", "List the checkpoints", {"DIR", false, "--json"}, run_ls},
-    {"verify", "DIR", "Check every checkpoint against its manifest", {"DIR"}, run_verify},
-    {"gc",
-     "DIR [--keep-last N] [--keep-best N:METRIC:min|max] [--dry-run]",
-     "Remove what interrupted jobs left behind, and old checkpoints if told to",
-     {"DIR", false, "--keep-last --keep-best --dry-run"},
-     run_gc},
+    {"latest", "DIR", "Print the path of the newest sound checkpoint", run_latest},
+    {"ls", "DIR [--json]", "List the checkpoints", run_ls},
+    {"verify", "DIR", "Check every checkpoint against its manifest", run_verify},
+    {"gc", "DIR [--keep-last N] [--keep-best N:METRIC:min|max] [--dry-run]",
+     "Remove what interrupted jobs left behind, and old checkpoints if told to", run_gc},
 }};
 
 std::string usage_of(const auto& command) { return std::string(trim(format("{} {}", command.name, command.usage))); }
@@ -108,7 +90,7 @@ Error misuse(const auto& command, const Error& error) {
 }
 
 Result<int> run_in_job(const JobCommand& command, const Words& words) {
-  const auto arguments = parse_arguments(words, command.grammar);
+  const auto arguments = parse_arguments(words, command.usage);
   if (!arguments) return misuse(command, arguments.error());
   if (arguments->bad_value) {
     if (command.run == checkpoint) forfeit_checkpoint(*arguments);
@@ -119,7 +101,7 @@ Result<int> run_in_job(const JobCommand& command, const Words& words) {
 }
 
 Result<int> run_on_directory(const DirectoryCommand& command, const Words& words) {
-  const auto arguments = parse_arguments(words, command.grammar);
+  const auto arguments = parse_arguments(words, command.usage);
   if (!arguments) return misuse(command, arguments.error());
   if (arguments->bad_value) return misuse(command, *arguments->bad_value);
   std::string directory = arguments->operands[0];

@@ -1,7 +1,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <algorithm>
+#include <CLI/CLI.hpp>
 #include <exception>
 
 #include "base/format.hpp"
@@ -53,33 +53,45 @@ struct Invocation {
   bool here_only = false;
 };
 
-bool take_flag(Fields& words, const std::string& flag) { return std::erase(words, flag) > 0; }
-
-Result<Invocation> parse_invocation(Fields words) {
+// Throws CLI11's exceptions for --help and --version.
+Result<Invocation> parse_invocation(const Fields& words) {
   const std::string see_help = "dlrun-ctl --help lists the commands";
-  Invocation call{.here_only = take_flag(words, "--here")};
-  const bool json = take_flag(words, "--json");
-  if (words.empty()) return Error{"a command is missing", see_help};
+  Invocation call;
+  bool json = false;
+  std::string signal;
+  CLI::App app;
+  app.allow_extras()->fallthrough()->require_subcommand(0, 1);
+  app.set_version_flag("--version", DLRUN_VERSION);
+  app.add_flag("--here", call.here_only);
+  app.add_flag("--json", json);
+  const std::vector<std::string_view> commands{"list", "status", "stacks", "signal", "stop"};
+  for (const auto name : commands) {
+    CLI::App* command = app.add_subcommand(std::string(name));
+    if (name == "signal") command->add_option("NAME", signal);
+    if (name != "list") command->add_option("JOB", call.job);
+  }
+  app.parse(Fields(words.rbegin(), words.rend()));
+
+  const Fields extras = app.remaining(true);
   for (const auto& word : words) {
-    if (word.starts_with('-'))
+    // An unset variable in a script must not come to mean the one job that is running. Nor must what CLI11 skips.
+    if (word.empty()) return Error{"an argument is empty", see_help};
+    if (word == "++" || word == "--" || (word.starts_with('-') && std::ranges::count(extras, word) > 0)) {
       return Error{"unknown option " + quote(word),
                    suggest(word, {"--here", "--json", "--help", "--version"}).value_or(see_help)};
-    // An unset variable in a script must not come to mean the one job that is running.
-    if (word.empty()) return Error{"an argument is empty", see_help};
+    }
   }
-  const std::string& command = words[0];
-  const std::vector<std::string_view> known{"list", "status", "stacks", "signal", "stop"};
-  if (std::find(known.begin(), known.end(), command) == known.end())
-    return Error{"unknown command " + quote(command), suggest(command, known).value_or(see_help)};
+  if (app.get_subcommands().empty()) {
+    if (extras.empty()) return Error{"a command is missing", see_help};
+    return Error{"unknown command " + quote(extras[0]), suggest(extras[0], commands).value_or(see_help)};
+  }
+  const std::string command = app.get_subcommands()[0]->get_name();
+  if (!extras.empty()) return Error{format("{} does not take {}", command, quote(extras.back())), see_help};
   if (json && command != "status") return Error{"only status takes --json", see_help};
-
-  const std::ptrdiff_t needed = command == "signal" ? 2 : 1;
-  if (std::ssize(words) < needed) return Error{"signal needs a name", "write dlrun-ctl signal USR1"};
-  if (std::ssize(words) > needed + (command == "list" ? 0 : 1))
-    return Error{format("{} does not take {}", command, quote(words.back())), see_help};
-  call.request.assign(words.begin(), words.begin() + needed);
+  if (command == "signal" && signal.empty()) return Error{"signal needs a name", "write dlrun-ctl signal USR1"};
+  call.request = {command};
+  if (command == "signal") call.request.push_back(signal);
   if (json) call.request.emplace_back("json");
-  if (std::ssize(words) > needed) call.job = words.back();
   return call;
 }
 
@@ -136,12 +148,10 @@ Result<std::string> ask(const FoundJob& job, const Fields& request) {
   return fields[1];
 }
 
-Result<std::string> dispatch(Fields words) {
+Result<std::string> dispatch(const Fields& words) try {
   if (words.size() >= 3 && words[0] == kRelayFlag)
     return as_relayed(ask_here(words[1], {words.begin() + 2, words.end()}));
-  if (take_flag(words, "--help") || take_flag(words, "-h")) return std::string(kCtlHelp);
-  if (take_flag(words, "--version")) return std::string("dlrun-ctl " DLRUN_VERSION "\n");
-  const auto call = parse_invocation(std::move(words));
+  const auto call = parse_invocation(words);
   if (!call) return call.error();
   const Findings found = find_jobs(call->job, call->here_only);
   if (call->request[0] == "list") {
@@ -150,6 +160,12 @@ Result<std::string> dispatch(Fields words) {
   }
   const auto job = choose_job(found, call->job);
   return job ? ask(*job, call->request) : job.error();
+} catch (const CLI::CallForHelp&) {
+  return std::string(kCtlHelp);
+} catch (const CLI::CallForVersion&) {
+  return std::string("dlrun-ctl " DLRUN_VERSION "\n");
+} catch (const CLI::ParseError& error) {
+  return Error{printable(error.what()), "dlrun-ctl --help lists the commands"};
 }
 
 int fail(const Error& error) {
@@ -157,13 +173,13 @@ int fail(const Error& error) {
   return error.status;
 }
 
-int run(Fields words) {
+int run(const Fields& words) {
   // Otherwise a socket could be taken for a standard stream.
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
   }
   try {
-    const auto text = dispatch(std::move(words));
+    const auto text = dispatch(words);
     if (!text) return fail(text.error());
     const int problem = write_all(STDOUT_FILENO, *text);
     return problem == 0 ? 0 : fail({"cannot write to stdout: " + error_text(problem)});

@@ -1,12 +1,12 @@
-// Between dlrun-ctl and a launcher on the same host.
+// Between dlrun-ctl and a head on the same host.
 //
-// The launcher listens on an abstract socket, which leaves no file and is listed in /proc/net/unix. Anyone can make or
-// call such a socket, so each end checks the other's user id. A call is one frame of base/fields.hpp each way:
+// The head listens on an abstract socket, which leaves no file and is listed in /proc/net/unix. Anyone can make or
+// call such a socket, so each end checks the other's user id. A call is one frame of base/bytes.hpp each way:
 //
 //   describe | status [json] | stacks | signal NAME | stop
 //   ok TEXT | error MESSAGE HINT
 //
-// The launcher words the answers, so the two need not be of one release. That to "describe" is "ok" and the columns of
+// The head words the answers, so the two need not be of one release. That to "describe" is "ok" and the columns of
 // `dlrun-ctl list` from HOST on.
 #pragma once
 

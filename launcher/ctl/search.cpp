@@ -1,18 +1,144 @@
 #include "ctl/search.hpp"
 
+#include <poll.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
+#include "base/bytes.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "ctl/protocol.hpp"
 #include "os/interfaces.hpp"
 #include "os/paths.hpp"
 #include "os/processes.hpp"
+#include "os/sockets.hpp"
+#include "os/spawn.hpp"
 #include "slurm/allocation.hpp"
 #include "slurm/queue.hpp"
 
 namespace dlrun::ctl {
+namespace {
+
+constexpr Milliseconds kTimeToDescribe = 5 * kSecond;
+constexpr Milliseconds kTimeToServe = 20 * kSecond;
+
+struct Call {
+  Answer answer;
+  Descriptor socket;
+};
+
+// Absent if the job has ended.
+std::optional<Fields> await_answer(const Call& call, Milliseconds deadline) {
+  std::array<char, 16384> buffer{};
+  std::string received;
+  while (true) {
+    pollfd readable{call.socket.get(), POLLIN, 0};
+    if (poll(&readable, 1, static_cast<int>(std::max<Milliseconds>(0, deadline - monotonic_now()))) == 0) {
+      return Fields{"error", format("the launcher of job {} on this host does not answer", call.answer.job),
+                    format("see whether its process, {}, is stopped", call.answer.head)};
+    }
+    const auto count = read_some(readable.fd, buffer.data(), buffer.size());
+    if (count == 0) return std::nullopt;
+    received.append(buffer.data(), count.value_or(0));
+    auto frame = take_fields(received);
+    if (!frame) return Fields{"error", "cannot read the job's answer: " + frame.error().message, ""};
+    if (*frame && !(*frame)->empty()) return std::move(*frame);
+  }
+}
+
+}  // namespace
+
+std::vector<Answer> ask_here(const std::string& job, const Fields& request) {
+  const std::string frame = encode_fields(request);
+  std::vector<Call> calls;
+  for (const auto& name : list_abstract_addresses(control_socket_prefix() + (job.empty() ? "" : job + "/"))) {
+    Descriptor socket = call_own_user(name);
+    if (!socket || send(socket.get(), frame.data(), frame.size(), MSG_NOSIGNAL) <= 0) continue;
+    const pid_t head = process_at_other_end(socket.get());
+    calls.push_back({{std::string(split(name, '/').at(2)), {}, head}, std::move(socket)});
+  }
+  const Milliseconds deadline = monotonic_now() + (job.empty() ? kTimeToDescribe : kTimeToServe);
+  std::vector<Answer> answers;
+  for (auto& call : calls) {
+    auto fields = await_answer(call, deadline);
+    if (!fields) continue;
+    call.answer.fields = std::move(*fields);
+    answers.push_back(std::move(call.answer));
+  }
+  return answers;
+}
+
+namespace {
+
+// Each answer is a line that begins with this, as a site's task prolog may print too.
+constexpr std::string_view kAnswerMark = "dlrun-ctl-answer";
+constexpr Milliseconds kTimeToSearch = 20 * kSecond;
+constexpr Milliseconds kTimeToRelay = 40 * kSecond;
+
+// The step takes nothing from the job, so it starts at once beside the job's own.
+Result<Command> relay_command(const Route& route, const std::string& job, const Fields& request) {
+  const auto parts = split(route.slurm_job, '+');
+  std::vector<std::string> words{"srun",
+                                 format("--jobid={}", parts[0]),
+                                 format("--nodes={}", route.nodes),
+                                 format("--ntasks={}", route.nodes),
+                                 "--ntasks-per-node=1",
+                                 "--overlap",
+                                 "--mem=0",
+                                 "--gres=none",
+                                 "--cpu-bind=none",
+                                 "--mpi=none",
+                                 "--export=ALL",
+                                 "--chdir=/",
+                                 "--input=none",
+                                 "--quiet",
+                                 "--job-name=dlrun-ctl"};
+  if (parts.size() > 1) words.push_back(format("--het-group={}", parts[1]));
+  if (!route.host.empty()) words.push_back("--nodelist=" + route.host);
+  words.insert(words.end(), {"--", own_executable(), std::string(kRelayFlag), job});
+  words.insert(words.end(), request.begin(), request.end());
+  return slurm_tool(std::move(words), current_environment());
+}
+
+// A step that a stopping job takes with it has done its work if it has answered.
+Relayed read_relayed(const ToolResult& result) {
+  Relayed relayed{.problem = result.problem};
+  for (const auto line : split(result.output, '\n')) {
+    const auto words = split_words(line);
+    if (words.size() != 4 || words[0] != kAnswerMark) continue;
+    if (auto fields = decode_fields(from_hex(words[3]).value_or("")); fields && !fields->empty())
+      relayed.answers.emplace_back(words[1], Answer{std::string(words[2]), std::move(*fields)});
+  }
+  return relayed;
+}
+
+}  // namespace
+
+std::vector<Relayed> ask_through_slurm(const std::vector<Route>& routes, const std::string& job,
+                                       const Fields& request) {
+  std::vector<Command> commands;
+  for (const auto& route : routes) {
+    auto command = relay_command(route, job, request);
+    if (!command) return std::vector<Relayed>(routes.size(), {.problem = command.error().message});
+    commands.push_back(std::move(*command));
+  }
+  std::vector<Relayed> all;
+  for (const auto& result : run_tools(commands, job.empty() ? kTimeToSearch : kTimeToRelay))
+    all.push_back(read_relayed(result));
+  return all;
+}
+
+std::string as_relayed(const std::vector<Answer>& answers) {
+  const std::string node = lookup(current_environment(), "SLURMD_NODENAME").value_or(own_host_name());
+  std::string text;
+  for (const auto& answer : answers)
+    text += format("{} {} {} {}\n", kAnswerMark, node, answer.job, to_hex(encode_fields(answer.fields)));
+  return text;
+}
+
 namespace {
 
 // Each look costs the controller a step.
@@ -30,12 +156,12 @@ bool is_here(const std::string& host) {
   return split(host, '.')[0] == split(own_host_name(), '.')[0] || own_names.includes(host);
 }
 
-// A launcher on a login node has its srun ask for the job, from a session of its own.
+// A head on a login node has its srun ask for the job, from a session of its own.
 bool belongs_to(const Answer& local, const QueuedJob& queued) {
   if (slurm_part_of(local.job) == queued.number) return true;
   if (queued.is_batch || !is_here(queued.submit_host)) return false;
   const auto srun = read_process_status(queued.submit_session);
-  return srun && srun->parent == local.launcher;
+  return srun && srun->parent == local.head;
 }
 
 class JobSearch {
@@ -54,7 +180,7 @@ class JobSearch {
       return std::move(found_);
     }
     look(false);
-    // Under `srun dlrun`, the launcher is on the step's first node, which need not be the job's.
+    // Under `srun dlrun`, the head is on the step's first node, which need not be the job's.
     if (!name_.empty() && found_.jobs.empty() && found_.gaps.empty()) look(true);
     return std::move(found_);
   }

@@ -1,13 +1,48 @@
-// Finding the user's jobs, on this host and in Slurm's queue.
 #pragma once
+
+// Finding the user's jobs, on this host and in Slurm's queue.
+
+#include <sys/types.h>
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "ctl/relay.hpp"
+#include "base/bytes.hpp"
 
 namespace dlrun::ctl {
+
+struct Answer {
+  std::string job;
+  Fields fields;   // As in protocol.hpp; never empty.
+  pid_t head = 0;  // Known only on its own host.
+};
+
+// Asks the job with this id, or each job if `job` is empty. Another user's socket is told nothing and counts for none.
+std::vector<Answer> ask_here(const std::string& job, const Fields& request);
+
+// Reaches the heads on a Slurm job's nodes, by running this program there as a step of that job. Slurm checks the
+// user, so no port, secret or shared folder is needed.
+
+// dlrun-ctl --relay JOB REQUEST... does ask_here, and prints as_relayed.
+inline constexpr std::string_view kRelayFlag = "--relay";
+
+struct Route {
+  std::string slurm_job;  // Its number, or 120+1 for a component of a heterogeneous job.
+  std::string host;       // Empty for all its nodes.
+  int nodes = 1;
+};
+
+struct Relayed {
+  std::vector<std::pair<std::string, Answer>> answers;  // Each with Slurm's name for its node.
+  std::string problem;
+};
+
+// One result for each route.
+std::vector<Relayed> ask_through_slurm(const std::vector<Route>& routes, const std::string& job, const Fields& request);
+
+std::string as_relayed(const std::vector<Answer>& answers);
 
 struct FoundJob {
   Answer description;

@@ -43,7 +43,7 @@ std::string last_checkpoint_of(const Attempt& attempt) {
 
 // Why the last checkpoint is suspect; empty if it is not.
 std::string suspicion_of_last(const Attempt& attempt) {
-  return attempt.coordinator() == nullptr ? "" : attempt.coordinator()->archive().suspicion_of_newest();
+  return attempt.coordinator() == nullptr ? "" : attempt.coordinator()->checkpoints().suspicion_of_newest();
 }
 
 // What holds up a job that is starting.

@@ -55,7 +55,7 @@ struct Fallback {
   std::int64_t bytes = 0;
 };
 
-// How a save compared with those before it. output/soundness.hpp has the rules.
+// How a save compared with those before it. soundness.hpp has the rules.
 struct Assessment {
   std::string run;   // Shared by the checkpoints that continue one another. Empty for a directory's first run.
   std::string flaw;  // Why its files are suspect; empty if they are not.
@@ -114,7 +114,7 @@ struct SlurmRun {
   std::string job;  // Cluster and job id.
   int restart_count = 0;
   std::string command;     // A digest of the program and its arguments.
-  std::string state_file;  // For output/progress.hpp, and not stored. Empty if the user has no home.
+  std::string state_file;  // For output/location.hpp, and not stored. Empty if the user has no home.
 };
 
 // The result of a `once` that outlives its run is kept as a memo.

@@ -74,11 +74,6 @@ std::int64_t last_sequence_of(const std::vector<Found>& checkpoints) {
   return highest + room;
 }
 
-Error empty_checkpoint_error() {
-  return {"no rank wrote a file in it, though earlier checkpoints have files",
-          "save into the directory that the checkpoint call gives"};
-}
-
 std::string advise_on_full_disk(const Retention& retention, std::int64_t kept, std::int64_t bytes) {
   const bool could_keep_fewer = retention.last.value_or(kept) > 1 || (retention.best && retention.best->count > 1);
   return format("a file system or your quota is full; a save needs {} beside the {} kept, so free some space{}",

@@ -29,9 +29,6 @@ std::optional<KeepBest> parse_keep_best(std::string_view text);
 // now, so that one which is repaired later does not pass for newer than the work done since.
 std::int64_t last_sequence_of(const std::vector<Found>& checkpoints);
 
-// Refuses an empty checkpoint after one with files: it would be resumed from, and would push the good ones out.
-Error empty_checkpoint_error();
-
 // What to do about a full disk, for a job that keeps `kept` checkpoints of `bytes` each.
 std::string advise_on_full_disk(const Retention& retention, std::int64_t kept, std::int64_t bytes);
 

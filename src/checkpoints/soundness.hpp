@@ -59,9 +59,9 @@ struct Judged {
   std::vector<std::string> warnings;  // For once it is committed.
 };
 
-// Compares a save with the `earlier` checkpoints. `resumed` is the one that its job was given, if that is known, and
+// Compares a save with the `earlier` checkpoints. `resumed` is the one that its job was given, if any, and
 // `lack_of_ranks` comes from RankFiles.
-Judged assess_save(const Committed& save, const std::vector<Committed>& earlier, std::string_view resumed = "",
-                   const std::string& lack_of_ranks = "");
+Judged assess_save(const Committed& save, const std::vector<Committed>& earlier, std::string_view resumed,
+                   const std::string& lack_of_ranks);
 
 }  // namespace dlrun

@@ -56,7 +56,7 @@ void Attempt::on_message(int agent, const Report& message) {
 }
 
 void Attempt::on_time() {
-  coordinate([](Coordinator& it) { it.desk().ring_alarms(); });
+  coordinate([](Coordinator& it) { it.context().ring_alarms(); });
   inspections_.on_time();
   if (!has_ended() && has_launched()) inspect_if_asked();
   take_verdict();
@@ -76,7 +76,7 @@ void Attempt::inspect_if_asked() {
 }
 
 CallState Attempt::call_state() {
-  const auto& context = coordinator_->desk();
+  const auto& context = coordinator_->context();
   CallState state{.busy_hosts = context.busy_hosts(),
                   .exited_ranks = {context.exited_ranks.begin(), context.exited_ranks.end()}};
   for (const auto& wait : coordinator_->waits()) state.waits.push_back({wait.what, wait.ranks, wait.missing});
@@ -84,7 +84,7 @@ CallState Attempt::call_state() {
 }
 
 std::optional<Milliseconds> Attempt::deadline() const {
-  const auto always = sooner(inspections_.deadline(), coordinator_ ? coordinator_->desk().deadline() : std::nullopt);
+  const auto always = sooner(inspections_.deadline(), coordinator_ ? coordinator_->context().deadline() : std::nullopt);
   return has_ended() || !hang_detector_ ? always
                                         : sooner(always, sooner(root_cause_.deadline(), hang_detector_->deadline()));
 }
@@ -105,7 +105,7 @@ void Attempt::fail(Cause cause) {
 
 void Attempt::write_off(int agent) {
   if (!has_launched() || !depends_on(agent) || !written_off_.insert(agent).second) return;
-  const NodePlan& node = coordinator_->desk().node_of_agent(agent);
+  const NodePlan& node = coordinator_->context().node_of_agent(agent);
   for (int rank = node.first_rank; rank < node.first_rank + node.workers; ++rank) {
     if (!running_[rank]) continue;
     running_[rank] = false;
@@ -121,7 +121,7 @@ void Attempt::on_file_operation_done(int agent, FileOperationDone done) {
       std::find_if(first, end, [&](const auto& file_operation) { return file_operation.second == done.round; });
   if (open == end) return;
   open_file_operations_.erase(open);
-  coordinate([&](Coordinator& it) { it.desk().on_file_operation_done(agent, std::move(done)); });
+  coordinate([&](Coordinator& it) { it.context().on_file_operation_done(agent, std::move(done)); });
 }
 
 // Each failure may lead to a further round.
@@ -165,7 +165,7 @@ AttemptRecord Attempt::record() const {
                        .duration = ended_ - began_,
                        .outcome = outcome_.value()};
   for (const int agent : participants_) record.hosts.push_back(host_label(settings_.hosts[agent], agent));
-  if (coordinator_) record.suspect_checkpoints = coordinator_->archive().suspects();
+  if (coordinator_) record.suspect_checkpoints = coordinator_->checkpoints().suspects();
   if (!record.outcome.cause) return record;
   Cause cause = root_cause_.final_cause();
   if (cause.kind != Cause::Kind::kSpawn && cause.kind != Cause::Kind::kNodeLost && cause.rank) {
@@ -194,7 +194,7 @@ std::string Attempt::what_delays_start() const {
   if (waits_for_gpus()) return "waiting for your other runs to free GPUs on " + reservation_->waits_on()->host;
   if (!coordinator_) return search_ ? "the nodes are looking for a network that they share" : "";
   return format("{} on {}", coordinator_->is_hashing() ? "verifying a checkpoint" : "waiting for the output directory",
-                coordinator_->desk().busy_hosts());
+                coordinator_->context().busy_hosts());
 }
 
 void Attempt::on_ready(int agent, const Ready& ready) {
@@ -280,15 +280,15 @@ void Attempt::open_output(const NetworkSearch::Choice& network) {
 
 void Attempt::coordinate(const std::function<void(Coordinator&)>& event) {
   if (!coordinator_) return;
-  Desk& desk = coordinator_->desk();
-  desk.set_time(outbox_.now);
+  CoordinatorContext& context = coordinator_->context();
+  context.set_time(outbox_.now);
   event(*coordinator_);
-  for (auto& envelope : desk.take_envelopes()) {
+  for (auto& envelope : context.take_envelopes()) {
     if (const auto* file_operation = std::get_if<FileOperation>(&envelope.message))
       open_file_operations_.emplace(envelope.agent, file_operation->round);
     outbox_.send(envelope.agent, std::move(envelope.message));
   }
-  for (auto& notice : desk.take_notices())
+  for (auto& notice : context.take_notices())
     notice.is_warning ? outbox_.warn(std::move(notice.text)) : outbox_.say(std::move(notice.text));
   const auto& opened = coordinator_->opened();
   if (has_launched() || has_ended() || !opened) return;
@@ -327,7 +327,7 @@ void Attempt::on_exited(const Exited& exited) {
   running_[exited.rank] = false;
   --running_count_;
   if (!has_ended() || root_cause_.cause())
-    root_cause_.on_exit(exited, coordinator_->desk().culprit_for(exited.rank), outbox_.now);
+    root_cause_.on_exit(exited, coordinator_->context().culprit_for(exited.rank), outbox_.now);
   coordinate([&](Coordinator& it) { it.on_rank_exit(exited.rank); });
 }
 

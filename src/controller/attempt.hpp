@@ -63,7 +63,7 @@ class Attempt {
   Inspections& inspections() { return inspections_; }
 
  private:
-  OutputHistory output_history() const { return coordinator_ ? coordinator_->archive().history : earlier_output_; }
+  OutputHistory output_history() const { return coordinator_ ? coordinator_->checkpoints().history : earlier_output_; }
   void on_ready(int agent, const Ready& ready);
   void check_pythons();
   void on_reserved(int agent, const Reserved& reserved);

@@ -431,7 +431,7 @@ std::string Controller::what_delays_stop() const {
     if (!agents_[attempt_->plan().node_of(rank).agent].lost) ranks.push_back(std::to_string(rank));
   }
   if (ranks.empty()) {
-    const std::string hosts = attempt_->coordinator() != nullptr ? attempt_->coordinator()->desk().busy_hosts() : "";
+    const std::string hosts = attempt_->coordinator() != nullptr ? attempt_->coordinator()->context().busy_hosts() : "";
     return hosts.empty() ? "" : format("stopping: waiting for the file system on {}; Ctrl-C gives up", hosts);
   }
   // The report comes last, and the grace period is too long to leave the user guessing.

@@ -1,6 +1,7 @@
 #include "coordinator/coordinator.hpp"
 
 #include <climits>
+#include <clocale>
 #include <cstdlib>
 
 #include "base/format.hpp"
@@ -37,7 +38,7 @@ class Coordinator::Arguments {
     return 0;
   }
 
-  Desk::Timeout timeout() {
+  Timeout timeout() {
     if (next_ >= fields_.size() || !fields_[next_].empty())
       return std::min(number("a timeout", INT64_MAX), kLongestTimeout);
     ++next_;
@@ -54,7 +55,9 @@ class Coordinator::Arguments {
     Metric read{text()};
     const std::string field = text();
     char* end = nullptr;
-    read.value = std::strtod(field.c_str(), &end);
+    const locale_t c_locale = newlocale(LC_ALL_MASK, "C", nullptr);  // A standalone program may have set another.
+    read.value = strtod_l(field.c_str(), &end, c_locale);
+    freelocale(c_locale);
     if (field.empty() || *end != '\0') reject(format("metric {} is not a number: {}", quote(read.name), quote(field)));
     if (read.name.empty() || printable(read.name) != read.name) reject(quote(read.name) + " cannot name a metric");
     return read;
@@ -73,46 +76,46 @@ class Coordinator::Arguments {
 };
 
 void Coordinator::open(OutputHistory history) {
-  archive_.history = std::move(history);
-  if (desk_.output().directory.empty()) {
+  checkpoints_.history = std::move(history);
+  if (context_.output().directory.empty()) {
     opened_ = Done{};
   } else {
-    desk_.keep(open_archive());
+    context_.keep(open_directory());
   }
 }
 
-Task<> Coordinator::open_archive() {
-  opened_ = co_await archive_.open();
+Task<> Coordinator::open_directory() {
+  opened_ = co_await checkpoints_.open();
   co_return Done();
 }
 
 std::string Coordinator::resume_from() const {
-  return archive_.resumed().empty() ? "" : checkpoint_path(desk_.output().directory, archive_.resumed());
+  return checkpoints_.resumed().empty() ? "" : checkpoint_path(context_.output().directory, checkpoints_.resumed());
 }
 
 std::string Coordinator::newest_checkpoint() const {
-  const std::string name = archive_.newest();
-  return name.empty() ? "" : checkpoint_path(desk_.output().directory, name);
+  const std::string name = checkpoints_.newest();
+  return name.empty() ? "" : checkpoint_path(context_.output().directory, name);
 }
 
 std::optional<std::string> Coordinator::hint_for(const std::vector<std::string>& lines) const {
   const std::string text = join(lines, "\n");
   const bool is_full =
       text.find("No space left on device") != text.npos || text.find("Disk quota exceeded") != text.npos;
-  if (!is_full || text.find("/dev/shm") != text.npos || archive_.newest().empty()) return std::nullopt;
-  return archive_.advice_on_full_disk();
+  if (!is_full || text.find("/dev/shm") != text.npos || checkpoints_.newest().empty()) return std::nullopt;
+  return checkpoints_.advice_on_full_disk();
 }
 
 std::vector<Wait> Coordinator::waits() const {
   std::vector<Wait> waits;
-  gatherings_.list_waits(waits);
+  collectives_.list_waits(waits);
   saves_.list_waits(waits);
   onces_.list_waits(waits);
   return waits;
 }
 
 void Coordinator::on_calls(int agent, const Calls& calls) {
-  if (calls.attempt != desk_.attempt()) return;
+  if (calls.attempt != context_.attempt()) return;
   for (const auto& call : calls.calls) {
     const Caller caller{agent, call.client, call.rank};
     if (call.fields.empty()) {
@@ -124,18 +127,18 @@ void Coordinator::on_calls(int agent, const Calls& calls) {
     Arguments arguments(call.fields);
     if (const auto served = dispatch(caller, arguments); !served) {
       hang_up(caller);
-      desk_.refuse({caller}, {"usage", served.error().message});
+      context_.refuse({caller}, {"usage", served.error().message});
     }
   }
 }
 
 // A child of the rank may keep a runner's connection open, so the exit itself ends its once.
 void Coordinator::on_rank_exit(int rank) {
-  desk_.exited_ranks.insert(rank);
-  if (!desk_.first_to_exit) desk_.first_to_exit = rank;
-  gatherings_.on_rank_exit();
+  context_.exited_ranks.insert(rank);
+  if (!context_.first_to_exit) context_.first_to_exit = rank;
+  collectives_.on_rank_exit();
   saves_.on_rank_exit(rank);
-  if (std::ssize(desk_.exited_ranks) == desk_.plan().world_size) desk_.keep(archive_.erase_leftovers());
+  if (std::ssize(context_.exited_ranks) == context_.plan().world_size) context_.keep(checkpoints_.erase_leftovers());
   for (const auto& caller : std::exchange(callers_of_rank_[rank], {})) {
     if (onces_.holds(caller)) onces_.hang_up(caller);
   }
@@ -148,20 +151,20 @@ Result<> Coordinator::dispatch(const Caller& caller, Arguments& arguments) {
   if (holds(caller)) return Error{format("{} came where commit or abort was due", quote(request))};
 
   if (request == "barrier" || request == "broadcast" || request == "gather") {
-    Gatherings::Arrival arrival{request, arguments.text(), arguments.timeout()};
-    if (request != "barrier") arrival.root = arguments.number("the root", desk_.plan().world_size - 1);
+    Collectives::Arrival arrival{request, arguments.text(), arguments.timeout()};
+    if (request != "barrier") arrival.root = arguments.number("the root", context_.plan().world_size - 1);
     if (request == "gather") arrival.payload = {arguments.text()};
     if (request == "broadcast") {
       Payload payload = arguments.payload();
       arrival.payload = {std::move(payload.format), std::move(payload.data)};
     }
-    if (arguments.check()) gatherings_.arrive(caller, std::move(arrival));
+    if (arguments.check()) collectives_.arrive(caller, std::move(arrival));
   } else if (request == "once") {
     Onces::Key key{arguments.text()};
     const auto timeout = arguments.timeout();
     if (arguments.text() == "node") key.agent = caller.agent;
     key.memo_key = arguments.text();
-    if (!key.memo_key.empty() && desk_.output().directory.empty()) return needs_directory("once with a key");
+    if (!key.memo_key.empty() && context_.output().directory.empty()) return needs_directory("once with a key");
     if (arguments.check()) onces_.begin(caller, key, timeout);
   } else if (request == "checkpoint" || request == "publish" || request == "remove") {
     return begin_in_directory(caller, request, arguments);
@@ -172,7 +175,7 @@ Result<> Coordinator::dispatch(const Caller& caller, Arguments& arguments) {
 }
 
 Result<> Coordinator::begin_in_directory(const Caller& caller, const std::string& request, Arguments& arguments) {
-  const std::string& root = desk_.output().directory;
+  const std::string& root = context_.output().directory;
   if (root.empty()) return needs_directory(request);
   if (request == "checkpoint") {
     const std::int64_t step = arguments.number("the step", INT64_MAX);
@@ -217,7 +220,7 @@ Result<> Coordinator::abort(const Caller& caller, Arguments& arguments) {
   } else if (saves_.holds(caller)) {
     saves_.abort(caller, reason);
   } else {
-    desk_.reply({caller});
+    context_.reply({caller});
   }
   return Done{};
 }
@@ -227,7 +230,7 @@ bool Coordinator::holds(const Caller& caller) const {
 }
 
 void Coordinator::hang_up(const Caller& caller) {
-  gatherings_.hang_up(caller);
+  collectives_.hang_up(caller);
   publications_.hang_up(caller);
   onces_.hang_up(caller);
   saves_.hang_up(caller);

@@ -5,12 +5,13 @@
 
 namespace dlrun {
 
-void Onces::begin(const Caller& caller, const Key& key, Desk::Timeout timeout) {
+void Onces::begin(const Caller& caller, const Key& key, Timeout timeout) {
   const auto [entry, is_new] = onces_.try_emplace(key);
   Once& once = entry->second;
-  once.waiters.try_emplace(caller, desk_, timeout, [this, caller, timeout] { time_out(caller, timeout.value_or(0)); });
+  once.waiters.try_emplace(caller, context_, timeout,
+                           [this, caller, timeout] { time_out(caller, timeout.value_or(0)); });
   key_of_.emplace(caller, key);
-  if (is_new) return desk_.keep(choose_runner(key, caller.agent));
+  if (is_new) return context_.keep(choose_runner(key, caller.agent));
   if (once.outcome.index() != 0) end(once, std::move(once.outcome));
 }
 
@@ -22,15 +23,16 @@ bool Onces::holds(const Caller& caller) const {
 void Onces::commit(const Caller& caller, Payload result) {
   Key key = std::move(key_of_.extract(caller).mapped());
   onces_.at(key).runner.reset();
-  desk_.keep(deliver(std::move(key), caller, std::move(result)));
+  context_.keep(deliver(std::move(key), caller, std::move(result)));
 }
 
 void Onces::abort(const Caller& caller, const std::string& reason, int status) {
   const Key key = key_of_.extract(caller).mapped();
   end(onces_.at(key),
-      Refusal{"failed", format("once {} failed in {}: {}", quote(key.name), desk_.describe_rank(caller.rank), reason),
-              status, caller.rank});
-  desk_.reply({caller});
+      Refusal{"failed",
+              format("once {} failed in {}: {}", quote(key.name), context_.describe_rank(caller.rank), reason), status,
+              caller.rank});
+  context_.reply({caller});
 }
 
 void Onces::hang_up(const Caller& caller) {
@@ -41,7 +43,7 @@ void Onces::hang_up(const Caller& caller) {
   if (once.runner != caller) return;
   end(once, Refusal{"rank-gone",
                     format("once {} cannot end: its runner, {}, died or was interrupted", quote(entry.mapped().name),
-                           desk_.describe_rank(caller.rank)),
+                           context_.describe_rank(caller.rank)),
                     1, caller.rank});
 }
 
@@ -52,12 +54,18 @@ void Onces::list_waits(std::vector<Wait>& waits) const {
   }
 }
 
+void Onces::inherit_finished(const Onces& other) {
+  for (const auto& [key, once] : other.onces_) {
+    if (once.outcome.index() != 0) onces_[key].outcome = once.outcome;
+  }
+}
+
 Task<> Onces::choose_runner(Key key, int agent) {
   Once& once = onces_.at(key);
   if (!key.memo_key.empty()) {
     const Recall recall{memo_key(key)};
-    auto answers = co_await desk_.round(memo_agent(key, agent), recall);
-    if (const auto error = desk_.first_error(answers)) end(once, io_refusal(*error));
+    auto answers = co_await context_.round(memo_agent(key, agent), recall);
+    if (const auto error = context_.first_error(answers)) end(once, io_refusal(*error));
     if (auto& memo = answers.begin()->second.memo) end(once, std::move(*memo));
     if (once.outcome.index() != 0) co_return Done();
   }
@@ -66,8 +74,8 @@ Task<> Onces::choose_runner(Key key, int agent) {
     co_return Done();
   }
   once.runner = once.waiters.extract(once.waiters.begin()).key();
-  once.began = desk_.now();
-  desk_.reply({*once.runner}, {"run"});
+  once.began = context_.now();
+  context_.reply({*once.runner}, {"run"});
   co_return Done();
 }
 
@@ -75,17 +83,17 @@ Task<> Onces::choose_runner(Key key, int agent) {
 Task<> Onces::deliver(Key key, Caller runner, Payload result) {
   if (!key.memo_key.empty()) {
     const FileTask flush = FlushAll();
-    auto answers = co_await desk_.round(runner.agent, flush);
+    auto answers = co_await context_.round(runner.agent, flush);
     const Remember remember{memo_key(key), result};
-    if (!desk_.first_error(answers)) answers = co_await desk_.round(memo_agent(key, runner.agent), remember);
-    if (const auto error = desk_.first_error(answers)) {
-      desk_.warn(format("once {} will run again after a restart: {}", quote(key.name), error->message));
+    if (!context_.first_error(answers)) answers = co_await context_.round(memo_agent(key, runner.agent), remember);
+    if (const auto error = context_.first_error(answers)) {
+      context_.warn(format("once {} will run again after a restart: {}", quote(key.name), error->message));
     }
   }
-  desk_.reply({runner});
+  context_.reply({runner});
   Result<> seen = Done();
-  const Sightings::Source source{runner.agent, onces_.at(key).began};
-  if (key.agent == kEveryAgent) seen = co_await sightings_.settle(source);
+  const VisibilityTracker::Source source{runner.agent, onces_.at(key).began};
+  if (key.agent == kEveryAgent) seen = co_await visibility_.settle(source);
   if (seen) {
     end(onces_.at(key), std::move(result));
   } else {
@@ -100,30 +108,30 @@ void Onces::end(Once& once, std::variant<std::monostate, Payload, Refusal> outco
   const auto callers = take_callers(once.waiters);
   for (const auto& caller : callers) key_of_.erase(caller);
   if (const auto* result = std::get_if<Payload>(&once.outcome)) {
-    desk_.reply(callers, {"done", result->format, result->data});
+    context_.reply(callers, {"done", result->format, result->data});
   } else {
-    desk_.refuse(callers, std::get<Refusal>(once.outcome));
+    context_.refuse(callers, std::get<Refusal>(once.outcome));
   }
 }
 
 void Onces::time_out(const Caller& caller, Milliseconds timeout) {
   const Key& key = key_of_.at(caller);
   const auto& runner = onces_.at(key).runner;
-  desk_.refuse({caller},
-               {"timeout", format("once {} timed out after {}: {}", quote(key.name), describe_duration(timeout),
-                                  runner ? desk_.describe_rank(runner->rank) + " is still running it"
-                                         : "waiting for the file system on " + desk_.busy_hosts())});
+  context_.refuse({caller},
+                  {"timeout", format("once {} timed out after {}: {}", quote(key.name), describe_duration(timeout),
+                                     runner ? context_.describe_rank(runner->rank) + " is still running it"
+                                            : "waiting for the file system on " + context_.busy_hosts())});
   hang_up(caller);
 }
 
 MemoKey Onces::memo_key(const Key& key) const {
-  return {key.name, key.memo_key, key.agent == kEveryAgent ? "" : desk_.node_of_agent(key.agent).host};
+  return {key.name, key.memo_key, key.agent == kEveryAgent ? "" : context_.node_of_agent(key.agent).host};
 }
 
 // A job-wide memo must be in the same directory next time, whichever rank calls first.
 int Onces::memo_agent(const Key& key, int calling_agent) const {
-  if (key.agent != kEveryAgent || !desk_.output().per_node) return calling_agent;
-  return desk_.plan().node_of(desk_.output().writer_rank).agent;
+  if (key.agent != kEveryAgent || !context_.output().per_node) return calling_agent;
+  return context_.plan().node_of(context_.output().writer_rank).agent;
 }
 
 }  // namespace dlrun

@@ -5,8 +5,8 @@
 #include <string>
 #include <variant>
 
-#include "coordinator/desk.hpp"
-#include "coordinator/sightings.hpp"
+#include "coordinator/context.hpp"
+#include "coordinator/visibility_tracker.hpp"
 
 namespace dlrun {
 
@@ -21,15 +21,16 @@ class Onces {
     auto operator<=>(const Key&) const = default;
   };
 
-  Onces(Desk& desk, Sightings& sightings) : desk_(desk), sightings_(sightings) {}
+  Onces(CoordinatorContext& context, VisibilityTracker& visibility) : context_(context), visibility_(visibility) {}
 
-  void begin(const Caller& caller, const Key& key, Desk::Timeout timeout);
+  void begin(const Caller& caller, const Key& key, Timeout timeout);
 
   bool holds(const Caller& caller) const;
   void commit(const Caller& caller, Payload result);
   void abort(const Caller& caller, const std::string& reason, int status);
   void hang_up(const Caller& caller);
   void list_waits(std::vector<Wait>& waits) const;
+  void inherit_finished(const Onces& other);
 
  private:
   struct Once {
@@ -46,8 +47,8 @@ class Onces {
   MemoKey memo_key(const Key& key) const;
   int memo_agent(const Key& key, int calling_agent) const;
 
-  Desk& desk_;
-  Sightings& sightings_;
+  CoordinatorContext& context_;
+  VisibilityTracker& visibility_;
   std::map<Key, Once> onces_;
   std::map<Caller, Key> key_of_;  // Waiters, and runners that have not reported yet.
 };

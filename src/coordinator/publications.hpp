@@ -3,15 +3,16 @@
 #include <map>
 #include <string>
 
-#include "coordinator/desk.hpp"
-#include "coordinator/sightings.hpp"
+#include "coordinator/context.hpp"
+#include "coordinator/visibility_tracker.hpp"
 
 namespace dlrun {
 
-// publish and remove. The caller's own node does the work; the launcher sees to it that a name has one publisher.
+// publish and remove. The caller's own node does the work; the coordinator sees to it that a name has one publisher.
 class Publications {
  public:
-  Publications(Desk& desk, Sightings& sightings) : desk_(desk), sightings_(sightings) {}
+  Publications(CoordinatorContext& context, VisibilityTracker& visibility)
+      : context_(context), visibility_(visibility) {}
 
   // `name` is normalised.
   void begin(const Caller& caller, const std::string& name);
@@ -30,14 +31,14 @@ class Publications {
     bool hung_up = false;
   };
 
-  std::pair<int, std::string> lease_key(const Caller& caller, const std::string& name) const;
+  std::pair<int, std::string> name_key(const Caller& caller, const std::string& name) const;
   Task<> stage(Caller caller);
   Task<> finish(Caller caller, OnPublication work);
   Task<> discard(Caller caller);
   void close(const Caller& caller);
 
-  Desk& desk_;
-  Sightings& sightings_;
+  CoordinatorContext& context_;
+  VisibilityTracker& visibility_;
   std::map<Caller, Publication> open_;
   std::map<std::pair<int, std::string>, int> publisher_of_;
 };

@@ -8,19 +8,19 @@
 #include <memory>
 #include <optional>
 
-#include "coordinator/archive.hpp"
-#include "coordinator/desk.hpp"
+#include "coordinator/checkpoint_manager.hpp"
+#include "coordinator/context.hpp"
 
 namespace dlrun {
 
 class Saves {
  public:
-  Saves(Desk& desk, Archive& archive) : desk_(desk), archive_(archive) {}
+  Saves(CoordinatorContext& context, CheckpointManager& checkpoints) : context_(context), checkpoints_(checkpoints) {}
 
-  void begin(const Caller& caller, std::int64_t step, Desk::Timeout timeout);
+  void begin(const Caller& caller, std::int64_t step, Timeout timeout);
 
   bool holds(const Caller& caller) const { return save_of_.contains(caller); }
-  void vote(const Caller& caller, Desk::Timeout timeout, const std::vector<Metric>& metrics);
+  void vote(const Caller& caller, Timeout timeout, const std::vector<Metric>& metrics);
   void abort(const Caller& caller, const std::string& reason);
   void hang_up(const Caller& caller);
   void on_rank_exit(int rank);
@@ -47,16 +47,16 @@ class Saves {
   Task<> create(Shared save);
   Task<> commit(Shared save);
   void hand_out_directory(Save& save, const std::vector<Caller>& callers);
-  void wait(const Shared& save, const Caller& caller, Desk::Timeout timeout);
+  void wait(const Shared& save, const Caller& caller, Timeout timeout);
   void time_out(const Caller& caller, Milliseconds timeout);
   void leave(const Caller& caller, const char* code, const std::string& what);
   void detect_disagreement(const Shared& save, int rank);
   void fail(const Shared& save, Refusal refusal);
-  void wind_up(const Shared& save);
+  void end_failed(const Shared& save);
   std::vector<Caller> take_waiters(Save& save);
 
-  Desk& desk_;
-  Archive& archive_;
+  CoordinatorContext& context_;
+  CheckpointManager& checkpoints_;
   std::list<Shared> open_;  // Those that some rank has yet to join or vote on.
   std::map<Caller, Shared> save_of_;
 };

@@ -3,15 +3,19 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "checkpoints/names.hpp"
 #include "os/paths.hpp"
+#include "output/digest.hpp"
 #include "output/files.hpp"
-#include "output/flushing.hpp"
 #include "output/formats.hpp"
+#include "output/ownership.hpp"
+#include "output/threads.hpp"
+#include "output/visibility.hpp"
 
 namespace dlrun {
 namespace {
@@ -144,6 +148,193 @@ Result<> erase_checkpoint(const std::string& root, const std::string& name) {
   // Otherwise a power loss could bring the folder back without its mark.
   if (auto flushed = flush_unless_gone(parent_of(folder)); !flushed) return flushed;
   return remove_mark(root, name);
+}
+
+namespace {
+
+constexpr std::size_t kHashesAtOnce = 8;
+constexpr std::size_t kLargestManifest = std::size_t{1} << 30U;
+
+struct Measured {
+  std::string hash;
+  std::int64_t size = 0;
+  int failure = 0;
+};
+
+std::vector<Measured> measure(const std::string& folder, const Files& files) {
+  std::vector<Measured> results(files.size());
+  run_in_parallel(files.size(), kHashesAtOnce, [&](std::size_t index) {
+    Measured& result = results[index];
+    result.failure = digest_file(resolve_path(folder, files[index].path), result.hash, result.size);
+  });
+  return results;
+}
+
+std::string describe_failure(std::string_view shown, int failure) {
+  if (failure == ENOENT || failure == ENOTDIR) return format("{} is missing", shown);
+  if (failure == EISDIR || failure == EINVAL) return format("{} is not a regular file", shown);
+  return format("{} cannot be read: {}", shown, error_text(failure));
+}
+
+// Empty if the file is as it should be.
+std::string describe_size(const std::string& folder, const FileEntry& file) {
+  struct stat status {};
+  const int failure = stat(resolve_path(folder, file.path).c_str(), &status) == 0 ? 0 : errno;
+  if (failure != 0 || !S_ISREG(status.st_mode)) {
+    return describe_failure(quote(file.path), failure != 0 ? failure : EINVAL);
+  }
+  if (status.st_size == file.size) return "";
+  return format("{} has {} in place of {}", quote(file.path), count_of(status.st_size, "byte"), file.size);
+}
+
+}  // namespace
+
+ManifestReading read_manifest(const std::string& folder, int& failure) {
+  std::string text;
+  failure = read_file(resolve_path(folder, kManifestName), kLargestManifest, text);
+  if (failure != 0) return {.problem = describe_failure(kManifestName, failure)};
+  return decode_manifest(text);
+}
+
+std::vector<std::string> find_damage(const std::string& folder, const Files& files, Depth depth) {
+  std::vector<std::string> damage;
+  std::vector<std::string> wrong_paths;
+  for (const auto& file : await_visibility(folder, files, 0)) {
+    if (auto phrase = describe_size(folder, file); !phrase.empty()) {
+      damage.push_back(std::move(phrase));
+      wrong_paths.push_back(file.path);
+    }
+  }
+  if (depth == Depth::kSizes) return damage;
+
+  std::sort(wrong_paths.begin(), wrong_paths.end());
+  Files hashed = files;
+  std::erase_if(hashed, [&](const FileEntry& file) {
+    return file.hash.empty() || std::binary_search(wrong_paths.begin(), wrong_paths.end(), file.path);
+  });
+  const auto results = measure(folder, hashed);
+  for (std::size_t index = 0; index < hashed.size(); ++index) {
+    if (results[index].failure != 0) {
+      damage.push_back(describe_failure(quote(hashed[index].path), results[index].failure));
+    } else if (results[index].hash != hashed[index].hash) {
+      damage.push_back(format("{} does not match its checksum", quote(hashed[index].path)));
+    }
+  }
+  return damage;
+}
+
+std::string summarise_damage(const std::vector<std::string>& damage) {
+  if (damage.size() <= 1) return join(damage, "");
+  return format("{}; {} damaged too", damage[0], count_of(std::ssize(damage) - 1, "more file"));
+}
+
+Result<Files> hash_files(const std::string& root, const std::string& name, Files files) {
+  const std::string folder = checkpoint_path(root, name);
+  auto results = measure(folder, files);
+  for (std::size_t index = 0; index < files.size(); ++index) {
+    FileEntry& file = files[index];
+    Measured& result = results[index];
+    const std::string path = resolve_path(folder, file.path);
+    if (result.failure != 0) return file_error("read", path, result.failure);
+    if (file.size != kAnySize && result.size != file.size) {
+      return Error{format("{} has {} in place of {}", quote(path), count_of(result.size, "byte"), file.size),
+                   "close a checkpoint's files before committing it, and do not change them afterwards"};
+    }
+    file.size = result.size;
+    file.hash = std::move(result.hash);
+  }
+  return files;
+}
+
+Result<Manifest> check_checkpoint(const std::string& root, const std::string& name) {
+  const std::string folder = checkpoint_path(root, name);
+  int failure = 0;
+  ManifestReading reading = read_manifest(folder, failure);
+  if (is_gone(failure)) {
+    refresh_folder(folder);
+    reading = read_manifest(folder, failure);
+  }
+  if (!reading.manifest) return Error{reading.problem};
+  const auto damage = find_damage(folder, reading.manifest->files, Depth::kSizes);
+  if (!damage.empty()) return Error{summarise_damage(damage)};
+  return std::move(*reading.manifest);
+}
+
+namespace {
+
+// Whether the way to a missing `path` ends at a link that leads nowhere.
+bool is_behind_broken_link(std::string path) {
+  while (!is_present(path) && path != parent_of(path)) path = parent_of(path);
+  return check_directory(path, F_OK) == ENOENT;
+}
+
+Result<std::vector<std::string>> list_checkpoint_names(const std::string& folder) {
+  std::vector<std::string> names;
+  int failure = list_folder(folder, names);
+  if (is_gone(failure)) {
+    refresh_folder(parent_of(folder));
+    failure = list_folder(folder, names);
+  }
+  // A link to a file system that is not mounted must not look like a fresh start.
+  if (failure != 0 && (failure != ENOENT || is_present(folder) || is_behind_broken_link(folder))) {
+    failure = list_folder(folder, names);  // It may just have been made.
+    if (failure != 0) return file_error("list", folder, failure);
+  }
+  std::erase_if(names, [](const std::string& name) { return !is_checkpoint_name(name); });
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+// Absent if the name is not a folder's, or has gone.
+Result<std::optional<Found>> examine(const std::string& root, const std::string& name, bool marked) {
+  const std::string folder = checkpoint_path(root, name);
+  int failure = 0;
+  ManifestReading reading = read_manifest(folder, failure);
+  if (!reading.manifest) {
+    // A live job may have begun, committed or removed it since the marks were listed. And debris is erased, which
+    // must not happen on a cache's word.
+    const std::string mark = resolve_path(own_path(root, kMarkFolder), name);
+    refresh_folder(folder);
+    marked = marked || is_present(mark);
+    reading = read_manifest(folder, failure);
+    marked = marked || is_present(mark);
+    if (!marked && is_gone(failure) && !is_present(folder)) return std::optional<Found>();
+  }
+  if (failure == ENOTDIR) return std::optional<Found>();
+  if (failure == EMFILE || failure == ENFILE || failure == ENOMEM) {
+    return file_error("read", resolve_path(folder, kManifestName), failure);
+  }
+
+  Found found{.name = name, .marked = marked, .too_new = reading.too_new, .problem = std::move(reading.problem)};
+  if (!reading.manifest) {
+    // Debris is erased. A manifest that merely cannot be read now, or by this release, may well be a commit.
+    if (reading.too_new || (failure != 0 && failure != ENOENT && failure != EISDIR)) found.marked = false;
+  } else if (marked && reading.manifest->summary.step != checkpoint_step(name)) {
+    found.problem = format("its {} was copied from another checkpoint", kManifestName);
+  } else {
+    found.summary = std::move(reading.manifest->summary);
+  }
+  return std::optional(std::move(found));
+}
+
+}  // namespace
+
+Result<std::vector<Found>> survey_checkpoints(const std::string& root) {
+  const auto marks = list_checkpoint_names(own_path(root, kMarkFolder));
+  if (!marks) return marks.error();
+  const auto folders = list_checkpoint_names(resolve_path(root, kCheckpointFolder));
+  if (!folders) return folders.error();
+  std::vector<std::string> names;
+  std::set_union(folders->begin(), folders->end(), marks->begin(), marks->end(), std::back_inserter(names));
+
+  std::vector<Found> survey;
+  for (const auto& name : names) {
+    auto found = examine(root, name, std::binary_search(marks->begin(), marks->end(), name));
+    if (!found) return found.error();
+    if (*found) survey.push_back(std::move(**found));
+  }
+  flag_adopted(root, survey);
+  return survey;
 }
 
 }  // namespace dlrun

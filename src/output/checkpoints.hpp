@@ -14,6 +14,7 @@
 
 #include "base/result.hpp"
 #include "checkpoints/records.hpp"
+#include "output/formats.hpp"
 
 namespace dlrun {
 
@@ -49,5 +50,18 @@ Result<> withdraw_checkpoint(const std::string& root, const std::string& name);
 // Withdraws it first. NFS keeps a removed file that is still open under another name: the folder and its mark then
 // stay, for a later call, and that is no error.
 Result<> erase_checkpoint(const std::string& root, const std::string& name);
+
+// Compares a checkpoint's folder, wherever it lies and whatever its name, with its manifest.
+
+// `failure` is the errno value if the file could not be read, else 0.
+ManifestReading read_manifest(const std::string& folder, int& failure);
+
+enum class Depth { kSizes, kHashes };
+
+// A phrase on each of `files` that is missing or wrong.
+std::vector<std::string> find_damage(const std::string& folder, const Files& files, Depth depth);
+
+// The first of them, and how many more there are.
+std::string summarise_damage(const std::vector<std::string>& damage);
 
 }  // namespace dlrun

@@ -144,16 +144,16 @@ ManifestReading decode_manifest(std::string_view text) {
   return {.manifest = std::move(manifest)};
 }
 
-std::optional<ClaimRecord> decode_claim(std::string_view text) {
+std::optional<LeaseRecord> decode_lease(std::string_view text) {
   const Json object = parse(text);
-  ClaimRecord claim;
-  if (!read(object, "job", claim.owner.job) || !read(object, "host", claim.owner.host)) return std::nullopt;
-  read(object, "agent", claim.owner.agent);
-  read(object, "token", claim.token);
-  read(object, "beat", claim.beat);
-  read(object, "device", claim.device);
-  if (is_version_one(object)) read(object, "boot", claim.boot);  // Another version may lock in another way.
-  return claim;
+  LeaseRecord lease;
+  if (!read(object, "job", lease.owner.job) || !read(object, "host", lease.owner.host)) return std::nullopt;
+  read(object, "agent", lease.owner.agent);
+  read(object, "token", lease.token);
+  read(object, "beat", lease.beat);
+  read(object, "device", lease.device);
+  if (is_version_one(object)) read(object, "boot", lease.boot);  // Another version may lock in another way.
+  return lease;
 }
 
 std::optional<SlurmRun> decode_slurm_run(std::string_view text) {

@@ -85,10 +85,10 @@ std::string encode_manifest(const Manifest& manifest) {
   return text + "]}\n";
 }
 
-std::string encode_claim(const ClaimRecord& claim) {
+std::string encode_lease(const LeaseRecord& lease) {
   return pad_line(format(R"({{"version":1,"job":{},"host":{},"agent":{},"boot":{},"device":{},"token":{},"beat":{}}})",
-                         json_string(claim.owner.job), json_string(claim.owner.host), claim.owner.agent,
-                         json_string(claim.boot), claim.device, json_string(claim.token), claim.beat));
+                         json_string(lease.owner.job), json_string(lease.owner.host), lease.owner.agent,
+                         json_string(lease.boot), lease.device, json_string(lease.token), lease.beat));
 }
 
 std::string encode_slurm_run(const SlurmRun& run) {

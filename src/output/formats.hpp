@@ -12,10 +12,10 @@
 
 namespace dlrun {
 
-struct ClaimRecord {
+struct LeaseRecord {
   Owner owner;
   std::string boot;   // Empty if the owner has no file lock, so that a free lock proves nothing.
-  std::string token;  // Tells apart claims that had the same number.
+  std::string token;  // Tells apart leases that had the same number.
   std::int64_t beat = 0;
   std::int64_t device = 0;  // Of the owner's mount, since a lock may not reach another mount. 0 if it is not known.
 };
@@ -48,9 +48,9 @@ std::string encode_manifest(const Manifest& manifest);
 ManifestReading decode_manifest(std::string_view text);
 
 // These two are padded to a disk sector, so that they can be overwritten in place.
-std::string encode_claim(const ClaimRecord& claim);
+std::string encode_lease(const LeaseRecord& lease);
 std::string encode_slurm_run(const SlurmRun& run);
-std::optional<ClaimRecord> decode_claim(std::string_view text);
+std::optional<LeaseRecord> decode_lease(std::string_view text);
 std::optional<SlurmRun> decode_slurm_run(std::string_view text);
 
 std::string encode_owner_note(const OwnerNote& note);

@@ -17,7 +17,7 @@ Result<> check_ownership(const std::string& root);
 // Sets `adopted` on those that were in such a folder before it had its note, and so may be anyone's.
 void flag_adopted(const std::string& root, std::vector<Found>& found);
 
-// With the claim: checks ownership, surveys the checkpoints, and writes the note where one is due.
+// With the lease: checks ownership, surveys the checkpoints, and writes the note where one is due.
 Result<std::vector<Found>> survey_as_owner(const std::string& root);
 
 // Those of `expired` that must stay all the same, each with the reason as its `problem`: another run has saved its own

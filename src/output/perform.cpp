@@ -6,19 +6,21 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <climits>
 #include <ctime>
+#include <set>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "checkpoints/names.hpp"
 #include "os/paths.hpp"
+#include "os/processes.hpp"
 #include "output/checkpoints.hpp"
 #include "output/files.hpp"
 #include "output/location.hpp"
 #include "output/memo.hpp"
-#include "output/open_files.hpp"
 #include "output/ownership.hpp"
-#include "output/progress.hpp"
 #include "output/publication.hpp"
 #include "output/threads.hpp"
 #include "output/visibility.hpp"
@@ -39,6 +41,45 @@ bool has_room(const std::string& folder, std::int64_t bytes) {
          status.f_bavail * status.f_frsize >= static_cast<std::uint64_t>(bytes);
 }
 
+// It only reads the links in /proc and follows none, as one may lead to some other, stalled file system.
+std::set<std::string> open_files_under(const std::string& prefix, mode_t access) {
+  std::array<char, PATH_MAX> buffer{};
+  std::set<std::string> found;
+  for (const pid_t pid : list_descendants()) {
+    const std::string descriptors = format("/proc/{}/fd", pid);
+    for (const auto& number : list_directory(descriptors)) {
+      const std::string link = resolve_path(descriptors, number);
+      const ssize_t size = readlink(link.c_str(), buffer.data(), buffer.size());
+      const std::string_view target(buffer.data(), size > 0 ? size : 0);
+      if (!target.starts_with(prefix) || target.ends_with(" (deleted)")) continue;
+      struct stat status {};  // The link's own mode tells how the file was opened.
+      if (lstat(link.c_str(), &status) == 0 && (status.st_mode & access) != 0) {
+        found.emplace(target.substr(prefix.size()));
+      }
+    }
+  }
+  return found;
+}
+
+// By descendants of this process. A mapping whose descriptor was closed is not seen.
+std::vector<std::string> files_open_for_writing(const std::string& folder) {
+  const auto real = real_path(folder);
+  if (!real) return {};
+  const auto found = open_files_under(resolve_path(*real, ""), S_IWUSR);
+  return {found.begin(), found.end()};
+}
+
+// Whether a descendant has any file under `folder` open or mapped.
+bool is_in_use(const std::string& folder) {
+  const auto real = real_path(folder);
+  if (!real) return false;
+  const std::string prefix = resolve_path(*real, "");
+  return !open_files_under(prefix, S_IRUSR | S_IWUSR).empty() ||
+         std::ranges::any_of(list_descendants(), [&](pid_t pid) {
+           return read_small_file(format("/proc/{}/maps", pid)).value_or("").find(prefix) != std::string::npos;
+         });
+}
+
 struct Performer {
   OutputAccess& access;
   const std::string& root;
@@ -54,7 +95,7 @@ struct Performer {
     if (auto taken = store(Lease::take(root, access.self, access.on_wait), access.lease); !taken) return taken;
     done.owner = access.lease->owner().agent;
     if (auto writable = check_writable(root); !writable || !access.lease->is_held()) return writable;
-    clear_staging(root);
+    if (!access.is_standalone) clear_staging(root);  // Standalone programs publish without the lease.
     if (auto noted = access.slurm_run ? note_slurm_run(root, *access.slurm_run) : Done{}; !noted) return noted;
     return store(survey_as_owner(root), done.found);
   }
@@ -74,6 +115,7 @@ struct Performer {
   Result<> operator()(OnCheckpoints& work) {
     using Action = OnCheckpoints::Action;
     if (work.action == Action::kSync) {
+      if (access.is_standalone) return store(sync_checkpoint(root, work.names.at(0)), done.files);
       // In this order, a file that is not reported has its final size.
       done.open_files = files_open_for_writing(checkpoint_path(root, work.names.at(0)));
       auto files = sync_checkpoint(root, work.names.at(0));
@@ -87,7 +129,7 @@ struct Performer {
     if (work.action == Action::kCheck) {
       Manifest manifest;
       auto checked = store(check_checkpoint(root, work.names.at(0)), manifest);
-      manifest.files.resize(count_listable(manifest.files));  // A process that ran alone may have saved more.
+      manifest.files.resize(count_listable(manifest.files));  // A standalone program may have saved more.
       done.files = std::move(manifest.files);
       return checked;
     }
@@ -176,6 +218,7 @@ struct Performer {
   }
 
   Result<> operator()(FlushAll& /*work*/) const {
+    if (auto made = access.is_standalone ? make_folders(root) : Done{}; !made) return made;
     const Descriptor directory(open(root.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     if (directory && syncfs(directory.get()) == 0) return Done{};
     const std::string reason = error_text(errno);

@@ -18,6 +18,7 @@ struct OutputAccess {
   std::function<void(const std::string&)> on_wait;          // Told why the lease takes a while.
   std::function<bool()> is_erasing = [] { return false; };  // Another thread is making room.
   std::shared_ptr<Lease> lease;                             // TakeLease sets it.
+  bool is_standalone = false;  // It has no workers to watch, and its lists of files need not fit in a message.
 };
 
 // Does one of the coordinator's file operations. It blocks.

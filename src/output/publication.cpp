@@ -15,7 +15,6 @@
 #include "os/paths.hpp"
 #include "output/digest.hpp"
 #include "output/files.hpp"
-#include "output/flushing.hpp"
 
 namespace dlrun {
 namespace {

@@ -19,7 +19,7 @@ Result<> install_publication(const std::string& root, const std::string& name, c
 void discard_publication(const std::string& staged);
 
 // Removes what killed processes left in .dlrun/staging. A directory that a killed process had moved aside
-// to replace it is put back. Only with the claim.
+// to replace it is put back. Only with the lease.
 void clear_staging(const std::string& root);
 
 // Removes a file or a tree. It may be gone, or be removed by others at the same time.

@@ -5,20 +5,12 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
-#include <ctime>
 #include <exception>
 #include <vector>
 
+#include "os/spawn.hpp"
+
 namespace dlrun {
-namespace {
-
-Milliseconds read_clock() {
-  timespec time{};
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * kSecond + time.tv_nsec / 1'000'000;
-}
-
-}  // namespace
 
 std::thread start_quiet_thread(std::function<void()> work) {
   sigset_t all;
@@ -47,11 +39,11 @@ void run_in_parallel(std::size_t count, std::size_t width, const std::function<v
   }
 }
 
-Backoff::Backoff(Milliseconds limit) : deadline_(read_clock() + limit) {}
+Backoff::Backoff(Milliseconds limit) : deadline_(monotonic_now() + limit) {}
 
 bool Backoff::wait() {
   constexpr Milliseconds kLongestPause = 200;
-  const Milliseconds left = deadline_ - read_clock();
+  const Milliseconds left = deadline_ - monotonic_now();
   if (left <= 0) return false;
   poll(nullptr, 0, static_cast<int>(std::min(pause_, left)));
   pause_ = std::min(2 * pause_, kLongestPause);

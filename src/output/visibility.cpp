@@ -43,20 +43,20 @@ void refresh(const std::string& base, const Files& files) {
   }
 }
 
-bool sees_claim_of(const std::string& root, const Owner& owner) {
-  const auto claims = read_claims(claim_folder(root));
-  return claims && std::any_of(claims->begin(), claims->end(), [&](const auto& claim) {
-           const auto record = decode_claim(claim.second);
+bool sees_lease_of(const std::string& root, const Owner& owner) {
+  const auto leases = read_leases(lease_folder(root));
+  return leases && std::any_of(leases->begin(), leases->end(), [&](const auto& lease) {
+           const auto record = decode_lease(lease.second);
            return record && record->owner.job == owner.job && record->owner.agent == owner.agent;
          });
 }
 
-// A little before now by the file server's clock, which may differ from this machine's: when the claim was last
+// A little before now by the file server's clock, which may differ from this machine's: when the lease was last
 // renewed.
 std::time_t file_system_time(const std::string& root) {
   std::time_t newest = 0;
-  for (const auto& name : list_directory(claim_folder(root))) {
-    const std::string path = resolve_path(claim_folder(root), name);
+  for (const auto& name : list_directory(lease_folder(root))) {
+    const std::string path = resolve_path(lease_folder(root), name);
     refresh_entry(path);
     struct stat status {};
     if (lstat(path.c_str(), &status) == 0) newest = std::max(newest, status.st_ctime);
@@ -149,13 +149,13 @@ Result<> prove_shared(const std::string& root, const Owner& owner) {
 }
 
 Result<> prove_shared(const std::string& root, const Owner& owner, Milliseconds limit) {
-  const std::string folder = claim_folder(root);
+  const std::string folder = lease_folder(root);
   Backoff backoff(limit);
-  for (bool refreshed = false; !sees_claim_of(root, owner); refreshed = true) {
+  for (bool refreshed = false; !sees_lease_of(root, owner); refreshed = true) {
     const int problem = check_directory(root, X_OK);
     if (problem != 0 && !is_gone(problem)) return file_error("open the output directory", root, problem);
     if (refreshed && !backoff.wait()) {
-      if (const auto claims = read_claims(folder); !claims) return claims.error();
+      if (const auto leases = read_leases(folder); !leases) return leases.error();
       return Error{format("the output directory {} {}", quote(root),
                           problem != 0 ? "does not exist there, so it is not shared"
                                        : "is another directory there, so it is not shared"),

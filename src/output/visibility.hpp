@@ -17,7 +17,7 @@ Files await_visibility(const std::string& base, Files files, Milliseconds limit)
 // Makes this machine forget what it has cached of `names` and of the folders above them.
 void refresh_names(const std::string& base, const std::vector<std::string>& names);
 
-// The folders and files in a claimed output directory that have changed in the last `span`, and maybe a little
+// The folders and files in a leased output directory that have changed in the last `span`, and maybe a little
 // before. Every folder is looked at, but for dlrun's own and committed checkpoints; of the files, only so many.
 std::vector<std::string> list_recent_changes(const std::string& root, Milliseconds span);
 
@@ -27,7 +27,7 @@ Files sample_tree(const std::string& base, const std::string& name);
 // Checks the permissions of `root` and of its checkpoints, so that a job does not learn of them at its first save.
 Result<> check_writable(const std::string& root);
 
-// Checks that this node shares `root` with the claim's owner and can write there. It creates nothing where the
+// Checks that this node shares `root` with the lease's owner and can write there. It creates nothing where the
 // directory is not shared, and leaves nothing. It waits some seconds on a local file system, and outwaits NFS
 // elsewhere. An error says what is wrong without naming the node, so that the same fault on many nodes reads the same.
 Result<> prove_shared(const std::string& root, const Owner& owner);

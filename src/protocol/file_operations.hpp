@@ -1,7 +1,7 @@
 #pragma once
 
-// FileTask on the output directory that the launcher asks of a node. The launcher decides everything and touches no
-// file.
+// Work on the output directory that the coordinator asks of a node. The coordinator decides everything and touches no
+// file; output/perform.hpp does the work.
 
 #include <cstdint>
 #include <optional>
@@ -20,7 +20,7 @@ struct TakeLease {
   bool must_exist = false;  // Answer with `missing` rather than make the directory.
 };
 
-// The functions of output/progress.hpp. RecallProgress answers with `had_progress`.
+// See output/location.hpp. RecallProgress answers with `had_progress`.
 struct NoteProgress {};
 struct RecallProgress {};
 

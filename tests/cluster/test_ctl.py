@@ -93,6 +93,7 @@ def test_bad_usage(ssh_cluster):
         (["halt"], "unknown command 'halt'"),
         (["stop", "--now"], "unknown option '--now'"),
         (["stop", ""], "an argument is empty"),
+        (["stop", "++"], "unknown option '++'"),
         (["stop", "1", "2"], "does not take '2'"),
         (["signal"], "needs a name"),
         (["list", "--json"], "only status"),

@@ -64,6 +64,14 @@ def test_a_failure_keeps_the_old_file(world, source, status, error):
     assert set(world.files().values()) == {b"old\n"}
 
 
+@pytest.mark.parametrize("name", ["[a,b]", "{}", "++", "ls", "a="])
+def test_a_name_is_taken_as_it_is(machine, name):
+    for file in ["a", "b", name]:
+        machine.write(file, "")
+    machine.run("dlrun-out", "remove", name)
+    assert sorted(path.name for path in machine.directory.iterdir()) == ["a", "b"]
+
+
 def test_one_bad_name_removes_nothing(machine):
     kept = machine.write("kept", "")
     assert "../x" in machine.run("dlrun-out", "remove", "kept", "../x", status=125).stderr
@@ -180,6 +188,7 @@ def test_a_job_without_an_output_directory(dlrun, words):
         ("once a", "a command after -- is missing"),
         ("once a --key -- true", "--key needs a value"),
         ("once a --key= -- true", "--key needs a key"),
+        ("once --key= a -- true", "--key needs a key"),
         ("barrier a --share", "unknown option '--share'"),
         ("barrier a --timeout soon", "not 'soon'"),
         ("broadcast a --root 1", "the job has 1 rank"),

@@ -1,6 +1,7 @@
 """The C and C++ interfaces, in a job and as a world of one. The workers check each call's outcome."""
 
 import contextlib
+import json
 import os
 import signal
 from pathlib import Path
@@ -125,6 +126,22 @@ def test_ranks_that_disagree(dlrun):
 
 def test_threads(world):
     assert world.run(C_WORKER, "threads").lines == ["ran"]
+
+
+def test_the_threads_of_a_standalone_program_save_at_once(machine):
+    alone = World(machine, in_job=False)
+    assert alone.run(C_WORKER, "saving-threads").stderr == ""
+    manifests = [json.loads(path.read_text()) for path in alone.out.glob("checkpoints/*/dlrun-manifest.json")]
+    assert sorted(manifest["sequence"] for manifest in manifests) == list(range(1, 21))
+    assert alone.files() == {"same": b"text"}
+    assert not list(alone.out.glob(".dlrun/claims/*"))
+
+
+def test_a_standalone_save_spares_another_programs_publication(machine):
+    alone = World(machine, in_job=False)
+    script = 'echo kept > "$DLRUN_PUBLISH_PATH"; dlrun-out checkpoint 1 -- true'
+    alone.run("dlrun-out", "publish", "file", "--", "sh", "-ec", script)
+    assert alone.files() == {"file": b"kept\n"}
 
 
 def test_a_forked_child_leaves_its_parents_work_alone(world):

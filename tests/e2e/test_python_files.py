@@ -79,9 +79,9 @@ def test_a_reader_sees_the_old_or_the_new(python_world, inner):
 def test_a_directory_is_replaced_whole_but_not_by_a_file(request, world, can_exchange):
     scripts = request.getfixturevalue(f"python_{world}")
     scripts.check(f"""
-        import dlrun._alone.publication
+        import dlrun._standalone.publication
         if not {can_exchange}:
-            dlrun._alone.publication.exchange = lambda *_: False
+            dlrun._standalone.publication.exchange = lambda *_: False
         name = str(job.rank)
         with job.publish(name) as path:
             path.touch()

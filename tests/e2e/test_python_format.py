@@ -162,7 +162,7 @@ def test_another_machines_claim_is_alive_while_it_is_renewed(python_alone):
     with claim.open("r+") as file:
         file.write(foreign_claim(2))
     assert "in use by job far on n9" in script.wait(1).stderr
-    python_alone.check("import dlrun._alone.claim as claim; claim._LEASE = 0.1; job.begin_checkpoint(1).commit()")
+    python_alone.check("import dlrun._standalone.lease as lease; lease._EXPIRY = 0.1; job.begin_checkpoint(1).commit()")
     assert not python_alone.leftovers()
 
 
@@ -186,7 +186,7 @@ def test_the_claim_is_renewed_and_its_loss_stops_the_commit(python_alone):
 
 def test_a_late_renewal_leaves_the_next_claim_alone(python_alone):
     python_alone.check("""
-        import dlrun._alone.claim as claim
+        import dlrun._standalone.lease as lease
         renewing, succeeded = threading.Event(), threading.Event()
 
         def hold_up_the_renewal(event, details):
@@ -195,11 +195,11 @@ def test_a_late_renewal_leaves_the_next_claim_alone(python_alone):
                 succeeded.wait()
 
         sys.addaudithook(hold_up_the_renewal)
-        claim._BEAT_INTERVAL = 0.01
+        lease._BEAT_INTERVAL = 0.01
         with job.checkpoint(1):
             renewing.wait()
             [renewer] = [thread for thread in threading.enumerate() if thread.name == "dlrun-claim"]
-        claim._BEAT_INTERVAL = 600
+        lease._BEAT_INTERVAL = 600
         with job.checkpoint(2):
             succeeded.set()
             renewer.join()

@@ -1,26 +1,39 @@
-"""Saves that are committed but not trusted, and the checkpoints of other runs."""
+"""The rules of a commit, of retention and of a resume: one table for a job and for each standalone client."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 
+from support.clients import C_WORKER
 from support.layouts import await_file
-from support.output import SAVE, TWO_NODES, folder, save, steps
+from support.output import SAVE, TWO_NODES, folder, manifest, save, steps
 from support.scripts import PACKAGE_PATH
 
-# Each case has runs, and each run has saves: [STEP, {FILE: SIZE}] or [STEP, {FILE: SIZE}, LOSS]. "kept" is what
-# --keep-last 1 leaves.
+# A case has these fields:
+#   runs         Each is a list of saves, [STEP, {FILE: SIZE}] or [STEP, {FILE: SIZE}, LOSS], with null for the files of
+#                one that is aborted. An object in place of a run says what then happens to which step; see MISHAPS.
+#   one_process  The result depends on one process making all of a run's saves.
+#   keep         The rules of retention, if not --keep-last=1. Where there is no job, dlrun-out gc applies them.
+#   refused, suspect   The reason for each such step.
+#   resumed      A step, null for a fresh start, or a part of the error.
+#   kept         The steps that are left.
 CASES = json.loads(Path(__file__).with_name("save_cases.json").read_text())
 
 WRITE = """
 import dlrun, json, sys
 job = dlrun.current()
 for step, files, *loss in json.loads(sys.argv[1]):
-    with job.checkpoint(step, {"loss": loss[0]} if loss else None) as directory:
-        for name, size in files.items():
-            if job.is_writer:
-                (directory / name).write_bytes(bytes(size))
+    try:
+        with job.checkpoint(step, {"loss": loss[0]} if loss else None) as directory:
+            for name, size in files.items():
+                if job.is_writer:
+                    (directory / name).write_bytes(bytes(size))
+    except dlrun.FileSystemError as error:
+        print(f"refused {step}: {error}", file=sys.stderr)
+    except AttributeError:
+        assert files is None
 """
 ALONE = {"DLRUN_OUTPUT_DIR": "out", "PYTHONPATH": PACKAGE_PATH}
 
@@ -34,21 +47,44 @@ def in_job(machine, saves, *flags, ranks=1):
     return machine.run("dlrun", f"-n{ranks}", "--output-dir=out", *flags, "python", "-BSc", WRITE, json.dumps(saves))
 
 
-def save_in_job(machine, saves):
-    return in_job(machine, saves, "--keep-last=1").stderr
+def save_in_job(machine, saves, keep=("--keep-last=1",)):
+    return in_job(machine, saves, *keep).stderr
 
 
-def save_in_python_alone(machine, saves):
+def save_in_python_alone(machine, saves, keep=()):
     return machine.run("python", "-BSc", WRITE, json.dumps(saves), env=ALONE).stderr
 
 
-def save_in_cpp_alone(machine, saves):
+def as_script(files):
+    if files is None:
+        return "exit 1"
+    return ":" + "".join(f'; head -c {size} /dev/zero > "$DLRUN_CHECKPOINT_DIR/{name}"' for name, size in files.items())
+
+
+def save_in_cpp_alone(machine, saves, keep=()):
+    lines = [f"{step} {loss[0] if loss else '-'} {as_script(files)}\n" for step, files, *loss in saves]
+    machine.write("saves", "".join(lines))
+    return machine.run(C_WORKER, "saves", env=ALONE).stderr
+
+
+def save_in_shell_alone(machine, saves, keep=()):
     stderr = ""
     for step, files, *loss in saves:
-        script = "; ".join(f'head -c {size} /dev/zero > "$DLRUN_CHECKPOINT_DIR/{name}"' for name, size in files.items())
-        metrics = [f"--metric=loss={value}" for value in loss]
-        stderr += machine.run("dlrun-out", "checkpoint", step, *metrics, "--", "sh", "-c", script, env=ALONE).stderr
+        command = ["dlrun-out", "checkpoint", step, *(f"--metric=loss={value}" for value in loss), "--"]
+        script = f'"$@" 2>errors; [ $? = 125 ] && printf "refused {step}: " >&2; cat errors >&2'
+        stderr += machine.run("sh", "-c", script, "sh", *command, "sh", "-c", as_script(files), env=ALONE).stderr
     return stderr
+
+
+SAVERS = [save_in_job, save_in_cpp_alone, save_in_shell_alone, save_in_python_alone]
+MISHAPS = {
+    "truncate": lambda out, step: (folder(out, step) / "a").write_text("x"),
+    "remove_manifest": lambda out, step: (folder(out, step) / "dlrun-manifest.json").unlink(),
+    "mark": lambda out, step: (out / ".dlrun/open" / folder(out, step).name).touch(),
+    "upgrade": lambda out, step: (folder(out, step) / "dlrun-manifest.json").write_text(
+        json.dumps(manifest(out, step) | {"version": 2})
+    ),
+}
 
 
 def listing(machine):
@@ -60,31 +96,60 @@ def suspects(machine):
 
 
 def resumed_steps(machine):
-    """As a job, C++ alone and Python alone choose."""
+    """As Python alone, C++ alone and a job choose. The job goes last, since it clears debris away."""
     python = ["python", "-BSc", "import dlrun; print(dlrun.current().resume_from)"]
     commands = [
-        machine.run("dlrun", "-n1", "--output-dir=out", "printenv", "DLRUN_RESUME_FROM"),
-        machine.run("dlrun-out", "latest", "out"),
-        machine.run(*python, env=ALONE),
+        machine.run(*python, env=ALONE, status=None),
+        machine.run("sh", "-c", "dlrun-out latest out || [ $? = 1 ]", status=None),
+        machine.run("dlrun", "-n1", "--output-dir=out", "sh", "-c", 'echo "$DLRUN_RESUME_FROM"', status=None),
     ]
-    return [int(command.stdout.split("-")[-2]) for command in commands]
+    steps = [re.findall(r"/step-(\d+)-", command.stdout) for command in commands]
+    return [
+        one.stderr if one.status else int(step[0]) if step else None for one, step in zip(commands, steps, strict=True)
+    ]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"].replace(" ", "-"))
-@pytest.mark.parametrize("saver", [save_in_job, save_in_cpp_alone, save_in_python_alone])
+def check_resume(machine, expected):
+    choices = resumed_steps(machine)
+    if isinstance(expected, str):
+        assert all(expected in str(choice) for choice in choices), choices
+    else:
+        assert choices == [expected] * 3
+
+
+@pytest.mark.parametrize(
+    ("saver", "case"),
+    [
+        pytest.param(saver, case, id=f"{saver.__name__}-{case['name'].replace(' ', '-')}")
+        for case in CASES
+        for saver in SAVERS
+        if not (saver == save_in_shell_alone and case.get("one_process"))
+    ],
+)
 def test_every_saver_follows_the_same_rules(machine, out, saver, case):
-    stderr = "".join(saver(machine, saves) for saves in case["runs"])
+    keep, stderr = case.get("keep", ["--keep-last=1"]), ""
+    for run in case["runs"]:
+        if isinstance(run, list):
+            stderr += saver(machine, run, keep)
+            continue
+        for mishap, step in run.items():
+            MISHAPS[mishap](out, step)
+
+    refusals = dict(re.findall(r"refused (\d+): (.*)", stderr))
+    assert refusals.keys() == case.get("refused", {}).keys()
+    assert all(case["refused"][step] in refusal for step, refusal in refusals.items())
     assert all(f"is committed but suspect: {reason}" in stderr for reason in case["suspect"].values())
     assert ("suspect" in stderr) == bool(case["suspect"])
     assert stderr.count("does the script ignore resume_from?") == case.get("new_runs", 0)
+    check_resume(machine, case["resumed"])
     if saver != save_in_job:
         assert suspects(machine) == case["suspect"]
-        machine.run("dlrun-out", "gc", "out", "--keep-last=1")
+        machine.run("dlrun-out", "gc", "out", *keep)
+        check_resume(machine, case["resumed"])
     assert steps(out) == case["kept"]
-    assert resumed_steps(machine) == [case["resumed"]] * 3
 
 
-@pytest.mark.parametrize("saver", [save_in_job, save_in_cpp_alone, save_in_python_alone])
+@pytest.mark.parametrize("saver", SAVERS)
 def test_to_be_behind_a_damaged_checkpoint_starts_no_other_run(machine, out, saver):
     in_job(machine, [[1, {"a": 900}], [9, {"a": 900}]])
     (folder(out, 9) / "a").unlink()

@@ -50,10 +50,10 @@ bool run_records(std::string_view input) {
   // Any bytes make a JSON string, and text comes back unchanged.
   const auto run = decode_slurm_run(encode_slurm_run({.job = std::string(input)}));
   DLRUN_EXPECT(run && (run->job == input || printable(input) != input));
-  const bool is_claim = survives(input, decode_claim, encode_claim);
+  const bool is_lease = survives(input, decode_lease, encode_lease);
   const bool is_run = survives(input, decode_slurm_run, encode_slurm_run);
   const bool is_owner = survives(input, decode_owner_note, encode_owner_note);
-  return survives(input, decode_memo_header, encode_memo_header) || is_claim || is_run || is_owner;
+  return survives(input, decode_memo_header, encode_memo_header) || is_lease || is_run || is_owner;
 }
 
 bool run_output_name(std::string_view input) {
@@ -81,7 +81,7 @@ Targets output_targets() {
       {"manifest", run_manifest, {encode_manifest(full), R"({"version":1,"step":0,"sequence":0,"files":[]})"}},
       {"records",
        run_records,
-       {std::string(trim(encode_claim({{"job", "n1", 2}, "boot", "token", 5, 9}))),
+       {std::string(trim(encode_lease({{"job", "n1", 2}, "boot", "token", 5, 9}))),
         std::string(trim(encode_slurm_run({"c.7", 1, "ab"}))), encode_memo_header({"key", "json", 4, "ab"}),
         encode_owner_note({"/runs/a", 7, {"step-00000100-3fa9c2d1"}})}},
       {"output_name",

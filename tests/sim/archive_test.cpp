@@ -41,8 +41,8 @@ class Run {
       std::swap(file_operations_[random_() % file_operations_.size()], file_operations_.back());
       const OrderEnvelope envelope = std::move(file_operations_.back());
       file_operations_.pop_back();
-      coordinator.desk().on_file_operation_done(envelope.agent,
-                                                perform(envelope.agent, std::get<FileOperation>(envelope.message)));
+      coordinator.context().on_file_operation_done(envelope.agent,
+                                                   perform(envelope.agent, std::get<FileOperation>(envelope.message)));
     }
     return true;
   }
@@ -59,7 +59,7 @@ class Run {
   }
 
   void collect() {
-    for (auto& envelope : coordinator.desk().take_envelopes()) {
+    for (auto& envelope : coordinator.context().take_envelopes()) {
       if (const auto* reply = std::get_if<Reply>(&envelope.message)) {
         replies[envelope.agent] = reply->fields;
       } else if (const auto* shared = std::get_if<Replies>(&envelope.message)) {
@@ -69,7 +69,7 @@ class Run {
         file_operations_.push_back(std::move(envelope));
       }
     }
-    for (const auto& notice : coordinator.desk().take_notices()) CHECK_MESSAGE(!notice.is_warning, notice.text);
+    for (const auto& notice : coordinator.context().take_notices()) CHECK_MESSAGE(!notice.is_warning, notice.text);
   }
 
  private:
@@ -244,7 +244,7 @@ TEST_CASE("a call that is refused because ranks have gone is blamed on the first
       if (!calls_first) run.call(0, request);
       run.finish_file_operations(budget);
       CHECK(run.replies.at(0).at(1) == "rank-gone");
-      CHECK(run.coordinator.desk().culprit_for(0) == 2);
+      CHECK(run.coordinator.context().culprit_for(0) == 2);
     }
   }
 }
@@ -286,8 +286,8 @@ TEST_CASE("a vote from another attempt counts for nothing") {
   run.call(0, {"commit", "1000", "0"});
   run.call(1, {"commit", "", "0"});
   run.call(2, {"commit", "", "0"}, 7);
-  run.coordinator.desk().set_time(kSecond);
-  run.coordinator.desk().ring_alarms();
+  run.coordinator.context().set_time(kSecond);
+  run.coordinator.context().ring_alarms();
   run.collect();
   CHECK(run.replies.at(1).at(2) == "step 5 was not committed: timed out after 1s waiting for rank 2");
   CHECK_FALSE(disks[0].begin()->second.summary);

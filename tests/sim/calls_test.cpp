@@ -49,8 +49,8 @@ class Crowd {
       waiting.erase(client);
       closed_.insert(std::exchange(client, ++last_client_));
     } else if (choice == 1) {
-      coordinator_.desk().set_time(++now_);
-      coordinator_.desk().ring_alarms();
+      coordinator_.context().set_time(++now_);
+      coordinator_.context().ring_alarms();
     } else if (choice < 10) {
       do_a_file_operation(choice == 2);
     } else if (waiting.insert(client).second) {
@@ -71,7 +71,7 @@ class Crowd {
   int pick(std::size_t end) { return static_cast<int>(random_() % end); }
 
   void collect() {
-    for (const auto& envelope : coordinator_.desk().take_envelopes()) {
+    for (const auto& envelope : coordinator_.context().take_envelopes()) {
       if (const auto* file_operation = std::get_if<FileOperation>(&envelope.message))
         file_operations_.push_back(file_operation->round);
       if (const auto* reply = std::get_if<Reply>(&envelope.message)) {
@@ -87,7 +87,7 @@ class Crowd {
     FileOperationDone done{file_operations_.back()};
     file_operations_.pop_back();
     if (fails) done.error = Error{"EIO"};
-    coordinator_.desk().on_file_operation_done(0, done);
+    coordinator_.context().on_file_operation_done(0, done);
   }
 
   std::mt19937 random_;

@@ -13,9 +13,9 @@ struct Barrier {
   }
 
   std::string last_answer_at(Milliseconds now) {
-    coordinator.desk().set_time(now);
-    coordinator.desk().ring_alarms();
-    return std::get<Reply>(coordinator.desk().take_envelopes().back().message).fields.at(2);
+    coordinator.context().set_time(now);
+    coordinator.context().ring_alarms();
+    return std::get<Reply>(coordinator.context().take_envelopes().back().message).fields.at(2);
   }
 
   JobSpec job;

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Sequence
 
-from ._backend import Place, Publication, Save, Turn
+from ._backend import OnceRun, Place, Publication, Save
 from ._connection import Connection, Field
 from ._errors import DisconnectedError, Error, UsageError
 from ._values import Payload
@@ -94,13 +94,13 @@ class Agent:
 
     def publish(self, name: Path) -> tuple[Path, Publication]:
         connection, reply = self._begin(["publish", os.fsencode(name)])
-        return Path(os.fsdecode(reply[0])), _Hold(self, connection)
+        return Path(os.fsdecode(reply[0])), _Handle(self, connection)
 
-    def once(self, name: str, per_node: bool, key: str | None, timeout: float | None) -> Payload | Turn:
+    def once(self, name: str, per_node: bool, key: str | None, timeout: float | None) -> Payload | OnceRun:
         scope = "node" if per_node else "job"
         connection, reply = self._begin(["once", name, _milliseconds(timeout), scope, key or ""])
         if reply[0] == b"run":
-            return _Hold(self, connection)
+            return _Handle(self, connection)
         self._release(connection)
         if reply[0] != b"done" or len(reply) < 3:
             raise DisconnectedError("dlrun's agent gave a malformed answer to 'once'")
@@ -108,7 +108,7 @@ class Agent:
 
     def checkpoint(self, step: int, timeout: float | None) -> tuple[Path, Save]:
         connection, reply = self._begin(["checkpoint", step, _milliseconds(timeout)])
-        return Path(os.fsdecode(reply[0])), _Hold(self, connection)
+        return Path(os.fsdecode(reply[0])), _Handle(self, connection)
 
     def finish(self, connection: Connection, fields: Sequence[Field], expected: int = 0) -> list[bytes]:
         """A request after which the connection holds nothing."""
@@ -144,7 +144,7 @@ class Agent:
             connection.close()
 
 
-class _Hold:
+class _Handle:
     """A connection with an open publication, `once` or checkpoint."""
 
     def __init__(self, agent: Agent, connection: Connection) -> None:

@@ -26,24 +26,24 @@ class Place(NamedTuple):
     output_per_node: bool = False
 
 
-class Hold(Protocol):
+class Handle(Protocol):
     """Something begun. It is over after one commit or abort, whatever comes of that."""
 
     def abort(self, reason: str) -> None:
         """Raises no Error, since it runs while another exception is on its way."""
 
 
-class Publication(Hold, Protocol):
+class Publication(Handle, Protocol):
     def commit_publication(self) -> None: ...
 
 
-class Turn(Hold, Protocol):
+class OnceRun(Handle, Protocol):
     """The duty to run a `once`."""
 
     def commit_result(self, result: Payload) -> None: ...
 
 
-class Save(Hold, Protocol):
+class Save(Handle, Protocol):
     def commit_save(self, metrics: dict[str, float], timeout: float | None) -> None: ...
 
 
@@ -59,5 +59,5 @@ class Backend(Protocol):
     def broadcast(self, name: str, payload: Payload, root: int, timeout: float | None) -> Payload: ...
     def remove(self, name: Path) -> None: ...
     def publish(self, name: Path) -> tuple[Path, Publication]: ...
-    def once(self, name: str, per_node: bool, key: str | None, timeout: float | None) -> Payload | Turn: ...
+    def once(self, name: str, per_node: bool, key: str | None, timeout: float | None) -> Payload | OnceRun: ...
     def checkpoint(self, step: int, timeout: float | None) -> tuple[Path, Save]: ...

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 # Seconds for which a script that has crashed waits for its last commits. Other ranks may be waiting for it instead.
-_PATIENCE_AFTER_CRASH = 10
+_RIVAL_TIMEOUT_AFTER_CRASH = 10
 
 _handles: weakref.WeakSet[Checkpoint] = weakref.WeakSet()
 _committers: dict[threading.Thread, int] = {}  # Each with its step.
@@ -137,7 +137,7 @@ class Checkpoint:
 
 def _settle_at_exit() -> None:
     has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-    deadline = time.monotonic() + _PATIENCE_AFTER_CRASH
+    deadline = time.monotonic() + _RIVAL_TIMEOUT_AFTER_CRASH
     # First those left open, in case another rank's commit waits for them.
     for handle in list(_handles):
         handle._abandon()

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 from typing import Any, Callable, Iterator, SupportsIndex
 
-from ._backend import Backend, Hold
+from ._backend import Backend, Handle
 from ._checkpoint import Checkpoint
 from ._errors import Error, UsageError, describe, file_work
 from ._process import refuse_child
@@ -37,22 +37,22 @@ def current() -> Job:
 
             backend = Agent()
         else:
-            from ._alone import Alone
+            from ._standalone import Standalone
 
-            backend = Alone()
+            backend = Standalone()
         _current.append(Job(backend))  # If threads race, all get the first.
     return _current[0]
 
 
 @contextlib.contextmanager
-def _aborting_on_error(hold: Hold, what: str) -> Iterator[None]:
+def _aborting_on_error(handle: Handle, what: str) -> Iterator[None]:
     """A child that is forked in the block leaves it too, and must neither abort nor go on to the commit."""
     pid = os.getpid()
     try:
         yield
     except BaseException as error:
         if pid == os.getpid():
-            hold.abort(describe(error))
+            handle.abort(describe(error))
         raise
     if pid != os.getpid():
         raise UsageError(f"a child process cannot finish {what} for its parent")

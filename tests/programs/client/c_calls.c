@@ -170,6 +170,25 @@ static void refused_checkpoint(void) {
   OK(dlrun_checkpoint_commit(checkpoint, FOREVER));
 }
 
+/* Each line of the file is STEP LOSS SCRIPT, with - for no loss. A script that fails aborts its save. */
+static void saves(void) {
+  FILE* file = fopen("saves", "r");
+  long step;
+  char loss[32], script[1024];
+  while (fscanf(file, "%ld %31s %1023[^\n]", &step, loss, script) == 3) {
+    dlrun_checkpoint* checkpoint;
+    OK(dlrun_checkpoint_begin(job, step, FOREVER, &checkpoint));
+    if (strcmp(loss, "-") != 0) OK(dlrun_checkpoint_set_metric(checkpoint, "loss", atof(loss)));
+    setenv("DLRUN_CHECKPOINT_DIR", dlrun_checkpoint_dir(checkpoint), 1);
+    if (system(script) != 0) {
+      dlrun_checkpoint_abort(checkpoint, NULL);
+    } else if (dlrun_checkpoint_commit(checkpoint, FOREVER) != DLRUN_OK) {
+      fprintf(stderr, "refused %ld: %s\n", step, dlrun_error_message());
+    }
+  }
+  fclose(file);
+}
+
 const struct scenario call_scenarios[] = {{"describe", describe},
                                           {"files", files},
                                           {"collectives", collectives},
@@ -179,4 +198,5 @@ const struct scenario call_scenarios[] = {{"describe", describe},
                                           {"no-output", no_output},
                                           {"disagreement", disagreement},
                                           {"refused-checkpoint", refused_checkpoint},
+                                          {"saves", saves},
                                           {NULL, NULL}};

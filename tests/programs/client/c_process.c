@@ -79,6 +79,40 @@ static void forks(void) {
   OK(dlrun_checkpoint_commit(checkpoint, FOREVER));
 }
 
+static void* save_in_thread(void* argument) {
+  for (int round = 0; round < 5; ++round) {
+    dlrun_checkpoint* checkpoint;
+    OK(dlrun_checkpoint_begin(job, 1, FOREVER, &checkpoint));
+    put_shard(checkpoint);
+    OK(dlrun_write_text(job, "same", "text"));
+    OK(dlrun_checkpoint_commit(checkpoint, FOREVER));
+  }
+  return argument;
+}
+
+/* Without dlrun. A child that is forked meanwhile has the onces that are finished, and runs the others anew. */
+static void saving_threads(void) {
+  pthread_t workers[4];
+  dlrun_once *running, *once;
+  dlrun_buffer* result;
+  OK(dlrun_once_begin(job, "finished", DLRUN_ONCE_PER_JOB, NULL, FOREVER, &once, NULL));
+  OK(dlrun_once_commit(once, "x", 1));
+  OK(dlrun_once_begin(job, "running", DLRUN_ONCE_PER_JOB, NULL, FOREVER, &running, NULL));
+  for (int index = 0; index < 4; ++index) CHECK(pthread_create(&workers[index], NULL, save_in_thread, NULL) == 0);
+  for (int round = 0; round < 10; ++round) {
+    const pid_t child = fork();
+    if (child == 0) {
+      OK(dlrun_once_begin(job, "finished", DLRUN_ONCE_PER_JOB, NULL, FOREVER, &once, &result));
+      CHECK(holds_bytes(result, "x", 1));
+      OK(dlrun_once_begin(job, "running", DLRUN_ONCE_PER_JOB, NULL, FOREVER, &once, NULL));
+      _exit(once == NULL);
+    }
+    CHECK(succeeded(child));
+  }
+  for (int index = 0; index < 4; ++index) pthread_join(workers[index], NULL);
+  OK(dlrun_once_commit(running, NULL, 0));
+}
+
 /* A runner dies while its own child lives on. */
 static void orphaned_once(void) {
   dlrun_once* once;
@@ -163,6 +197,7 @@ static void hold_checkpoint(void) {
 
 const struct scenario process_scenarios[] = {{"threads", threads},
                                              {"forks", forks},
+                                             {"saving-threads", saving_threads},
                                              {"orphaned-once", orphaned_once},
                                              {"handlers", handlers},
                                              {"control-c", control_c},

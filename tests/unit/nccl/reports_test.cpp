@@ -22,7 +22,7 @@ std::vector<Fields> gather(int ranks, const std::function<std::string(int)>& dat
     coordinator.on_calls(0, {0, {{rank, rank, {"gather", "a", "", "0", data_of(rank)}}}});
   }
   std::vector<Fields> replies(ranks);
-  for (const auto& envelope : coordinator.desk().take_envelopes()) {
+  for (const auto& envelope : coordinator.context().take_envelopes()) {
     const auto& reply = std::get<Reply>(envelope.message);
     for (const auto client : reply.clients) replies[client] = reply.fields;
   }

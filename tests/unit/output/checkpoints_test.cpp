@@ -7,7 +7,7 @@
 #include <cerrno>
 
 #include "checkpoints/names.hpp"
-#include "output/offline.hpp"
+#include "output/latest.hpp"
 #include "support.hpp"
 
 namespace dlrun {

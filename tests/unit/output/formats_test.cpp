@@ -3,9 +3,8 @@
 #include <cmath>
 
 #include "output/checkpoints.hpp"
+#include "output/latest.hpp"
 #include "output/memo.hpp"
-#include "output/offline.hpp"
-#include "output/verification.hpp"
 #include "support.hpp"
 
 namespace dlrun {

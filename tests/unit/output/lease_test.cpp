@@ -25,7 +25,7 @@ struct Directory : Scratch {
     return Lease::take(
         path(), {job, "n1", agent}, [this](const std::string&) { ++waits; }, terms);
   }
-  Names claims() const { return list_directory(claim_folder(path())); }
+  Names leases() const { return list_directory(lease_folder(path())); }
 };
 
 int without_locks(std::string_view call, const std::string& /*path*/) { return call == "flock" ? ENOLCK : 0; }
@@ -42,7 +42,7 @@ TEST_CASE("a live owner is named, with locks or without") {
     CHECK((first->is_held() && !sibling->is_held() && sibling->owner().agent == 0));
     CHECK((first->confirm() && sibling->confirm()));
     first.reset();
-    CHECK(root.claims().empty());
+    CHECK(root.leases().empty());
   }
 }
 
@@ -70,9 +70,9 @@ TEST_CASE("an owner that could not lock is not judged by its lock") {
 TEST_CASE("a dead owner's claim clears at once on its machine, and after the lease elsewhere") {
   for (const bool here : {true, false}) {
     Directory root;
-    root.write(".dlrun/claims/7", encode_claim({{"dead", "n9"}, here ? boot_id() : "another"}));
-    const auto claim = value_of(root.take("next", kBrief));
-    CHECK(root.claims() == Names{"8"});
+    root.write(".dlrun/claims/7", encode_lease({{"dead", "n9"}, here ? boot_id() : "another"}));
+    const auto lease = value_of(root.take("next", kBrief));
+    CHECK(root.leases() == Names{"8"});
     CHECK(root.waits == (here ? 0 : 1));
   }
 }
@@ -88,7 +88,7 @@ TEST_CASE("a claim can be taken after a kill at any call") {
 TEST_CASE("of many who try at once, one wins") {
   for (int round = 0; round < 20; ++round) {
     Directory root;
-    if (round % 2 == 0) root.write(".dlrun/claims/1", encode_claim({{"dead", "n1"}, boot_id()}));
+    if (round % 2 == 0) root.write(".dlrun/claims/1", encode_lease({{"dead", "n1"}, boot_id()}));
     std::vector<Result<std::shared_ptr<Lease>>> results(6, Error{});
     run_in_parallel(6, 6, [&](std::size_t index) { results[index] = root.take(std::to_string(index)); });
     int winners = 0;
@@ -103,7 +103,7 @@ TEST_CASE("of many who try at once, one wins") {
 TEST_CASE("an owner that was overtaken knows it, and spares its successor's file") {
   Directory root;
   auto stalled = value_of(root.take("stalled", {.beat = kHour}));
-  REQUIRE(remove_file(claim_path(claim_folder(root.path()), 1)) == 0);
+  REQUIRE(remove_file(lease_path(lease_folder(root.path()), 1)) == 0);
   CHECK(has(outcome(stalled->confirm()), "is gone"));
   const auto next = value_of(root.take("next"));
   CHECK(has(outcome(stalled->confirm()), "job next on n1 has taken over"));
@@ -113,9 +113,9 @@ TEST_CASE("an owner that was overtaken knows it, and spares its successor's file
 
 TEST_CASE("a forked child does not give up its parent's claim") {
   Directory root;
-  auto claim = value_of(root.take("parent", {.beat = kHour}));
+  auto lease = value_of(root.take("parent", {.beat = kHour}));
   CHECK(in_child([&] {
-          claim.reset();
+          lease.reset();
           return 0;
         }) == 0);
   CHECK(has(outcome(root.take("other")), "in use by job parent"));
@@ -125,22 +125,22 @@ TEST_CASE("on a full disk, only one who makes room gets a claim") {
   Directory root;
   const Faults faults([](auto call, const auto&) { return call == "write" ? ENOSPC : 0; });
   CHECK(has(outcome(root.take("job")), "No space left"));
-  CHECK(root.claims().empty());
-  const auto claim = value_of(root.take("gc", {.on_full_disk = true}));
-  CHECK(outcome(claim->confirm()) == "ok");
+  CHECK(root.leases().empty());
+  const auto lease = value_of(root.take("gc", {.on_full_disk = true}));
+  CHECK(outcome(lease->confirm()) == "ok");
   CHECK(has(outcome(root.take("job")), "in use"));
 }
 
 TEST_CASE("a directory is shared where the job's claim can be seen") {
   Directory root;
-  const auto claim = value_of(root.take("job"));
-  CHECK(outcome(prove_shared(root.path(), claim->owner())) == "ok");
-  CHECK(root.claims() == Names{"1"});
+  const auto lease = value_of(root.take("job"));
+  CHECK(outcome(prove_shared(root.path(), lease->owner())) == "ok");
+  CHECK(root.leases() == Names{"1"});
   CHECK(has(outcome(prove_shared(root.path(), {"other"}, 5)), "another directory"));
-  CHECK(has(outcome(prove_shared(root.path() + "/absent", claim->owner(), 5)), "does not exist"));
+  CHECK(has(outcome(prove_shared(root.path() + "/absent", lease->owner(), 5)), "does not exist"));
   CHECK(!is_present(root.path() + "/absent"));
   const Faults faults([](auto call, const auto& path) { return call == "open" && has(path, "probe") ? EROFS : 0; });
-  CHECK(has(outcome(prove_shared(root.path(), claim->owner())), "Read-only"));
+  CHECK(has(outcome(prove_shared(root.path(), lease->owner())), "Read-only"));
 }
 
 }  // namespace
