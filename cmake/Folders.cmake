@@ -1,16 +1,16 @@
 # dlrun_folder(FOLDER [PURE] [USES folder...] [LINKS library...] [EXCEPT regex])
 #
-# Makes the library dlrun_NAME of a folder's .cpp files, but for those that match EXCEPT. A folder may include only the
+# Makes the library dlrun_FOLDER of a folder's .cpp files, but for those that match EXCEPT. A folder may include only the
 # folders that it uses, and those that they use. These must be declared before it, so no two can include each other.
 # A PURE folder uses only pure ones, makes no system call and reads no clock. check_includes.cmake enforces both.
 function(dlrun_folder folder)
   cmake_parse_arguments(PARSE_ARGV 1 FOLDER "PURE" "EXCEPT" "USES;LINKS")
   cmake_path(ABSOLUTE_PATH folder NORMALIZE OUTPUT_VARIABLE path)
-  cmake_path(GET path FILENAME name)
   file(RELATIVE_PATH place ${PROJECT_SOURCE_DIR} ${path})
   string(REGEX MATCH "^([^/]+)/(.*)" place ${place})
   set(top ${PROJECT_SOURCE_DIR}/${CMAKE_MATCH_1})
   set(visible ${CMAKE_MATCH_2})
+  string(REPLACE / _ name ${visible})
 
   foreach(used IN LISTS FOLDER_USES)
     if(NOT TARGET dlrun_${used})

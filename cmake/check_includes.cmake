@@ -8,7 +8,7 @@ set(system_calls "(monotonic_now|current_environment|getenv)\\(")
 
 file(GLOB_RECURSE files ${FOLDER}/*.cpp ${FOLDER}/*.hpp)
 foreach(file IN LISTS files)
-  file(STRINGS ${file} strangers REGEX "^#include \"")
+  file(STRINGS ${file} strangers REGEX "^#include \".*\\.hpp")
   list(FILTER strangers EXCLUDE REGEX "\"(${folders})/[^.]")
   foreach(line IN LISTS strangers)
     message(SEND_ERROR "${file} has ${line}, but its folder does not use that one. "

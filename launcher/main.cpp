@@ -3,9 +3,9 @@
 
 #include <exception>
 
-#include "agent/examiner.hpp"
-#include "agent/machine_probe.hpp"
-#include "agent/staged_copy.hpp"
+#include "features/check/check_runner.hpp"
+#include "machine/discovery.hpp"
+#include "machine/installation.hpp"
 #include "base/format.hpp"
 #include "bootstrap/ssh_relay.hpp"
 #include "check/node_tests.hpp"
@@ -54,7 +54,7 @@ int run(const std::vector<std::string>& words) {
   const bool was_sent = words.size() == 2 && words[1] == kSentFlag;
   if ((words.size() == 1 || was_sent) && words[0].starts_with(kAgentFlag))
     return run_agent(parse_agent_flag(words[0]), was_sent);
-  if (words.size() == 1 && words[0].starts_with(kProbeFlag)) return run_probe(words[0]);
+  if (words.size() == 1 && words[0].starts_with(kDiscoveryFlag)) return run_discovery_child(words[0]);
   if (words.size() == 1 && words[0].starts_with(kHeadFlag)) return run_head_step(words[0].substr(kHeadFlag.size()));
   if (words.size() == 1 && words[0] == kExamineFlag) return run_examination();
   if (!words.empty() && words[0] == kOriginalEnvironmentFlag)

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "agent/entry.hpp"
+#include "agent/agent.hpp"
 #include "base/result.hpp"
 #include "launch/launch.hpp"
 #include "os/event_loop.hpp"

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "agent/entry.hpp"
+#include "agent/agent.hpp"
 #include "base/result.hpp"
 #include "os/spawn.hpp"
 #include "plan/plan.hpp"

@@ -7,7 +7,7 @@
 #include <deque>
 #include <map>
 
-#include "agent/staged_copy.hpp"
+#include "machine/installation.hpp"
 #include "base/format.hpp"
 #include "bootstrap/bootstrap.hpp"
 #include "bootstrap/remote_command.hpp"

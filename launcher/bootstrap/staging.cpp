@@ -11,12 +11,11 @@
 #include <set>
 #include <vector>
 
-#include "agent/installation.hpp"
-#include "agent/staged_copy.hpp"
 #include "base/bytes.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "bootstrap/remote_command.hpp"
+#include "machine/installation.hpp"
 #include "os/background.hpp"
 #include "os/descriptor.hpp"
 #include "os/paths.hpp"

@@ -12,12 +12,12 @@
 #include <climits>
 #include <cstdlib>
 
-#include "agent/examiner.hpp"
-#include "agent/library_network.hpp"
-#include "agent/preload_setup.hpp"
-#include "agent/preparation.hpp"
-#include "agent/python_environment.hpp"
-#include "agent/python_probe.hpp"
+#include "features/check/check_runner.hpp"
+#include "machine/library_network.hpp"
+#include "machine/python_command.hpp"
+#include "machine/preparation.hpp"
+#include "machine/python_environment.hpp"
+#include "machine/python_query.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "devices/discovery.hpp"

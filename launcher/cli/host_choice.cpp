@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "agent/machine_probe.hpp"
+#include "machine/discovery.hpp"
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
@@ -174,7 +174,7 @@ bool wants_allocation(const Request& request, const Environment& environment) {
   const bool several_nodes = request.shape.implied_nodes().value_or(1) > 1;
   if ((!several_nodes && !request.shape.gpus_per_node) || !slurm_is_configured(environment)) return false;
   if (several_nodes) return true;
-  const auto machine = probe_machine(environment, BindOptions(), false, own_host_name(), request.timeouts.start);
+  const auto machine = discover_machine(environment, BindOptions(), false, own_host_name(), request.timeouts.start);
   return !machine || machine->gpus.empty();
 }
 

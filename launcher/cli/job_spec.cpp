@@ -7,7 +7,7 @@
 #include <climits>
 #include <ctime>
 
-#include "agent/python_environment.hpp"
+#include "machine/python_environment.hpp"
 #include "audit/paths.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"

@@ -4,8 +4,8 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "agent/machine_probe.hpp"
-#include "agent/preparation.hpp"
+#include "machine/discovery.hpp"
+#include "machine/preparation.hpp"
 #include "audit/paths.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -67,7 +67,7 @@ Result<Preview> make_preview(const Launch& launch) {
   const auto is_known = [&](Via way) { return way == Via::kLocal || lookup(environment, "HWLOC_XMLFILE"); };
   Result<Machine> machine = Machine();
   if (std::any_of(launch.ways.begin(), launch.ways.end(), is_known)) {
-    machine = probe_machine(environment, settings.job.binding, true, own_host_name(), settings.timeouts.start);
+    machine = discover_machine(environment, settings.job.binding, true, own_host_name(), settings.timeouts.start);
   }
   if (!machine) return machine.error();
 

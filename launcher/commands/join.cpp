@@ -4,7 +4,7 @@
 #include <climits>
 #include <csignal>
 
-#include "agent/machine_probe.hpp"
+#include "machine/discovery.hpp"
 #include "base/bytes.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
@@ -25,7 +25,7 @@ constexpr Milliseconds kTimeForHandover = 2 * kSecond;
 
 Result<Share> measure_share(const Launch& launch, const Environment& environment) {
   const auto machine =
-      probe_machine(environment, BindOptions(), false, own_host_name(), launch.settings.timeouts.start);
+      discover_machine(environment, BindOptions(), false, own_host_name(), launch.settings.timeouts.start);
   if (!machine) return machine.error();
   Share share{own_cpus(), machine->mask_variable, machine->gpu_ids()};
   for (const auto& gpu : machine->gpus) share.buses.push_back(gpu.bus);

@@ -17,6 +17,16 @@ void run_in_background(std::function<std::function<void()>()> work) {
   run_detached([task = std::move(work), post = loop_mailbox()] { post(task()); });
 }
 
+void BackgroundTasks::start(std::function<void()> work, std::function<void()> on_done) {
+  run_detached([task = std::move(work), post = loop_mailbox(), owner = std::weak_ptr(pending_), id = ++count_] {
+    task();
+    post([owner, id] {
+      if (const auto pending = owner.lock()) pending->extract(id).mapped()();
+    });
+  });
+  pending_->emplace(count_, std::move(on_done));
+}
+
 struct BackgroundWriter::State {
   struct Piece {
     int descriptor;

@@ -5,10 +5,36 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 namespace dlrun {
+
+// Background work that belongs to one object, and is cancelled with it.
+class BackgroundTasks {
+ public:
+  // Runs `work` on a new thread, and then `on_done` on the loop, with its result. A thread cannot be interrupted, so
+  // `work` must own all that it uses. `on_done` never leaves the loop's thread, and may use the owner.
+  template <typename Work, typename OnDone>
+  void run(Work work, OnDone on_done) {
+    const auto result = std::make_shared<std::optional<decltype(work())>>();
+    start([result, task = std::move(work)]() mutable { result->emplace(task()); },
+          [result, then = std::move(on_done)]() mutable { then(std::move(**result)); });
+  }
+
+  // No `on_done` of the work under way will be called.
+  void cancel() { *this = {}; }
+
+ private:
+  using Pending = std::map<int, std::function<void()>>;
+
+  void start(std::function<void()> work, std::function<void()> on_done);
+
+  std::shared_ptr<Pending> pending_ = std::make_shared<Pending>();
+  int count_ = 0;
+};
 
 // Runs `work` on a new thread, then the function that it returns on the loop.
 void run_in_background(std::function<std::function<void()>()> work);

@@ -301,16 +301,14 @@ struct Output {
   std::string bytes;  // Empty when the stream has ended in the middle of a line.
 };
 
-// From one node's service to another's, by way of the launcher.
-
-enum class Topic : std::uint8_t { kStore, kMpi, kHorovod, kTfConfig };
+// From a feature on one node to the same on another, by way of the head.
 
 inline constexpr int kEveryNode = -1;
 
 struct PeerMessage {
   int attempt = 0;
-  Topic topic = Topic::kStore;
-  int from = 0;  // Node ranks.
+  std::string topic;  // The name of the feature.
+  int from = 0;       // Node ranks.
   int to = kEveryNode;
   Fields fields;
 };

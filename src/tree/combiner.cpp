@@ -96,7 +96,7 @@ Combiner::Hold Combiner::judge_calls(int agent, const Calls& calls) {
   for (const auto& call : calls.calls) {
     if (call.fields.empty()) {
       arrived_.erase({agent, call.client});
-    } else if (is_leaf_ || !needs_every_rank(call)) {  // A node has held its own ranks' arrivals already.
+    } else if (!needs_every_rank(call)) {
       hold = std::min(hold, Hold::kBrief);
     } else if (arrived_.emplace(agent, call.client); std::ssize(arrived_) >= ranks_) {
       hold = Hold::kNone;

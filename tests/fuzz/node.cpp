@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "agent/python_lines.hpp"
 #include "audit/paths.hpp"
 #include "base/text.hpp"
 #include "devices/masks.hpp"
+#include "features/stacks/python_stack.hpp"
 #include "target.hpp"
 
 namespace dlrun::fuzz {

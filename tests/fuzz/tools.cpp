@@ -1,8 +1,8 @@
 // What other programs print when dlrun asks them: squeue, dlrun-slurm-info and the stack tools.
 
-#include "agent/stack_tools.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "features/stacks/stack_search.hpp"
 #include "slurm/job_info.hpp"
 #include "slurm/queue.hpp"
 #include "target.hpp"

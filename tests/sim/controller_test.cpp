@@ -10,13 +10,14 @@ namespace dlrun::sim {
 namespace {
 
 constexpr std::array kRankFaults{Fault::kExit, Fault::kSegfault, Fault::kSlowRaise, Fault::kFreeze, Fault::kSilentHang};
-constexpr std::array kNodeFaults{Fault::kPowerOff, Fault::kPartition};
+constexpr std::array kNodeFaults{Fault::kPowerOff, Fault::kPartition, Fault::kPartition, Fault::kAgentKilled,
+                                 Fault::kWatchdogKilled};
 
 bool is_blamed(const Injection& injection, const Outcome& outcome) {
   if (injection.fault == Fault::kCtrlC) return outcome.was_stopped && outcome.exit_status() == kExitSignalBase + SIGINT;
   if (!outcome.cause) return false;
   const Cause& cause = *outcome.cause;
-  if (injection.fault == Fault::kPowerOff || injection.fault == Fault::kPartition)
+  if (std::ranges::count(kNodeFaults, injection.fault) > 0)
     return cause.kind == Cause::Kind::kNodeLost && cause.agent == injection.agent && cause.status == kExitOwnFailure;
   const int status = injection.fault == Fault::kExit        ? 7
                      : injection.fault == Fault::kSegfault  ? kExitSignalBase + SIGSEGV
@@ -28,9 +29,10 @@ bool is_blamed(const Injection& injection, const Outcome& outcome) {
 }  // namespace
 
 TEST_CASE("10,000 schedules: one attempt at a time, no old message acted on, the right blame, and an end") {
-  int successes = 0;
-  int lost_nodes = 0;
-  for (unsigned seed = 0; seed < 10'000; ++seed) {
+  unsigned successes = 0;
+  unsigned lost_nodes = 0;
+  unsigned returns = 0;
+  for (unsigned seed = 0; seed < schedules(10'000); ++seed) {
     std::mt19937 random(seed);
     const int nodes = 1 + static_cast<int>(random() % 7);
     Recovery recovery{.max_restarts = static_cast<int>(random() % 4), .spares = static_cast<int>(random() % 3)};
@@ -38,7 +40,7 @@ TEST_CASE("10,000 schedules: one attempt at a time, no old message acted on, the
     std::vector<Fault> faults(random() % 4);
     for (auto& fault : faults)
       fault = random() % 20 == 0  ? Fault::kCtrlC
-              : random() % 2 == 0 ? kNodeFaults.at(random() % 2)
+              : random() % 2 == 0 ? kNodeFaults.at(random() % 5)
                                   : kRankFaults.at(random() % 5);
 
     CAPTURE(seed);
@@ -50,20 +52,23 @@ TEST_CASE("10,000 schedules: one attempt at a time, no old message acted on, the
       const Outcome& outcome = attempts[number].outcome;
       const auto injection = cluster.injected.find(number);
       if (injection == cluster.injected.end() ? !outcome.failure : is_blamed(injection->second, outcome)) continue;
-      FAIL("attempt ", number, " with fault ", static_cast<int>(injection->second.fault), " of rank ",
-           injection->second.rank, ": ", outcome.failure.value_or(Error()).message);
+      const Injection cause = injection == cluster.injected.end() ? Injection() : injection->second;
+      FAIL("attempt ", number, " with fault ", static_cast<int>(cause.fault), " of rank ", cause.rank, " on n",
+           cause.agent, ": ", outcome.failure.value_or(Error()).message);
     }
     successes += attempts.size() > 1 && !cluster.conclusion.outcome.failure ? 1 : 0;
+    returns += cluster.returns;
     lost_nodes += cluster.conclusion.any_node_lost ? 1 : 0;
   }
-  CHECK(successes > 2000);
-  CHECK(lost_nodes > 2000);
+  CHECK(successes > schedules(10'000) / 5);
+  CHECK(lost_nodes > schedules(10'000) / 5);
+  CHECK(returns > schedules(10'000) / 5);
 }
 
 TEST_CASE("3,000 schedules with no more bad hosts than spares: full size, no restart for them, and no long wait") {
   constexpr std::array kBadHosts{BadHost::kRefusesLogin, BadHost::kBlackHole, BadHost::kSlowLogin,
                                  BadHost::kNeverReady,   BadHost::kUnfit,     BadHost::kDiesIdle};
-  for (unsigned seed = 0; seed < 3000; ++seed) {
+  for (unsigned seed = 0; seed < schedules(3000); ++seed) {
     std::mt19937 random(seed);
     const int nodes = 1 + static_cast<int>(random() % 7);
     const int spares = 1 + static_cast<int>(random() % 3);
@@ -87,14 +92,14 @@ TEST_CASE("3,000 schedules with no more bad hosts than spares: full size, no res
 }
 
 TEST_CASE("3,000 schedules with any bad hosts and any faults: one attempt at a time, and an end") {
-  int successes = 0;
-  for (unsigned seed = 0; seed < 3000; ++seed) {
+  unsigned successes = 0;
+  for (unsigned seed = 0; seed < schedules(3000); ++seed) {
     std::mt19937 random(seed);
     const int nodes = 1 + static_cast<int>(random() % 7);
     Recovery recovery{.max_restarts = static_cast<int>(random() % 4), .spares = static_cast<int>(random() % 3)};
     if (random() % 2 == 0) recovery.min_nodes = 1 + random() % nodes;
     std::vector<Fault> faults(random() % 3);
-    for (auto& fault : faults) fault = random() % 2 == 0 ? kNodeFaults.at(random() % 2) : kRankFaults.at(random() % 5);
+    for (auto& fault : faults) fault = random() % 2 == 0 ? kNodeFaults.at(random() % 5) : kRankFaults.at(random() % 5);
     CAPTURE(seed);
     Cluster cluster(seed, nodes, recovery, faults);
     for (auto count = 1 + random() % 3; count > 0; --count)
@@ -105,7 +110,30 @@ TEST_CASE("3,000 schedules with any bad hosts and any faults: one attempt at a t
     }
     successes += cluster.conclusion.outcome.failure ? 0 : 1;
   }
-  CHECK(successes > 1000);
+  CHECK(successes > schedules(3000) / 3);
+}
+
+TEST_CASE("1,000 schedules that kill the head: no rank is left a moment later, and no agent in the end") {
+  for (unsigned seed = 0; seed < schedules(1000); ++seed) {
+    CAPTURE(seed);
+    const int restarts = static_cast<int>(seed % 3);
+    Cluster cluster(seed, 1 + static_cast<int>(seed % 7), {.max_restarts = restarts, .spares = restarts},
+                    {Fault::kHeadKilled});
+    cluster.run();
+    REQUIRE(cluster.last_rank_time < cluster.injected.at(0).time + 2 * kSecond);
+  }
+}
+
+TEST_CASE("1,000 schedules in which Slurm cancels the job and kills the head: every rank has its grace period") {
+  for (unsigned seed = 0; seed < schedules(1000); ++seed) {
+    CAPTURE(seed);
+    const int restarts = static_cast<int>(seed % 3);
+    Cluster cluster(seed, 1 + static_cast<int>(seed % 7), {.max_restarts = restarts, .spares = restarts},
+                    {Fault::kCancel});
+    cluster.run();
+    REQUIRE(cluster.killed_ranks == 0);
+    REQUIRE(cluster.last_rank_time < cluster.injected.at(0).time + 32 * kSecond);
+  }
 }
 
 TEST_CASE("without a spare, a job starts smaller only for a host that is dead, and not for one that is a little slow") {
@@ -130,7 +158,7 @@ TEST_CASE("a job that no node can run fails with that reason, also beside a spar
 }
 
 TEST_CASE("a job with enough restarts and spares always succeeds, at its full size") {
-  for (unsigned seed = 0; seed < 300; ++seed) {
+  for (unsigned seed = 0; seed < schedules(300); ++seed) {
     CAPTURE(seed);
     Cluster cluster(seed, 4, {.max_restarts = 3, .spares = 2},
                     {Fault::kPowerOff, Fault::kSlowRaise, Fault::kPartition});

@@ -31,7 +31,8 @@ TEST_CASE("a node without children holds nothing that anyone waits for") {
   Combiner leaf = running_branch(1);
   CHECK_FALSE(waits(leaf, 0, Ready{}));
   CHECK_FALSE(waits(leaf, 0, Output{}));
-  CHECK_FALSE(waits(leaf, 0, Calls{0, {{1, 0, {"barrier"}}}}));
+  CHECK(waits(leaf, 0, Calls{0, {{1, 0, {"barrier"}}}}));
+  CHECK_FALSE(waits(leaf, 0, Calls{0, {{2, 1, {"barrier"}}}}));
   CHECK(waits(leaf, 0, Exited{0}));
   CHECK_FALSE(waits(leaf, 0, Exited{1}));
   CHECK_FALSE(waits(leaf, 0, Cleared{}));

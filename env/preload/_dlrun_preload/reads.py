@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
-# These stand among the names of variables. launcher/agent/preload/traits.cpp has them too.
+# These stand among the names of variables. launcher/features/preload/traits.cpp has them too.
 ARGUMENTS = "=arguments"
 CPUS = "=cpus"
 

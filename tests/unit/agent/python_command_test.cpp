@@ -1,4 +1,4 @@
-#include "agent/preload/python_command.hpp"
+#include "machine/python_command.hpp"
 
 #include <doctest/doctest.h>
 

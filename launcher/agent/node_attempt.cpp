@@ -1,0 +1,348 @@
+#include "agent/node_attempt.hpp"
+
+#include <sys/wait.h>
+
+#include <system_error>
+
+#include "base/format.hpp"
+#include "base/overloaded.hpp"
+#include "base/text.hpp"
+#include "machine/preparation.hpp"
+#include "machine/python_environment.hpp"
+#include "os/interfaces.hpp"
+#include "os/paths.hpp"
+#include "os/processes.hpp"
+#include "protocol/packed_world.hpp"
+
+namespace dlrun {
+
+// The list is read twice: to declare each feature's maker, and to call it.
+#define FEATURE(name) std::unique_ptr<Feature> make_##name(NodeContext& context);
+#define SERVICE(name) FEATURE(name)
+#define WITHOUT_HOOKS(name)
+#include "features/list.inc"
+#undef FEATURE
+#undef SERVICE
+
+namespace {
+
+// Tidying up after other jobs must not slow the start of this one.
+constexpr Milliseconds kTimeToSettle = kSecond;
+
+void add_features(NodeContext& context, bool services) {
+  const auto add = [&](bool is_service, auto make) {
+    if (auto feature = is_service == services ? make(context) : nullptr) context.features.push_back(std::move(feature));
+  };
+#define FEATURE(name) add(false, make_##name);
+#define SERVICE(name) add(true, make_##name);
+  // clang-format off
+  // clang-format on
+}
+
+Result<HeldPorts> hold_ports(const JobSpec& job, const std::string& host) {
+  const FrameworkOptions& options = job.frameworks;
+  HeldPorts ports{.jax = reserve_port()};
+  if (options.horovod_gloo) ports.horovod = listen_on_free_port(Reach::kEverywhere);
+  if (!options.master_port) {
+    ports.master = options.hosts_store ? listen_on_free_port(Reach::kEverywhere) : reserve_port();
+  } else if (!options.hosts_store) {
+    ports.master.port = *options.master_port;
+  } else {
+    auto listener = listen_on_port(*options.master_port);
+    if (!listener) {
+      return Error{format("cannot listen on port {} of {}: {}", *options.master_port, host, listener.error().message),
+                   "leave the master port out, and dlrun reserves a free one"};
+    }
+    ports.master = {std::move(*listener), *options.master_port};
+  }
+  return ports;
+}
+
+struct Findings {
+  Result<Command> command;
+  std::string remark;
+  std::vector<Interface> interfaces;
+};
+
+}  // namespace
+
+NodeAttempt::NodeAttempt(AgentCore& core, AgentContext& agent, const Adopt& place, Prepare preparation)
+    : core_(core),
+      workers_(place.timeouts.grace,
+               {.on_exit = [this](int rank, int status, auto failure) { on_exit(rank, status, failure); },
+                .on_leftovers =
+                    [this](const auto& names) {
+                      report(Remark{"stopping what the ranks left running: " + join_briefly(names)});
+                    },
+                .on_gone = [this](const auto& stuck) { clean_up(stuck); },
+                .resident =
+                    [this] {
+                      pid_t resident = 0;
+                      for (const auto& feature : context_.features)
+                        resident = std::max(resident, feature->resident_child());
+                      return resident;
+                    },
+                .on_other_exit =
+                    [this](pid_t pid, int status) {
+                      for (const auto& feature : context_.features) feature->on_other_exit(pid, status);
+                    }}),
+      output_({.on_output = [this](Output output) { report(std::move(output)); },
+               .has_room = [this] { return core_.has_room(); },
+               .on_log_failure = [this](int error_number) { on_log_failure(error_number); },
+               .on_progress = [this] { core_.on_progress(); }}),
+      sweep_([this] {
+        if (!context_.is_stopping) run_detached([own = context_.scratch] { ScratchSpace::remove_abandoned(own); });
+      }),
+      context_{.agent = agent,
+               .workers = workers_,
+               .output = output_,
+               .report = [this](Report message) { report(std::move(message)); },
+               .job = std::move(preparation.job),
+               .index = place.head,
+               .host = place.members.at(0).name,
+               .timeouts = place.timeouts,
+               .compares_python = preparation.compares_python,
+               .world = {.attempt = preparation.attempt}} {
+  adopt_umask(context_.job);
+  add_features(context_, false);
+  prepare(place.head == preparation.first_agent);
+}
+
+void NodeAttempt::obey(Order order) {
+  std::visit(Overloaded{
+                 [&](PackedWorld& world) {
+    context_.world = unpack_world(std::move(world)); },
+                 [&](Start& share) {
+    start(std::move(share.node)); },
+                 [&](Signal& signal) {
+    pass_signal(signal.number); },
+                 [&](Inspect& request) {
+    inspect(request); },
+                 [&](Stop& end) {
+    stop(end.signal); },
+                 [&](FreePorts&) {
+    free_ports(); },
+                 [&](Input& input) {
+    if (input_) input_->feed(std::move(input.bytes));
+                 },
+                 [&](PeerMessage& message) {
+    deliver(std::move(message)); },
+                 [&]<typename Kind>(Kind& own) requires requires { dlrun::obey(std::declval<NodeContext&>(), std::move(own));
+}
+{ dlrun::obey(context_, std::move(own)); }
+, Ignore<Prepare, Probe, Examine>(),  // For Agent.
+    Ignore<Dismiss, Replies>(),       // For AgentCore.
+}  // namespace dlrun
+,
+             order);
+}
+
+void NodeAttempt::run_phase(const std::function<void(Feature&, const Hold&)>& hook, std::function<void()> next,
+                            const std::function<void(const Hold&)>& own_work) {
+  next_phase_ = std::move(next);
+  Hold hold(this, [this](void*) { hold_dropped_.start(0); });
+  hold_ = hold;
+  if (own_work) own_work(hold);
+  for (const auto& feature : context_.features) hook(*feature, hold);
+  hold.reset();
+  advance();
+}
+
+void NodeAttempt::advance() {
+  if (hold_.expired() && next_phase_) std::exchange(next_phase_, nullptr)();
+}
+
+void NodeAttempt::report(Report message) {
+  if (std::holds_alternative<Refused>(message) && !context_.is_stopping) next_phase_ = nullptr;
+  core_.report(context_.world.attempt, std::move(message));
+}
+
+void NodeAttempt::prepare(bool holds_ports) {
+  if (holds_ports) {
+    auto ports = hold_ports(context_.job, context_.host);
+    if (!ports) return report(Refused{ports.error()});
+    context_.ports = std::move(*ports);
+  }
+  const auto find_program = [job = context_.job, host = context_.host] {
+    auto command = prepare_node(job, host);
+    return Findings{command, command ? remark_on_python(job, *command) : "", list_interfaces()};
+  };
+  background_.run(find_program, [this](Findings found) {
+    if (!found.command) return report(Refused{found.command.error()});
+    if (!found.remark.empty()) report(Remark{found.remark});
+    if (context_.is_stopping) return;
+    context_.command = std::move(*found.command);
+    run_phase(&Feature::prepare, [this, interfaces = found.interfaces] { report_ready(interfaces); });
+  });
+}
+
+void NodeAttempt::report_ready(std::vector<Interface> interfaces) {
+  const HeldPorts& ports = context_.ports;
+  Ready ready{.interfaces = std::move(interfaces),
+              .contact = context_.agent.contact,
+              .ports = {ports.master.port, ports.jax.port, ports.horovod.port},
+              .cpus = static_cast<int>(own_cpus().size()),
+              .host_name = own_host_name()};
+  for (const auto& feature : context_.features) feature->on_ready(ready);
+  report(std::move(ready));
+}
+
+void NodeAttempt::start(NodePlan plan) {
+  if (context_.is_stopping) return;
+  context_.node = std::move(plan);
+  run_phase(
+      &Feature::place, [this] { serve(); },
+      [this](const Hold& hold) {
+        is_making_files_ = true;
+        const auto make_files = [job = context_.job, node = context_.node, environment = context_.command.environment,
+                                 &scratch = context_.agent.scratch, attempt = context_.world.attempt] {
+          return make_rank_files(job, node, environment, scratch, attempt);
+        };
+        background_.run(make_files, [this, hold](Result<std::vector<Logs>> logs) {
+          is_making_files_ = false;
+          waits_for_files_.reset();
+          if (context_.is_stopping) return;
+          if (!logs) return report(Refused{logs.error()});
+          logs_ = std::move(*logs);
+        });
+      });
+}
+
+void NodeAttempt::serve() {
+  context_.scratch = context_.agent.scratch.path();
+  memory_kills_ = count_memory_kills();
+  sweep_.start(kTimeToSettle);
+  run_phase(
+      &Feature::serve, [this] { equip_ranks(); }, [this](const Hold&) { add_features(context_, true); });
+  is_serving_ = true;
+  for (auto& message : std::exchange(early_messages_, {})) deliver(std::move(message));
+}
+
+void NodeAttempt::deliver(PeerMessage message) {
+  if (message.attempt != context_.world.attempt) return;
+  if (!is_serving_) return early_messages_.push_back(std::move(message));
+  for (const auto& feature : context_.features) feature->on_peer_message(message);
+}
+
+void NodeAttempt::equip_ranks() {
+  for (int local_rank = 0; local_rank < context_.node.workers; ++local_rank) {
+    ranks_.push_back(context_.describe_rank(context_.node, local_rank));
+    for (const auto& feature : context_.features) feature->equip(local_rank, ranks_.back().command);
+  }
+  run_phase([this](Feature& feature, const Hold& hold) { feature.before_spawn(ranks_, hold); },
+            [this] { spawn_ranks(); });
+}
+
+void NodeAttempt::spawn_ranks() {
+  const StreamOptions& streams = context_.job.streams;
+  int rank = context_.node.first_rank;
+  try {
+    const Descriptor null = open_null();
+    for (Logs& logs : std::exchange(logs_, {})) {
+      const bool shown = !streams.shown_ranks || includes(*streams.shown_ranks, rank);
+      const Descriptor out = output_.open(rank, Stream::kOut, shown, std::move(logs.out));
+      const Descriptor err = output_.open(rank, Stream::kErr, shown, std::move(logs.err));
+      Pipe input = rank == streams.input_rank ? make_pipe() : Pipe();
+      workers_.add(rank, spawn_rank(rank - context_.node.first_rank,
+                                    {(input.read_end ? input.read_end : null).get(), out.get(), err.get()}));
+      if (input.write_end) {
+        input_.emplace(std::move(input.write_end), [this] { report(InputWanted{}); });
+        report(InputWanted{});
+      }
+      ++rank;
+    }
+  } catch (const std::system_error& error) {
+    report(Exited{.rank = rank,
+                  .spawn_error = Error{error.what(), "use fewer workers per node, or raise ulimit -n and -u"}});
+  }
+  ranks_ = {};
+}
+
+Child NodeAttempt::spawn_rank(int local_rank, Streams streams) {
+  for (const auto& feature : context_.features) {
+    if (auto child = feature->spawn(local_rank, streams)) return std::move(*child);
+  }
+  return spawn(ranks_[local_rank].command, streams);
+}
+
+void NodeAttempt::pass_signal(int signal) {
+  if (signal == SIGSTOP || signal == SIGCONT) return workers_.set_suspended(signal == SIGSTOP);
+  if (!logs_.empty()) report(Unheard{signal});  // The ranks are yet to start.
+  user_signals_.pass(signal);
+}
+
+// The answer may be dropped as this object is freed.
+void NodeAttempt::inspect(const Inspect& request) {
+  const std::shared_ptr<Inspected> answer(new Inspected{request.round},
+                                          [&core = core_, attempt = context_.world.attempt](Inspected* done) {
+                                            core.report(attempt, std::move(*std::unique_ptr<Inspected>(done)));
+                                          });
+  for (const auto& feature : context_.features) feature->inspect(request, answer);
+}
+
+void NodeAttempt::note_terminated() {
+  workers_.note_signalled();
+  context_.is_asked_to_stop = true;
+}
+
+void NodeAttempt::stop(int signal) {
+  context_.is_asked_to_stop = true;
+  if (!std::exchange(context_.is_stopping, true)) {
+    next_phase_ = nullptr;
+    for (const auto& feature : context_.features) feature->on_stop();
+  }
+  workers_.stop(signal);
+}
+
+void NodeAttempt::free_ports() {
+  std::erase_if(context_.features,
+                [](const auto& feature) { return dynamic_cast<Service*>(feature.get()) != nullptr; });
+  context_.ports = {};
+}
+
+void NodeAttempt::on_exit(int rank, int wait_status, std::optional<SpawnFailure> failure) {
+  Exited exited{.rank = rank,
+                .code = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0,
+                .signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0};
+  if (failure) exited.spawn_error = explain_spawn_failure(context_.command, *failure);
+  if (wait_status != 0) exited.symptom = context_.last_words(rank, exited.signal == 0 || exited.signal == SIGABRT);
+  // The kernel may have chosen a child, such as a data loader or the program under a wrapper script.
+  const bool may_be_killed = exited.signal == SIGKILL || exited.code == kExitSignalBase + SIGKILL ||
+                             join(exited.symptom.lines, "").find("Killed") != std::string::npos;
+  exited.out_of_memory = may_be_killed && !context_.is_stopping && count_memory_kills() > memory_kills_;
+  for (const auto& feature : context_.features) feature->on_exit(rank - context_.node.first_rank, wait_status);
+  report(std::move(exited));
+}
+
+void NodeAttempt::on_log_failure(int error_number) {
+  const JobSpec& job = context_.job;
+  report(
+      Warning{format("cannot write the logs in {} on {}: {}; the job goes on, and the gap will be marked",
+                     quote(job.streams.log_directory.empty() ? job.torchrun.logs.directory : job.streams.log_directory),
+                     context_.host, error_text(error_number))});
+}
+
+void NodeAttempt::clean_up(const std::vector<std::string>& stuck) {
+  core_.on_processes_gone(stuck);
+  output_.drain();
+  const auto remove_scratch = [this](const Hold& hold) {
+    const auto remove = [&scratch = context_.agent.scratch] {
+      scratch.remove();
+      return Done{};
+    };
+    background_.run(remove, [hold](Done) {});
+  };
+  run_phase(
+      &Feature::finish,
+      [this, remove_scratch] {
+        run_phase(
+            &Feature::release, [this] { core_.on_cleaned_up(); }, remove_scratch);
+      },
+      [this](const Hold& hold) { waits_for_files_ = is_making_files_ ? hold : nullptr; });
+}
+
+void NodeAttempt::on_leave() {
+  for (const auto& feature : context_.features) feature->on_leave();
+}
+
+}  // namespace dlrun

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <string_view>
+
+#include "os/buffered_socket.hpp"
+#include "protocol/packing.hpp"
+#include "workers/feature.hpp"
+
+namespace dlrun {
+
+// The argument of the processes that run the tests. Each reads an Examine from stdin, and answers on the same socket.
+inline constexpr std::string_view kExamineFlag = "--examine";
+
+template <typename Kind>
+std::string encode_for_examination(const Kind& message) {
+  std::string bytes;
+  packing::pack(bytes, message);
+  return encode_fields({bytes});
+}
+
+// Absent while `buffer` holds no whole message.
+template <typename Kind>
+std::optional<Kind> take_from_examination(std::string& buffer) {
+  const auto frame = take_fields(buffer);
+  if (!frame || !*frame || (*frame)->size() != 1) return std::nullopt;
+  Kind message;
+  packing::Reader reader((*frame)->front());
+  packing::unpack(reader, message);
+  return reader.has_read_all() ? std::optional(std::move(message)) : std::nullopt;
+}
+
+// The agent's side of --check. It sets no time limits: the head does, and the agent's end kills what still runs.
+class CheckRunner {
+ public:
+  explicit CheckRunner(AgentContext& agent);
+
+  void examine(Examine order);
+
+ private:
+  struct Run {
+    explicit Run(Test of_test) : test(of_test) {}
+
+    Test test;
+    std::optional<BufferedSocket> socket;
+    bool is_done = false;
+  };
+
+  void start(const Examine& order, const Environment& variables);
+  void receive(Run& run);
+
+  Contact contact_;
+  std::function<void(Report)> report_;
+  JobSpec job_;
+  Environment environment_;
+  std::list<Run> runs_;
+  std::string mark_;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,46 @@
+// The files that come with dlrun, found from where the program is. These functions touch file systems.
+
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+#include "base/environment.hpp"
+#include "net/secret.hpp"
+
+namespace dlrun {
+
+inline constexpr std::string_view kPreloadLibraryName = "libdlrun-preload.so";
+
+std::string own_library(std::string_view name);
+std::string own_data(std::string_view name);
+
+// The same file, in a form that LD_PRELOAD and PYTHONPATH can hold: they have no way to quote.
+std::string as_list_entry(const std::string& path);
+
+// The write guards' library, as LD_PRELOAD can name it.
+std::string guard_library();
+
+// After the user's own, since a sanitizer's library must come first.
+void add_preloaded_library(std::string& list, const std::string& library);
+
+// A dlrun that was sent to its node (bootstrap/staging.hpp) runs from a folder that lasts as long as it does.
+
+// Follows the agent's flag.
+inline constexpr std::string_view kSentFlag = "--sent";
+
+// Call before the watchdog forks, so that whichever process outlives the other can remove the folder.
+void adopt_staged_copy();
+
+// Neither does anything in a dlrun that is installed.
+void add_sent_programs_to_path(Environment& environment);
+void remove_staged_copy();
+
+// Where sbcast may put a job's parcel, in the order of trying. Other users cannot foresee the names.
+std::vector<std::string> broadcast_paths(const PublicKey& launcher);
+
+// sbcast reaches the nodes that have dlrun too, so any agent in a Slurm step may have such a file to remove.
+void expect_broadcast(const PublicKey& launcher);
+void remove_broadcast();
+
+}  // namespace dlrun

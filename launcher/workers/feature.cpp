@@ -1,0 +1,46 @@
+#include "workers/feature.hpp"
+
+#include <algorithm>
+
+#include "diagnosis/symptoms.hpp"
+#include "variables/placeholders.hpp"
+
+namespace dlrun {
+namespace {
+
+// The two streams and the client's socket are read in no particular order.
+constexpr Milliseconds kClearlyLater = 100;
+
+}  // namespace
+
+Symptom NodeContext::last_words(int rank, bool has_exited) const {
+  const auto errors = output.tail(rank, Stream::kErr);
+  const auto prints = output.tail(rank, Stream::kOut);
+  const auto unless_survived = [&](Symptom symptom, Milliseconds time) {
+    const bool went_on = std::max(prints.time, last_call(rank)) > time + kClearlyLater;
+    return symptom.kind == Symptom::Kind::kException && went_on && !has_exited ? Symptom() : symptom;
+  };
+  // Unbuffered Python writes an exception's name before its text, which alone tells a victim from a culprit.
+  const auto read = [&](std::string_view text) {
+    return read_symptom(has_exited ? text : text.substr(0, text.find_last_of("\r\n") + 1));
+  };
+  Symptom symptom = unless_survived(read(errors.text), errors.time);
+  if (symptom.kind != Symptom::Kind::kNone || !errors.text.empty()) return symptom;
+  // Wrapper scripts often have 2>&1.
+  symptom = unless_survived(read(prints.text), prints.time);
+  return symptom.kind == Symptom::Kind::kNone ? Symptom() : symptom;
+}
+
+RankStart NodeContext::describe_rank(const NodePlan& plan, int local_rank) const {
+  const RankContext context{
+      job, world, plan, hardware, local_rank, client_address, agent.scratch.folder_of(plan.first_rank + local_rank)};
+  const RankBinding binding = context.binding();
+  RankStart rank{command, binding.cpus, binding.numa_node};
+  rank.command.ignores_user_signals = false;
+  for (auto& argument : expand_arguments(context)) rank.command.arguments.push_back(std::move(argument));
+  rank.command.environment = worker_environment(context, std::move(rank.command.environment));
+  if (!binding.cpus.empty()) rank.command.affinity = {binding.cpus, binding.numa_node};
+  return rank;
+}
+
+}  // namespace dlrun
