@@ -81,7 +81,9 @@ void RootCause::on_inspection(Inspection inspection, Milliseconds now) {
   const bool all_heard = seen_.silent_hosts.empty();
   const bool timed_out = failures_.at(*first_).exited.symptom.kind == Symptom::Kind::kTimeout;
   if (all_heard && !has_raiser && (timed_out || suspects().empty())) return close();
-  if (now >= (all_heard || has_raiser ? search_deadline_ : opened_ + node_timeout_ * 5 / 4 + kSearchTimeout))
+  // A node that can send but not receive goes on with its heartbeats until it gives up, so its loss takes two timeouts.
+  const Milliseconds time_to_lose_node = 2 * (node_timeout_ * 5 / 4);
+  if (now >= (all_heard || has_raiser ? search_deadline_ : opened_ + time_to_lose_node + kSearchTimeout))
     return close();
   next_inspection_ = now + std::clamp<Milliseconds>((now - opened_) / 2, 20, 500);
 }

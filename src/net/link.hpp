@@ -24,6 +24,7 @@ class Link final : public AbstractLink, public std::enable_shared_from_this<Link
   bool is_open() const override { return input_ && channel_.is_open(); }
   void close() override;
   void keep_alive(Milliseconds timeout) override;
+  bool is_peer_overdue() const override { return timeout_ > 0 && 2 * silence_ > timeout_; }
   void announce_pause() override;
 
  private:

@@ -52,11 +52,7 @@ void AgentCore::take_place(const std::shared_ptr<AbstractLink>& link, const Adop
 
   const int index = adoption.head;
   const int agents = static_cast<int>(adoption.members.size());
-  Branches::Handlers handlers{.on_report =
-                                  [this](ReportEnvelope report) {
-                                    place_->uplink.send(std::move(report), system_.now());
-                                    reschedule();
-                                  },
+  Branches::Handlers handlers{.on_report = [this](ReportEnvelope report) { pass_up(std::move(report)); },
                               .on_branch_done = [this] { on_progress(); },
                               .has_room = [this] { return has_room(); },
                               .dial = std::bind_front(&NodeSystem::dial, &system_)};
@@ -65,6 +61,17 @@ void AgentCore::take_place(const std::shared_ptr<AbstractLink>& link, const Adop
             Branches(divide_into_branches(index + 1, index + agents, adoption.fan_out), adoption.fan_out,
                      adoption.timeouts, adoption.secret, std::move(handlers))});
   for (int other = 1; other < agents; ++other) place_->branches.add_member(index + other, adoption.members[other]);
+}
+
+void AgentCore::pass_up(ReportEnvelope envelope) {
+  // A node that hears neither its child nor its parent has the fault itself, and must not have the child blamed.
+  if (std::holds_alternative<Lost>(envelope.message) && place_->uplink.link().is_peer_overdue()) {
+    report(Lost{"it could no longer hear the other nodes"});
+    parent_hung_up_ = false;
+    return on_parent_gone(true);
+  }
+  place_->uplink.send(std::move(envelope), system_.now());
+  reschedule();
 }
 
 void AgentCore::on_link_message(const LinkEnvelope& envelope) {

@@ -105,6 +105,7 @@ class AgentCore {
   };
 
   void take_place(const std::shared_ptr<AbstractLink>& link, const Adopt& adoption);
+  void pass_up(ReportEnvelope envelope);
   void on_link_message(const LinkEnvelope& envelope);
   void on_order(OrderEnvelope envelope);
   void obey_held_orders();

@@ -32,6 +32,8 @@ class AbstractLink {
 
   // Sends heartbeats from now on, and breaks the link when the peer has been silent for `timeout`.
   virtual void keep_alive(Milliseconds timeout) = 0;
+  // Half of that time has passed in silence.
+  virtual bool is_peer_overdue() const = 0;
   // This process is about to be stopped, for however long, and the peer is to wait for it.
   virtual void announce_pause() = 0;
 

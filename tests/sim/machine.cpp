@@ -74,7 +74,7 @@ void SimulatedNode::prepare(const Prepare& order) {
   ++preparations_;
   attempt_ = order.attempt;
   stop_.reset();
-  were_ranks_asked_ = are_processes_gone_ = false;
+  are_processes_gone_ = false;
   if (cluster_.is(index_, BadHost::kNeverReady)) return;
   after(cluster_.clock.pick(20), [this, holds_ports = order.first_agent == index_] {
     if (cluster_.is(index_, BadHost::kUnfit)) return report(Refused{{"it has no GPU"}});
@@ -88,7 +88,7 @@ void SimulatedNode::start(const NodePlan& plan) {
     if (stop_) return;
     for (int rank = plan.first_rank; rank < plan.first_rank + plan.workers; ++rank) {
       cluster_.on_rank_start(attempt_);
-      ranks[rank] = {attempt_};
+      ranks[rank] = {};
       after(Cluster::kRunTime + cluster_.clock.pick(kSecond), [this, rank] { exit_rank(attempt_, {rank}); });
     }
   });
@@ -141,8 +141,8 @@ void SimulatedNode::advance_stop() {
 
 // Some take most of their grace period.
 void SimulatedNode::ask_ranks_to_stop() {
-  if (std::exchange(were_ranks_asked_, true)) return;
-  for (const auto& entry : ranks) {
+  for (auto& entry : ranks) {
+    if (std::exchange(entry.second.was_asked_to_stop, true)) continue;
     after(cluster_.clock.pick(8) == 0 ? cluster_.clock.pick(grace_ - kSecond) : cluster_.clock.pick(20),
           [this, rank = entry.first] { exit_rank(attempt_, {.rank = rank, .signal = SIGTERM}); });
   }

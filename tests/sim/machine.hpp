@@ -12,7 +12,7 @@ class Cluster;
 class SimulatedNode final : private NodeSystem {
  public:
   struct Rank {
-    int attempt = 0;
+    bool was_asked_to_stop = false;
     RankState state = RankState::kSleeping;
     Symptom::Kind symptom = Symptom::Kind::kNone;
   };
@@ -74,7 +74,6 @@ class SimulatedNode final : private NodeSystem {
   bool runs_agent_ = false;
   bool listens_ = true;
   bool has_children_ = false;
-  bool were_ranks_asked_ = false;
   bool are_processes_gone_ = false;
 };
 

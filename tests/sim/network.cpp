@@ -62,6 +62,7 @@ void SimulatedLink::tell_peer(std::function<void(SimulatedLink&)> event) {
 // A real link counts from the last heartbeat, which came up to a period before, and looks once a period.
 void SimulatedLink::expect_silence() {
   if (!hears_nothing_ || timeout_ == 0) return;
+  silent_since_ = clock_.now();
   const Milliseconds period = std::min(timeout_ / 8, 2 * kSecond);
   clock_.after(timeout_ - period + clock_.pick(3 * period), [self = shared_from_this()] { self->fail("silence"); });
 }

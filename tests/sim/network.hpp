@@ -49,6 +49,7 @@ class SimulatedLink final : public AbstractLink, public std::enable_shared_from_
   bool is_open() const override { return is_open_; }
   void close() override;
   void keep_alive(Milliseconds timeout) override;
+  bool is_peer_overdue() const override { return hears_nothing_ && 2 * (clock_.now() - silent_since_) > timeout_; }
   void announce_pause() override {}
 
   // Nothing that this end sends, or has sent, arrives any more.
@@ -65,6 +66,7 @@ class SimulatedLink final : public AbstractLink, public std::enable_shared_from_
   Clock& clock_;
   std::weak_ptr<SimulatedLink> peer_;
   Milliseconds timeout_ = 0;
+  Milliseconds silent_since_ = 0;
   Milliseconds last_arrival_ = 0;
   bool is_open_ = true;
   bool hears_nothing_ = false;
