@@ -35,8 +35,7 @@ void add_features(NodeContext& context, bool services) {
   };
 #define FEATURE(name) add(false, make_##name);
 #define SERVICE(name) add(true, make_##name);
-  // clang-format off
-  // clang-format on
+#include "features/list.inc"  // NOLINT(readability-duplicate-include)
 }
 
 Result<HeldPorts> hold_ports(const JobSpec& job, const std::string& host) {

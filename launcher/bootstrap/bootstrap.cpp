@@ -159,10 +159,8 @@ void BootstrapProcess::write(std::string bytes) {
 }
 
 void BootstrapProcess::send_copy() {
-  if (copy_request_) return;
-  copy_request_ = std::make_shared<bool>();
-  pack_staged_files([this, request = std::weak_ptr(copy_request_)](const StagedFiles& staged_files) {
-    if (request.expired()) return;
+  if (std::exchange(was_asked_for_copy_, true)) return;
+  background_.run(pack_staged_files, [this](const StagedFiles& staged_files) {
     write(unpack_line(*staged_files, "exec 3<&0"));
     unsent_.emplace_back(staged_files, &staged_files->files);
     flush();

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "os/background.hpp"
 #include "agent/agent.hpp"
 #include "base/result.hpp"
 #include "launch/launch.hpp"
@@ -87,7 +88,8 @@ class BootstrapProcess {
   Reader errors_;
   std::deque<std::shared_ptr<const std::string>> unsent_;
   std::size_t sent_of_first_ = 0;
-  std::shared_ptr<bool> copy_request_;
+  bool was_asked_for_copy_ = false;
+  BackgroundTasks background_;
 };
 
 // The end of what a bootstrap has said.

@@ -12,11 +12,12 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include <mutex>
+
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "bootstrap/remote_command.hpp"
 #include "machine/installation.hpp"
-#include "os/background.hpp"
 #include "os/descriptor.hpp"
 #include "os/paths.hpp"
 #include "os/processes.hpp"
@@ -115,18 +116,13 @@ StagedFiles pack() {
 
 }  // namespace
 
-void pack_staged_files(std::function<void(const StagedFiles&)> on_packed) {
+StagedFiles pack_staged_files() {
+  static std::mutex mutex;
   static std::weak_ptr<const PackedFiles> in_use;
-  static std::vector<std::function<void(const StagedFiles&)>> waiting;
-  if (const StagedFiles staged_files = in_use.lock()) return on_packed(staged_files);
-  waiting.push_back(std::move(on_packed));
-  if (waiting.size() > 1) return;
-  run_in_background([] {
-    return [staged_files = pack()] {
-      in_use = staged_files;
-      for (const auto& receiver : std::exchange(waiting, {})) receiver(staged_files);
-    };
-  });
+  const std::lock_guard lock(mutex);
+  StagedFiles files = in_use.lock();
+  if (!files) in_use = files = pack();
+  return files;
 }
 
 std::string unpack_line(const PackedFiles& packed, std::string_view open) {
@@ -144,15 +140,14 @@ Broadcast::Broadcast(BootstrapProcess& srun, std::string step, const Introductio
       paths_(broadcast_paths(introduction.launcher)) {
   srun_.write(format("{}:; trap 'rm -f {}' EXIT; trap 'exit 127' HUP INT PIPE TERM\n",
                      encode_introduction(introduction_), join(paths_, " ")));
-  pack_staged_files([this, alive = std::weak_ptr(alive_)](const StagedFiles& staged_files) {
-    if (alive.expired()) return;
+  background_.run(pack_staged_files, [this](const StagedFiles& staged_files) {
     staged_files_ = staged_files;
     try_next_path();
   });
 }
 
 void Broadcast::cancel() {
-  alive_.reset();
+  background_.cancel();
   if (sbcast_) kill(std::exchange(sbcast_, nullptr)->pid(), SIGKILL);
 }
 

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "os/background.hpp"
 #include "bootstrap/bootstrap.hpp"
 #include "net/secret.hpp"
 
@@ -20,8 +21,8 @@ struct PackedFiles {
 };
 using StagedFiles = std::shared_ptr<const PackedFiles>;
 
-// Reads the files on a thread, unless earlier ones are still in use. Calls back on the loop, possibly at once.
-void pack_staged_files(std::function<void(const StagedFiles&)> on_packed);
+// Reads the files, unless earlier ones are still in use. It blocks.
+StagedFiles pack_staged_files();
 
 // The line that has a waiting shell unpack the files and become the agent. `open` is shell code that puts them on
 // descriptor 3.
@@ -52,7 +53,7 @@ class Broadcast {
   StagedFiles staged_files_;
   std::unique_ptr<BootstrapProcess> sbcast_;
   LastLines errors_;
-  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  BackgroundTasks background_;
 };
 
 }  // namespace dlrun

@@ -38,7 +38,7 @@ std::string RendezvousClient::describe() const {
 }
 
 void RendezvousClient::look_up() {
-  run_in_background([this, alive = std::weak_ptr(alive_), endpoint = rendezvous_.endpoint]() -> std::function<void()> {
+  const auto resolve = [endpoint = rendezvous_.endpoint] {
     std::vector<std::string> addresses;
     for (const auto& name : endpoint) {
       for (auto& address : resolve_host(name)) addresses.push_back(std::move(address));
@@ -46,11 +46,12 @@ void RendezvousClient::look_up() {
     const OwnNames own_names;
     const bool is_own =
         std::any_of(addresses.begin(), addresses.end(), [&](auto& it) { return own_names.includes(it); });
-    return [this, alive, addresses, is_own] {
-      if (alive.expired()) return;
+    return std::pair(addresses, is_own);
+  };
+  background_.run(resolve, [this](const auto& found) {
+    const auto& [addresses, is_own] = found;
       if (addresses.empty()) return try_again("the name does not resolve");
       if (!is_own || !handlers_.on_local_endpoint()) call(addresses);
-    };
   });
 }
 

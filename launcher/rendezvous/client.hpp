@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "os/background.hpp"
 #include "launch/launch.hpp"
 #include "net/dial.hpp"
 
@@ -51,7 +52,7 @@ class RendezvousClient {
   std::optional<Milliseconds> refused_since_;
   std::string problem_ = "no answer";
   Timer pause_;
-  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  BackgroundTasks background_;
 };
 
 }  // namespace dlrun

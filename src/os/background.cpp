@@ -13,10 +13,6 @@ namespace dlrun {
 
 void run_detached(std::function<void()> work) { std::thread(std::move(work)).detach(); }
 
-void run_in_background(std::function<std::function<void()>()> work) {
-  run_detached([task = std::move(work), post = loop_mailbox()] { post(task()); });
-}
-
 void BackgroundTasks::start(std::function<void()> work, std::function<void()> on_done) {
   run_detached([task = std::move(work), post = loop_mailbox(), owner = std::weak_ptr(pending_), id = ++count_] {
     task();

@@ -36,9 +36,6 @@ class BackgroundTasks {
   int count_ = 0;
 };
 
-// Runs `work` on a new thread, then the function that it returns on the loop.
-void run_in_background(std::function<std::function<void()>()> work);
-
 // Runs `work` on a new thread, in a process that need not have a loop.
 void run_detached(std::function<void()> work);
 
