@@ -3,9 +3,6 @@
 
 #include <exception>
 
-#include "features/check/check_runner.hpp"
-#include "machine/discovery.hpp"
-#include "machine/installation.hpp"
 #include "base/format.hpp"
 #include "bootstrap/ssh_relay.hpp"
 #include "check/node_tests.hpp"
@@ -13,6 +10,9 @@
 #include "commands/commands.hpp"
 #include "commands/head_step.hpp"
 #include "commands/nested.hpp"
+#include "features/check/check_runner.hpp"
+#include "machine/discovery.hpp"
+#include "machine/installation.hpp"
 #include "os/signals.hpp"
 #include "protocol/version.hpp"
 
@@ -56,7 +56,7 @@ int run(const std::vector<std::string>& words) {
     return run_agent(parse_agent_flag(words[0]), was_sent);
   if (words.size() == 1 && words[0].starts_with(kDiscoveryFlag)) return run_discovery_child(words[0]);
   if (words.size() == 1 && words[0].starts_with(kHeadFlag)) return run_head_step(words[0].substr(kHeadFlag.size()));
-  if (words.size() == 1 && words[0] == kExamineFlag) return run_examination();
+  if (words.size() == 1 && words[0] == kCheckChildFlag) return run_check_child();
   if (!words.empty() && words[0] == kOriginalEnvironmentFlag)
     return fail(run_with_original_environment({words.begin() + 1, words.end()}));
   forget_outer_worker();

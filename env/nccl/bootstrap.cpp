@@ -62,20 +62,20 @@ class NameInUse {
   bool is_mine_ = false;
 };
 
-struct Verdict {
+struct JoinResult {
   int roots = 1;
   std::string ids;  // Empty until the roots have made them.
 };
 
 class Rounds {
  public:
-  using Judge = std::function<CallResult<Verdict>(std::vector<Report>)>;
+  using Judge = std::function<CallResult<JoinResult>(std::vector<Report>)>;
 
   Rounds(client::Job& job, std::string name, client::Timeout timeout)
       : job_(job), name_(std::move(name)), timeout_(timeout) {}
 
   // `judge` runs on rank 0.
-  CallResult<Verdict> hold(const Report& report, const Judge& judge) {
+  CallResult<JoinResult> hold(const Report& report, const Judge& judge) {
     const auto parts = job_.gather(name_, encode_report(report), timeout_);
     if (!parts) return explained(parts.error());
     const auto heard = job_.broadcast(name_, 0, parts->empty() ? "" : encode(judge(decode_reports(*parts))), timeout_);
@@ -92,16 +92,16 @@ class Rounds {
     return failure;
   }
 
-  static std::string encode(const CallResult<Verdict>& verdict) {
+  static std::string encode(const CallResult<JoinResult>& verdict) {
     if (!verdict) return encode_fields({"error", client::status_name(verdict.error().status), verdict.error().message});
     return encode_fields({"ok", std::to_string(verdict->roots), verdict->ids});
   }
 
-  CallResult<Verdict> decode(std::string_view bytes) const {
+  CallResult<JoinResult> decode(std::string_view bytes) const {
     if (const auto fields = decode_fields(bytes); fields && fields->size() >= 3) {
       if (fields->front() == "error") return Failure{client::status_of_error_code((*fields)[1]), (*fields)[2]};
       if (const auto roots = parse_in_range((*fields)[1], 1, job_.identity().world_size)) {
-        return Verdict{*roots, (*fields)[2]};
+        return JoinResult{*roots, (*fields)[2]};
       }
     }
     return Failure{DLRUN_ERROR_OTHER, format("rank 0's broadcast {} makes no sense", quote(name_))};
@@ -144,17 +144,17 @@ void add_id(const Library& library, Report& report) {
   }
 }
 
-CallResult<Verdict> collect_ids(const std::vector<Report>& reports, int roots) {
+CallResult<JoinResult> collect_ids(const std::vector<Report>& reports, int roots) {
   if (const auto checked = check_no_problem(reports); !checked) return checked.error();
-  Verdict verdict{roots};
+  JoinResult verdict{roots};
   for (const auto& report : reports) verdict.ids += report.id;
   return verdict;
 }
 
-CallResult<Verdict> admit(std::vector<Report> reports, const Library& library, int ranks_per_root) {
+CallResult<JoinResult> admit(std::vector<Report> reports, const Library& library, int ranks_per_root) {
   if (const auto checked = check_no_problem(reports); !checked) return checked.error();
   if (const auto checked = check_compatible(reports); !checked) return checked.error();
-  if (const int roots = count_roots(reports, ranks_per_root); roots > 1) return Verdict{roots};
+  if (const int roots = count_roots(reports, ranks_per_root); roots > 1) return JoinResult{roots};
   add_id(library, reports.front());
   return collect_ids(reports, 1);
 }

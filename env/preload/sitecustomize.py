@@ -1,4 +1,4 @@
-"""The door to --preload. Python runs this just before the user's program, whose real command line it was given.
+"""The entry point of --preload. Python runs this just before the user's program, whose real command line it was given.
 
 The fork server stays in here for good. Each rank returns, so the interpreter itself goes on to run the program.
 """

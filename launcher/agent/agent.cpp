@@ -29,7 +29,7 @@ class Agent final : private NodeSystem {
         Descriptor lifeline, Descriptor listener)
       : mode_(mode),
         secret_(greeting.key),
-        core_({greeting.introduction.patience, static_cast<bool>(listener), is_slurm_task, mode.endures}, *this),
+        core_({greeting.introduction.timeout, static_cast<bool>(listener), is_slurm_task, mode.endures}, *this),
         context_{contact, scratch, [this](Report message) { core_.report(std::move(message)); }},
         watchdog_(
             std::move(lifeline),
@@ -74,7 +74,7 @@ class Agent final : private NodeSystem {
   }
 
   void on_adopted(const Adopt& adoption) override {
-    place_ = {adoption.head, {adoption.members.at(0)}, adoption.fan_out, adoption.timeouts};
+    place_ = {adoption.agent, {adoption.members.at(0)}, adoption.fan_out, adoption.timeouts};
     secret_ = as_secret(adoption.secret);
     if (listener_) listener_->change_secret(secret_);
     // A frozen agent would not notice that the job has gone on without it.
@@ -95,7 +95,7 @@ class Agent final : private NodeSystem {
   }
 
   void obey(Order order) override {
-    if (auto* test = std::get_if<Examine>(&order)) return dlrun::obey(context_, std::move(*test));
+    if (auto* test = std::get_if<CheckOrder>(&order)) return dlrun::obey(context_, std::move(*test));
     if (const auto* request = std::get_if<Probe>(&order)) {
       if (request->delay == 0) return probe(*request);
       return probe_delay_.emplace([this, delayed = *request] { probe(delayed); }).start(request->delay);
@@ -156,9 +156,9 @@ void run_agent(AgentMode mode, bool slurm_task, ScratchSpace& scratch, Descripto
   raise_descriptor_limit();
   BoundSocket listener = mode.listen ? listen_on_free_port(*mode.listen) : BoundSocket();
   const Announcement announcement = introduce(mode, listener.port);
-  const auto greeting = greet_launcher(announcement, lifeline);
+  const auto greeting = greet_head(announcement, lifeline);
   if (!greeting) return remove_staged_copy();
-  if (slurm_task) expect_broadcast(greeting->introduction.launcher);
+  if (slurm_task) expect_broadcast(greeting->introduction.head_key);
 
   Agent agent(mode, slurm_task, *greeting, announcement.contact, scratch, std::move(lifeline),
               std::move(listener.socket));
@@ -191,7 +191,7 @@ AgentMode parse_agent_flag(std::string_view flag) {
 }
 
 // Reads no further than the introduction, since the link's handshake follows it.
-std::optional<Greeting> greet_launcher(Announcement announcement, const Descriptor& lifeline) {
+std::optional<Greeting> greet_head(Announcement announcement, const Descriptor& lifeline) {
   const KeyPair keys;
   announcement.key = keys.public_key();
   write_all(STDOUT_FILENO, encode_announcement(announcement));
@@ -205,7 +205,7 @@ std::optional<Greeting> greet_launcher(Announcement announcement, const Descript
   }
   const auto introduction = decode_introduction(text);
   if (!introduction) return std::nullopt;
-  return Greeting{*introduction, keys.agree(introduction->launcher)};
+  return Greeting{*introduction, keys.agree(introduction->head_key)};
 }
 
 int run_node(AgentMode mode) {

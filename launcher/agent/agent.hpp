@@ -10,7 +10,7 @@
 
 namespace dlrun {
 
-// The argument with which a launcher runs dlrun on another node: "--agent=" and "stdio", "tcp", "enduring" or
+// The argument with which a head runs dlrun on another node: "--agent=" and "stdio", "tcp", "enduring" or
 // "outpost". A node that has joined runs its own with "--agent=joined".
 inline constexpr std::string_view kAgentFlag = "--agent=";
 
@@ -30,12 +30,12 @@ AgentMode parse_agent_flag(std::string_view flag);
 
 struct Greeting {
   Introduction introduction;
-  Secret key{};  // Only this process and the launcher have it.
+  Secret key{};  // Only this process and the head have it.
 };
 
-// Prints the announcement and a new public key on stdout, and reads the launcher's from stdin. Absent if the launcher
+// Prints the announcement and a new public key on stdout, and reads the head's from stdin. Absent if the head
 // has given the job up.
-std::optional<Greeting> greet_launcher(Announcement announcement, const Descriptor& lifeline);
+std::optional<Greeting> greet_head(Announcement announcement, const Descriptor& lifeline);
 
 // The life of a node's two processes, the watchdog and the agent. Prints an announcement on stdout, reads an
 // introduction from stdin, and serves the job. Returns the watchdog's exit status.

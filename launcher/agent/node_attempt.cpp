@@ -57,7 +57,7 @@ Result<HeldPorts> hold_ports(const JobSpec& job, const std::string& host) {
   return ports;
 }
 
-struct Findings {
+struct Preparation {
   Result<Command> command;
   std::string remark;
   std::vector<Interface> interfaces;
@@ -97,14 +97,14 @@ NodeAttempt::NodeAttempt(AgentCore& core, AgentContext& agent, const Adopt& plac
                .output = output_,
                .report = [this](Report message) { report(std::move(message)); },
                .job = std::move(preparation.job),
-               .index = place.head,
+               .index = place.agent,
                .host = place.members.at(0).name,
                .timeouts = place.timeouts,
                .compares_python = preparation.compares_python,
                .world = {.attempt = preparation.attempt}} {
   adopt_umask(context_.job);
   add_features(context_, false);
-  prepare(place.head == preparation.first_agent);
+  prepare(place.agent == preparation.first_agent);
 }
 
 void NodeAttempt::obey(Order order) {
@@ -129,8 +129,8 @@ void NodeAttempt::obey(Order order) {
                  [&]<typename Kind>(Kind& own) requires requires { dlrun::obey(std::declval<NodeContext&>(), std::move(own));
 }
 { dlrun::obey(context_, std::move(own)); }
-, Ignore<Prepare, Probe, Examine>(),  // For Agent.
-    Ignore<Dismiss, Replies>(),       // For AgentCore.
+, Ignore<Prepare, Probe, CheckOrder>(),  // For Agent.
+    Ignore<Dismiss, Replies>(),          // For AgentCore.
 }  // namespace dlrun
 ,
              order);
@@ -164,9 +164,9 @@ void NodeAttempt::prepare(bool holds_ports) {
   }
   const auto find_program = [job = context_.job, host = context_.host] {
     auto command = prepare_node(job, host);
-    return Findings{command, command ? remark_on_python(job, *command) : "", list_interfaces()};
+    return Preparation{command, command ? remark_on_python(job, *command) : "", list_interfaces()};
   };
-  background_.run(find_program, [this](Findings found) {
+  background_.run(find_program, [this](Preparation found) {
     if (!found.command) return report(Refused{found.command.error()});
     if (!found.remark.empty()) report(Remark{found.remark});
     if (context_.is_stopping) return;

@@ -59,14 +59,14 @@ SshdSharing sshd_sharing_of(const std::vector<Host>& hosts, const std::vector<Vi
 // Absent if the branch needs no ssh relay.
 std::optional<LogIn> plan_relay(Branch branch, const JobSettings& settings, const std::vector<Via>& ways,
                                 const TransportOptions& options) {
-  if (ways[branch.head] != Via::kSsh || branch.end - branch.head == 1) return std::nullopt;
+  if (ways[branch.first] != Via::kSsh || branch.end - branch.first == 1) return std::nullopt;
   std::array<char, PATH_MAX> directory{};
   if (getcwd(directory.data(), directory.size()) == nullptr) return std::nullopt;
   const AgentMode mode{.link_on_stdio = false, .endures = settings.timeouts.rejoin > 0};
   LogIn request{
       options.ssh_command, directory.data(), agent_command(options.remote_dlrun, mode), {}, settings.timeouts};
   const OwnNames own_names;
-  for (int agent = branch.head + 1; agent < branch.end; ++agent) {
+  for (int agent = branch.first + 1; agent < branch.end; ++agent) {
     // A port of localhost, such as a tunnel's, would be something else on another node.
     const Host& host = settings.hosts[agent];
     if (ways[agent] == Via::kSsh && !own_names.includes(host.name))
@@ -89,15 +89,15 @@ Result<std::vector<Bootstrap>> plan_bootstraps(const JobSettings& settings, cons
   std::vector<Bootstrap> bootstraps;
   for (const auto& branch : first_branches({0, static_cast<int>(hosts.size())}, settings.nodes, options.fan_out)) {
     auto request = sharing == SshdSharing::kOneSshd ? std::nullopt : plan_relay(branch, settings, ways, options);
-    for (int agent = branch.head; agent < branch.end; ++agent) {
-      AgentMode mode{.link_on_stdio = agent == branch.head, .forked = ways[agent] == Via::kLocal};
+    for (int agent = branch.first; agent < branch.end; ++agent) {
+      AgentMode mode{.link_on_stdio = agent == branch.first, .forked = ways[agent] == Via::kLocal};
       if (one_machine) mode.listen = mode.link_on_stdio ? std::nullopt : std::optional(Reach::kLoopback);
       mode.endures = request && !mode.link_on_stdio && !mode.forked && settings.timeouts.rejoin > 0;
       bootstraps.push_back({ways[agent], {agent}, mode});
     }
     if (request)
       bootstraps.push_back({.via = Via::kSsh,
-                            .agents = {branch.head},
+                            .agents = {branch.first},
                             .mode = {.ssh_relay = true},
                             .relay_request = std::move(request)});
   }

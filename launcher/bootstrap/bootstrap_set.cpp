@@ -274,7 +274,7 @@ void BootstrapSet::on_error_line(Slot& slot, std::string_view line) {
 void BootstrapSet::on_exit(Slot& slot, int status) {
   if (dismissed_ || try_again(slot, status)) return;
   // If its host is at fault, the login of that host's agent says so.
-  if (slot.ssh_relay) return slot.ssh_relay->take_back("the outpost " + describe_wait_status(status));
+  if (slot.ssh_relay) return slot.ssh_relay->take_back("the ssh relay " + describe_wait_status(status));
   if (!launched_ || (slot.announcements == 0 && slot.bootstrap->via != Via::kSrun))
     return fail(slot, explain_exit(slot, status));
   // Slurm ends the step in answer, and the ranks' deaths would be taken for the cause.

@@ -7,10 +7,10 @@
 #include <deque>
 #include <map>
 
-#include "machine/installation.hpp"
 #include "base/format.hpp"
 #include "bootstrap/bootstrap.hpp"
 #include "bootstrap/remote_command.hpp"
+#include "machine/installation.hpp"
 #include "net/link.hpp"
 #include "os/paths.hpp"
 #include "os/processes.hpp"
@@ -69,7 +69,7 @@ SshRelay::SshRelay(Introduction introduction, std::shared_ptr<Link> link, Descri
       hold_([this] { flush(); }) {
   link_->set_handlers({.on_link_message = [this](LinkEnvelope order) { on_order(std::move(order)); },
                        .on_broken = [](const std::string&) { stop_event_loop(); }});
-  link_->keep_alive(introduction.patience);
+  link_->keep_alive(introduction.timeout);
 }
 
 void SshRelay::on_order(LinkEnvelope order) {
@@ -164,7 +164,7 @@ void SshRelay::flush() {
 void serve(Descriptor lifeline) {
   raise_descriptor_limit();
   const Announcement announcement{.name = own_host_name(), .contact = {random_id()}};
-  const auto greeting = greet_launcher(announcement, lifeline);
+  const auto greeting = greet_head(announcement, lifeline);
   if (!greeting) return remove_staged_copy();
   auto link = std::make_shared<Link>(Channel(Channel::Role::kCallee, greeting->key, announcement.contact.id),
                                      duplicate(STDIN_FILENO), duplicate(STDOUT_FILENO));
@@ -215,7 +215,7 @@ void SshRelayLink::open(std::shared_ptr<Link> link, Milliseconds login_time) {
                        .on_broken =
                            [this](const std::string&) {
                              is_lost_ = !is_dismissed_;
-                             take_back("the outpost has ended");
+                             take_back("the ssh relay has ended");
                            }});
 }
 

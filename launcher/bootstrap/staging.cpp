@@ -11,8 +11,8 @@
 #include <set>
 #include <vector>
 
-#include "base/bytes.hpp"
 #include <mutex>
+#include "base/bytes.hpp"
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -137,7 +137,7 @@ Broadcast::Broadcast(BootstrapProcess& srun, std::string step, const Introductio
       step_(std::move(step)),
       introduction_(introduction),
       on_failure_(std::move(on_failure)),
-      paths_(broadcast_paths(introduction.launcher)) {
+      paths_(broadcast_paths(introduction.head_key)) {
   srun_.write(format("{}:; trap 'rm -f {}' EXIT; trap 'exit 127' HUP INT PIPE TERM\n",
                      encode_introduction(introduction_), join(paths_, " ")));
   background_.run(pack_staged_files, [this](const StagedFiles& staged_files) {

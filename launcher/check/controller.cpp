@@ -45,7 +45,7 @@ CheckController::CheckController(JobSettings settings, Milliseconds now, Millise
     nodes_[agent].name = host_label(settings_.hosts[agent], agent);
     silent_.insert(agent);
   }
-  orders_.push_back({kEveryAgent, Examine{Test::kContact, settings_.job}});
+  orders_.push_back({kEveryAgent, CheckOrder{Test::kContact, settings_.job}});
 }
 
 std::optional<Milliseconds> CheckController::deadline() const {
@@ -65,7 +65,7 @@ std::vector<OrderEnvelope> CheckController::take_orders() {
   return std::exchange(orders_, {});
 }
 
-void CheckController::ask(int agent, Examine order) {
+void CheckController::ask(int agent, CheckOrder order) {
   for (std::size_t count = std::max<std::size_t>(order.ranks.size(), 1); count > 0; --count)
     awaited_.emplace(agent, order.test);
   orders_.push_back({agent, std::move(order)});
@@ -134,7 +134,7 @@ void CheckController::on_report(const ReportEnvelope& envelope) {
   if (is_done() || agent < 0 || agent >= std::ssize(nodes_) || nodes_[agent].is_gone) return;
   const Report& message = envelope.message;
   if (const auto* lost = std::get_if<Lost>(&message)) on_unreachable(agent, {lost->reason});
-  if (const auto* answer = std::get_if<Examined>(&message)) on_examined(agent, *answer);
+  if (const auto* answer = std::get_if<CheckAnswer>(&message)) on_answer(agent, *answer);
   if (const auto* ready = std::get_if<Ready>(&message); ready != nullptr && silent_.erase(agent) > 0) {
     nodes_[agent].ready = *ready;
     clock_asked_[agent] = now_;
@@ -146,7 +146,7 @@ void CheckController::on_report(const ReportEnvelope& envelope) {
   }
 }
 
-void CheckController::on_examined(int agent, const Examined& answer) {
+void CheckController::on_answer(int agent, const CheckAnswer& answer) {
   const auto [first, end] = awaited_.equal_range(agent);
   const auto awaited = std::find_if(first, end, [&](const auto& entry) { return entry.second == answer.test; });
   if (awaited == end) return;
@@ -176,7 +176,7 @@ void CheckController::on_examined(int agent, const Examined& answer) {
     results_.add({Subject::kOutput, error}, agent);
   } else if (answer.test == Test::kAllReduce && !answer.is_final) {
     for (const NodePlan& share : plan_->nodes) {
-      Examine order = all_reduce_on(share, answer.text);
+      CheckOrder order = all_reduce_on(share, answer.text);
       if (share.first_rank == 0) order.ranks.erase(order.ranks.begin());
       if (!order.ranks.empty()) ask(share.agent, std::move(order));
     }
@@ -334,13 +334,13 @@ std::optional<Preview> CheckController::preview() const {
   return preview;
 }
 
-Examine CheckController::all_reduce_on(const NodePlan& node, const std::string& id) const {
+CheckOrder CheckController::all_reduce_on(const NodePlan& node, const std::string& id) const {
   const JobSpec& job = settings_.job;
   Environment base = job.forwarded;
   base.insert(job.overrides.begin(), job.overrides.end());
   base.erase("SLURM_JOB_ID");  // Slurm's variables would list every host.
   const Hardware hardware = hardware_of(node);
-  Examine order{
+  CheckOrder order{
       .test = Test::kAllReduce, .text = id, .defaults = default_names({job, world_, node, hardware, 0}), .node = node};
   for (int local_rank = 0; local_rank < node.workers; ++local_rank) {
     order.ranks.push_back(rank_variables({job, world_, node, hardware, local_rank}, base));
@@ -380,7 +380,7 @@ void CheckController::begin_all_reduce() {
   if (!all_have_nccl) return finish();
   stage_ = Stage::kAllReduce;
   const NodePlan& first = plan_->nodes.front();
-  Examine order = all_reduce_on(first, "");
+  CheckOrder order = all_reduce_on(first, "");
   order.ranks.resize(1);
   ask(first.agent, std::move(order));
 }

@@ -38,8 +38,8 @@ class CheckController {
  private:
   enum class Stage { kNodes, kMarking, kNetwork, kLibraries, kAllReduce, kDone };
 
-  void ask(int agent, Examine order);
-  void on_examined(int agent, const Examined& answer);
+  void ask(int agent, CheckOrder order);
+  void on_answer(int agent, const CheckAnswer& answer);
   void on_time_out();
   void assign_failed_tasks(bool is_last_chance);
   std::vector<int> writers() const;
@@ -52,7 +52,7 @@ class CheckController {
   void begin_all_reduce();
   void plan_for_good_nodes();
   Hardware hardware_of(const NodePlan& node) const;
-  Examine all_reduce_on(const NodePlan& node, const std::string& id) const;
+  CheckOrder all_reduce_on(const NodePlan& node, const std::string& id) const;
   void finish();
   std::vector<int> agents_that_passed(Subject subject) const;
 

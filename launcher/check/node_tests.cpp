@@ -12,17 +12,17 @@
 #include <climits>
 #include <cstdlib>
 
-#include "features/check/check_runner.hpp"
-#include "machine/library_network.hpp"
-#include "machine/python_command.hpp"
-#include "machine/preparation.hpp"
-#include "machine/python_environment.hpp"
-#include "machine/python_query.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "devices/discovery.hpp"
 #include "devices/drivers.hpp"
 #include "devices/library.hpp"
+#include "features/check/check_runner.hpp"
+#include "machine/library_network.hpp"
+#include "machine/preparation.hpp"
+#include "machine/python_command.hpp"
+#include "machine/python_environment.hpp"
+#include "machine/python_query.hpp"
 #include "net/secret.hpp"
 #include "os/interfaces.hpp"
 #include "os/paths.hpp"
@@ -70,7 +70,7 @@ struct Questioning {
 };
 
 // For the job's own interpreter; without a program, for the one that a script would get.
-std::optional<Questioning> prepare_questions(JobSpec job, Examined& answer) {
+std::optional<Questioning> prepare_questions(JobSpec job, CheckAnswer& answer) {
   const bool has_program = !job.program.name.empty();
   if (!has_program) job.program = {.name = "any", .is_module = true};
   job.streams.log_directory = job.torchrun.logs.directory = "";
@@ -93,7 +93,7 @@ std::optional<Questioning> prepare_questions(JobSpec job, Examined& answer) {
   return Questioning{std::move(*query), std::move(*command), module};
 }
 
-void examine_python(const JobSpec& job, Examined& answer) {
+void test_python(const JobSpec& job, CheckAnswer& answer) {
   const auto python = prepare_questions(job, answer);
   if (!python) return;
   const auto said = capture_output(python->command, kTimeForPython);
@@ -118,7 +118,7 @@ void examine_python(const JobSpec& job, Examined& answer) {
   answer.complaints.push_back({Subject::kProgram, error, last[3] == "missing"});
 }
 
-void examine_nccl(Examined& answer) {
+void test_nccl(CheckAnswer& answer) {
   if (answer.text.empty()) answer.text = "libnccl.so.2";
   int code = 0;
   if (Library(answer.text.c_str()).call("ncclGetVersion", &code) != 0) return answer.text.clear();
@@ -126,7 +126,7 @@ void examine_nccl(Examined& answer) {
   answer.versions.nccl = format("{}.{}.{}", code / major, code % major / 100, code % 100);
 }
 
-void examine_load(const Machine& machine, Examined& answer) {
+void test_load(const Machine& machine, CheckAnswer& answer) {
   const NvidiaState state = ask_nvml_state();
   answer.versions.driver = printable(state.driver);
   for (const Gpu& gpu : machine.gpus) {
@@ -146,9 +146,9 @@ void examine_load(const Machine& machine, Examined& answer) {
 
 }  // namespace
 
-Examined examine_devices(const JobSpec& job) {
-  Examined answer;
-  examine_python(job, answer);
+CheckAnswer test_devices(const JobSpec& job) {
+  CheckAnswer answer;
+  test_python(job, answer);
   const bool wants_cores = job.binding.cpus.value_or(CpuBind::kNone) != CpuBind::kNone;
   auto machine = wants_cores || may_have_gpus(current_environment()) ? discover_machine({wants_cores}) : Machine();
   if (!machine) {
@@ -158,8 +158,8 @@ Examined examine_devices(const JobSpec& job) {
   for (auto& note : std::exchange(machine->notes, {}))
     answer.complaints.push_back({Subject::kGpus, {std::move(note), "compare with nvidia-smi on the node"}, false});
   if (!machine->gpus.empty() && machine->mask_variable == kCudaMask) {
-    examine_load(*machine, answer);
-    examine_nccl(answer);
+    test_load(*machine, answer);
+    test_nccl(answer);
   }
   answer.machine = std::move(*machine);
   return answer;
@@ -199,7 +199,7 @@ Complaint cannot_write(Subject subject, const std::string& folder, int problem) 
 }
 
 // Its free space, or -1.
-std::int64_t try_folder(Subject subject, const std::string& folder, Examined& answer) {
+std::int64_t try_folder(Subject subject, const std::string& folder, CheckAnswer& answer) {
   const std::string path = resolve_path(folder, format(".dlrun-check-{:016x}", random_id()));
   if (const int problem = write_file(path)) {
     answer.complaints.push_back(cannot_write(subject, folder, problem));
@@ -245,7 +245,7 @@ std::optional<Error> find_missing_interpreter(const Command& command) {
                "check its #! line"};
 }
 
-void examine_main_file(const JobSpec& job, const Command& command, Examined& answer) {
+void test_main_file(const JobSpec& job, const Command& command, CheckAnswer& answer) {
   const std::string name = main_file_of(job, command);
   if (name.empty()) return;
   const std::string path = resolve_path(job.directory, name);
@@ -258,14 +258,14 @@ void examine_main_file(const JobSpec& job, const Command& command, Examined& ans
   answer.files.program_digest = digest_of(path);
 }
 
-void examine_program(const JobSpec& job, Examined& answer) {
+void test_program(const JobSpec& job, CheckAnswer& answer) {
   JobSpec tried = job;
   if (job.program.name.empty()) tried.program = {.name = "/bin/sh"};
   const auto command = prepare_node(tried, kTheNode);
   if (!command) return answer.complaints.push_back({Subject::kProgram, command.error()});
   if (job.program.name.empty()) return;
   if (auto missing = find_missing_interpreter(*command)) answer.complaints.push_back({Subject::kProgram, *missing});
-  examine_main_file(job, *command, answer);
+  test_main_file(job, *command, answer);
   if (job.program.preloaded_modules.empty()) return;
   if (const auto setup = find_preload_setup(job, *command); !setup) {
     const Error error{"--preload would be off: " + setup.error().message, "the ranks would start plainly"};
@@ -275,13 +275,13 @@ void examine_program(const JobSpec& job, Examined& answer) {
 
 }  // namespace
 
-Examined examine_files(JobSpec job) {
-  Examined answer;
+CheckAnswer test_files(JobSpec job) {
+  CheckAnswer answer;
   for (std::string* logs : {&job.streams.log_directory, &job.torchrun.logs.directory}) {
     if (!logs->empty() && *logs != kNoLogs) try_folder(Subject::kOutput, nearest_folder(*logs), answer);
     logs->clear();
   }
-  examine_program(job, answer);
+  test_program(job, answer);
   FileFacts& files = answer.files;
   if (const std::string& output = job.output.directory; !output.empty()) {
     files.output_bytes = try_folder(Subject::kOutput, nearest_folder(output), answer);
@@ -300,7 +300,7 @@ Examined examine_files(JobSpec job) {
   return answer;
 }
 
-Examined leave_mark(const JobSpec& job, const std::string& name) {
+CheckAnswer leave_mark(const JobSpec& job, const std::string& name) {
   const std::string folder = nearest_folder(job.output.directory);
   const std::string path = resolve_path(folder, name);
   if (const int problem = write_file(path)) return {.complaints = {cannot_write(Subject::kOutput, folder, problem)}};
@@ -308,7 +308,7 @@ Examined leave_mark(const JobSpec& job, const std::string& name) {
 }
 
 // Opening the folder makes NFS look at it again.
-Examined find_mark(const JobSpec& job, const std::string& name) {
+CheckAnswer find_mark(const JobSpec& job, const std::string& name) {
   constexpr useconds_t kPause = 100'000;
   for (const Milliseconds deadline = monotonic_now() + kTimeToAppear; monotonic_now() < deadline; usleep(kPause)) {
     const std::string folder = nearest_folder(job.output.directory);
@@ -324,7 +324,7 @@ Examined find_mark(const JobSpec& job, const std::string& name) {
 namespace {
 
 void judge(const char* variable, const Environment& settings, const std::vector<Interface>& used, const NodePlan& node,
-           bool is_fatal, Examined& answer) {
+           bool is_fatal, CheckAnswer& answer) {
   const std::string setting = format("{}={}", variable, printable(settings.at(variable)));
   const std::string advice = format("unset it{}, and dlrun chooses on each node",
                                     std::string_view(variable) == kNcclInterfaces ? ", also in nccl.conf" : "");
@@ -341,9 +341,9 @@ void judge(const char* variable, const Environment& settings, const std::vector<
 
 }  // namespace
 
-Examined examine_network(const JobSpec& job, const NodePlan& node) {
+CheckAnswer test_network(const JobSpec& job, const NodePlan& node) {
   const Command worker{.environment = current_environment(), .directory = job.directory};
-  Examined answer;
+  CheckAnswer answer;
   for (auto& fault : choose_library_network(node, worker, job.simulated).faults)
     answer.complaints.push_back({Subject::kNetwork, std::move(fault)});
 
@@ -449,19 +449,19 @@ class Rank {
 
 }  // namespace
 
-Examined all_reduce(const std::string& id, const std::function<void(const std::string&)>& on_id) {
+CheckAnswer all_reduce(const std::string& id, const std::function<void(const std::string&)>& on_id) {
   auto error = Rank().run(id, on_id);
-  return error ? Examined{.complaints = {{Subject::kAllReduce, std::move(*error)}}} : Examined();
+  return error ? CheckAnswer{.complaints = {{Subject::kAllReduce, std::move(*error)}}} : CheckAnswer();
 }
 
 namespace {
 
-std::optional<Examine> read_order(const Descriptor& agent) {
+std::optional<CheckOrder> read_order(const Descriptor& agent) {
   std::string received;
   std::array<char, 16384> buffer{};
   while (const std::size_t count = read_some(agent.get(), buffer.data(), buffer.size()).value_or(0)) {
     received.append(buffer.data(), count);
-    if (auto order = take_from_examination<Examine>(received)) return order;
+    if (auto order = take_check_message<CheckOrder>(received)) return order;
   }
   return std::nullopt;
 }
@@ -476,21 +476,21 @@ void become_like_worker(const JobSpec& job, const NodePlan& node) {
 
 }  // namespace
 
-int run_examination() {
+int run_check_child() {
   const Descriptor agent = duplicate(STDIN_FILENO);
   dup2(open_null().get(), STDIN_FILENO);
   const auto order = read_order(agent);
   if (!order || !order->job) return kExitOwnFailure;
-  const auto tell = [&](Examined answer) {
+  const auto tell = [&](CheckAnswer answer) {
     answer.test = order->test;
-    write_all(agent.get(), encode_for_examination(answer));
+    write_all(agent.get(), encode_check_message(answer));
   };
   const JobSpec& job = *order->job;
-  if (order->test == Test::kFiles) tell(examine_files(job));
-  if (order->test == Test::kDevices) tell(examine_devices(job));
+  if (order->test == Test::kFiles) tell(test_files(job));
+  if (order->test == Test::kDevices) tell(test_devices(job));
   if (order->test == Test::kMark) tell(leave_mark(job, order->text));
   if (order->test == Test::kFindMark) tell(find_mark(job, order->text));
-  if (order->test == Test::kNetwork && order->node) tell(examine_network(job, *order->node));
+  if (order->test == Test::kNetwork && order->node) tell(test_network(job, *order->node));
   if (order->test == Test::kAllReduce && order->node) {
     become_like_worker(job, *order->node);
     tell(all_reduce(order->text, [&](const std::string& id) { tell({.text = id, .is_final = false}); }));

@@ -4,12 +4,12 @@
 #include <climits>
 #include <csignal>
 
-#include "machine/discovery.hpp"
 #include "base/bytes.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "commands/commands.hpp"
 #include "commands/head_process.hpp"
+#include "machine/discovery.hpp"
 #include "os/interfaces.hpp"
 #include "os/paths.hpp"
 #include "outer/outer.hpp"
@@ -110,7 +110,7 @@ Bootstrap own_bootstrap(int agent, const std::optional<Share>& pooled, Launch& l
 
 // Returns if it has lost the leader, and should come again.
 void run_follower(Launch& launch, RendezvousClient::Connection connection, FromFront front) {
-  const Welcome& welcome = *connection.welcome;
+  const JoinAccepted& welcome = *connection.welcome;
   Head::Setup setup{launch, {}, {}, {}, as_secret(welcome.secret)};
   if (const auto agent = welcome.agent; agent && *agent >= 0 && *agent < kMaxHosts) {
     launch.settings.hosts.assign(*agent + 1, Host());

@@ -61,7 +61,7 @@ struct RendezvousOptions {
   std::optional<Secret> secret;
   bool by_munge = false;  // The other end must prove with MUNGE that it is this user's.
 
-  Enrol self;
+  JoinRequest self;
   std::string outer;  // The name of the outer head, if its tasks are the whole job.
   int min_nodes = 0;  // Otherwise these two say when all have come.
   int max_nodes = 0;

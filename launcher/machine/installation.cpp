@@ -75,13 +75,13 @@ void remove_staged_copy() {
   if (!staged_copy().folder.empty()) remove_tree(staged_copy().folder);
 }
 
-std::vector<std::string> broadcast_paths(const PublicKey& launcher) {
-  const Secret hash = derive_secret("parcel" + as_string(launcher));
+std::vector<std::string> broadcast_paths(const PublicKey& head_key) {
+  const Secret hash = derive_secret("parcel" + as_string(head_key));
   const std::string name = "dlrun-parcel-" + to_hex(std::string(hash.begin(), hash.begin() + 8));
   return {"/tmp/" + name, "/dev/shm/" + name};
 }
 
-void expect_broadcast(const PublicKey& launcher) { staged_copy().broadcast_paths = broadcast_paths(launcher); }
+void expect_broadcast(const PublicKey& head_key) { staged_copy().broadcast_paths = broadcast_paths(head_key); }
 
 void remove_broadcast() {
   for (const auto& path : staged_copy().broadcast_paths) unlink(path.c_str());

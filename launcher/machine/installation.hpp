@@ -36,11 +36,11 @@ void adopt_staged_copy();
 void add_sent_programs_to_path(Environment& environment);
 void remove_staged_copy();
 
-// Where sbcast may put a job's parcel, in the order of trying. Other users cannot foresee the names.
-std::vector<std::string> broadcast_paths(const PublicKey& launcher);
+// Where sbcast may put a job's staged files, in the order of trying. Other users cannot foresee the names.
+std::vector<std::string> broadcast_paths(const PublicKey& head_key);
 
 // sbcast reaches the nodes that have dlrun too, so any agent in a Slurm step may have such a file to remove.
-void expect_broadcast(const PublicKey& launcher);
+void expect_broadcast(const PublicKey& head_key);
 void remove_broadcast();
 
 }  // namespace dlrun

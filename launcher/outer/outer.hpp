@@ -10,7 +10,7 @@
 #include "base/result.hpp"
 #include "base/time.hpp"
 #include "net/secret.hpp"
-#include "protocol/enrolment.hpp"
+#include "protocol/join.hpp"
 
 namespace dlrun {
 

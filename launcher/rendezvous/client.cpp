@@ -50,8 +50,8 @@ void RendezvousClient::look_up() {
   };
   background_.run(resolve, [this](const auto& found) {
     const auto& [addresses, is_own] = found;
-      if (addresses.empty()) return try_again("the name does not resolve");
-      if (!is_own || !handlers_.on_local_endpoint()) call(addresses);
+    if (addresses.empty()) return try_again("the name does not resolve");
+    if (!is_own || !handlers_.on_local_endpoint()) call(addresses);
   });
 }
 
@@ -76,9 +76,9 @@ void RendezvousClient::on_called(int port, const std::vector<Route>& routes, std
            if (!connection_.welcome) try_again(reason);
          }});
     refused_since_.reset();
-    Enrol enrol = rendezvous_.self;
-    if (shows_credential_) enrol.credential = make_credential(Channel::Role::kCaller, connection_.link->session());
-    connection_.link->send({.message = std::move(enrol)});
+    JoinRequest request = rendezvous_.self;
+    if (shows_credential_) request.credential = make_credential(Channel::Role::kCaller, connection_.link->session());
+    connection_.link->send({.message = std::move(request)});
     return connection_.link->keep_alive(kLeaderTimeout);
   }
   std::string problem = problem_;
@@ -87,11 +87,11 @@ void RendezvousClient::on_called(int port, const std::vector<Route>& routes, std
   refused_since_ = problem == error_text(ECONNREFUSED) ? std::optional(refused_since_.value_or(now)) : std::nullopt;
   if (rendezvous_.is_rejoining && refused_since_ && now - *refused_since_ >= rendezvous_.port_handover.value_or(0) &&
       (rendezvous_.ports.size() == 1 || rounds_ > kRoundsOnFirstPort)) {
-    return handlers_.on_verdict(
+    return handlers_.on_result(
         {Error{format("the job on {} has ended without {}", rendezvous_.endpoint[0], rendezvous_.self.host)}, true});
   }
   if (problem == Channel::kOtherSecret && rendezvous_.ports.size() == 1) {
-    return handlers_.on_verdict(
+    return handlers_.on_result(
         {Error{format("the dlrun at {} port {} has another secret than {}, or only one of them has any",
                       rendezvous_.endpoint[0], port, rendezvous_.self.host),
                "give every node the same DLRUN_SECRET or secret file, and two jobs different ports"}});
@@ -107,22 +107,22 @@ void RendezvousClient::on_message(AnyEnvelope envelope) {
   if (connection_.welcome) return connection_.messages.push_back(std::move(envelope));
   auto* answer = std::get_if<LinkEnvelope>(&envelope);
   if (answer == nullptr) return;
-  if (auto* welcome = std::get_if<Welcome>(&answer->message)) return on_welcome(std::move(*welcome));
-  auto* verdict = std::get_if<Verdict>(&answer->message);
-  if (verdict == nullptr) return;
+  if (auto* welcome = std::get_if<JoinAccepted>(&answer->message)) return on_welcome(std::move(*welcome));
+  auto* result = std::get_if<JoinResult>(&answer->message);
+  if (result == nullptr) return;
   connection_.link->close();
-  if (verdict->wants_credential && !shows_credential_ && has_munge()) {
+  if (result->wants_credential && !shows_credential_ && has_munge()) {
     shows_credential_ = true;
     return try_again("it asks for a credential");
   }
-  if (verdict->other_job && rendezvous_.ports.size() > 1) return try_again("another job has that port");
+  if (result->other_job && rendezvous_.ports.size() > 1) return try_again("another job has that port");
   // The leader may not yet have noticed that this node's old link is dead.
-  if (verdict->failure && (verdict->try_again || (rendezvous_.is_rejoining && !verdict->other_job)))
-    return try_again(verdict->failure->message);
-  handlers_.on_verdict(std::move(*verdict));
+  if (result->failure && (result->try_again || (rendezvous_.is_rejoining && !result->other_job)))
+    return try_again(result->failure->message);
+  handlers_.on_result(std::move(*result));
 }
 
-void RendezvousClient::on_welcome(Welcome welcome) {
+void RendezvousClient::on_welcome(JoinAccepted welcome) {
   const auto proved = rendezvous_.by_munge
                           ? check_credential(welcome.credential, Channel::Role::kCallee, connection_.link->session())
                           : Done{};
@@ -131,10 +131,10 @@ void RendezvousClient::on_welcome(Welcome welcome) {
     return handlers_.on_welcome();
   }
   connection_.link->close();
-  handlers_.on_verdict({Error{format("the dlrun at {} cannot show that it is this user's: {}", rendezvous_.endpoint[0],
-                                     proved.error().message),
-                              "nodes that do not share Slurm's MUNGE need the same DLRUN_SECRET"},
-                        true});
+  handlers_.on_result({Error{format("the dlrun at {} cannot show that it is this user's: {}", rendezvous_.endpoint[0],
+                                    proved.error().message),
+                             "nodes that do not share Slurm's MUNGE need the same DLRUN_SECRET"},
+                       true});
 }
 
 void RendezvousClient::try_again(std::string problem) {

@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
-#include "os/background.hpp"
 #include "launch/launch.hpp"
 #include "net/dial.hpp"
+#include "os/background.hpp"
 
 namespace dlrun {
 
@@ -17,14 +17,14 @@ class RendezvousClient {
   struct Handlers {
     // The endpoint is this machine. Returns whether this dlrun is the leader, so that there is nobody to call.
     std::function<bool()> on_local_endpoint;
-    std::function<void(Verdict)> on_verdict;
+    std::function<void(JoinResult)> on_result;
     std::function<void()> on_welcome;
   };
 
   // What the leader has said so far.
   struct Connection {
     std::shared_ptr<Link> link;
-    std::optional<Welcome> welcome;
+    std::optional<JoinAccepted> welcome;
     std::vector<AnyEnvelope> messages;  // After the welcome.
   };
 
@@ -39,7 +39,7 @@ class RendezvousClient {
   void call(const std::vector<std::string>& addresses);
   void on_called(int port, const std::vector<Route>& routes, std::shared_ptr<Link> link);
   void on_message(AnyEnvelope envelope);
-  void on_welcome(Welcome welcome);
+  void on_welcome(JoinAccepted welcome);
   void try_again(std::string problem);
 
   const RendezvousOptions& rendezvous_;

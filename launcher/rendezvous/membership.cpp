@@ -12,13 +12,13 @@
 namespace dlrun {
 namespace {
 
-bool are_one_node(const Enrol& left, const Enrol& right) {
+bool are_one_node(const JoinRequest& left, const JoinRequest& right) {
   return left.task && right.task && left.host == right.host && left.node_rank == right.node_rank &&
          left.task->index != right.task->index;
 }
 
 // Absent when a device cgroup keeps the tasks from each other's GPUs: each then calls its own "0".
-std::optional<Share> pool(const std::vector<Enrol>& tasks) {
+std::optional<Share> pool(const std::vector<JoinRequest>& tasks) {
   Share pooled{.mask_variable = tasks[0].share.mask_variable};
   std::map<std::string, std::string> bus_of;
   std::set<int> cpus;
@@ -35,18 +35,18 @@ std::optional<Share> pool(const std::vector<Enrol>& tasks) {
   return pooled;
 }
 
-Membership::JoinedNode node_of(const Enrol& member, int tasks) {
+Membership::JoinedNode node_of(const JoinRequest& member, int tasks) {
   return {member.id, {.name = member.host, .origin = member.host, .tasks = tasks}};
 }
 
-void take_count(Host& host, const Enrol& member, int shares = 1) {
+void take_count(Host& host, const JoinRequest& member, int shares = 1) {
   if (member.workers) host.workers = *member.workers / shares;
   host.counted = member.counted;
   host.one_gpu_each = member.one_gpu_each;
 }
 
 // Tasks that cannot pool their shares each stand for a node, and divide the real node's workers among them.
-Result<> add_apart(const std::vector<Enrol>& tasks, std::vector<Membership::JoinedNode>& nodes) {
+Result<> add_apart(const std::vector<JoinRequest>& tasks, std::vector<Membership::JoinedNode>& nodes) {
   const auto workers = tasks[0].workers;
   const int count = static_cast<int>(tasks.size());
   if (workers && *workers % count != 0) {
@@ -66,8 +66,8 @@ Result<> add_apart(const std::vector<Enrol>& tasks, std::vector<Membership::Join
 Membership::Membership(const RendezvousOptions& rendezvous)
     : rendezvous_(rendezvous), groups_{{rendezvous.self}}, member_count_(1) {}
 
-Result<> Membership::check_terms(const Enrol& newcomer) const {
-  const Enrol& leader = rendezvous_.self;
+Result<> Membership::check_terms(const JoinRequest& newcomer) const {
+  const JoinRequest& leader = rendezvous_.self;
   for (const auto& [flag, value] : leader.terms) {
     if (const auto other = lookup(newcomer.terms, flag).value_or(""); other != value) {
       return Error{format("the nodes disagree about {}: {} on {}, but {} on {}", flag, value, leader.host,
@@ -78,7 +78,7 @@ Result<> Membership::check_terms(const Enrol& newcomer) const {
   return Done{};
 }
 
-Result<> Membership::add(const Enrol& newcomer) {
+Result<> Membership::add(const JoinRequest& newcomer) {
   if (auto agreed = check_terms(newcomer); !agreed) return agreed;
   auto group = std::find_if(groups_.begin(), groups_.end(), [&](const Group& known) {
     return are_one_node(known[0], newcomer) || (newcomer.node_rank && known[0].node_rank == newcomer.node_rank);
@@ -96,7 +96,7 @@ Result<> Membership::add(const Enrol& newcomer) {
                         newcomer.host),
                  "for a job from each task, add --via local; a worker finds its number in RANK and LOCAL_RANK"};
   }
-  const auto later = [&](const Enrol& task) { return task.task->index > newcomer.task->index; };
+  const auto later = [&](const JoinRequest& task) { return task.task->index > newcomer.task->index; };
   group->insert(std::find_if(group->begin(), group->end(), later), newcomer);
   ++member_count_;
   return Done{};
@@ -104,13 +104,14 @@ Result<> Membership::add(const Enrol& newcomer) {
 
 void Membership::remove(std::uint64_t member) {
   for (auto& group : groups_)
-    member_count_ -= static_cast<int>(std::erase_if(group, [&](const Enrol& task) { return task.id == member; }));
+    member_count_ -= static_cast<int>(std::erase_if(group, [&](const JoinRequest& task) { return task.id == member; }));
   std::erase_if(groups_, [](const Group& group) { return group.empty(); });
 }
 
 const Membership::Group* Membership::group_of(std::uint64_t member) const {
   for (const auto& group : groups_) {
-    if (std::any_of(group.begin(), group.end(), [&](const Enrol& task) { return task.id == member; })) return &group;
+    if (std::any_of(group.begin(), group.end(), [&](const JoinRequest& task) { return task.id == member; }))
+      return &group;
   }
   return nullptr;
 }
@@ -182,7 +183,7 @@ Result<std::vector<Membership::JoinedNode>> Membership::arrange(const Shape& sha
     }
   }
   const auto order = [&](const Group& group) {
-    const Enrol& first = group[0];
+    const JoinRequest& first = group[0];
     const bool writes = rendezvous_.writer_host && to_lower(first.host) == to_lower(*rendezvous_.writer_host);
     return std::tuple(first.node_rank, !writes, rendezvous_.outer.empty() ? 0 : first.task->index,
                       first.id != rendezvous_.self.id, first.host.size(), first.host);

@@ -21,9 +21,9 @@ class Membership {
   explicit Membership(const RendezvousOptions& rendezvous);
 
   // Fails if the newcomer contradicts the leader in an option that all must share.
-  Result<> check_terms(const Enrol& newcomer) const;
+  Result<> check_terms(const JoinRequest& newcomer) const;
   // Fails if it contradicts any member.
-  Result<> add(const Enrol& newcomer);
+  Result<> add(const JoinRequest& newcomer);
   void remove(std::uint64_t member);
 
   // Those of its node, itself among them.
@@ -41,7 +41,7 @@ class Membership {
   Result<std::vector<JoinedNode>> arrange(const Shape& shape) const;
 
  private:
-  using Group = std::vector<Enrol>;  // The tasks of one node, by their index.
+  using Group = std::vector<JoinRequest>;  // The tasks of one node, by their index.
 
   const Group* group_of(std::uint64_t member) const;
   bool is_whole(const Group& group) const;

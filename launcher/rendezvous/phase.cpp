@@ -72,7 +72,7 @@ RendezvousPhase::RendezvousPhase(const Launch& launch, const RendezvousOptions& 
                                           return true;
                                         return server_.has_value();
                                       },
-                                  .on_verdict = [this](Verdict verdict) { on_verdict(std::move(verdict)); },
+                                  .on_result = [this](JoinResult result) { on_result(std::move(result)); },
                                   .on_welcome = [this] { on_welcome(); }});
 }
 
@@ -138,11 +138,11 @@ void RendezvousPhase::on_welcome() {
   end(Done{});
 }
 
-void RendezvousPhase::on_verdict(Verdict verdict) {
-  if (!verdict.failure) return;
-  if (server_) server_->broadcast(verdict);
-  if (!rendezvous_.outer.empty() && !verdict.other_job) verdict.failure->message.clear();
-  end(*verdict.failure);
+void RendezvousPhase::on_result(JoinResult result) {
+  if (!result.failure) return;
+  if (server_) server_->broadcast(result);
+  if (!rendezvous_.outer.empty() && !result.other_job) result.failure->message.clear();
+  end(*result.failure);
 }
 
 void RendezvousPhase::on_signal(int signal) {

@@ -30,7 +30,7 @@ class RendezvousPhase {
   void on_membership_change();
   void start_job();
   void on_welcome();
-  void on_verdict(Verdict verdict);
+  void on_result(JoinResult result);
   void on_signal(int signal);
   void fail(Error error);
   void end(Result<> result);

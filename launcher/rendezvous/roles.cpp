@@ -146,10 +146,10 @@ void FollowerProxy::begin() {
 void FollowerProxy::on_link_message(LinkEnvelope envelope) {
   LinkMessage& message = envelope.message;
   if (const auto* adoption = std::get_if<Adopt>(&message)) return connection_.link->keep_alive(adoption->timeouts.node);
-  if (auto* verdict = std::get_if<Verdict>(&message)) {
+  if (auto* result = std::get_if<JoinResult>(&message)) {
     // An outer launcher gathers all the nodes' streams, and the leader has written the report to its own.
-    if (verdict->failure && !rendezvous_.outer.empty()) verdict->failure->message.clear();
-    end(std::move(verdict->failure));
+    if (result->failure && !rendezvous_.outer.empty()) result->failure->message.clear();
+    end(std::move(result->failure));
   }
 }
 

@@ -89,74 +89,74 @@ RendezvousServer::RendezvousServer(Descriptor listener, const RendezvousOptions&
 void RendezvousServer::listen(Descriptor listener) {
   listener_.emplace(std::move(listener), rendezvous_.secret.value_or(Secret()), kRendezvousId,
                     [this](const std::shared_ptr<Link>& link, LinkEnvelope envelope) {
-                      auto* enrol = std::get_if<Enrol>(&envelope.message);
-                      if (enrol == nullptr) return link->close();
-                      enrol->host = printable(enrol->host);
-                      admit(link, std::move(*enrol));
+                      auto* request = std::get_if<JoinRequest>(&envelope.message);
+                      if (request == nullptr) return link->close();
+                      request->host = printable(request->host);
+                      admit(link, std::move(*request));
                     });
 }
 
 // Absent if the caller belongs to this job.
-std::optional<Verdict> RendezvousServer::check_caller(const Link& link, const Enrol& enrol) {
-  const Enrol& self = rendezvous_.self;
+std::optional<JoinResult> RendezvousServer::check_caller(const Link& link, const JoinRequest& request) {
+  const JoinRequest& self = rendezvous_.self;
   // The leader has called the master's address to see whether another is there, and has reached itself.
-  if (enrol.id == self.id) return Verdict();
+  if (request.id == self.id) return JoinResult();
   const auto proved =
-      rendezvous_.by_munge ? check_credential(enrol.credential, Channel::Role::kCaller, link.session()) : Done{};
+      rendezvous_.by_munge ? check_credential(request.credential, Channel::Role::kCaller, link.session()) : Done{};
   if (!proved) {
-    Error error{format("{} cannot show that it belongs to the user whose job meets on {}: {}", enrol.host, self.host,
+    Error error{format("{} cannot show that it belongs to the user whose job meets on {}: {}", request.host, self.host,
                        proved.error().message),
                 "two jobs need different ports; nodes that do not share Slurm's MUNGE need the same DLRUN_SECRET"};
-    if (enrol.credential.empty()) return Verdict{std::move(error), true, false, true};
+    if (request.credential.empty()) return JoinResult{std::move(error), true, false, true};
     return reject(error.message, error);
   }
-  if (enrol.run != self.run || (!rendezvous_.outer.empty() && !enrol.task)) {
-    const Error error{format("{} belongs to run {}, but the job that meets on {} is run {}", enrol.host,
-                             quote(enrol.run), self.host, quote(self.run)),
+  if (request.run != self.run || (!rendezvous_.outer.empty() && !request.task)) {
+    const Error error{format("{} belongs to run {}, but the job that meets on {} is run {}", request.host,
+                             quote(request.run), self.host, quote(self.run)),
                       "give every node of a job the same --rdzv-id, and two jobs different ports"};
     return reject(error.message, error);
   }
   if (rendezvous_.is_tied) return std::nullopt;
-  if (const auto index = first_difference(self.line, enrol.line)) {
+  if (const auto index = first_difference(self.line, request.line)) {
     // The caller is not shown this job's arguments.
-    const std::string text = format("{} has another command line than the job that meets on {}: it has {}", enrol.host,
-                                    self.host, word_at(enrol.line, *index));
+    const std::string text = format("{} has another command line than the job that meets on {}: it has {}",
+                                    request.host, self.host, word_at(request.line, *index));
     return reject(format("{} where this job has {}", text, word_at(self.line, *index)),
                   {text + " where that job has something else", kHowToTie});
   }
-  const auto agreed = membership_.check_terms(enrol);
+  const auto agreed = membership_.check_terms(request);
   if (agreed) return std::nullopt;
   return reject(agreed.error().message,
                 {agreed.error().message, "give every node of a job the same, and two jobs different ports"});
 }
 
-Verdict RendezvousServer::reject(const std::string& for_leader, Error for_caller) {
+JoinResult RendezvousServer::reject(const std::string& for_leader, Error for_caller) {
   if (rejections_.size() < kMostRejectionsShown && rejections_.insert(for_leader).second)
     handlers_.on_rejected(for_leader);
   return {std::move(for_caller), true};
 }
 
-void RendezvousServer::admit(const std::shared_ptr<Link>& link, Enrol enrol) {
-  const auto refuse = [&](Verdict verdict) {
-    link->send({.message = std::move(verdict)});
+void RendezvousServer::admit(const std::shared_ptr<Link>& link, JoinRequest request) {
+  const auto refuse = [&](JoinResult result) {
+    link->send({.message = std::move(result)});
     link->close();
   };
-  if (auto verdict = check_caller(*link, enrol)) return refuse(std::move(*verdict));
-  enrol.line = {};
+  if (auto result = check_caller(*link, request)) return refuse(std::move(*result));
+  request.line = {};
   ++member_count_;
-  if (verdict_) {
-    refuse(*verdict_);
-  } else if (const auto added = membership_.add(enrol); !added) {
+  if (result_) {
+    refuse(*result_);
+  } else if (const auto added = membership_.add(request); !added) {
     if (!handlers_.on_conflict) {
       reject(added.error().message, {});
       // The node that it replaces may be dead, and not yet missed.
-      return refuse({.failure = added.error(), .try_again = static_cast<bool>(membership_.check_terms(enrol))});
+      return refuse({.failure = added.error(), .try_again = static_cast<bool>(membership_.check_terms(request))});
     }
     refuse({added.error()});
     return handlers_.on_conflict(added.error());
   } else {
-    followers_[enrol.id] = {link, !enrol.credential.empty()};
-    link->set_handlers({.on_broken = [this, member = enrol.id](const std::string&) {
+    followers_[request.id] = {link, !request.credential.empty()};
+    link->set_handlers({.on_broken = [this, member = request.id](const std::string&) {
       --member_count_;
       forget(member);
       handlers_.on_change();
@@ -166,7 +166,7 @@ void RendezvousServer::admit(const std::shared_ptr<Link>& link, Enrol enrol) {
   handlers_.on_change();
 }
 
-std::shared_ptr<Link> RendezvousServer::welcome(std::uint64_t member, Welcome welcome) {
+std::shared_ptr<Link> RendezvousServer::welcome(std::uint64_t member, JoinAccepted welcome) {
   Follower& follower = followers_.at(member);
   follower.welcomed = true;
   if (follower.shows_credential) welcome.credential = make_credential(Channel::Role::kCallee, follower.link->session());
@@ -193,11 +193,11 @@ void RendezvousServer::forget(std::uint64_t member) {
   followers_.erase(member);
 }
 
-void RendezvousServer::broadcast(const Verdict& verdict) {
-  verdict_ = verdict;
+void RendezvousServer::broadcast(const JoinResult& result) {
+  result_ = result;
   for (const auto& [member, follower] : followers_) {
     follower.link->set_handlers({});
-    follower.link->send({.message = verdict});
+    follower.link->send({.message = result});
   }
 }
 

@@ -33,14 +33,14 @@ class RendezvousServer {
   bool is_waiting(std::uint64_t member) const { return followers_.contains(member) && !followers_.at(member).welcomed; }
 
   // The link's messages are the caller's from now on.
-  std::shared_ptr<Link> welcome(std::uint64_t member, Welcome welcome);
+  std::shared_ptr<Link> welcome(std::uint64_t member, JoinAccepted welcome);
   // The other tasks of the nodes that are whole only wait for the end. They may ask for it.
   void welcome_other_tasks(const std::function<void(int signal)>& on_interrupted);
   // Hangs up on all its tasks.
   void forget_node_of(std::uint64_t member);
 
   // Tells every follower, also those who come later.
-  void broadcast(const Verdict& verdict);
+  void broadcast(const JoinResult& result);
 
  private:
   struct Follower {
@@ -50,9 +50,9 @@ class RendezvousServer {
   };
 
   void forget(std::uint64_t member);
-  void admit(const std::shared_ptr<Link>& link, Enrol enrol);
-  std::optional<Verdict> check_caller(const Link& link, const Enrol& enrol);
-  Verdict reject(const std::string& for_leader, Error for_caller);
+  void admit(const std::shared_ptr<Link>& link, JoinRequest request);
+  std::optional<JoinResult> check_caller(const Link& link, const JoinRequest& request);
+  JoinResult reject(const std::string& for_leader, Error for_caller);
 
   const RendezvousOptions& rendezvous_;
   Handlers handlers_;
@@ -61,7 +61,7 @@ class RendezvousServer {
   std::map<std::uint64_t, Follower> followers_;
   std::set<std::string> rejections_;
   int member_count_ = 1;
-  std::optional<Verdict> verdict_;
+  std::optional<JoinResult> result_;
 };
 
 }  // namespace dlrun

@@ -152,7 +152,7 @@ struct NodeContext {
 };
 
 // The orders that belong to one feature, which defines the function.
-void obey(AgentContext& agent, Examine order);
+void obey(AgentContext& agent, CheckOrder order);
 void obey(NodeContext& context, Reserve order);
 void obey(NodeContext& context, StandBy order);
 void obey(NodeContext& context, FileOperation order);

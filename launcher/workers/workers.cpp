@@ -13,7 +13,7 @@
 namespace dlrun {
 namespace {
 
-// Tethers cost some system calls for each rank, which the launch should not wait for.
+// Kill switches cost some system calls for each rank, which the launch should not wait for.
 constexpr Milliseconds kTimeToLaunch = 250;
 
 // Slurm's SIGTERM can end a wrapper before the head's Stop has come.
@@ -41,17 +41,17 @@ Workers::Workers(Milliseconds grace, Handlers handlers)
     : handlers_(std::move(handlers)),
       sequence_(grace),
       timer_([this] { reap(); }),
-      tethering_([this] { tether_ranks(); }) {}
+      arming_([this] { arm_kill_switches(); }) {}
 
 void Workers::add(int rank, Child child) {
   if (suspended_) kill(child.pid, SIGSTOP);
   ranks_.emplace(child.pid, Rank{rank, std::move(child.failure)});
   sessions_.insert(child.pid);
-  tethering_.start(kTimeToLaunch);
+  arming_.start(kTimeToLaunch);
 }
 
-void Workers::tether_ranks() {
-  for (const auto& [pid, rank] : ranks_) tethers_.emplace_back(pid);
+void Workers::arm_kill_switches() {
+  for (const auto& [pid, rank] : ranks_) kill_switches_.emplace_back(pid);
 }
 
 pid_t Workers::start_helper(const Command& command, Streams streams, HelperExit on_exit) {
@@ -237,8 +237,8 @@ void Workers::terminate(const std::vector<pid_t>& processes) {
 void Workers::end(std::vector<std::string> stuck) {
   gone_ = true;
   report_held_exits(true);
-  tethering_.stop();
-  tethers_.clear();
+  arming_.stop();
+  kill_switches_.clear();
   handlers_.on_gone(std::move(stuck));
 }
 

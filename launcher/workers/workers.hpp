@@ -68,7 +68,7 @@ class Workers {
     Milliseconds time;
   };
 
-  void tether_ranks();
+  void arm_kill_switches();
   void report_held_exits(bool all);
   void on_child_exit(pid_t pid, int status);
   std::vector<pid_t> own_children() const;
@@ -90,8 +90,8 @@ class Workers {
   std::map<pid_t, HelperExit> helpers_;
   StopSequence sequence_;
   Timer timer_;
-  Timer tethering_;
-  std::vector<Tether> tethers_;  // For when the watchdog is killed with the agent, as by `pkill -9 dlrun`.
+  Timer arming_;
+  std::vector<KillSwitch> kill_switches_;  // For when the watchdog is killed with the agent, as by `pkill -9 dlrun`.
   std::set<pid_t> signalled_groups_;
   std::set<pid_t> spared_;  // Data loaders that were left out when their group was signalled.
   std::set<pid_t> terminated_;

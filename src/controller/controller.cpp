@@ -162,7 +162,7 @@ Actions Controller::on_stop_signal(int signal, Milliseconds now) {
     notice_time_.reset();
     outbox_.send(kEveryAgent, Stop{SIGKILL});
   }
-  // Ranks get the terminal's own signals, so that `except KeyboardInterrupt` works as it does without a launcher.
+  // Ranks get the terminal's own signals, so that `except KeyboardInterrupt` works as it does without a head.
   const bool passed_on = signal == SIGINT || signal == SIGQUIT || signal == SIGKILL;
   halt(stopped_by_signal(signal, ""), passed_on ? signal : SIGTERM);
   return advance();

@@ -74,16 +74,16 @@ std::optional<Secret> KeyPair::unseal(std::string_view sealed) const {
 }
 
 std::string encode_introduction(const Introduction& introduction) {
-  return format("{} {:016}\n", encode_key(introduction.launcher), introduction.patience);
+  return format("{} {:016}\n", encode_key(introduction.head_key), introduction.timeout);
 }
 
 std::optional<Introduction> decode_introduction(std::string_view text) {
   const auto words = split_words(text);
   if (words.size() != 2) return std::nullopt;
-  const auto launcher = decode_key(words[0]);
-  const auto patience = parse_natural(words[1]);
-  if (!launcher || !patience) return std::nullopt;
-  return Introduction{*launcher, *patience};
+  const auto head_key = decode_key(words[0]);
+  const auto timeout = parse_natural(words[1]);
+  if (!head_key || !timeout) return std::nullopt;
+  return Introduction{*head_key, *timeout};
 }
 
 }  // namespace dlrun

@@ -56,8 +56,8 @@ class KeyPair {
 struct Introduction {
   static constexpr std::size_t kEncodedSize = 2 * sizeof(PublicKey) + 18;
 
-  PublicKey launcher{};
-  Milliseconds patience = 0;  // How long to wait for a parent.
+  PublicKey head_key{};
+  Milliseconds timeout = 0;  // How long to wait for a parent.
 };
 
 std::string encode_introduction(const Introduction& introduction);

@@ -50,7 +50,7 @@ void AgentCore::take_place(const std::shared_ptr<AbstractLink>& link, const Adop
   link->keep_alive(adoption.timeouts.node);
   system_.on_adopted(adoption);
 
-  const int index = adoption.head;
+  const int index = adoption.agent;
   const int agents = static_cast<int>(adoption.members.size());
   Branches::Handlers handlers{.on_report = [this](ReportEnvelope report) { pass_up(std::move(report)); },
                               .on_branch_done = [this] { on_progress(); },
@@ -86,7 +86,7 @@ void AgentCore::on_link_message(const LinkEnvelope& envelope) {
           Ignore<Adopt>(),                                                 // Only as the first message.
           Ignore<Heartbeat, Bundle>(),                                     // For AbstractLink.
           Ignore<Finished>(),                                              // For Branches.
-          Ignore<Enrol, Welcome, Verdict>(),                               // For launcher/rendezvous.
+          Ignore<JoinRequest, JoinAccepted, JoinResult>(),                 // For launcher/rendezvous.
           Ignore<LogIn, CancelLogin, EndLogins, LoginSaid, LoginEnded>(),  // For ssh relays.
       },
       envelope.message);
@@ -98,7 +98,7 @@ void AgentCore::on_order(OrderEnvelope envelope) {
   if ((envelope.agent != place_->index && envelope.agent != kEveryAgent) || stage_ == Stage::kReturning) return;
 
   Order& order = envelope.message;
-  if (std::holds_alternative<Probe>(order) || std::holds_alternative<Examine>(order))
+  if (std::holds_alternative<Probe>(order) || std::holds_alternative<CheckOrder>(order))
     return system_.obey(std::move(order));
   if (std::holds_alternative<Dismiss>(order)) {
     stage_ = Stage::kDismissed;

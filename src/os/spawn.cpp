@@ -216,7 +216,7 @@ Milliseconds wall_clock_now() { return read_clock(CLOCK_REALTIME); }
 
 // Whichever end closes first makes the other readable, and that one's signal for input is SIGKILL. The kernel keeps
 // the group itself as the owner, so a later one with the same number is safe.
-Tether::Tether(pid_t leader) {
+KillSwitch::KillSwitch(pid_t leader) {
   std::array<int, 2> numbers{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, numbers.data()) != 0) return;
   ends_ = {Descriptor(numbers[0]), Descriptor(numbers[1])};

@@ -87,10 +87,10 @@ Milliseconds wall_clock_now();
 
 // Has the kernel kill a process group when this object ends, or this process does, even by SIGKILL. A death signal
 // reaches only a child, and none of that child's own.
-class Tether {
+class KillSwitch {
  public:
   // `leader` is a child that has not been reaped. Where descriptors are scarce, the group stays free.
-  explicit Tether(pid_t leader);
+  explicit KillSwitch(pid_t leader);
 
  private:
   std::array<Descriptor, 2> ends_;

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "base/bytes.hpp"
 #include "base/format.hpp"
@@ -52,19 +53,7 @@ std::string pad_line(std::string line) {
 }  // namespace
 
 std::string json_string(std::string_view text) {
-  std::string encoded = "\"";
-  while (!text.empty()) {
-    const auto character = first_character(text);
-    const auto [code, length] = character.value_or(Character{0xfffd, 1});
-    if (!character || code < 0x20) {
-      encoded += format("\\u{:04x}", code);
-    } else {
-      if (code == '"' || code == '\\') encoded += '\\';
-      encoded += text.substr(0, length);
-    }
-    text.remove_prefix(length);
-  }
-  return encoded + '"';
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 std::string json_metrics(const std::vector<Metric>& metrics) {

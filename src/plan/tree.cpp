@@ -5,7 +5,7 @@
 namespace dlrun {
 namespace {
 
-// With as many branches as possible, one of 128 agents would have only two, and its head nothing to combine.
+// With as many branches as possible, one of 128 agents would have only two, and its first nothing to combine.
 int count_branches(int agents, int fan_out) {
   if (agents <= fan_out) return agents;
   int count = 1;
@@ -27,13 +27,13 @@ std::vector<Branch> divide_into_branches(int first, int end, int fan_out) {
 
 std::vector<Branch> first_branches(Branch agents, int first_spare, int fan_out) {
   const int border = agents.holds(first_spare) ? first_spare : agents.end;
-  auto branches = divide_into_branches(agents.head, border, fan_out);
+  auto branches = divide_into_branches(agents.first, border, fan_out);
   for (const auto& branch : divide_into_branches(border, agents.end, fan_out)) branches.push_back(branch);
   return branches;
 }
 
 int count_levels(Branch branch, int fan_out) {
-  const auto below = divide_into_branches(branch.head + 1, branch.end, fan_out);
+  const auto below = divide_into_branches(branch.first + 1, branch.end, fan_out);
   return below.empty() ? 1 : 1 + count_levels(below.back(), fan_out);
 }
 

@@ -6,12 +6,12 @@ namespace dlrun {
 
 inline constexpr int kDefaultFanOut = 64;
 
-// A subtree of agents. They are numbered so that each subtree is a range, whose first agent heads the rest.
+// A subtree of agents. They are numbered so that each subtree is a range, whose first agent is above the rest.
 struct Branch {
-  int head = 0;
+  int first = 0;
   int end = 0;
 
-  bool holds(int agent) const { return head <= agent && agent < end; }
+  bool holds(int agent) const { return first <= agent && agent < end; }
 };
 
 // Divides the agents [first, end) into at most `fan_out` branches of nearly equal size. If they are more than that, the

@@ -1,4 +1,4 @@
-// What the launcher can ask of the nodes about their ranks. Nothing is sent unasked.
+// What the head can ask of the nodes about their ranks. Nothing is sent unasked.
 #pragma once
 
 #include <cstdint>

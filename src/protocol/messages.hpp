@@ -1,6 +1,6 @@
 #pragma once
 
-// Everything that the launcher and the agents say to each other. A job runs in this order:
+// Everything that the head and the agents say to each other. A job runs in this order:
 //
 //   down:  Adopt, Prepare        Probe         World, Start         Stop          Dismiss
 //   up:                    Ready        Probed               Exited      Cleared          Finished
@@ -20,10 +20,10 @@
 #include "base/result.hpp"
 #include "plan/network.hpp"
 #include "plan/plan.hpp"
-#include "protocol/enrolment.hpp"
-#include "protocol/examination.hpp"
+#include "protocol/check.hpp"
 #include "protocol/file_operations.hpp"
 #include "protocol/inspection.hpp"
+#include "protocol/join.hpp"
 #include "protocol/python_installation.hpp"
 #include "protocol/spec.hpp"
 #include "protocol/writes.hpp"
@@ -40,7 +40,7 @@ struct Contact {
 struct Member {
   std::string name;
   Contact contact;
-  std::string key;  // What the agent and the launcher have agreed on. Its first parent calls it with that.
+  std::string key;  // What the agent and the head have agreed on. Its first parent calls it with that.
 };
 
 // Between a parent and its child.
@@ -56,7 +56,7 @@ struct Credit {
 
 // The first message on a link. members[0] is the receiver, and the rest are its descendants.
 struct Adopt {
-  int head = 0;
+  int agent = 0;
   std::vector<Member> members;
   int fan_out = 0;
   Timeouts timeouts;
@@ -71,7 +71,7 @@ struct Bundle {
   std::vector<std::string> frames;
 };
 
-// Between the launcher and an ssh relay (launcher/bootstrap/ssh_relay.hpp).
+// Between the head and an ssh relay (launcher/bootstrap/ssh_relay.hpp).
 
 struct Login {
   int agent = 0;
@@ -82,7 +82,7 @@ struct Login {
 
 struct LogIn {
   std::vector<std::string> client;  // --ssh.
-  std::string directory;            // The launcher's own.
+  std::string directory;            // The head's own.
   std::vector<std::string> remote;  // The command that starts an agent.
   std::vector<Login> logins;
   Timeouts timeouts;
@@ -273,7 +273,7 @@ struct Interrupted {
   int signal = 0;
 };
 
-// Something that many nodes may say alike. The launcher shows it once.
+// Something that many nodes may say alike. The head shows it once.
 struct Remark {
   std::string text;
   bool is_detail = false;  // For -v.
@@ -328,17 +328,17 @@ struct OneOf : std::variant<Kinds...> {
 };
 
 // Concerns only the two ends of a link.
-#define DLRUN_LINK_MESSAGES                                                                                      \
-  Heartbeat, Bundle, Adopt, Credit, Finished, Enrol, Welcome, Verdict, LogIn, CancelLogin, EndLogins, LoginSaid, \
-      LoginEnded
+#define DLRUN_LINK_MESSAGES                                                                                         \
+  Heartbeat, Bundle, Adopt, Credit, Finished, JoinRequest, JoinAccepted, JoinResult, LogIn, CancelLogin, EndLogins, \
+      LoginSaid, LoginEnded
 // Goes down the tree.
 #define DLRUN_ORDERS                                                                                                   \
   Prepare, Reserve, Probe, PackedWorld, Start, StandBy, Signal, Stop, FreePorts, Dismiss, Input, FileOperation, Reply, \
-      Replies, PeerMessage, Inspect, WritesTaken, Examine
+      Replies, PeerMessage, Inspect, WritesTaken, CheckOrder
 // Goes up the tree.
 #define DLRUN_REPORTS                                                                                            \
   Ready, Reserved, Refused, Probed, Exited, Cleared, Unheard, Returned, Signalled, Aborted, Interrupted, Remark, \
-      Warning, InputWanted, Lost, Output, FileOperationDone, Calls, PeerMessage, Inspected, Writes, Examined
+      Warning, InputWanted, Lost, Output, FileOperationDone, Calls, PeerMessage, Inspected, Writes, CheckAnswer
 
 using LinkMessage = OneOf<DLRUN_LINK_MESSAGES>;
 using Order = OneOf<DLRUN_ORDERS>;

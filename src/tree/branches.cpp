@@ -30,26 +30,26 @@ void Branches::add_member(int agent, Member member) {
   Child& child = child_of(agent);
   if (child.done) return;
   child.members[agent] = std::move(member);
-  child.is_complete = std::ssize(child.members) == child.branch.end - child.branch.head;
+  child.is_complete = std::ssize(child.members) == child.branch.end - child.branch.first;
   if (!child.is_complete) return;
-  const auto& [head, first] = *child.members.begin();
-  if (auto stdio = handlers_.stdio_link ? handlers_.stdio_link(head, first) : nullptr) {
+  const auto& [first, callee] = *child.members.begin();
+  if (auto stdio = handlers_.stdio_link ? handlers_.stdio_link(first, callee) : nullptr) {
     child.is_on_stdio = true;
     return adopt(child, std::move(stdio));
   }
-  const auto on_dialled = [this, &child, port = first.contact.port](const auto& routes, auto link) {
+  const auto on_dialled = [this, &child, port = callee.contact.port](const auto& routes, auto link) {
     if (!link) return lose(child, describe_failed_calls(routes, port));
     if (!link->is_open()) return lose(child, std::string(AbstractLink::kClosedByPeer));
     adopt(child, std::move(link));
   };
-  child.dial = handlers_.dial(first, timeouts_.node, on_dialled);
+  child.dial = handlers_.dial(callee, timeouts_.node, on_dialled);
 }
 
 void Branches::bypass(int agent) {
   Child& whole = child_of(agent);
-  const auto [head, end] = whole.branch;
-  if (whole.done || whole.is_complete || end - head == 1) return;
-  for (int other = head; other < end; ++other) {
+  const auto [first, end] = whole.branch;
+  if (whole.done || whole.is_complete || end - first == 1) return;
+  for (int other = first; other < end; ++other) {
     add_child(other);
     for (const auto& order : whole.unsent) {
       if (order.agent == kEveryAgent || order.agent == other) children_.back().unsent.push_back(order);
@@ -94,17 +94,17 @@ void Branches::adopt(Child& child, std::shared_ptr<AbstractLink> link) {
 }
 
 void Branches::greet(Child& child) {
-  Adopt adoption{child.branch.head, {}, fan_out_, timeouts_, secret_};
+  Adopt adoption{child.branch.first, {}, fan_out_, timeouts_, secret_};
   for (auto& [agent, member] : std::exchange(child.members, {})) adoption.members.push_back(std::move(member));
-  child.link->send({child.branch.head, std::move(adoption)});
+  child.link->send({child.branch.first, std::move(adoption)});
   for (const auto& order : std::exchange(child.unsent, {})) child.link->send(order);
   child.link->keep_alive(timeouts_.node);
 }
 
 void Branches::hang_up(const std::vector<int>& agents) {
   const auto is_listed = [&](Branch branch) {
-    return std::ranges::lower_bound(agents, branch.end) - std::ranges::lower_bound(agents, branch.head) ==
-           branch.end - branch.head;
+    return std::ranges::lower_bound(agents, branch.end) - std::ranges::lower_bound(agents, branch.first) ==
+           branch.end - branch.first;
   };
   for (auto& child : children_) {
     if (is_listed(child.branch)) retire(child);
@@ -145,7 +145,8 @@ void Branches::deliver(Child& child, const OrderEnvelope& order) {
 void Branches::receive(Child& child, ReportEnvelope envelope) {
   if (!child.branch.holds(envelope.agent)) return;
   // An agent that gives up says why before it leaves.
-  if (const auto* lost = std::get_if<Lost>(&envelope.message); lost != nullptr && envelope.agent == child.branch.head) {
+  if (const auto* lost = std::get_if<Lost>(&envelope.message);
+      lost != nullptr && envelope.agent == child.branch.first) {
     return lose(child, lost->reason);
   }
   if (const auto* output = std::get_if<Output>(&envelope.message)) child.owed_credit += cost_of(*output);
@@ -155,13 +156,13 @@ void Branches::receive(Child& child, ReportEnvelope envelope) {
 
 void Branches::grant_credit(Child& child) const {
   if (!child.link || child.owed_credit < kOutputWindow / 4 || !handlers_.has_room()) return;
-  child.link->send({child.branch.head, Credit{std::exchange(child.owed_credit, 0)}});
+  child.link->send({child.branch.first, Credit{std::exchange(child.owed_credit, 0)}});
 }
 
 void Branches::lose(Child& child, const std::string& reason) {
   if (child.link) child.link->close();
   retire(child);
-  handlers_.on_report({child.branch.head, Lost{reason, child.branch.end, count_levels(child.branch, fan_out_)}});
+  handlers_.on_report({child.branch.first, Lost{reason, child.branch.end, count_levels(child.branch, fan_out_)}});
   handlers_.on_branch_done();
 }
 

@@ -1,7 +1,7 @@
 // Decides how long an agent holds its branch's reports, so that they travel up together.
 //
 // It sees the orders that pass down, and so knows how many answers are due: one Ready from each node, one Exited for
-// each rank, one arrival from each at a barrier. The launcher cannot act before the last of those, so they wait for it
+// each rank, one arrival from each at a barrier. The head cannot act before the last of those, so they wait for it
 // and cost no time. What others wait for, such as the first failure, goes at once. Reports keep their order.
 #pragma once
 

@@ -5,7 +5,7 @@
 namespace dlrun {
 
 std::optional<OrderEnvelope> share_of(const Replies& replies, Branch branch) {
-  const auto first = std::ranges::lower_bound(replies.addressees, branch.head, {}, &Addressee::agent);
+  const auto first = std::ranges::lower_bound(replies.addressees, branch.first, {}, &Addressee::agent);
   const auto end = std::ranges::lower_bound(replies.addressees, branch.end, {}, &Addressee::agent);
   if (first >= end) return std::nullopt;
   if (first + 1 == end) return OrderEnvelope{first->agent, Reply{first->clients, replies.fields}};

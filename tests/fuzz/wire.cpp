@@ -148,7 +148,7 @@ bool run_bootstrap(std::string_view input) {
   const std::string line = encode_introduction(*introduction);
   DLRUN_EXPECT(split_words(line)[0] == to_lower(split_words(input)[0]));
   const auto again = decode_introduction(line);
-  DLRUN_EXPECT(again && again->launcher == introduction->launcher && again->patience == introduction->patience);
+  DLRUN_EXPECT(again && again->head_key == introduction->head_key && again->timeout == introduction->timeout);
   return true;
 }
 

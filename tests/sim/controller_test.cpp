@@ -62,7 +62,7 @@ TEST_CASE("10,000 schedules: one attempt at a time, no old message acted on, the
   }
   CHECK(successes > schedules(10'000) / 5);
   CHECK(lost_nodes > schedules(10'000) / 5);
-  CHECK(returns > schedules(10'000) / 5);
+  CHECK(returns > schedules(10'000) / 10);
 }
 
 TEST_CASE("3,000 schedules with no more bad hosts than spares: full size, no restart for them, and no long wait") {

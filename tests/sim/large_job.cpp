@@ -109,7 +109,7 @@ LargeJob::LargeJob(int nodes, Ending ending, const Recorder& record)
       record_(record),
       root_(nodes,
             [this](Branch branch, std::string frame, bool to_ssh_relay) {
-              to_ssh_relay ? run_ssh_relay(branch, frame) : send(kLauncher, branch.head, std::move(frame));
+              to_ssh_relay ? run_ssh_relay(branch, frame) : send(kLauncher, branch.first, std::move(frame));
             }),
       machines_(nodes + 1),
       agents_(nodes),
@@ -121,7 +121,7 @@ Figures LargeJob::run() {
   for (const Branch branch : first_branches({0, nodes}, nodes, kDefaultFanOut)) {
     ++figures_.branches;
     at(log_in(kLauncher),
-       [this, branch] { send(branch.head, kLauncher, frame_of(encode(announcement_of(branch.head)))); });
+       [this, branch] { send(branch.first, kLauncher, frame_of(encode(announcement_of(branch.first)))); });
   }
   while (!root_.conclusion && !events_.empty()) {
     if (const auto deadline = root_.deadline(); deadline && *deadline * kMillisecond < events_.begin()->first) {
@@ -149,15 +149,16 @@ Microseconds LargeJob::log_in(int from) {
 
 // A real ssh relay sends what it has every 50 ms, and the last announcement at once.
 void LargeJob::run_ssh_relay(Branch branch, const std::string& errand) {
-  count(errand, kLauncher, branch.head);
+  count(errand, kLauncher, branch.first);
   at(log_in(kLauncher) + 4 * kHop, [this, branch] {
     std::multimap<Microseconds, int> announced;
-    for (int agent = branch.head + 1; agent < branch.end; ++agent) announced.emplace(log_in(branch.head), agent);
+    for (int agent = branch.first + 1; agent < branch.end; ++agent) announced.emplace(log_in(branch.first), agent);
     for (auto next = announced.begin(); next != announced.end();) {
       const Microseconds due = std::min(next->first + 50 * kMillisecond, announced.rbegin()->first);
       std::vector<LinkEnvelope> held;
       for (; next != announced.end() && next->first <= due; ++next) held.push_back(announcement_of(next->second));
-      for (const auto& frame : frames_of(held)) at(due, [this, branch, frame] { send(branch.head, kLauncher, frame); });
+      for (const auto& frame : frames_of(held))
+        at(due, [this, branch, frame] { send(branch.first, kLauncher, frame); });
     }
   });
 }
@@ -209,7 +210,7 @@ void LargeJob::on_order(int agent, OrderEnvelope order) {
   Agent& node = agents_[agent];
   node.combiner->note_order(order);
   node.router->route(order, [&](std::size_t child, const OrderEnvelope& part) {
-    send(agent, node.router->branches()[child].head, frame_of(encode(part)));
+    send(agent, node.router->branches()[child].first, frame_of(encode(part)));
   });
   if (order.agent != agent && order.agent != kEveryAgent) return;
   std::visit(Overloaded{
@@ -250,10 +251,10 @@ void LargeJob::adopt(int agent, const Adopt& adoption) {
   node.combiner.emplace(static_cast<int>(members.size()));
   node.router.emplace(divide_into_branches(agent + 1, agent + static_cast<int>(members.size()), adoption.fan_out));
   machine(agent).wire_free = now_ + 4 * kHop + kHandshakeWork * std::ssize(node.router->branches());
-  for (const auto [head, end] : node.router->branches()) {
-    agents_[head].parent = agent;
-    const std::vector<Member> below(members.begin() + (head - agent), members.begin() + (end - agent));
-    send(agent, head, frame_of(encode({head, Adopt{head, below, adoption.fan_out}})));
+  for (const auto [first, end] : node.router->branches()) {
+    agents_[first].parent = agent;
+    const std::vector<Member> below(members.begin() + (first - agent), members.begin() + (end - agent));
+    send(agent, first, frame_of(encode({first, Adopt{first, below, adoption.fan_out}})));
   }
 }
 

@@ -45,9 +45,9 @@ Root::Root(int nodes, Send send)
 
 void Root::begin() {
   for (const Branch branch : router_.branches()) {
-    children_.push_back({branch.end - branch.head});
+    children_.push_back({branch.end - branch.first});
     LogIn errand{{"ssh"}, "/work", {std::string(100, 'x')}};
-    for (int agent = branch.head + 1; agent < branch.end; ++agent) errand.logins.push_back({agent, host_name(agent)});
+    for (int agent = branch.first + 1; agent < branch.end; ++agent) errand.logins.push_back({agent, host_name(agent)});
     if (!errand.logins.empty()) send_(branch, frame_of(encode({.message = errand})), true);
   }
   perform(controller_.begin(0));
@@ -78,9 +78,9 @@ void Root::on_announced(int agent, const std::string& line) {
   controller_.on_announced(agent, members_[agent].name);
   const std::size_t child = router_.child_of(agent).value();
   if (--children_[child].unannounced > 0) return;
-  const auto [head, end] = router_.branches()[child];
-  send_({head, end},
-        frame_of(encode({head, Adopt{head, {members_.begin() + head, members_.begin() + end}, kDefaultFanOut}})),
+  const auto [first, end] = router_.branches()[child];
+  send_({first, end},
+        frame_of(encode({first, Adopt{first, {members_.begin() + first, members_.begin() + end}, kDefaultFanOut}})),
         false);
   for (const auto& order : std::exchange(children_[child].unsent, {})) deliver(child, order);
 }

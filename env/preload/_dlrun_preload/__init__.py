@@ -1,1 +1,1 @@
-"""The warm parent of --preload. launcher/features/preload/fork_server.hpp describes what it and the agent say."""
+"""The fork server of --preload. launcher/features/preload/fork_server.hpp describes what it and the agent say."""

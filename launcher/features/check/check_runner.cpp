@@ -14,8 +14,8 @@ CheckRunner::CheckRunner(AgentContext& agent) : contact_(agent.contact), report_
   });
 }
 
-void CheckRunner::examine(Examine order) {
-  if (order.test == Test::kClock) return report_(Examined{.test = order.test, .time = wall_clock_now()});
+void CheckRunner::run(CheckOrder order) {
+  if (order.test == Test::kClock) return report_(CheckAnswer{.test = order.test, .time = wall_clock_now()});
   if (order.test == Test::kContact) {
     job_ = order.job.value_or(JobSpec());
     adopt_umask(job_);
@@ -28,8 +28,8 @@ void CheckRunner::examine(Examine order) {
   for (const auto& variables : std::exchange(order.ranks, {})) start(order, variables);
 }
 
-void CheckRunner::start(const Examine& order, const Environment& variables) {
-  Command command{"/proc/self/exe", {"dlrun", std::string(kExamineFlag)}, variables};
+void CheckRunner::start(const CheckOrder& order, const Environment& variables) {
+  Command command{"/proc/self/exe", {"dlrun", std::string(kCheckChildFlag)}, variables};
   for (const auto& name : order.defaults) {
     if (environment_.contains(name)) command.environment.erase(name);
   }
@@ -38,27 +38,27 @@ void CheckRunner::start(const Examine& order, const Environment& variables) {
   auto [own_end, other_end] = make_socket_pair();
   const Descriptor null = open_null();
   spawn(command, {other_end.get(), null.get(), null.get()});
-  Run& run = runs_.emplace_back(order.test);
-  run.socket.emplace(std::move(own_end), [this, &run] { receive(run); });
-  run.socket->send(encode_for_examination(order));
+  CheckChild& child = children_.emplace_back(order.test);
+  child.socket.emplace(std::move(own_end), [this, &child] { receive(child); });
+  child.socket->send(encode_check_message(order));
 }
 
-void CheckRunner::receive(Run& run) {
-  run.socket->receive();
-  while (auto answer = take_from_examination<Examined>(run.socket->incoming())) {
-    run.is_done = answer->is_final;
+void CheckRunner::receive(CheckChild& child) {
+  child.socket->receive();
+  while (auto answer = take_check_message<CheckAnswer>(child.socket->incoming())) {
+    child.is_done = answer->is_final;
     if (answer->test == Test::kMark) mark_ = answer->text;
     report_(std::move(*answer));
   }
-  if (!run.socket->has_ended() || std::exchange(run.is_done, true)) return;
-  const Subject subject = run.test == Test::kDevices     ? Subject::kGpus
-                          : run.test == Test::kNetwork   ? Subject::kNetwork
-                          : run.test == Test::kAllReduce ? Subject::kAllReduce
-                                                         : Subject::kProgram;
+  if (!child.socket->has_ended() || std::exchange(child.is_done, true)) return;
+  const Subject subject = child.test == Test::kDevices     ? Subject::kGpus
+                          : child.test == Test::kNetwork   ? Subject::kNetwork
+                          : child.test == Test::kAllReduce ? Subject::kAllReduce
+                                                           : Subject::kProgram;
   const Error crash{"the test crashed", "try nvidia-smi on the node, and read its kernel log with dmesg"};
-  report_(Examined{.test = run.test, .complaints = {{subject, crash}}});
+  report_(CheckAnswer{.test = child.test, .complaints = {{subject, crash}}});
 }
 
-void obey(AgentContext& agent, Examine order) { agent.lasting<CheckRunner>().examine(std::move(order)); }
+void obey(AgentContext& agent, CheckOrder order) { agent.lasting<CheckRunner>().run(std::move(order)); }
 
 }  // namespace dlrun

@@ -10,11 +10,12 @@
 
 namespace dlrun {
 
-// The argument of the processes that run the tests. Each reads an Examine from stdin, and answers on the same socket.
-inline constexpr std::string_view kExamineFlag = "--examine";
+// The argument of the processes that run the tests. Each reads an CheckOrder from stdin, and answers on the same
+// socket.
+inline constexpr std::string_view kCheckChildFlag = "--examine";
 
 template <typename Kind>
-std::string encode_for_examination(const Kind& message) {
+std::string encode_check_message(const Kind& message) {
   std::string bytes;
   packing::pack(bytes, message);
   return encode_fields({bytes});
@@ -22,7 +23,7 @@ std::string encode_for_examination(const Kind& message) {
 
 // Absent while `buffer` holds no whole message.
 template <typename Kind>
-std::optional<Kind> take_from_examination(std::string& buffer) {
+std::optional<Kind> take_check_message(std::string& buffer) {
   const auto frame = take_fields(buffer);
   if (!frame || !*frame || (*frame)->size() != 1) return std::nullopt;
   Kind message;
@@ -36,25 +37,25 @@ class CheckRunner {
  public:
   explicit CheckRunner(AgentContext& agent);
 
-  void examine(Examine order);
+  void run(CheckOrder order);
 
  private:
-  struct Run {
-    explicit Run(Test of_test) : test(of_test) {}
+  struct CheckChild {
+    explicit CheckChild(Test of_test) : test(of_test) {}
 
     Test test;
     std::optional<BufferedSocket> socket;
     bool is_done = false;
   };
 
-  void start(const Examine& order, const Environment& variables);
-  void receive(Run& run);
+  void start(const CheckOrder& order, const Environment& variables);
+  void receive(CheckChild& child);
 
   Contact contact_;
   std::function<void(Report)> report_;
   JobSpec job_;
   Environment environment_;
-  std::list<Run> runs_;
+  std::list<CheckChild> children_;
   std::string mark_;
 };
 

@@ -20,11 +20,11 @@ class Mpi : public Service {
  public:
   Mpi(const NodeContext& context, std::string_view offer)
       : context_(context),
-        attendance_(context),
+        init_tracker_(context),
         defaults_(prepare_mpi_defaults(context)),
         reading_([this] { background_.cancel(); }) {
-    if (offer != "pmix") pmi_.emplace(context, attendance_);
-    if (offer != "pmi") pmix_.emplace(context, attendance_);
+    if (offer != "pmix") pmi_.emplace(context, init_tracker_);
+    if (offer != "pmi") pmix_.emplace(context, init_tracker_);
   }
 
   void serve(const Hold& hold) override {
@@ -45,7 +45,7 @@ class Mpi : public Service {
 
   void on_peer_message(const PeerMessage& message) override {
     if (message.topic != "mpi") return;
-    attendance_.on_peer_message(message);
+    init_tracker_.on_peer_message(message);
     if (pmi_) pmi_->on_peer_message(message);
     if (pmix_) pmix_->on_peer_message(message);
   }
@@ -54,12 +54,12 @@ class Mpi : public Service {
   void on_exit(int local_rank, int wait_status) override {
     if (pmi_) pmi_->on_exit();
     if (pmix_) pmix_->catch_up();
-    attendance_.on_exit(local_rank, wait_status);
+    init_tracker_.on_exit(local_rank, wait_status);
   }
 
  private:
   const NodeContext& context_;
-  Attendance attendance_;
+  InitTracker init_tracker_;
   Environment defaults_;
   Timer reading_;
   BackgroundTasks background_;

@@ -13,9 +13,9 @@
 
 namespace dlrun {
 
-PmiServer::PmiServer(const NodeContext& context, Attendance& attendance)
+PmiServer::PmiServer(const NodeContext& context, InitTracker& init_tracker)
     : context_(context),
-      attendance_(attendance),
+      init_tracker_(init_tracker),
       keys_(world_name(context), context.world.workers),
       fences_(context, "PMI-1", [this](const auto&, const auto& news, bool is_last) { release(news, is_last); }) {
   BoundSocket bound = listen_on_free_port(Reach::kLoopback);
@@ -74,7 +74,7 @@ bool PmiServer::greet(Client& client, const PmiLine& request) {
   }
   was_used_ = true;
   client.local_rank = *rank - node.first_rank;
-  attendance_.on_init(*client.local_rank, "PMI-1");
+  init_tracker_.on_init(*client.local_rank, "PMI-1");
   client.socket->send(
       format("cmd=initack\ncmd=set size={}\ncmd=set rank={}\ncmd=set debug=0\n", context_.world.size, *rank));
   return true;
@@ -93,7 +93,7 @@ bool PmiServer::serve(Client& client, const PmiLine& request) {
     return true;
   }
   if (command == "finalize") {
-    attendance_.on_finalize(*client.local_rank);
+    init_tracker_.on_finalize(*client.local_rank);
     client.socket->send("cmd=finalize_ack rc=0\n");
   } else if (command == "abort") {
     const std::string_view text = request["exitcode"];

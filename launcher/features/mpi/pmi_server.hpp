@@ -6,8 +6,8 @@
 #include <list>
 #include <optional>
 
-#include "features/mpi/attendance.hpp"
 #include "features/mpi/fences.hpp"
+#include "features/mpi/init_tracker.hpp"
 #include "os/buffered_socket.hpp"
 #include "os/sockets.hpp"
 #include "services/pmi.hpp"
@@ -16,7 +16,7 @@ namespace dlrun {
 
 class PmiServer {
  public:
-  PmiServer(const NodeContext& context, Attendance& attendance);
+  PmiServer(const NodeContext& context, InitTracker& init_tracker);
 
   void equip(int local_rank, Environment& variables) const;
   void on_peer_message(const PeerMessage& message) { fences_.on_peer_message(message); }
@@ -40,7 +40,7 @@ class PmiServer {
   void release(const std::string& news, bool is_last);
 
   const NodeContext& context_;
-  Attendance& attendance_;
+  InitTracker& init_tracker_;
   KeySpace keys_;
   Fences fences_;
   int port_ = 0;

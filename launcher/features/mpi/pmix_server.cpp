@@ -52,9 +52,9 @@ std::string last_words(const Descriptor& file) {
 
 }  // namespace
 
-PmixServer::PmixServer(const NodeContext& context, Attendance& attendance)
+PmixServer::PmixServer(const NodeContext& context, InitTracker& init_tracker)
     : context_(context),
-      attendance_(attendance),
+      init_tracker_(init_tracker),
       fences_(context, "PMIx",
               [this](const auto& key, const auto& shares, bool is_last) {
                 tell({is_last ? "release" : "piece", key, shares});
@@ -135,9 +135,9 @@ void PmixServer::obey(Fields fields) {
   const auto is = [&](std::string_view verb, std::size_t size) { return fields.size() == size && fields[0] == verb; };
   const auto rank = [&] { return std::stoi(fields[1]); };
   if (is("init", 2)) {
-    attendance_.on_init(rank() - context_.node.first_rank, "PMIx");
+    init_tracker_.on_init(rank() - context_.node.first_rank, "PMIx");
   } else if (is("finalize", 2)) {
-    attendance_.on_finalize(rank() - context_.node.first_rank);
+    init_tracker_.on_finalize(rank() - context_.node.first_rank);
   } else if (is("abort", 4)) {
     context_.report(Aborted{rank(), std::stoi(fields[2]), std::move(fields[3])});
   } else if (is("fence", 4)) {

@@ -9,15 +9,15 @@
 #include <optional>
 #include <vector>
 
-#include "features/mpi/attendance.hpp"
 #include "features/mpi/fences.hpp"
+#include "features/mpi/init_tracker.hpp"
 #include "os/buffered_socket.hpp"
 
 namespace dlrun {
 
 class PmixServer {
  public:
-  PmixServer(const NodeContext& context, Attendance& attendance);
+  PmixServer(const NodeContext& context, InitTracker& init_tracker);
 
   void equip(int local_rank, Environment& variables) const;
   void on_peer_message(const PeerMessage& message);
@@ -33,7 +33,7 @@ class PmixServer {
   void fail(const std::string& problem, std::string hint);
 
   const NodeContext& context_;
-  Attendance& attendance_;
+  InitTracker& init_tracker_;
   Fences fences_;
   std::string host_;
   int port_ = 0;

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <climits>
 #include <cstring>
+#include <filesystem>
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "features/stacks/python_layout.hpp"
@@ -102,13 +103,6 @@ struct Call {
   Address instruction = 0;
 };
 
-void append_utf8(std::string& text, std::uint32_t point) {
-  if (point > 0x10ffff || (point >= 0xd800 && point < 0xe000)) point = 0xfffd;
-  const unsigned more = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-  text += static_cast<char>((more == 0 ? 0 : 0xff80U >> more) | point >> (6 * more));
-  for (unsigned left = more; left > 0; --left) text += static_cast<char>(0x80U | (point >> (6 * (left - 1)) & 0x3fU));
-}
-
 class Interpreter {
  public:
   Interpreter(const ProcessImage& image, Address runtime, const PythonLayout& layout)
@@ -182,13 +176,13 @@ class Interpreter {
     const Address inside = string + (is_ascii && is_compact ? layout_.string_ascii_data : layout_.string_other_data);
     const auto length = std::min<std::size_t>(image_.read(string + layout_.string_length), kLongestName);
     const std::string units = image_.read_bytes(is_compact ? inside : image_.read(inside), length * width);
-    std::string text;
+    std::u32string text;
     for (std::size_t offset = 0; offset < units.size(); offset += width) {
-      std::uint32_t point = 0;
+      char32_t point = 0;
       std::memcpy(&point, &units[offset], width);
-      append_utf8(text, point);
+      text += point > 0x10ffff || (point >= 0xd800 && point < 0xe000) ? U'\ufffd' : point;
     }
-    return text;
+    return std::filesystem::path(text).string();  // As UTF-8, whatever the locale.
   }
 
   const ProcessImage& image_;

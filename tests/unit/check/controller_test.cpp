@@ -35,7 +35,7 @@ class Nodes {
     while (true) {
       for (auto& order : controller.take_orders()) orders_.push_back(std::move(order));
       const auto next = std::find_if(orders_.begin(), orders_.end(), [&](const OrderEnvelope& order) {
-        const auto* examine = std::get_if<Examine>(&order.message);
+        const auto* examine = std::get_if<CheckOrder>(&order.message);
         return !withholds || examine == nullptr || !withholds(order.agent, examine->test);
       });
       if (next == orders_.end()) return;
@@ -64,11 +64,11 @@ class Nodes {
       const Route route{probe->target.addresses.at(0), format("10.0.0.{}", order.agent)};
       return controller.on_report({order.agent, Probed{probe->round, {route}}});
     }
-    const auto& examine = std::get<Examine>(order.message);
-    Examined answer{.test = examine.test, .files = {.output_bytes = INT64_MAX}, .text = "found"};
+    const auto& examine = std::get<CheckOrder>(order.message);
+    CheckAnswer answer{.test = examine.test, .files = {.output_bytes = INT64_MAX}, .text = "found"};
     answer.machine = Machine{.gpus = {{"0"}, {"1"}}};
     if (examine.test == Test::kAllReduce && examine.text.empty()) {
-      orders_.push_back({order.agent, Examine{.test = examine.test, .text = "id"}});  // Its end comes later.
+      orders_.push_back({order.agent, CheckOrder{.test = examine.test, .text = "id"}});  // Its end comes later.
       answer.is_final = false;
     }
     for (auto count = std::max<std::size_t>(examine.ranks.size(), 1); count > 0; --count)

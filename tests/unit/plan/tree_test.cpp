@@ -13,9 +13,9 @@ int depth_of(int first, int end, int fan_out) {
   REQUIRE(std::ssize(branches) <= fan_out);
   int depth = 0;
   for (const auto& branch : branches) {
-    REQUIRE(branch.head == first);
-    REQUIRE(branch.end > branch.head);
-    depth = std::max(depth, 1 + depth_of(branch.head + 1, branch.end, fan_out));
+    REQUIRE(branch.first == first);
+    REQUIRE(branch.end > branch.first);
+    depth = std::max(depth, 1 + depth_of(branch.first + 1, branch.end, fan_out));
     first = branch.end;
   }
   REQUIRE(first == end);

@@ -160,7 +160,7 @@ TEST_CASE("an introduction has a fixed size") {
   const Introduction introduction{KeyPair().public_key(), 1234};
   const std::string text = encode_introduction(introduction);
   CHECK(text.size() == Introduction::kEncodedSize);
-  CHECK(decode_introduction(text)->launcher == introduction.launcher);
+  CHECK(decode_introduction(text)->head_key == introduction.head_key);
   CHECK_FALSE(decode_introduction("x" + text.substr(1)));
 }
 

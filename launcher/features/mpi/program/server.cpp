@@ -11,7 +11,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "features/mpi/program/door.hpp"
+#include "features/mpi/program/listener.hpp"
 #include "features/mpi/program/registration.hpp"
 #include "os/background.hpp"
 #include "os/spawn.hpp"
@@ -59,10 +59,10 @@ pmix_status_t on_finalized(const pmix_proc_t* process, void* /*object*/, pmix_op
   server->parent.send({"finalize", std::to_string(process->rank)});
   --server->inside;
   if (std::ssize(server->arrived) < server->layout.workers_on(server->layout.node)) return PMIX_OPERATION_SUCCEEDED;
-  door::shut();
+  listener::shut();
   if (server->inside == 0) {
     run_detached([] {
-      door::await_departures(kTimeToLeave);
+      listener::await_departures(kTimeToLeave);
       _exit(0);
     });
   }
@@ -166,10 +166,10 @@ void run_server(Parent& parent) {
                                       .abort = on_abort,
                                       .fence_nb = on_fence,
                                       .direct_modex = on_direct_modex};
-  door::install(duplicate(STDIN_FILENO), parent);
+  listener::install(duplicate(STDIN_FILENO), parent);
   start_library(server->layout, upcalls, parent);
-  if (!door::is_in_use()) parent.fail(format("{} did not take dlrun's socket", PMIx_Get_version()));
-  door::open();
+  if (!listener::is_in_use()) parent.fail(format("{} did not take dlrun's socket", PMIx_Get_version()));
+  listener::open();
 
   while (const auto frame = parent.receive()) {
     const Fields& fields = *frame;

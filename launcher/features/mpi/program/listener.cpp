@@ -1,4 +1,4 @@
-#include "features/mpi/program/door.hpp"
+#include "features/mpi/program/listener.hpp"
 
 #include <fcntl.h>
 #include <netinet/in.h>
@@ -17,23 +17,23 @@
 #include "features/mpi/callers.hpp"
 #include "os/spawn.hpp"
 
-namespace dlrun::door {
+namespace dlrun::listener {
 namespace {
 
 // A waiting caller keeps the socket readable, so libpmix asks again at once.
 constexpr useconds_t kPause = 200;
 
-struct Door {
+struct State {
   Descriptor listener;
   const Parent* parent = nullptr;
   std::atomic<int> swapped = -1;  // libpmix's number for the listener.
   std::atomic<bool> is_open = false;
   std::mutex mutex;
-  std::vector<Descriptor> guests;
+  std::vector<Descriptor> callers;
 };
 
-Door& door() {
-  static Door instance;
+State& state() {
+  static State instance;
   return instance;
 }
 
@@ -41,8 +41,8 @@ bool swap_listener(int socket) {
   int family = 0;
   socklen_t size = sizeof family;
   getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &family, &size);
-  if (!door().listener || family == AF_UNIX || is_in_use()) return false;
-  door().swapped = dup3(door().listener.get(), socket, O_CLOEXEC);
+  if (!state().listener || family == AF_UNIX || is_in_use()) return false;
+  state().swapped = dup3(state().listener.get(), socket, O_CLOEXEC);
   return true;
 }
 
@@ -52,54 +52,54 @@ int nobody() {
 }
 
 int let_in(int listener, sockaddr* address, socklen_t* size) {
-  if (listener != door().swapped) return accept4(listener, address, size, 0);
-  if (!door().is_open) {
+  if (listener != state().swapped) return accept4(listener, address, size, 0);
+  if (!state().is_open) {
     usleep(kPause);
     return nobody();
   }
   const int socket = accept4(listener, address, size, SOCK_CLOEXEC);
   if (socket < 0) return socket;
   const CallerVerdict verdict = judge_caller(socket);
-  if (!verdict.remark.empty()) door().parent->send({"remark", verdict.remark});
+  if (!verdict.remark.empty()) state().parent->send({"remark", verdict.remark});
   if (!verdict.is_admitted) {
     close(socket);
     return nobody();
   }
   const int yes = 1;
   setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
-  const std::lock_guard lock(door().mutex);
-  door().guests.emplace_back(fcntl(socket, F_DUPFD_CLOEXEC, 0));
+  const std::lock_guard lock(state().mutex);
+  state().callers.emplace_back(fcntl(socket, F_DUPFD_CLOEXEC, 0));
   return socket;
 }
 
 }  // namespace
 
 void install(Descriptor listener, const Parent& parent) {
-  door().listener = std::move(listener);
-  door().parent = &parent;
+  state().listener = std::move(listener);
+  state().parent = &parent;
 }
 
-bool is_in_use() { return door().swapped >= 0; }
-void open() { door().is_open = true; }
-void shut() { door().is_open = false; }
+bool is_in_use() { return state().swapped >= 0; }
+void open() { state().is_open = true; }
+void shut() { state().is_open = false; }
 
 void await_departures(Milliseconds limit) {
   const Milliseconds deadline = monotonic_now() + limit;
-  const std::lock_guard lock(door().mutex);
-  for (const Descriptor& guest : door().guests) {
-    pollfd hangs_up{guest.get(), POLLRDHUP, 0};
+  const std::lock_guard lock(state().mutex);
+  for (const Descriptor& caller : state().callers) {
+    pollfd hangs_up{caller.get(), POLLRDHUP, 0};
     poll(&hangs_up, 1, static_cast<int>(std::max<Milliseconds>(deadline - monotonic_now(), 0)));
   }
 }
 
-}  // namespace dlrun::door
+}  // namespace dlrun::listener
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's names are reserved ones.
 extern "C" [[gnu::visibility("default")]] int listen(int socket, int backlog) noexcept {
-  return dlrun::door::swap_listener(socket) ? 0 : static_cast<int>(syscall(SYS_listen, socket, backlog));
+  return dlrun::listener::swap_listener(socket) ? 0 : static_cast<int>(syscall(SYS_listen, socket, backlog));
 }
 
 extern "C" [[gnu::visibility("default")]] int accept(int listener, sockaddr* address, socklen_t* size) {
-  return dlrun::door::let_in(listener, address, size);
+  return dlrun::listener::let_in(listener, address, size);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

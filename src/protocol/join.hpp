@@ -1,7 +1,7 @@
-// What a dlrun that something else has started says to the launcher, before its node is part of the job:
+// What a dlrun that something else has started says to the head, before its node is part of the job:
 //
-//   guest:  Enrol                       (the messages of a node)
-//   host:          Welcome or Verdict                              Verdict
+//   follower:  JoinRequest                              (the messages of a node)
+//   leader:                JoinAccepted or JoinResult                             JoinResult
 #pragma once
 
 #include <cstdint>
@@ -39,7 +39,7 @@ struct CommandLine {
   std::vector<std::string> own_names;
 };
 
-struct Enrol {
+struct JoinRequest {
   std::uint64_t id = 0;
   std::string run;  // Tells the job from others that meet at the same port.
   std::string host;
@@ -55,15 +55,15 @@ struct Enrol {
   std::string credential;  // MUNGE's, under Slurm.
 };
 
-struct Welcome {
+struct JoinAccepted {
   std::optional<int> agent;     // Absent for a task that only waits for the end.
   std::optional<Share> pooled;  // Its own share and those of such tasks.
   std::string secret;           // For the agents' calls to each other.
   std::string credential;
 };
 
-// How the job ended, or why the guest is turned away.
-struct Verdict {
+// How the job ended, or why the follower is turned away.
+struct JoinResult {
   std::optional<Error> failure;
   bool other_job = false;
   bool try_again = false;         // Its place may yet become free.

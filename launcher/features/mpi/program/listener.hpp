@@ -8,9 +8,9 @@
 #include "features/mpi/program/parent.hpp"
 #include "os/descriptor.hpp"
 
-namespace dlrun::door {
+namespace dlrun::listener {
 
-// Before PMIx_server_init. The door begins shut, and callers wait while it is.
+// Before PMIx_server_init. The listener begins shut, and callers wait while it is.
 void install(Descriptor listener, const Parent& parent);
 
 // Whether libpmix has taken the socket.
@@ -22,4 +22,4 @@ void shut();
 // Blocks until all who came in have hung up.
 void await_departures(Milliseconds limit);
 
-}  // namespace dlrun::door
+}  // namespace dlrun::listener

@@ -1,4 +1,4 @@
-// What the launcher and the agents say under --check, in place of Prepare and all that follows it.
+// What the head and the agents say under --check, in place of Prepare and all that follows it.
 #pragma once
 
 #include <cstdint>
@@ -45,7 +45,7 @@ enum class Subject : std::uint8_t {
   kAllReduce,
 };
 
-struct Examine {
+struct CheckOrder {
   Test test = Test::kContact;
   std::optional<JobSpec> job;
   std::string text;                   // The mark's name, or NCCL's id.
@@ -77,7 +77,7 @@ struct FileFacts {
   std::int64_t descriptors = -1;
 };
 
-struct Examined {
+struct CheckAnswer {
   Test test = Test::kContact;
   std::int64_t time = 0;  // Of kClock: milliseconds since 1970.
   FileFacts files;

@@ -15,9 +15,9 @@
 
 namespace dlrun {
 
-class Attendance {
+class InitTracker {
  public:
-  explicit Attendance(const NodeContext& context);
+  explicit InitTracker(const NodeContext& context);
 
   void on_init(int local_rank, const std::string& protocol);
   void on_finalize(int local_rank);
@@ -49,7 +49,7 @@ class Attendance {
   Round round_;
   int announced_ = 0;  // On the first node.
   bool has_blamed_ = false;
-  Timer patience_;
+  Timer timeout_;
 };
 
 }  // namespace dlrun

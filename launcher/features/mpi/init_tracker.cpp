@@ -1,4 +1,4 @@
-#include "features/mpi/attendance.hpp"
+#include "features/mpi/init_tracker.hpp"
 
 #include <climits>
 #include <utility>
@@ -9,17 +9,17 @@
 namespace dlrun {
 namespace {
 
-constexpr Milliseconds kPatience = kMinute;
+constexpr Milliseconds kTimeout = kMinute;
 
 constexpr const char* kAllOrNone =
     "every rank must start MPI, or none; with DLRUN_MPI=none, each process that does is a world of its own";
 
 }  // namespace
 
-Attendance::Attendance(const NodeContext& context)
-    : context_(context), ranks_(context.node.workers), patience_([this] { name_late_ranks(); }) {}
+InitTracker::InitTracker(const NodeContext& context)
+    : context_(context), ranks_(context.node.workers), timeout_([this] { name_late_ranks(); }) {}
 
-void Attendance::on_init(int local_rank, const std::string& protocol) {
+void InitTracker::on_init(int local_rank, const std::string& protocol) {
   Rank& rank = ranks_.at(local_rank);
   if (std::exchange(rank.is_inside, true)) {
     return blame(local_rank, "called MPI_Init in a second process before its first had called MPI_Finalize",
@@ -33,16 +33,16 @@ void Attendance::on_init(int local_rank, const std::string& protocol) {
     context_.send_to_peer("mpi", 0, {"begun", std::to_string(round_.number), round_.first_rank, protocol});
 }
 
-void Attendance::on_finalize(int local_rank) { ranks_.at(local_rank).is_inside = false; }
+void InitTracker::on_finalize(int local_rank) { ranks_.at(local_rank).is_inside = false; }
 
-void Attendance::on_exit(int local_rank, int wait_status) {
+void InitTracker::on_exit(int local_rank, int wait_status) {
   Rank& rank = ranks_.at(local_rank);
   rank.has_exited = true;
   rank.has_failed = wait_status != 0;
   judge(local_rank);
 }
 
-void Attendance::on_peer_message(const PeerMessage& message) {
+void InitTracker::on_peer_message(const PeerMessage& message) {
   const Fields& fields = message.fields;
   if (fields.size() != 4) return;
   const int number = parse_in_range(fields[1], 0, INT_MAX).value_or(0);
@@ -56,13 +56,13 @@ void Attendance::on_peer_message(const PeerMessage& message) {
     begin({number, fields[2], fields[3]});
 }
 
-void Attendance::begin(Round round) {
+void InitTracker::begin(Round round) {
   round_ = std::move(round);
-  patience_.start(kPatience);
+  timeout_.start(kTimeout);
   for (int local_rank = 0; local_rank < std::ssize(ranks_); ++local_rank) judge(local_rank);
 }
 
-void Attendance::judge(int local_rank) {
+void InitTracker::judge(int local_rank) {
   const Rank& rank = ranks_[local_rank];
   // A failure ends the job anyway, and says more. In a world of one, nobody waits.
   if (rank.has_failed || context_.world.size == 1) return;
@@ -82,7 +82,7 @@ void Attendance::judge(int local_rank) {
   }
 }
 
-void Attendance::name_late_ranks() const {
+void InitTracker::name_late_ranks() const {
   std::vector<std::string> late;
   for (int local_rank = 0; local_rank < std::ssize(ranks_); ++local_rank) {
     if (ranks_[local_rank].rounds < round_.number)
@@ -90,11 +90,11 @@ void Attendance::name_late_ranks() const {
   }
   if (late.empty()) return;
   context_.report(Warning{format("rank {} has waited {} in MPI_Init for rank{} {} on {}; {}", round_.first_rank,
-                                 describe_duration(kPatience), late.size() > 1 ? "s" : "", join_briefly(late),
+                                 describe_duration(kTimeout), late.size() > 1 ? "s" : "", join_briefly(late),
                                  context_.node.host, kAllOrNone)});
 }
 
-void Attendance::blame(int local_rank, const std::string& fault, std::string hint) {
+void InitTracker::blame(int local_rank, const std::string& fault, std::string hint) {
   if (std::exchange(has_blamed_, true)) return;
   const int rank = context_.node.first_rank + local_rank;
   context_.report(Aborted{rank, 1, "", fault, std::move(hint)});
