@@ -26,6 +26,9 @@ function(dlrun_folder folder)
   list(REMOVE_DUPLICATES visible)
 
   file(GLOB_RECURSE files CONFIGURE_DEPENDS ${path}/*.cpp ${path}/*.hpp)
+  if(NOT files)
+    message(FATAL_ERROR "${place} has no source files.")
+  endif()
   set(check ${PROJECT_SOURCE_DIR}/cmake/check_includes.cmake)
   set(stamp ${CMAKE_CURRENT_BINARY_DIR}/${name}.checked)
   add_custom_command(OUTPUT ${stamp} DEPENDS ${files} ${check} COMMENT "Checking what ${place} includes" VERBATIM

@@ -11,6 +11,11 @@ dlrun_folder(admission USES workers)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS features/list.inc)
 file(STRINGS features/list.inc features REGEX "^[A-Z_]+\\(")
 list(TRANSFORM features REPLACE "^[A-Z_]+\\(([^)]*)\\).*" "\\1")
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/features features/*)
+list(REMOVE_ITEM folders list.inc ${features})
+foreach(folder IN LISTS folders)
+  message(SEND_ERROR "launcher/features/${folder} is not in the list. Add FEATURE(${folder}) to launcher/features/list.inc.")
+endforeach()
 foreach(feature IN LISTS features)
   dlrun_folder(features/${feature} USES admission audit services EXCEPT "program/[a-z]+")
 endforeach()
@@ -36,6 +41,9 @@ set_property(SOURCE machine/installation.cpp PROPERTY COMPILE_DEFINITIONS
 dlrun_program(dlrun main.cpp LINKS dlrun_commands)
 # Full RELRO, since dlrun reads from the network.
 target_link_options(dlrun PRIVATE -Wl,-z,now -Wl,-z,relro)
+
+# What its workers use.
+add_dependencies(dlrun dlrun-out dlrun_guard dlrun_preload_hook dlrun_preload_python dlrun_python)
 
 dlrun_program(dlrun-ctl ctl/main.cpp LINKS dlrun_ctl CLI11::CLI11)
 install(FILES ${PROJECT_SOURCE_DIR}/man/dlrun-ctl.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

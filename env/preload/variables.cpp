@@ -20,7 +20,7 @@ constinit std::atomic<int> agent = -1;
 constinit pid_t watched = 0;
 constinit const char* const* forbidden = nullptr;
 
-// One frame of base/fields.hpp, in one piece, since any thread may send it.
+// One frame of base/bytes.hpp, in one piece, since any thread may send it.
 void send_frame(std::initializer_list<std::string_view> fields) {
   std::array<char, 4 * (kLongestText + 4)> frame{};
   std::size_t size = 0;

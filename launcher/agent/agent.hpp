@@ -11,7 +11,7 @@
 namespace dlrun {
 
 // The argument with which a head runs dlrun on another node: "--agent=" and "stdio", "tcp", "enduring" or
-// "outpost". A node that has joined runs its own with "--agent=joined".
+// "outpost", which is an ssh relay. A node that has joined runs its own with "--agent=joined".
 inline constexpr std::string_view kAgentFlag = "--agent=";
 
 struct AgentMode {

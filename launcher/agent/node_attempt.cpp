@@ -57,6 +57,9 @@ Result<HeldPorts> hold_ports(const JobSpec& job, const std::string& host) {
   return ports;
 }
 
+template <typename Kind>
+concept FeatureOrder = requires(NodeContext context, Kind order) { obey(context, std::move(order)); };
+
 struct Preparation {
   Result<Command> command;
   std::string remark;
@@ -108,31 +111,21 @@ NodeAttempt::NodeAttempt(AgentCore& core, AgentContext& agent, const Adopt& plac
 }
 
 void NodeAttempt::obey(Order order) {
-  std::visit(Overloaded{
-                 [&](PackedWorld& world) {
-    context_.world = unpack_world(std::move(world)); },
-                 [&](Start& share) {
-    start(std::move(share.node)); },
-                 [&](Signal& signal) {
-    pass_signal(signal.number); },
-                 [&](Inspect& request) {
-    inspect(request); },
-                 [&](Stop& end) {
-    stop(end.signal); },
-                 [&](FreePorts&) {
-    free_ports(); },
+  handle_message(Overloaded{
+                 [&](PackedWorld& world) { context_.world = unpack_world(std::move(world)); },
+                 [&](Start& share) { start(std::move(share.node)); },
+                 [&](Signal& signal) { pass_signal(signal.number); },
+                 [&](Inspect& request) { inspect(request); },
+                 [&](Stop& end) { stop(end.signal); },
+                 [&](FreePorts&) { free_ports(); },
                  [&](Input& input) {
-    if (input_) input_->feed(std::move(input.bytes));
+                   if (input_) input_->feed(std::move(input.bytes));
                  },
-                 [&](PeerMessage& message) {
-    deliver(std::move(message)); },
-                 [&]<typename Kind>(Kind& own) requires requires { dlrun::obey(std::declval<NodeContext&>(), std::move(own));
-}
-{ dlrun::obey(context_, std::move(own)); }
-, Ignore<Prepare, Probe, CheckOrder>(),  // For Agent.
-    Ignore<Dismiss, Replies>(),          // For AgentCore.
-}  // namespace dlrun
-,
+                 [&](PeerMessage& message) { deliver(std::move(message)); },
+                 [&](FeatureOrder auto& own) { dlrun::obey(context_, std::move(own)); },
+                 Ignore<Prepare, Probe, CheckOrder>(),  // For Agent.
+                 Ignore<Dismiss, Replies>(),            // For AgentCore.
+             },
              order);
 }
 
@@ -148,11 +141,11 @@ void NodeAttempt::run_phase(const std::function<void(Feature&, const Hold&)>& ho
 }
 
 void NodeAttempt::advance() {
-  if (hold_.expired() && next_phase_) std::exchange(next_phase_, nullptr)();
+  if (hold_.expired() && next_phase_ && (!has_refused_ || context_.is_stopping)) std::exchange(next_phase_, nullptr)();
 }
 
 void NodeAttempt::report(Report message) {
-  if (std::holds_alternative<Refused>(message) && !context_.is_stopping) next_phase_ = nullptr;
+  has_refused_ |= std::holds_alternative<Refused>(message);
   core_.report(context_.world.attempt, std::move(message));
 }
 
@@ -189,6 +182,8 @@ void NodeAttempt::report_ready(std::vector<Interface> interfaces) {
 void NodeAttempt::start(NodePlan plan) {
   if (context_.is_stopping) return;
   context_.node = std::move(plan);
+  const Milliseconds usual_time = std::max(context_.timeouts.start / 4, 2 * kSecond);
+  slow_start_.emplace([this, usual_time] { warn_of_slow_start(usual_time); }).start(usual_time);
   run_phase(
       &Feature::place, [this] { serve(); },
       [this](const Hold& hold) {
@@ -205,6 +200,13 @@ void NodeAttempt::start(NodePlan plan) {
           logs_ = std::move(*logs);
         });
       });
+}
+
+// The head has no time limit for these phases, and takes the ranks to be running.
+void NodeAttempt::warn_of_slow_start(Milliseconds time) {
+  report(Warning{format("the ranks on {} have not started after {}: {}", context_.host, describe_duration(time),
+                        is_making_files_ ? "their log files or folders cannot be made; is a file system stalled?"
+                                         : "the node is waiting for a file system, a name server or another node")});
 }
 
 void NodeAttempt::serve() {
@@ -224,6 +226,7 @@ void NodeAttempt::deliver(PeerMessage message) {
 }
 
 void NodeAttempt::equip_ranks() {
+  slow_start_.reset();
   for (int local_rank = 0; local_rank < context_.node.workers; ++local_rank) {
     ranks_.push_back(context_.describe_rank(context_.node, local_rank));
     for (const auto& feature : context_.features) feature->equip(local_rank, ranks_.back().command);
@@ -288,6 +291,7 @@ void NodeAttempt::stop(int signal) {
   context_.is_asked_to_stop = true;
   if (!std::exchange(context_.is_stopping, true)) {
     next_phase_ = nullptr;
+    slow_start_.reset();
     for (const auto& feature : context_.features) feature->on_stop();
   }
   workers_.stop(signal);

@@ -34,6 +34,7 @@ class NodeAttempt {
   void prepare(bool holds_ports);
   void report_ready(std::vector<Interface> interfaces);
   void start(NodePlan plan);
+  void warn_of_slow_start(Milliseconds time);
   void serve();
   void deliver(PeerMessage message);
   void equip_ranks();
@@ -60,9 +61,11 @@ class NodeAttempt {
   std::vector<RankStart> ranks_;
   std::vector<PeerMessage> early_messages_;
   std::int64_t memory_kills_ = 0;  // Before the ranks started.
+  bool has_refused_ = false;
   bool is_serving_ = false;
   bool is_making_files_ = false;
   Hold waits_for_files_;
+  std::optional<Timer> slow_start_;
   Timer sweep_;
   NodeContext context_;
   BackgroundTasks background_;

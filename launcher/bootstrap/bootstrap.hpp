@@ -8,10 +8,10 @@
 #include <string_view>
 #include <vector>
 
-#include "os/background.hpp"
 #include "agent/agent.hpp"
 #include "base/result.hpp"
 #include "launch/launch.hpp"
+#include "os/background.hpp"
 #include "os/event_loop.hpp"
 #include "os/spawn.hpp"
 

@@ -1,5 +1,5 @@
 // The copy of dlrun for a node that has none. The node's side begins in remote_command.cpp, and goes on in
-// agent/staged_copy.hpp.
+// machine/installation.hpp.
 
 #pragma once
 
@@ -9,9 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include "os/background.hpp"
 #include "bootstrap/bootstrap.hpp"
 #include "net/secret.hpp"
+#include "os/background.hpp"
 
 namespace dlrun {
 

@@ -6,7 +6,6 @@
 #include <map>
 #include <set>
 
-#include "machine/discovery.hpp"
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
@@ -16,6 +15,7 @@
 #include "hosts/hostfile.hpp"
 #include "hosts/schedulers.hpp"
 #include "hosts/text_file.hpp"
+#include "machine/discovery.hpp"
 #include "net/secret.hpp"
 #include "os/paths.hpp"
 #include "os/sockets.hpp"

@@ -7,11 +7,11 @@
 #include <climits>
 #include <ctime>
 
-#include "machine/python_environment.hpp"
 #include "audit/paths.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "hosts/env_file.hpp"
+#include "machine/python_environment.hpp"
 #include "net/secret.hpp"
 #include "os/paths.hpp"
 #include "output/location.hpp"

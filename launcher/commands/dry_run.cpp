@@ -4,13 +4,13 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
-#include "machine/discovery.hpp"
-#include "machine/preparation.hpp"
 #include "audit/paths.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "commands/commands.hpp"
 #include "devices/masks.hpp"
+#include "machine/discovery.hpp"
+#include "machine/preparation.hpp"
 #include "os/paths.hpp"
 #include "os/spawn.hpp"
 #include "variables/ranks.hpp"

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <typeindex>
 #include <vector>
@@ -137,12 +138,14 @@ struct NodeContext {
     return nullptr;
   }
 
-  // To the node with that node rank, which may be this one, or to kEveryNode.
+  // To the node with that node rank, or to kEveryNode, which includes this one. Nodes have ranks from place() on, and
+  // messages arrive from serve() on.
   void send_to_peer(std::string topic, int to, Fields fields) const {
+    if (node.workers == 0) throw std::logic_error("a feature has called send_to_peer before place()");
     report(PeerMessage{world.attempt, std::move(topic), node.node_rank, to, std::move(fields)});
   }
 
-  // Before equip().
+  // The rank's command, without what features add to it.
   RankStart describe_rank(const NodePlan& plan, int local_rank) const;
 
   // What a rank's output shows of how it fares. Unless it `has_exited` by its own will, an exception does not count if

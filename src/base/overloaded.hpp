@@ -1,6 +1,7 @@
 #pragma once
 
 #include <type_traits>
+#include <variant>
 
 namespace dlrun {
 
@@ -19,5 +20,15 @@ struct Ignore {
   template <typename Kind>
   void operator()(const Kind& /*unused*/) const requires(std::is_same_v<Kind, Kinds> || ...) {}
 };
+
+// std::visit, with an error that a person can read when a handler is missing.
+template <typename Handlers, typename Variant>
+void handle_message(Handlers handlers, Variant& message) {
+  const auto handle = [&]<typename Kind>(Kind& held) {
+    static_assert(std::is_invocable_v<Handlers&, Kind&>, "this Kind of message has no handler");
+    if constexpr (std::is_invocable_v<Handlers&, Kind&>) handlers(held);
+  };
+  std::visit(handle, message);
+}
 
 }  // namespace dlrun

@@ -1,4 +1,4 @@
-// Asking the drivers. A wedged one blocks these for ever, so only the probe process calls them. Each lists the GPUs
+// Asking the drivers. A wedged one blocks these for ever, so only the discovery process calls them. Each lists the GPUs
 // that this process may open, and is absent when its source is not there. `root` is prefixed to /proc, /sys and /dev.
 
 #pragma once

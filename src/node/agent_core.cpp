@@ -13,7 +13,7 @@ namespace {
 constexpr Milliseconds kWaitForSlurm = 500;
 constexpr Milliseconds kBriefWaitForCall = 10 * kSecond;
 
-// What is left then, the next run in the output directory removes, or the watchdog if it is scratch.
+// After this, the watchdog removes leftover scratch, and the next run in the output directory removes the rest.
 constexpr Milliseconds kLeastTimeToCleanUp = 10 * kSecond;
 
 // A signal from the head that comes this soon after Slurm's own is the same one.
@@ -75,8 +75,7 @@ void AgentCore::pass_up(ReportEnvelope envelope) {
 }
 
 void AgentCore::on_link_message(const LinkEnvelope& envelope) {
-  std::visit(
-      Overloaded{
+  handle_message(Overloaded{
           [&](const Credit& credit) {
             place_->uplink.add_credit(credit.bytes, system_.now());
             reschedule();

@@ -19,6 +19,7 @@ class BackgroundTasks {
   // `work` must own all that it uses. `on_done` never leaves the loop's thread, and may use the owner.
   template <typename Work, typename OnDone>
   void run(Work work, OnDone on_done) {
+    static_assert(!std::is_void_v<decltype(work())>, "`work` must give a result; return Done{} if it has none");
     const auto result = std::make_shared<std::optional<decltype(work())>>();
     start([result, task = std::move(work)]() mutable { result->emplace(task()); },
           [result, then = std::move(on_done)]() mutable { then(std::move(**result)); });

@@ -26,7 +26,7 @@ std::optional<AnyEnvelope> decode(std::string_view frame);
 // The same frames in the same order, with the small ones packed into Bundles.
 std::vector<Encoded> bundle(std::vector<Encoded> frames);
 
-// What the probe process tells its parent.
+// What the discovery process tells its parent.
 std::string encode_discovery(const Result<Machine>& discovery);
 std::optional<Result<Machine>> decode_discovery(std::string_view bytes);
 

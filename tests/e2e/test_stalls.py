@@ -123,3 +123,12 @@ def test_a_job_is_not_hung_while_dlrun_holds_its_output_back(dlrun):
         outlast(1)
         assert len(output.read()) == 7999999
     assert job.wait().stderr == ""
+
+
+def test_a_node_that_cannot_open_its_logs_says_so_and_goes_on_when_it_can(dlrun, tmp_path):
+    log = tmp_path / "rank3.out"
+    os.mkfifo(log)  # Opening it blocks, as on a stalled mount.
+    job = SIMULATED.start(dlrun, "--start-timeout=8", f"--log-dir={tmp_path}", "true")
+    job.wait_for("the ranks on sim1 have not started after 2s: their log files", stream="stderr")
+    with open(log, "rb"):
+        finish(dlrun, job)

@@ -180,10 +180,10 @@ void LargeJob::send(int from, int to, std::string frame) {
   count(frame, from, to);
   Microseconds& wire_free = machine(from).wire_free;
   wire_free = std::max(wire_free, now_) + (std::ssize(frame) + kFrameOverhead) / kBytesInMicrosecond;
-  at(wire_free + kHop, [this, from, to, bytes = std::move(frame)] {
+  at(wire_free + kHop, [this, to, bytes = std::move(frame)] {
     Microseconds& core_free = machine(to).core_free;
     core_free = std::max(core_free, now_) + kMessageWork * std::ssize(messages_in(bytes));
-    at(core_free, [this, from, to, bytes] {
+    at(core_free, [this, to, bytes] {
       if (to == kLauncher) return tell_root(bytes);
       for (auto& envelope : messages_in(bytes)) {
         if (auto* order = std::get_if<OrderEnvelope>(&envelope)) {
@@ -271,13 +271,15 @@ void LargeJob::probe(int agent, const Probe& probe) {
 void LargeJob::start(const NodePlan& node) {
   const int agent = node.agent;
   figures_.launch_time = std::max(figures_.launch_time, (now_ + node.workers * kFork) / kMillisecond);
-  Calls arrivals;
+  const Microseconds barrier = kPhaseBegins[1] + pick(kSkew);
   for (int rank = node.first_rank; rank < node.first_rank + node.workers; ++rank) {
     agents_[agent].ranks.insert(rank);
     at(kPhaseBegins[0] + pick(kSkew), [this, agent, rank] {
       report(agent, Output{rank, Stream::kOut, std::string(79, 'x') + '\n'});
     });
-    arrivals.calls.push_back({rank - node.first_rank + 1, rank, {"barrier", "epoch", "600000"}});
+    at(barrier, [this, agent, rank] {
+      report(agent, Calls{0, {{rank % Root::kWorkers + 1, rank, {"barrier", "epoch", "600000"}}}});
+    });
     Exited exited{rank};
     Microseconds end = kPhaseBegins[2] + pick(kSkew);
     if (ending_ == Ending::kFailure && rank == figures_.culprit) {
@@ -288,7 +290,6 @@ void LargeJob::start(const NodePlan& node) {
     }
     at(end, [this, agent, exited] { exit(agent, exited); });
   }
-  at(kPhaseBegins[1] + pick(kSkew), [this, agent, arrivals] { report(agent, arrivals); });
 }
 
 void LargeJob::inspect(int agent, const Inspect& request) {

@@ -49,7 +49,7 @@ std::shared_ptr<void> SimulatedNode::dial(const Member& child, Milliseconds limi
 }
 
 void SimulatedNode::obey(Order order) {
-  std::visit(Overloaded{
+  handle_message(Overloaded{
                  [&](const Prepare& preparation) { prepare(preparation); },
                  [&](const Probe& probe) {
                    after(probe.delay + 1, [this, probe] {

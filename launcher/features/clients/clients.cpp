@@ -36,7 +36,7 @@ class Clients : public Feature {
 
   void accept_clients();
   void read(std::int64_t number);
-  void serve(std::int64_t number, Client& client, Fields request);
+  void on_request(std::int64_t number, Client& client, Fields request);
   Fields greet(Client& client, const Fields& hello) const;
   static void send(Client& client, std::shared_ptr<const std::string> frame);
   static void write(Client& client);
@@ -88,11 +88,11 @@ void Clients::read(std::int64_t number) {
     auto request = take_fields(client.incoming);
     if (!request || (*request && (*request)->empty())) return drop(number);
     if (!*request) return;
-    serve(number, client, std::move(**request));
+    on_request(number, client, std::move(**request));
   } while (!client.incoming.empty());
 }
 
-void Clients::serve(std::int64_t number, Client& client, Fields request) {
+void Clients::on_request(std::int64_t number, Client& client, Fields request) {
   const auto answer = [&](const Fields& fields) { send(client, std::make_shared<std::string>(encode_fields(fields))); };
   if (!client.rank) return answer(greet(client, request));
   if (request[0] == "status") return answer({"ok", context_.is_asked_to_stop ? "1" : "0"});

@@ -80,7 +80,7 @@ class HorovodRendezvous : public Service {
   }
 
   void respond(Position connection, const http::Scopes::Answer& answer) {
-    release(*connection);
+    stop_holding(*connection);
     connection->response = http::encode_response(answer.status, answer.body);
     send_response(connection);
   }
@@ -93,13 +93,13 @@ class HorovodRendezvous : public Service {
     connection->watch.want({.write = true});
   }
 
-  void release(Connection& connection) {
+  void stop_holding(Connection& connection) {
     if (const auto entry = std::exchange(connection.held, std::nullopt)) held_.erase(*entry);
     connection.hold.reset();
   }
 
   void drop(Position connection) {
-    release(*connection);
+    stop_holding(*connection);
     connections_.erase(connection);
   }
 

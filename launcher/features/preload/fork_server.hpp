@@ -1,7 +1,7 @@
 // One Python that has imported the modules of --preload, and forks. Its other half is env/preload.
 //
 // It is started with a rank's real command line, and a sitecustomize that keeps it from reaching the program. That
-// calls the agent, and the two exchange frames of base/fields.hpp:
+// calls the agent, and the two exchange frames of base/bytes.hpp:
 //
 //   agent:   MODULES FORBIDDEN VARIABLES ARGUMENTS CPUS                                       COUNT
 //   parent:                 "importing" MODULE, "read" TRAIT READER, "wrote" PATH, "unfit" WHY, "ready"

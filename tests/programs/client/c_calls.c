@@ -173,14 +173,14 @@ static void refused_checkpoint(void) {
 /* Each line of the file is STEP LOSS SCRIPT, with - for no loss. A script that fails aborts its save. */
 static void saves(void) {
   FILE* file = fopen("saves", "r");
-  long step;
-  char loss[32], script[1024];
-  while (fscanf(file, "%ld %31s %1023[^\n]", &step, loss, script) == 3) {
+  char number[32], loss[32], script[1024];
+  while (fscanf(file, "%31s %31s %1023[^\n]", number, loss, script) == 3) {
+    const long step = strtol(number, NULL, 10);
     dlrun_checkpoint* checkpoint;
     OK(dlrun_checkpoint_begin(job, step, FOREVER, &checkpoint));
-    if (strcmp(loss, "-") != 0) OK(dlrun_checkpoint_set_metric(checkpoint, "loss", atof(loss)));
+    if (strcmp(loss, "-") != 0) OK(dlrun_checkpoint_set_metric(checkpoint, "loss", strtod(loss, NULL)));
     setenv("DLRUN_CHECKPOINT_DIR", dlrun_checkpoint_dir(checkpoint), 1);
-    if (system(script) != 0) {
+    if (system(script) != 0) { /* NOLINT(cert-env33-c) */
       dlrun_checkpoint_abort(checkpoint, NULL);
     } else if (dlrun_checkpoint_commit(checkpoint, FOREVER) != DLRUN_OK) {
       fprintf(stderr, "refused %ld: %s\n", step, dlrun_error_message());

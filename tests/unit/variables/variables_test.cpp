@@ -50,7 +50,7 @@ namespace {
 
 const Environment kScript{{"SLURM_JOB_ID", "9"}, {"SLURM_NTASKS", "1"}, {"PET_NNODES", "1"}, {"OMPI_MCA_btl", "tcp"}};
 
-Environment with(Environment variables, const Environment& more) {
+Environment with_more(Environment variables, const Environment& more) {
   for (const auto& [name, value] : more) variables[name] = value;
   return variables;
 }
@@ -65,7 +65,7 @@ Environment second_worker(const JobSpec& job, const Environment& base, bool one_
 
 Environment worker_in_step() {
   const Environment step{{"SLURM_STEP_ID", "0"}, {"SLURM_SRUN_COMM_PORT", "40000"}};
-  return with(second_worker({.id = "9-ab", .forwarded = kScript}, with(kScript, step)),
+  return with_more(second_worker({.id = "9-ab", .forwarded = kScript}, with_more(kScript, step)),
               {{"PMIX_NAMESPACE", "dlrun-9-ab"}, {"PMI_PORT", "a:1"}});
 }
 
@@ -104,8 +104,8 @@ TEST_CASE("the hosted store is announced only where the workers will find it") {
 TEST_CASE("the original environment is the script's, and what the worker has changed") {
   CHECK(original_environment(worker_in_step()) == kScript);
   const Environment changed{{"OMP_NUM_THREADS", "8"}};
-  CHECK(original_environment(with(worker_in_step(), changed)) == with(kScript, changed));
-  CHECK(original_environment(with(kScript, {{"RANK", "3"}})).contains("RANK"));  // Not a worker.
+  CHECK(original_environment(with_more(worker_in_step(), changed)) == with_more(kScript, changed));
+  CHECK(original_environment(with_more(kScript, {{"RANK", "3"}})).contains("RANK"));  // Not a worker.
 }
 
 TEST_CASE("a nested dlrun sees no launcher but one that came after the worker") {
@@ -117,16 +117,16 @@ TEST_CASE("a nested dlrun sees no launcher but one that came after the worker") 
   }
   CHECK(direct.contains("DLRUN_JOB_ID"));
   CHECK(direct.contains("SLURM_STEP_NODELIST"));
-  CHECK_FALSE(without_outer_worker(with(worker_in_step(), {{"SLURM_JOB_ID", "10"}})).contains("SLURM_STEP_NODELIST"));
+  CHECK_FALSE(without_outer_worker(with_more(worker_in_step(), {{"SLURM_JOB_ID", "10"}})).contains("SLURM_STEP_NODELIST"));
 
   for (const Environment& launcher : std::vector<Environment>{
            {{"SLURM_SRUN_COMM_PORT", "40001"}, {"SLURM_JOB_ID", "10"}, {"SLURM_STEP_ID", "0"}},
            {{"OMPI_MCA_orte_hnp_uri", "77.0;tcp://a:1"}, {"OMPI_COMM_WORLD_RANK", "1"}, {"PMIX_NAMESPACE", "78"}},
            {{"PRTE_LAUNCHED", "1"}, {"OMPI_COMM_WORLD_RANK", "1"}},
            {{"PMI_FD", "5"}, {"PMI_RANK", "1"}}}) {
-    const Environment nested = without_outer_worker(with(worker_in_step(), launcher));
+    const Environment nested = without_outer_worker(with_more(worker_in_step(), launcher));
     CHECK_FALSE(nested.contains("DLRUN_JOB_ID"));
-    CHECK(with(nested, launcher) == nested);
+    CHECK(with_more(nested, launcher) == nested);
   }
 }
 
