@@ -58,7 +58,9 @@ Result<HeldPorts> hold_ports(const JobSpec& job, const std::string& host) {
 }
 
 template <typename Kind>
-concept FeatureOrder = requires(NodeContext context, Kind order) { obey(context, std::move(order)); };
+concept FeatureOrder = requires(NodeContext context, Kind order) {
+  obey(context, std::move(order));
+};
 
 struct Preparation {
   Result<Command> command;
@@ -112,21 +114,19 @@ NodeAttempt::NodeAttempt(AgentCore& core, AgentContext& agent, const Adopt& plac
 
 void NodeAttempt::obey(Order order) {
   handle_message(Overloaded{
-                 [&](PackedWorld& world) { context_.world = unpack_world(std::move(world)); },
-                 [&](Start& share) { start(std::move(share.node)); },
-                 [&](Signal& signal) { pass_signal(signal.number); },
-                 [&](Inspect& request) { inspect(request); },
-                 [&](Stop& end) { stop(end.signal); },
-                 [&](FreePorts&) { free_ports(); },
-                 [&](Input& input) {
-                   if (input_) input_->feed(std::move(input.bytes));
+                     [&](PackedWorld& world) { context_.world = unpack_world(std::move(world)); },
+                     [&](Start& share) { start(std::move(share.node)); },
+                     [&](Signal& signal) { pass_signal(signal.number); }, [&](Inspect& request) { inspect(request); },
+                     [&](Stop& end) { stop(end.signal); }, [&](FreePorts&) { free_ports(); },
+                     [&](Input& input) {
+                       if (input_) input_->feed(std::move(input.bytes));
+                     },
+                     [&](PeerMessage& message) { deliver(std::move(message)); },
+                     [&](FeatureOrder auto& own) { dlrun::obey(context_, std::move(own)); },
+                     Ignore<Prepare, Probe, CheckOrder>(),  // For Agent.
+                     Ignore<Dismiss, Replies>(),            // For AgentCore.
                  },
-                 [&](PeerMessage& message) { deliver(std::move(message)); },
-                 [&](FeatureOrder auto& own) { dlrun::obey(context_, std::move(own)); },
-                 Ignore<Prepare, Probe, CheckOrder>(),  // For Agent.
-                 Ignore<Dismiss, Replies>(),            // For AgentCore.
-             },
-             order);
+                 order);
 }
 
 void NodeAttempt::run_phase(const std::function<void(Feature&, const Hold&)>& hook, std::function<void()> next,
@@ -214,7 +214,7 @@ void NodeAttempt::serve() {
   memory_kills_ = count_memory_kills();
   sweep_.start(kTimeToSettle);
   run_phase(
-      &Feature::serve, [this] { equip_ranks(); }, [this](const Hold&) { add_features(context_, true); });
+      &Feature::serve, [this] { on_served(); }, [this](const Hold&) { add_features(context_, true); });
   is_serving_ = true;
   for (auto& message : std::exchange(early_messages_, {})) deliver(std::move(message));
 }
@@ -225,14 +225,9 @@ void NodeAttempt::deliver(PeerMessage message) {
   for (const auto& feature : context_.features) feature->on_peer_message(message);
 }
 
-void NodeAttempt::equip_ranks() {
+void NodeAttempt::on_served() {
   slow_start_.reset();
-  for (int local_rank = 0; local_rank < context_.node.workers; ++local_rank) {
-    ranks_.push_back(context_.describe_rank(context_.node, local_rank));
-    for (const auto& feature : context_.features) feature->equip(local_rank, ranks_.back().command);
-  }
-  run_phase([this](Feature& feature, const Hold& hold) { feature.before_spawn(ranks_, hold); },
-            [this] { spawn_ranks(); });
+  run_phase(&Feature::before_spawn, [this] { spawn_ranks(); });
 }
 
 void NodeAttempt::spawn_ranks() {
@@ -257,14 +252,13 @@ void NodeAttempt::spawn_ranks() {
     report(Exited{.rank = rank,
                   .spawn_error = Error{error.what(), "use fewer workers per node, or raise ulimit -n and -u"}});
   }
-  ranks_ = {};
 }
 
 Child NodeAttempt::spawn_rank(int local_rank, Streams streams) {
   for (const auto& feature : context_.features) {
     if (auto child = feature->spawn(local_rank, streams)) return std::move(*child);
   }
-  return spawn(ranks_[local_rank].command, streams);
+  return spawn(context_.equip_rank(local_rank).command, streams);
 }
 
 void NodeAttempt::pass_signal(int signal) {

@@ -37,7 +37,7 @@ class NodeAttempt {
   void warn_of_slow_start(Milliseconds time);
   void serve();
   void deliver(PeerMessage message);
-  void equip_ranks();
+  void on_served();
   void spawn_ranks();
   Child spawn_rank(int local_rank, Streams streams);
 
@@ -58,7 +58,6 @@ class NodeAttempt {
   WorkerOutput output_;
   std::optional<RankInput> input_;
   std::vector<Logs> logs_;  // Until the ranks start.
-  std::vector<RankStart> ranks_;
   std::vector<PeerMessage> early_messages_;
   std::int64_t memory_kills_ = 0;  // Before the ranks started.
   bool has_refused_ = false;

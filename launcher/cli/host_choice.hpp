@@ -21,7 +21,8 @@ void keep_live_nodes(std::vector<Host>& hosts, int fewest, const Timeouts& timeo
 // Spreads the runs of one Slurm job that each need only some of its nodes, as srun spreads its steps.
 //
 // Such runs are started on one host. Each tells the others there how many GPUs it plans to use on which node, with
-// abstract sockets that last as long as it does. This only guides the choice; features/devices/gpu_claims.hpp keeps runs apart.
+// abstract sockets that last as long as it does. This only guides the choice; features/devices/gpu_claims.hpp keeps
+// runs apart.
 
 // Other runs wait with their choice for as long as one exists.
 class NodeLoads {

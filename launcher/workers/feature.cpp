@@ -43,4 +43,10 @@ RankStart NodeContext::describe_rank(const NodePlan& plan, int local_rank) const
   return rank;
 }
 
+RankStart NodeContext::equip_rank(int local_rank) const {
+  RankStart rank = describe_rank(node, local_rank);
+  for (const auto& feature : features) feature->equip(local_rank, rank.command);
+  return rank;
+}
+
 }  // namespace dlrun

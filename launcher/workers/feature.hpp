@@ -45,10 +45,11 @@ class Feature {
   virtual void place(const Hold& /*hold*/) {}
   // `scratch` exists, and so do the services.
   virtual void serve(const Hold& /*hold*/) {}
-  // Adds to one rank's command.
+  // Every service is ready.
+  virtual void before_spawn(const Hold& /*hold*/) {}
+  // Adds to one rank's command. It is too late to refuse: other ranks may be running.
   virtual void equip(int /*local_rank*/, Command& /*command*/) {}
-  virtual void before_spawn(const std::vector<RankStart>& /*ranks*/, const Hold& /*hold*/) {}
-  // Starts a rank in a way of its own.
+  // Starts a rank in a way of its own, from NodeContext::equip_rank.
   virtual std::optional<Child> spawn(int /*local_rank*/, Streams /*streams*/) { return std::nullopt; }
 
   // While the ranks run.
@@ -147,6 +148,8 @@ struct NodeContext {
 
   // The rank's command, without what features add to it.
   RankStart describe_rank(const NodePlan& plan, int local_rank) const;
+  // With what they add. Call it once for each rank.
+  RankStart equip_rank(int local_rank) const;
 
   // What a rank's output shows of how it fares. Unless it `has_exited` by its own will, an exception does not count if
   // the rank has gone on since.

@@ -75,7 +75,8 @@ void AgentCore::pass_up(ReportEnvelope envelope) {
 }
 
 void AgentCore::on_link_message(const LinkEnvelope& envelope) {
-  handle_message(Overloaded{
+  handle_message(
+      Overloaded{
           [&](const Credit& credit) {
             place_->uplink.add_credit(credit.bytes, system_.now());
             reschedule();

@@ -42,11 +42,19 @@ class Preload : public Feature {
     preload(std::move(ranks), nullptr);
   }
 
-  void before_spawn(const std::vector<RankStart>& ranks, const Hold& hold) override {
-    if (setup_) preload(ranks, hold);
+  void before_spawn(const Hold& hold) override {
+    if (!setup_) return;
+    std::vector<RankStart> ranks;
+    ranks.reserve(context_.node.workers);
+    for (int local_rank = 0; local_rank < context_.node.workers; ++local_rank)
+      ranks.push_back(context_.equip_rank(local_rank));
+    preload(std::move(ranks), hold);
   }
 
-  std::optional<Child> spawn(int local_rank, Streams streams) override { return preloader_.fork(local_rank, streams); }
+  std::optional<Child> spawn(int local_rank, Streams streams) override {
+    return setup_ ? std::optional(preloader_.start(local_rank, streams)) : std::nullopt;
+  }
+
   pid_t resident_child() const override { return preloader_.server(); }
   void on_other_exit(pid_t pid, int wait_status) override { preloader_.on_exit(pid, wait_status); }
   void on_stop() override { preloader_.cancel(); }

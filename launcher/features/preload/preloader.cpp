@@ -34,12 +34,11 @@ void Preloader::cancel() {
   limit_.stop();
 }
 
-std::optional<Child> Preloader::fork(int local_rank, Streams streams) {
-  std::optional<Child> child;
-  if (!forks_.empty()) {
-    child = make_rank(std::move(forks_.at(local_rank)), request_.ranks.at(local_rank), request_.setup.python.head,
-                      server_->imports(), streams);
-  }
+Child Preloader::start(int local_rank, Streams streams) {
+  const RankStart& rank = request_.ranks.at(local_rank);
+  Child child = forks_.empty() ? spawn(rank.command, streams)
+                               : make_rank(std::move(forks_.at(local_rank)), rank, request_.setup.python.head,
+                                           server_->imports(), streams);
   if (local_rank + 1 < std::ssize(request_.ranks)) return child;
   cancel();
   if (!request_.keeps_server) server_.reset();

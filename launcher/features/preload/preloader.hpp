@@ -17,7 +17,7 @@ class Preloader {
     std::vector<RankStart> ranks;
     Milliseconds limit = 0;
     bool keeps_server = false;  // The job may restart.
-    Hold hold;  // Dropped when fork() may be called for each rank. Null on a spare, whose ranks are a guess.
+    Hold hold;  // Dropped when start() may be called for each rank. Null on a spare, whose ranks are a guess.
   };
 
   explicit Preloader(const AgentContext& agent);
@@ -26,8 +26,8 @@ class Preloader {
   // The server stays, and goes on importing.
   void cancel();
 
-  // Absent if the rank must start in the usual way.
-  std::optional<Child> fork(int local_rank, Streams streams);
+  // A fork, or else a plain start.
+  Child start(int local_rank, Streams streams);
 
   // 0 without one. It outlives the attempt, so it is none of the ranks' leftovers.
   pid_t server() const { return server_ ? server_->pid() : 0; }

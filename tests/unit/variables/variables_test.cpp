@@ -66,7 +66,7 @@ Environment second_worker(const JobSpec& job, const Environment& base, bool one_
 Environment worker_in_step() {
   const Environment step{{"SLURM_STEP_ID", "0"}, {"SLURM_SRUN_COMM_PORT", "40000"}};
   return with_more(second_worker({.id = "9-ab", .forwarded = kScript}, with_more(kScript, step)),
-              {{"PMIX_NAMESPACE", "dlrun-9-ab"}, {"PMI_PORT", "a:1"}});
+                   {{"PMIX_NAMESPACE", "dlrun-9-ab"}, {"PMI_PORT", "a:1"}});
 }
 
 }  // namespace
@@ -117,7 +117,8 @@ TEST_CASE("a nested dlrun sees no launcher but one that came after the worker") 
   }
   CHECK(direct.contains("DLRUN_JOB_ID"));
   CHECK(direct.contains("SLURM_STEP_NODELIST"));
-  CHECK_FALSE(without_outer_worker(with_more(worker_in_step(), {{"SLURM_JOB_ID", "10"}})).contains("SLURM_STEP_NODELIST"));
+  CHECK_FALSE(
+      without_outer_worker(with_more(worker_in_step(), {{"SLURM_JOB_ID", "10"}})).contains("SLURM_STEP_NODELIST"));
 
   for (const Environment& launcher : std::vector<Environment>{
            {{"SLURM_SRUN_COMM_PORT", "40001"}, {"SLURM_JOB_ID", "10"}, {"SLURM_STEP_ID", "0"}},
