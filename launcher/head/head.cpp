@@ -77,28 +77,28 @@ void Head::run(Decider& decider) {
 }
 
 void Head::receive(TerminalMessage message) {
-  std::visit(Overloaded{
-                 [&](StopJob it) { on_stop_signal(it.signal); },
-                 [&](KillJob it) { stop(SIGKILL, it.timeout); },
-                 [&](SuspendJob it) {
-                   branches_.send({kEveryAgent, Signal{it.is_suspended ? SIGSTOP : SIGCONT}});
+  handle_message(Overloaded{
+                     [&](StopJob it) { on_stop_signal(it.signal); },
+                     [&](KillJob it) { stop(SIGKILL, it.timeout); },
+                     [&](SuspendJob it) {
+                       branches_.send({kEveryAgent, Signal{it.is_suspended ? SIGSTOP : SIGCONT}});
+                     },
+                     [&](UserSignal it) { on_user_signal(it.number, true); },
+                     [&](ReaderGone) { decider_->handle(StopRequested{SIGPIPE}); },
+                     [&](OutputTaken it) {
+                       const bool had_room = has_room();
+                       unacknowledged_ -= it.bytes;
+                       if (!had_room) branches_.grant_credit();
+                     },
+                     [&](Input& input) {
+                       branches_.send({input_agent_, std::move(input)});
+                     },
+                     [&](Flushed it) {
+                       flushed_ = it;
+                       stop_event_loop();
+                     },
                  },
-                 [&](UserSignal it) { on_user_signal(it.number, true); },
-                 [&](ReaderGone) { decider_->handle(StopRequested{SIGPIPE}); },
-                 [&](OutputTaken it) {
-                   const bool had_room = has_room();
-                   unacknowledged_ -= it.bytes;
-                   if (!had_room) branches_.grant_credit();
-                 },
-                 [&](Input& input) {
-                   branches_.send({input_agent_, std::move(input)});
-                 },
-                 [&](Flushed it) {
-                   flushed_ = it;
-                   stop_event_loop();
-                 },
-             },
-             message);
+                 message);
 }
 
 // `pkill -INT dlrun` reaches the terminal too, and must not count as a second Ctrl-C.

@@ -146,27 +146,27 @@ Terminal::Terminal(OutputStyle style, Descriptor input, std::function<void(Termi
       input_(input ? Watch(std::move(input), [this] { send_input(); }) : Watch()) {}
 
 void Terminal::receive(HeadMessage message) {
-  std::visit(Overloaded{
-                 [&](const Output& output) {
-                   console_.write(output);
-                   unacknowledged_ += std::ssize(output.bytes);
-                   on_progress();
+  handle_message(Overloaded{
+                     [&](const Output& output) {
+                       console_.write(output);
+                       unacknowledged_ += std::ssize(output.bytes);
+                       on_progress();
+                     },
+                     [&](const Notice& notice) { console_.say(notice.verbosity, notice.text); },
+                     [&](AttemptStarted& attempt) { console_.label_ranks(std::move(attempt)); },
+                     [&](InputWanted) { input_.want({.read = true}); },
+                     [&](const JobEnded& end) {
+                       console_.finish(end.failure);
+                       owes_flushed_ = true;
+                       on_progress();
+                     },
+                     [&](const FinalNotice& notice) {
+                       write_all(STDERR_FILENO,
+                                 std::visit([](const auto& it) { return as_own_lines(it); }, notice.content));
+                     },
+                     [&](Exit exit) { exit_status_ = exit.status; },
                  },
-                 [&](const Notice& notice) { console_.say(notice.verbosity, notice.text); },
-                 [&](AttemptStarted& attempt) { console_.label_ranks(std::move(attempt)); },
-                 [&](InputWanted) { input_.want({.read = true}); },
-                 [&](const JobEnded& end) {
-                   console_.finish(end.failure);
-                   owes_flushed_ = true;
-                   on_progress();
-                 },
-                 [&](const FinalNotice& notice) {
-                   write_all(STDERR_FILENO,
-                             std::visit([](const auto& it) { return as_own_lines(it); }, notice.content));
-                 },
-                 [&](Exit exit) { exit_status_ = exit.status; },
-             },
-             message);
+                 message);
 }
 
 void Terminal::on_signal(int signal) {

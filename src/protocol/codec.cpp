@@ -9,7 +9,6 @@ namespace {
 
 using packing::pack;
 using packing::Reader;
-using packing::unpack;
 using packing::unpack_kind;
 
 using Discovery = std::variant<Machine, Error>;
@@ -98,17 +97,13 @@ std::vector<Encoded> bundle(std::vector<Encoded> frames) {
 }
 
 std::string encode_discovery(const Result<Machine>& discovery) {
-  std::string bytes;
-  pack(bytes, discovery ? Discovery(*discovery) : Discovery(discovery.error()));
-  return bytes;
+  return packing::to_bytes(discovery ? Discovery(*discovery) : Discovery(discovery.error()));
 }
 
 std::optional<Result<Machine>> decode_discovery(std::string_view bytes) {
-  Discovery discovery;
-  Reader reader(bytes);
-  unpack(reader, discovery);
-  if (!reader.has_read_all()) return std::nullopt;
-  return std::visit([](auto& held) { return Result<Machine>(std::move(held)); }, discovery);
+  auto discovery = packing::from_bytes<Discovery>(bytes);
+  if (!discovery) return std::nullopt;
+  return std::visit([](auto& held) { return Result<Machine>(std::move(held)); }, *discovery);
 }
 
 }  // namespace dlrun

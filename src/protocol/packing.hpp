@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -213,6 +214,23 @@ void unpack(Reader& reader, Value& value) {
   } else {
     with_fields(value, [&](auto&... fields) { (unpack(reader, fields), ...); });
   }
+}
+
+template <typename Value>
+std::string to_bytes(const Value& value) {
+  std::string bytes;
+  pack(bytes, value);
+  return bytes;
+}
+
+// Absent unless `bytes` hold exactly one.
+template <typename Value>
+std::optional<Value> from_bytes(std::string_view bytes) {
+  Value value;
+  Reader reader(bytes);
+  unpack(reader, value);
+  if (!reader.has_read_all()) return std::nullopt;
+  return value;
 }
 
 }  // namespace dlrun::packing

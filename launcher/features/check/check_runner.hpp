@@ -16,9 +16,7 @@ inline constexpr std::string_view kCheckChildFlag = "--examine";
 
 template <typename Kind>
 std::string encode_check_message(const Kind& message) {
-  std::string bytes;
-  packing::pack(bytes, message);
-  return encode_fields({bytes});
+  return encode_fields({packing::to_bytes(message)});
 }
 
 // Absent while `buffer` holds no whole message.
@@ -26,10 +24,7 @@ template <typename Kind>
 std::optional<Kind> take_check_message(std::string& buffer) {
   const auto frame = take_fields(buffer);
   if (!frame || !*frame || (*frame)->size() != 1) return std::nullopt;
-  Kind message;
-  packing::Reader reader((*frame)->front());
-  packing::unpack(reader, message);
-  return reader.has_read_all() ? std::optional(std::move(message)) : std::nullopt;
+  return packing::from_bytes<Kind>((*frame)->front());
 }
 
 // The agent's side of --check. It sets no time limits: the head does, and the agent's end kills what still runs.
