@@ -5,6 +5,8 @@
 frameworks_from_pip=(pytorch-ignite==0.5.5 accelerate==1.13.0 jax mpi4py==4.1.2 tensorboard==2.22.0)
 mpich_from_pip=(mpich==5.0.2) # Debian's sometimes hangs in MPI_Finalize, under any launcher.
 deepspeed_from_pip=(deepspeed==0.19.8)
+transformers_from_pip=(transformers==5.27.1 accelerate==1.13.0)
+old_transformers_from_pip=(transformers==4.57.3 accelerate==1.12.0) # Of a year before.
 tensorflow_from_pip=(tensorflow-cpu==2.21.0)
 horovod_from_conda=(horovod=0.28.1 'pytorch-cpu=2.1' 'numpy<2' 'setuptools<70' pip wheel)
 horovod_from_source=(horovod==0.28.1)
@@ -38,7 +40,8 @@ create_horovod_with_gloo() (
 # The share that ./dev test runs.
 install_frameworks() {
   install_lightning && make_environment frameworks create_over_lightning "${frameworks_from_pip[@]}" &&
-    make_environment mpich create_over_lightning "${mpich_from_pip[@]}"
+    make_environment mpich create_over_lightning "${mpich_from_pip[@]}" &&
+    make_environment transformers create_over_lightning "${transformers_from_pip[@]}"
 }
 
 install_horovod() {
@@ -50,6 +53,8 @@ install_horovod() {
 test_frameworks() {
   prepare_tests
   make_environment deepspeed create_over_lightning "${deepspeed_from_pip[@]}" || say "going on without DeepSpeed"
+  make_environment old-transformers create_over_lightning "${old_transformers_from_pip[@]}" ||
+    say "going on without the older Transformers"
   make_environment tensorflow create_over_lightning "${tensorflow_from_pip[@]}" || say "going on without TensorFlow"
   install_horovod || say "going on without Horovod, or without its Gloo build; it needs micromamba"
   run_pytest "$root/tests/frameworks/whole_matrix.py" "$@"

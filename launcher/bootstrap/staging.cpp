@@ -111,6 +111,7 @@ StagedFiles pack() {
     packer.add_file(own_library(name), format("lib/{}", name));
   packer.add_python("python");
   packer.add_python("preload");
+  packer.add_python("hooks");
   return std::make_shared<const PackedFiles>(std::move(packer).finish());
 }
 

@@ -235,6 +235,8 @@ constexpr auto kFlags = std::to_array<Flag>({
   {"--tf-config", "", "set TF_CONFIG for TensorFlow",
    [](Draft& to, Value) { return set(to.frameworks.tf_config, true); }},
   {"--preload", "MODULES", "import these once a node, and fork the ranks", add_preloaded_modules},
+  {"--no-hooks", "", "load nothing of dlrun's into Python workers",
+   [](Draft& to, Value) { return set(to.frameworks.hooks, false); }},
   {"--original-env", "", "as first word: run PROGRAM outside a worker's rank", is_the_default},
   {"--report", "FILE", "write the outcome as JSON",
    [](Draft& to, Value value) { return set_text(to.report_path, value); }},

@@ -52,13 +52,8 @@ std::string digest_of(const Program& program) {
 
 // Outside the output directory, which may be what vanishes. `place` tells a job's output directories apart.
 std::string state_file_of(const SlurmRun& run, const std::string& place, const Environment& environment) {
-  std::string base = lookup(environment, "XDG_STATE_HOME").value_or("");
-  if (!base.starts_with('/')) {
-    const std::string home = lookup(environment, "HOME").value_or("");
-    if (!home.starts_with('/')) return "";
-    base = home + "/.local/state";
-  }
-  return format("{}/dlrun/slurm-progress/{}", base, stable_digest({run.job, place}));
+  const std::string base = state_folder(environment);
+  return base.empty() ? "" : format("{}/slurm-progress/{}", base, stable_digest({run.job, place}));
 }
 
 }  // namespace

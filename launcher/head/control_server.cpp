@@ -37,10 +37,6 @@ std::string state_of_job(const Controller& controller) {
 
 int world_size_of(const Attempt& attempt) { return attempt.has_launched() ? attempt.plan().world_size : 0; }
 
-std::string last_checkpoint_of(const Attempt& attempt) {
-  return attempt.coordinator() == nullptr ? "" : attempt.coordinator()->newest_checkpoint();
-}
-
 // Why the last checkpoint is suspect; empty if it is not.
 std::string suspicion_of_last(const Attempt& attempt) {
   return attempt.coordinator() == nullptr ? "" : attempt.coordinator()->checkpoints().suspicion_of_newest();
@@ -95,7 +91,7 @@ Fields summary_columns(const JobView& view) {
 
 std::string status_as_table(const JobView& view, const Inspection& found) {
   const Attempt& attempt = view.controller.attempt();
-  const std::string checkpoint = last_checkpoint_of(attempt);
+  const std::string checkpoint = view.controller.newest_checkpoint();
   const std::string suspicion = suspicion_of_last(attempt);
   const std::string delay = delay_of(view.controller);
   const std::string heading =
@@ -139,7 +135,7 @@ std::string status_as_json(const JobView& view, const Inspection& found) {
                       {"delay", or_null(delay_of(view.controller))},
                       {"attempt", attempt.number()},
                       {"seconds", seconds(view.age)},
-                      {"last_checkpoint", or_null(last_checkpoint_of(attempt))},
+                      {"last_checkpoint", or_null(view.controller.newest_checkpoint())},
                       {"last_checkpoint_suspect", or_null(suspicion_of_last(attempt))},
                       {"silent_hosts", found.silent_hosts},
                       {"ranks", std::move(ranks)}};

@@ -42,7 +42,10 @@ JobDriver::JobDriver(Head& head, OrderFilter filter)
     : head_(head),
       launch_(head.launch()),
       filter_(std::move(filter)),
-      controller_(launch_.settings),
+      trainings_(launch_.settings.job.id,
+                 {.on_idle = [this] { perform(std::exchange(held_answers_, {})); },
+                  .warn = [this](const std::string& text) { head_.say(Verbosity::kQuiet, text); }}),
+      controller_(launch_.settings, trainings_.read_earlier()),
       controller_timer_([this] { perform(controller_.on_time(monotonic_now())); }),
       call_backs_(head.secret(), launch_.settings.timeouts.rejoin,
                   [this](int agent, Member member, std::shared_ptr<Link> link) {
@@ -74,6 +77,9 @@ void JobDriver::perform(Actions actions) {
     std::visit(
         Overloaded{
             [&](OrderEnvelope& order) {
+              const auto* answer = std::get_if<HookAnswer>(&order.message);
+              if (answer != nullptr && answer->connection != kAgentItself && trainings_.is_busy())
+                return held_answers_.push_back(std::move(order));
               filter_ ? filter_(std::move(order), orders) : orders.push_back(std::move(order));
             },
             [&](const Say& say) { head_.say(say.is_warning ? Verbosity::kQuiet : Verbosity::kNormal, say.text); },
@@ -81,6 +87,7 @@ void JobDriver::perform(Actions actions) {
               send_orders();
               on_launch(launched);
             },
+            [&](StoreTrainings& it) { trainings_.write(std::move(it.calls)); },
             [&](CallBack& call) { call_backs_.begin(call.agent, std::move(call.member)); },
             [&](const Bypass& bypass) { head_.branches().bypass(bypass.agent); },
             [&](const HangUp& hang_up) {
@@ -166,8 +173,11 @@ int JobDriver::finish(const Outcome& outcome, int status) {
   const int final_status = save_report(status);
   // A rank may have failed just before the stop.
   if (wants_requeue_ && outcome.was_stopped) {
-    const Coordinator* coordinator = controller_.attempt().coordinator();
-    requeuer_->finish(first_checkpoint_.value_or(""), coordinator == nullptr ? "" : coordinator->newest_checkpoint(),
+    // A script's own save may have the name of the one that it has loaded.
+    const ScriptRecovery& script = controller_.script();
+    const std::string own = first_checkpoint_.value_or("");
+    const bool has_saved = !script.newest_checkpoint().empty() || controller_.newest_checkpoint() != own;
+    requeuer_->finish(has_saved, !own.empty() || script.has_resumed(),
                       [this](FinalNotice notice) { head_.say_finally(std::move(notice)); });
   }
   return final_status;
@@ -194,6 +204,7 @@ int JobDriver::save_report(int status) {
 }
 
 void JobDriver::on_launch(const Launched& launched) {
+  held_answers_.clear();
   if (!first_checkpoint_) first_checkpoint_ = launched.world.resume_from;
   head_.on_attempt_started(launched.plan);
   head_.say(Verbosity::kVerbose, format("job {}: {}; rank 0 is at {} port {}", launch_.settings.job.id,

@@ -9,6 +9,7 @@
 #include "head/control_server.hpp"
 #include "head/head.hpp"
 #include "head/requeuer.hpp"
+#include "head/training_store.hpp"
 #include "net/dial.hpp"
 
 namespace dlrun {
@@ -70,6 +71,8 @@ class JobDriver : public Decider {
   Head& head_;
   const Launch& launch_;
   const OrderFilter filter_;
+  TrainingStore trainings_;
+  Actions held_answers_;  // Until the trainings are stored.
   Controller controller_;
   Timer controller_timer_;
   CallBacks call_backs_;

@@ -176,6 +176,7 @@ std::string report_as_json(const JobSpec& job, int exit_status, const Conclude& 
                  {"hosts", record.hosts},
                  {"world_size", record.world_size},
                  {"resumed_from", text_or_null(record.resumed_from)},
+                 {"last_checkpoint", text_or_null(record.last_checkpoint)},
                  {"suspect_checkpoints", std::move(suspects)},
                  {"seconds", static_cast<double>(record.duration) / kSecond}};
     add_outcome(attempt, record.outcome, record.outcome.exit_status(), secrets);

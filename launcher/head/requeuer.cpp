@@ -98,12 +98,11 @@ bool Requeuer::await_other_runs() {
   return true;
 }
 
-void Requeuer::finish(const std::string& resumed_from, const std::string& newest_checkpoint,
-                      const std::function<void(FinalNotice)>& tell) {
+void Requeuer::finish(bool has_saved, bool has_resumed, const std::function<void(FinalNotice)>& tell) {
   presence_.close();
-  if (const std::string reason = why_not_to_requeue(job_, resumed_from, newest_checkpoint); !reason.empty()) {
+  if (const std::string reason = why_not_to_requeue(job_, has_saved, has_resumed); !reason.empty()) {
     return tell({Error{format("job {} is not requeued: {}", job_.name, reason),
-                       "save a checkpoint when job.stop_requested is set, within --grace"}});
+                       "save more often, or on SIGTERM within --grace"}});
   }
   if (!await_other_runs()) return;
   const Descriptor turn = try_abstract_address(address_ + "turn");  // Empty if another run requeues the job.

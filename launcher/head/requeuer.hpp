@@ -21,8 +21,7 @@ class Requeuer {
   void close();
 
   // Once the loop has ended and the report is written. It says what it does with `tell`.
-  void finish(const std::string& resumed_from, const std::string& newest_checkpoint,
-              const std::function<void(FinalNotice)>& tell);
+  void finish(bool has_saved, bool has_resumed, const std::function<void(FinalNotice)>& tell);
 
  private:
   void ask();

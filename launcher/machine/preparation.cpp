@@ -148,6 +148,19 @@ void offer_python_package(Environment& environment) {
   if (std::ranges::count(split(list, ':'), entry) == 0) list += (list.empty() ? "" : ":") + entry;
 }
 
+// Python runs the first sitecustomize on its path, and this one runs the user's. An outer dlrun's may be there already.
+void offer_hooks(Environment& environment, bool is_wanted) {
+  const std::string folder = own_data("hooks");
+  const std::string entry = folder.find(':') == std::string::npos ? folder : as_list_entry(folder);
+  std::vector<std::string> entries;
+  if (is_wanted && check_directory(folder, X_OK) == 0) entries.push_back(entry);
+  const std::string list = lookup(environment, "PYTHONPATH").value_or("");
+  for (const auto other : list.empty() ? std::vector<std::string_view>() : split(list, ':')) {
+    if (other != entry) entries.emplace_back(other);
+  }
+  if (!entries.empty() || !list.empty()) environment["PYTHONPATH"] = join(entries, ":");
+}
+
 // The launching host's name for an interface must not displace the one that the node's profile has for its own.
 bool applies_here(const std::string& name, const std::string& value) {
   if (name == "HOME" || name == "TMPDIR") return check_directory(value, W_OK) == 0;
@@ -201,6 +214,7 @@ Result<Command> prepare_node(const JobSpec& job, const std::string& host) {
   }
   if (auto usable = job.guards.any() ? check_guard(job, host) : Done{}; !usable) return usable.error();
   offer_python_package(command.environment);
+  offer_hooks(command.environment, job.frameworks.hooks);
   return command;
 }
 

@@ -67,9 +67,9 @@ Result<std::string> check_requeue(Milliseconds grace, const Environment& environ
 }
 
 // A script that saves in its own way may be making progress, or starting from nothing each time.
-std::string why_not_to_requeue(const BatchJob& job, const std::string& resumed_from, const std::string& newest) {
-  if (!newest.empty() && newest != resumed_from) return "";
-  if (!newest.empty()) return "this run committed no checkpoint after the one that it resumed from";
+std::string why_not_to_requeue(const BatchJob& job, bool has_saved, bool has_resumed) {
+  if (has_saved) return "";
+  if (has_resumed) return "this run committed no checkpoint after the one that it resumed from";
   if (job.requeues < job.most_blind_requeues) return "";
   return format("it has been requeued {}, and dlrun has seen no checkpoint; DLRUN_MAX_REQUEUES allows more",
                 count_of(job.requeues, "time"));

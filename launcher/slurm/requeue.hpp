@@ -22,8 +22,8 @@ Milliseconds requeue_lead(Milliseconds grace);
 // Refuses what could never work, and otherwise gives a warning or nothing. It blocks, as run_tools does.
 Result<std::string> check_requeue(Milliseconds grace, const Environment& environment);
 
-// Why another run would be in vain; empty if it is worth having. The other two are checkpoints, or empty.
-std::string why_not_to_requeue(const BatchJob& job, const std::string& resumed_from, const std::string& newest);
+// Why another run would be in vain; empty if it is worth having.
+std::string why_not_to_requeue(const BatchJob& job, bool has_saved, bool has_resumed);
 
 // It leaves a job alone that has been cancelled. It blocks, as run_tools does.
 Result<> requeue(const BatchJob& job, const Environment& environment);

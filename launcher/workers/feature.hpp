@@ -56,6 +56,8 @@ class Feature {
 
   // It gets those of every topic, in the order in which each node sent them, and none before serve().
   virtual void on_peer_message(const PeerMessage& /*message*/) {}
+  // What a Python worker's hook has said, if it is none of the frames in protocol/hooks.hpp.
+  virtual void on_hook_frame(int /*local_rank*/, const Fields& /*fields*/) {}
   // The answer is sent when the last copy of it has been dropped.
   virtual void inspect(const Inspect& /*request*/, const std::shared_ptr<Inspected>& /*answer*/) {}
   // Comes before the head hears of the exit.
@@ -164,5 +166,6 @@ void obey(NodeContext& context, StandBy order);
 void obey(NodeContext& context, FileOperation order);
 void obey(NodeContext& context, const Reply& order);
 void obey(NodeContext& context, WritesTaken order);
+void obey(NodeContext& context, const HookAnswer& order);
 
 }  // namespace dlrun

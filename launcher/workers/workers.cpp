@@ -46,7 +46,7 @@ Workers::Workers(Milliseconds grace, Handlers handlers)
 void Workers::add(int rank, Child child) {
   if (suspended_) kill(child.pid, SIGSTOP);
   ranks_.emplace(child.pid, Rank{rank, std::move(child.failure)});
-  sessions_.insert(child.pid);
+  sessions_.emplace(child.pid, rank);
   arming_.start(kTimeToLaunch);
 }
 
@@ -75,6 +75,10 @@ std::map<pid_t, int> Workers::ranks_by_process() const {
   std::map<pid_t, int> ranks;
   for (const auto& [pid, rank] : ranks_) ranks.emplace(pid, rank.rank);
   return ranks;
+}
+
+std::optional<int> Workers::rank_of_session(pid_t session) const {
+  return sessions_.contains(session) ? std::optional(sessions_.at(session)) : std::nullopt;
 }
 
 void Workers::reap() {

@@ -52,6 +52,8 @@ class Workers {
   // The running ranks, each of which leads a session with its own process id.
   std::map<pid_t, int> ranks_by_process() const;
 
+  std::optional<int> rank_of_session(pid_t session) const;
+
   // Call on SIGCHLD.
   void reap();
 
@@ -86,7 +88,7 @@ class Workers {
   Handlers handlers_;
   std::map<pid_t, Rank> ranks_;
   std::map<pid_t, HeldExit> held_exits_;
-  std::set<pid_t> sessions_;  // Also of the ranks that have exited.
+  std::map<pid_t, int> sessions_;  // With their ranks, also those that have exited.
   std::map<pid_t, HelperExit> helpers_;
   StopSequence sequence_;
   Timer timer_;

@@ -9,6 +9,7 @@
 #include "diagnosis/cause.hpp"
 #include "plan/placement.hpp"
 #include "protocol/messages.hpp"
+#include "recovery/trainings.hpp"
 
 namespace dlrun {
 
@@ -71,6 +72,11 @@ struct HangUp {
   std::vector<int> agents;  // Ascending.
 };
 
+// For a requeued job. No hook may get an answer that follows this before these are on disk.
+struct StoreTrainings {
+  std::vector<TrainingCall> calls;
+};
+
 struct AttemptRecord {
   std::vector<std::string> hosts;
   int world_size = 0;  // 0 if no worker was started.
@@ -78,6 +84,7 @@ struct AttemptRecord {
   Milliseconds duration = 0;
   Outcome outcome;
   std::vector<SuspectCheckpoint> suspect_checkpoints;
+  std::string last_checkpoint;  // The job's, at the attempt's end.
 };
 
 // The last action: close the links and report.
@@ -88,7 +95,7 @@ struct Conclude {
   std::shared_ptr<const Findings> findings;  // Null if no rank was guarded.
 };
 
-using Action = std::variant<OrderEnvelope, Say, Launched, CallBack, Bypass, HangUp, Conclude>;
+using Action = std::variant<OrderEnvelope, Say, Launched, CallBack, Bypass, HangUp, StoreTrainings, Conclude>;
 using Actions = std::vector<Action>;
 
 // The time of the present event, and the actions that it has led to so far.

@@ -49,7 +49,7 @@ void Attempt::on_message(int agent, const Report& message) {
                      },
                      // The Controller, or the head before it, deals with these.
                      Ignore<Cleared, Lost, Returned, Interrupted, Signalled, Unheard, Remark, Warning, Output,
-                            InputWanted, CheckAnswer>(),
+                            InputWanted, HookCall, CheckAnswer>(),
                  },
                  message);
   take_verdict();

@@ -45,8 +45,11 @@ class Attempt {
   // The agent that could not get ready, if that ended it.
   std::optional<int> refuser() const { return refuser_; }
   std::vector<int> running_ranks() const;
+  // Whether a checkpoint has been saved through dlrun in it.
+  bool has_committed() const { return coordinator_ && coordinator_->newest_checkpoint() != world_.resume_from; }
   bool has_ranks() const { return running_count_ > 0; }
 
+  Milliseconds began() const { return began_; }
   // Once it has ended. Later exits add to it.
   AttemptRecord record() const;
 

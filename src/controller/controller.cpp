@@ -31,10 +31,11 @@ Milliseconds time_to_fence(const Timeouts& timeouts, int depth) {
 
 }  // namespace
 
-Controller::Controller(JobSettings settings)
+Controller::Controller(JobSettings settings, std::vector<TrainingCall> earlier)
     : settings_(std::move(settings)),
       agents_(settings_.hosts.size()),
-      signals_(settings_.under_slurm ? kWaitForSlurm : 0) {
+      signals_(settings_.under_slurm ? kWaitForSlurm : 0),
+      script_(settings_.job.id, settings_.timeouts, std::move(earlier)) {
   if (settings_.nodes == 0) settings_.nodes = agents_.size();
 }
 
@@ -51,6 +52,7 @@ void Controller::begin_attempt(std::vector<int> participants) {
   restarts_ = grows_ = false;
   also_lost_.clear();
   agents_.begin_attempt();
+  script_.begin_attempt();
   agents_[participants.front()].holds_ports = true;
   attempt_ = std::make_unique<Attempt>(outbox_, settings_, static_cast<int>(records_.size()), std::move(participants),
                                        attempt_.get());
@@ -118,6 +120,8 @@ void Controller::on_report(int agent, const Report& message) {
     agents_[agent].unfit |= cleared->is_stuck;
     return;
   }
+  if (const auto* call = std::get_if<HookCall>(&message)) return script_.on_call(agent, *call, outbox_.now);
+  if (const auto* exited = std::get_if<Exited>(&message)) script_.on_exit(*exited, outbox_.now);
   if (const auto* ready = std::get_if<Ready>(&message)) return on_ready(agent, *ready);
   const auto* refused = std::get_if<Refused>(&message);
   if (refused != nullptr && attempt_->depends_on(agent) && set_aside(agent, refused->error)) return;
@@ -190,6 +194,7 @@ Actions Controller::on_time(Milliseconds now) {
   outbox_.now = now;
   if (phase_ == Phase::kConcluded) return {};
   attempt_->on_time();
+  script_.on_time(now);
   if (swap_time_ && now >= *swap_time_) on_swap_time();
   if (hang_up_time_ && now >= *hang_up_time_) hang_up(false);
   if (phase_ == Phase::kAttempting) check_start();
@@ -214,7 +219,7 @@ Actions Controller::on_time(Milliseconds now) {
 std::optional<Milliseconds> Controller::deadline() const {
   if (phase_ == Phase::kConcluded) return std::nullopt;
   std::optional<Milliseconds> soonest = sooner(attempt_->deadline(), signals_.deadline());
-  for (const auto time : {start_deadline_, notice_time_, growth_time_, swap_time_, hang_up_time_})
+  for (const auto time : {start_deadline_, notice_time_, growth_time_, swap_time_, hang_up_time_, script_.deadline()})
     soonest = sooner(soonest, time);
   if (phase_ != Phase::kPausing) return soonest;
   return sooner(soonest, shortage_deadline_.value_or(std::max(restart_time_, agents_.fence())));
@@ -307,13 +312,26 @@ Actions Controller::advance() {
     for (const auto& [agent, error] : std::exchange(refusals_, {}))
       outbox_.warn(format("a spare has taken the place of {}: {}", label(agent), error.message));
   }
+  if (phase_ == Phase::kAttempting && attempt_->has_ended()) {
+    const Outcome outcome = attempt_->record().outcome;
+    script_.on_attempt_ended(outcome.failure && !outcome.was_stopped);
+  }
+  take_from_script();
   if (phase_ == Phase::kAttempting && attempt_->has_ended()) stop_attempt();
-  if (phase_ == Phase::kClearing && restarts_ && agents_.all_cleared()) plan_restart();
+  if (phase_ == Phase::kClearing && restarts_ && agents_.all_cleared() && !end_crash_loop()) plan_restart();
   if (phase_ == Phase::kPausing && restarts_) try_restart();
   // Until its last rank has gone, the job may need the store or another service on any node.
   const bool is_ending = (phase_ == Phase::kClearing || phase_ == Phase::kPausing) && !restarts_;
   if (is_ending && (!attempt_->has_ranks() || agents_.all_cleared())) dismiss();
   return std::exchange(outbox_.actions, {});
+}
+
+void Controller::take_from_script() {
+  if (auto calls = script_.take_changed_trainings()) outbox_.actions.emplace_back(StoreTrainings{std::move(*calls)});
+  auto [orders, notices, warnings] = script_.take_outbox();
+  for (auto& text : warnings) outbox_.warn(std::move(text));
+  for (auto& text : notices) outbox_.say(std::move(text));
+  for (auto& order : orders) outbox_.send(order.agent, std::move(order.message));
 }
 
 void Controller::stop_attempt() {
@@ -372,8 +390,20 @@ void Controller::hang_up(bool only_on_silent) {
 // Whether the agent may have processes, files or output of the present attempt.
 bool Controller::has_part(int agent) const { return attempt_->depends_on(agent) && !attempt_->plan().nodes.empty(); }
 
+std::string Controller::newest_checkpoint() const {
+  const std::string own = attempt_->coordinator() == nullptr ? "" : attempt_->coordinator()->newest_checkpoint();
+  return own.empty() ? script_.newest_checkpoint() : own;
+}
+
+AttemptRecord Controller::attempt_record() const {
+  AttemptRecord record = attempt_->record();
+  if (record.resumed_from.empty()) record.resumed_from = script_.loaded();
+  record.last_checkpoint = newest_checkpoint();
+  return record;
+}
+
 void Controller::record_attempt() {
-  records_.push_back(attempt_->record());
+  records_.push_back(attempt_record());
   if (attempt_->audit() == nullptr) return;
   if (!findings_) findings_ = std::make_shared<Findings>();
   findings_->absorb(attempt_->audit()->findings(!records_.back().outcome.failure));
@@ -382,7 +412,7 @@ void Controller::record_attempt() {
 std::optional<Conclude> Controller::foresee_conclusion() const {
   if (!halted_ || phase_ != Phase::kClearing) return std::nullopt;
   Conclude conclusion{.attempts = records_, .findings = findings_};
-  const Outcome& last = conclusion.attempts.emplace_back(attempt_->record()).outcome;
+  const Outcome& last = conclusion.attempts.emplace_back(attempt_record()).outcome;
   conclusion.outcome = last.failure ? last : *halted_;
   return conclusion;
 }
@@ -607,6 +637,27 @@ std::vector<int> without(const std::vector<int>& agents, const std::vector<int>&
 
 }  // namespace
 
+// Once the ranks are gone, and all that they have said is known.
+bool Controller::end_crash_loop() {
+  if (grows_) return false;
+  AttemptRecord record = attempt_->record();
+  const auto& cause = record.outcome.cause;
+  if (!script_.is_crash_loop(cause ? cause->rank : std::nullopt, attempt_->has_committed(), record.duration))
+    return false;
+  // The exception may be that node's own, as for a file that only it lacks.
+  const int agent = cause.value().agent.value();
+  ++agents_[agent].faults;
+  const bool is_replaced =
+      !std::ranges::binary_search(agents_.choose_participants(fewest_nodes(), settings_.nodes), agent);
+  if (--agents_[agent].faults > 0 && is_replaced) return false;
+
+  record_attempt();
+  record.outcome.failure.value().message +=
+      "\nthe same exception has come twice with no progress in between, so dlrun does not restart the job again";
+  halt(std::move(record.outcome), 0);
+  return true;
+}
+
 void Controller::plan_restart() {
   phase_ = Phase::kPausing;
   notice_time_.reset();
@@ -619,12 +670,18 @@ void Controller::plan_restart() {
   const auto& cause = record.outcome.cause;
   if (cause && cause->agent) ++agents_[*cause->agent].faults;
   if (const auto refuser = attempt_->refuser()) agents_[*refuser].unfit = true;
-  if (record.duration >= kLongRun) failures_in_a_row_ = 0;
+  if (record.duration >= kLongRun || script_.has_saved() || attempt_->has_committed()) failures_in_a_row_ = 0;
   restart_time_ += back_off(failures_in_a_row_++);
   ++restarts_used_;
 
   const Error& failure = record.outcome.failure.value();
   outbox_.warn(failure.hint.empty() ? failure.message : format("{}\nhint: {}", failure.message, failure.hint));
+  const bool saves_through_dlrun = record.last_checkpoint != script_.newest_checkpoint();
+  if (settings_.job.frameworks.hooks && attempt_->has_launched() && !saves_through_dlrun) {
+    const Milliseconds began = attempt_->began();
+    if (std::string loss = script_.describe_loss(began, began + record.duration); !loss.empty())
+      outbox_.say(std::move(loss));
+  }
   const auto seconds_until = [&](Milliseconds time) {
     return describe_duration((time - outbox_.now + kSecond - 1) / kSecond * kSecond);
   };

@@ -14,12 +14,14 @@
 #include "base/signal_waves.hpp"
 #include "controller/attempt.hpp"
 #include "controller/node_selection.hpp"
+#include "recovery/script_recovery.hpp"
 
 namespace dlrun {
 
 class Controller {
  public:
-  explicit Controller(JobSettings settings);
+  // `earlier` are the training calls of a requeued job's earlier runs.
+  explicit Controller(JobSettings settings, std::vector<TrainingCall> earlier = {});
 
   Actions begin(Milliseconds now);
 
@@ -60,6 +62,9 @@ class Controller {
   bool is_stopping() const { return phase_ != Phase::kAttempting && !restarts_; }
   const std::vector<Host>& hosts() const { return settings_.hosts; }
   const Attempt& attempt() const { return *attempt_; }
+  const ScriptRecovery& script() const { return script_; }
+  // Saved through dlrun, or else by the script's framework. Empty for none.
+  std::string newest_checkpoint() const;
 
  private:
   enum class Phase { kAttempting, kClearing, kPausing, kDismissed, kConcluded };
@@ -72,11 +77,14 @@ class Controller {
   Actions advance();
   void stop_attempt();
   bool may_restart(const Outcome& outcome) const;
+  bool end_crash_loop();
   void plan_restart();
   void try_restart();
   void dismiss();
   void conclude();
+  AttemptRecord attempt_record() const;
   void record_attempt();
+  void take_from_script();
   void check_start();
   void hang_up(bool only_on_silent);
   bool has_part(int agent) const;
@@ -101,6 +109,7 @@ class Controller {
   Outbox outbox_;
   AgentTable agents_;
   SignalWaves signals_;
+  ScriptRecovery script_;
   Phase phase_ = Phase::kAttempting;
   std::unique_ptr<Attempt> attempt_;
   std::vector<AttemptRecord> records_;  // Of the attempts that have been cleared away.
@@ -112,7 +121,7 @@ class Controller {
   bool grows_ = false;          // It was ended only to take in more nodes.
   std::vector<int> newcomers_;  // The nodes that this attempt was begun to take in.
   int restarts_used_ = 0;
-  int failures_in_a_row_ = 0;
+  int failures_in_a_row_ = 0;   // With no progress between them.
   std::vector<int> also_lost_;  // After the failure that is the cause.
 
   std::vector<std::pair<int, Error>> refusals_;  // Of nodes that spares stand in for, until it is known that they can.

@@ -171,6 +171,43 @@ Symptom read_symptom(std::string_view tail) {
           {shown(trim(raised.frame)), shown(lines[raised.first])}};
 }
 
+bool is_fault_of_machines(std::string_view exception) {
+  return has_any(to_lower(exception), {"connection",
+                                       "timeout",
+                                       "timed out",
+                                       "gaierror",
+                                       "httperror",
+                                       "httpstatuserror",
+                                       "urlerror",
+                                       "sslerror",
+                                       "disterror",
+                                       "gloo",
+                                       "nccl",
+                                       "c10d",
+                                       "tcpstore",
+                                       "horovod",
+                                       "mpi_",
+                                       "coordination",
+                                       "rankgoneerror",
+                                       "tornsaveerror",
+                                       "broken pipe",
+                                       "by peer",
+                                       "unreachable",
+                                       "no route to host",
+                                       "input/output error",
+                                       "stale file handle",
+                                       "transport endpoint",
+                                       "temporarily unavailable",
+                                       "address already in use",
+                                       "cuda error",
+                                       "cuda driver",
+                                       "hip error",
+                                       "ecc error",
+                                       "no cuda gpus",
+                                       "is killed by signal",
+                                       "exited unexpectedly"});
+}
+
 std::string hint_for(const Symptom& symptom) {
   struct Known {
     std::string_view sign;

@@ -13,4 +13,8 @@ Symptom read_symptom(std::string_view tail);
 // Advice for a known error among those lines; empty for any other.
 std::string hint_for(const Symptom& symptom);
 
+// Whether an exception may come from a node, a network or another rank, and so need not come again. `exception` has
+// the names of its classes and its message, and those of the exceptions that led to it.
+bool is_fault_of_machines(std::string_view exception);
+
 }  // namespace dlrun

@@ -90,6 +90,13 @@ std::optional<std::string> find_executable(std::string_view name, const Environm
   return std::nullopt;
 }
 
+std::string state_folder(const Environment& environment) {
+  if (const auto state = lookup(environment, "XDG_STATE_HOME"); state && state->starts_with('/'))
+    return *state + "/dlrun";
+  const auto home = lookup(environment, "HOME");
+  return home && home->starts_with('/') ? *home + "/.local/state/dlrun" : "";
+}
+
 std::string own_executable() {
   std::array<char, PATH_MAX> path{};
   return readlink("/proc/self/exe", path.data(), path.size() - 1) > 0 ? path.data() : "dlrun";

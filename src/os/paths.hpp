@@ -35,6 +35,9 @@ std::vector<std::string> search_path(const Environment& environment);
 // The executable that a shell would run for `name`.
 std::optional<std::string> find_executable(std::string_view name, const Environment& environment);
 
+// Where dlrun keeps what it must remember for this user. Empty for a user without a home.
+std::string state_folder(const Environment& environment);
+
 // The absolute path of the running program.
 std::string own_executable();
 

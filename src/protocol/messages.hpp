@@ -6,7 +6,7 @@
 //   up:                    Ready        Probed               Exited      Cleared          Finished
 //
 // A further attempt goes back from Cleared to Prepare. FileOperation and FileOperationDone come in at any time after
-// Ready, and Calls, Reply, Inspect, Inspected, Writes and WritesTaken after Start.
+// Ready, and Calls, Reply, Inspect, Inspected, Writes, WritesTaken, HookCall and HookAnswer after Start.
 //
 // A change here is a change of protocol: raise kProtocol in version.hpp. A unit test fails until that is done.
 
@@ -22,6 +22,7 @@
 #include "plan/plan.hpp"
 #include "protocol/check.hpp"
 #include "protocol/file_operations.hpp"
+#include "protocol/hooks.hpp"
 #include "protocol/inspection.hpp"
 #include "protocol/join.hpp"
 #include "protocol/python_installation.hpp"
@@ -334,11 +335,12 @@ struct OneOf : std::variant<Kinds...> {
 // Goes down the tree.
 #define DLRUN_ORDERS                                                                                                   \
   Prepare, Reserve, Probe, PackedWorld, Start, StandBy, Signal, Stop, FreePorts, Dismiss, Input, FileOperation, Reply, \
-      Replies, PeerMessage, Inspect, WritesTaken, CheckOrder
+      Replies, PeerMessage, Inspect, WritesTaken, HookAnswer, CheckOrder
 // Goes up the tree.
 #define DLRUN_REPORTS                                                                                            \
   Ready, Reserved, Refused, Probed, Exited, Cleared, Unheard, Returned, Signalled, Aborted, Interrupted, Remark, \
-      Warning, InputWanted, Lost, Output, FileOperationDone, Calls, PeerMessage, Inspected, Writes, CheckAnswer
+      Warning, InputWanted, Lost, Output, FileOperationDone, Calls, PeerMessage, Inspected, Writes, HookCall,    \
+      CheckAnswer
 
 using LinkMessage = OneOf<DLRUN_LINK_MESSAGES>;
 using Order = OneOf<DLRUN_ORDERS>;

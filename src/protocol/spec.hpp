@@ -67,6 +67,7 @@ struct OutputOptions {
 
 // What the workers' libraries are offered.
 struct FrameworkOptions {
+  bool hooks = true;
   bool hosts_store = true;
   std::optional<int> master_port;  // Absent for a free one.
   bool horovod_gloo = false;

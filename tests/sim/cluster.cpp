@@ -154,6 +154,7 @@ void Cluster::perform(Actions actions) {
                      waits.push_back(clock.now() - last_rank_time);
                      inject(launched.world.attempt, launched.plan);
                    },
+                   [](const StoreTrainings&) {},
                    [&](const Bypass& order) { branches_.bypass(order.agent); },
                    [&](const HangUp& order) {
                      branches_.hang_up(order.agents);

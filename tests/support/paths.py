@@ -17,7 +17,16 @@ LIGHTNING_PREFIX = (_CACHE / "lightning").resolve()
 WHEELHOUSE = (_CACHE / "backends" / "wheels").resolve()
 FRAMEWORK_PREFIXES = {
     name: (_CACHE / name).resolve()
-    for name in ["frameworks", "mpich", "deepspeed", "tensorflow", "horovod", "horovod-gloo"]
+    for name in [
+        "frameworks",
+        "mpich",
+        "transformers",
+        "old-transformers",
+        "deepspeed",
+        "tensorflow",
+        "horovod",
+        "horovod-gloo",
+    ]
 }
 
 # PATH in every test, here and on a cluster's hosts: `dlrun` is the build's, `python` is the one that runs the tests.

@@ -66,6 +66,7 @@ TEST_CASE("the messages have the fields that their protocol's number stands for"
   // Never change a line. If this fails, raise kProtocol, and add a line with the digest that the failure shows.
   const std::map<int, std::string> digests{
       {12, "77f685df65"},
+      {13, "b9b3e26770"},
   };
   const std::string digest = short_digest(shape_of(LinkMessage()) + shape_of(Order()) + shape_of(Report()));
   CHECK(digest == (digests.contains(kProtocol) ? digests.at(kProtocol) : "none yet"));
@@ -76,6 +77,7 @@ TEST_CASE("the messages of terminal and head have the fields that their protocol
   // As above.
   const std::map<int, std::string> digests{
       {12, "d5771999bb"},
+      {13, "d5771999bb"},
   };
   const std::string digest = short_digest(shape_of(TerminalMessage()) + shape_of(HeadMessage()));
   CHECK(digest == (digests.contains(kProtocol) ? digests.at(kProtocol) : "none yet"));

@@ -1,0 +1,62 @@
+"""What dlrun does inside a Python worker. docs/architecture.md has the rules that every hook follows.
+
+Each worker pays for this file, so it imports nothing that takes time. A hook is loaded when its framework is.
+"""
+
+import atexit
+import sys
+
+# Once a module on the left has been imported, `install(module)` of the file on the right is called.
+_HOOKS = {
+    "transformers.trainer": "for_transformers",
+}
+
+
+def _install(name: str, module: object) -> None:
+    try:
+        __import__(_HOOKS[name], globals(), level=1).install(module)
+    except Exception as error:
+        from .agent import not_covered
+
+        not_covered(name, error)
+
+
+class _Finder:
+    """It finds nothing itself, and is among Python's finders only to hear of those imports."""
+
+    def __init__(self) -> None:
+        self._searching: set[str] = set()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> object:
+        if name not in _HOOKS or name in self._searching:
+            return None
+        from importlib.util import find_spec
+
+        self._searching.add(name)
+        try:
+            spec = None if name in sys.modules else find_spec(name)  # A reload keeps what was installed.
+        finally:
+            self._searching.discard(name)
+        loader = getattr(spec, "loader", None)
+        # Only a loader that was made for this one module may be changed.
+        if loader is not None and getattr(loader, "name", None) == name:
+            execute = loader.exec_module
+
+            def execute_and_install(module: object) -> None:
+                vars(loader).pop("exec_module", None)
+                execute(module)
+                _install(name, module)
+
+            loader.exec_module = execute_and_install
+        return spec
+
+
+def _on_exit() -> None:
+    if hasattr(sys, "last_value"):  # An exception has ended the program.
+        from .exceptions import report
+
+        report(sys.last_value)
+
+
+sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
+atexit.register(_on_exit)

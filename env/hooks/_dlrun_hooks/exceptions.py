@@ -1,0 +1,40 @@
+"""Tells dlrun of the exception that has ended the program, so that it can see the same one coming again."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from types import FrameType
+
+from .agent import tell
+
+_COUNTERS = re.compile(r"step|epoch|iter|batch|round|^(i|j|e|it|idx|index)$", re.IGNORECASE)
+_LONGEST_MESSAGE = 300
+
+
+def is_scripts_own(frame: FrameType) -> bool:
+    path = frame.f_code.co_filename
+    return not any(part in path for part in ("-packages/", "/lib/python", "<frozen", "/_dlrun_hooks/"))
+
+
+def describe(error: BaseException) -> str:
+    """A line for it and for each exception that led to it, with the classes that it belongs to."""
+    lines: list[str] = []
+    link: BaseException | None = error
+    while link is not None and len(lines) < 5:
+        kinds = " ".join(kind.__name__ for kind in type(link).__mro__[:-3] or [type(link)])
+        message = traceback.format_exception_only(type(link), link)[-1].partition(": ")[2].strip().partition("\n")[0]
+        lines.append(f"{kinds}: {re.sub('0x[0-9a-f]+', '0x', message)[:_LONGEST_MESSAGE]}")
+        link = link.__cause__ or link.__context__
+    return "\n".join(lines).encode(errors="backslashreplace").decode()
+
+
+def report(error: BaseException) -> None:
+    """Its place includes the script's counters: at another step, the same exception shows that the script got on."""
+    lines, counters = [], []
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if is_scripts_own(frame):
+            lines.append(f"{frame.f_code.co_name}:{line}")
+            values = list(frame.f_locals.items())
+            counters += [f"{name}={it:x}" for name, it in values if type(it) is int and _COUNTERS.search(str(name))]
+    tell("raised", describe(error), " ".join(lines[-20:]), " ".join(counters[:50]))

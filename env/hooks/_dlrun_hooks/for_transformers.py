@@ -1,0 +1,144 @@
+"""Transformers' Trainer: whole saves, resuming after a restart, and a save when the job is stopped."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .agent import not_covered
+from .patching import postponed, replaced, wrap
+from .saves import Together, staged
+from .stage import remove_whole
+from .training import Training, stamp_of
+
+_STATE = "trainer_state.json"
+_TOGETHER = Together("transformers", first_wait=60)
+
+_trainings: dict[int, Training] = {}  # By the id of the trainer, which must stay fit for pickle and deepcopy.
+
+
+def install(module: Any) -> None:
+    trainer = module.Trainer
+    # Version 5 has moved it.
+    rotation = "rotate_checkpoints" if hasattr(module, "rotate_checkpoints") else trainer._rotate_checkpoints.__name__
+    for name in ("_get_output_dir", "_push_from_checkpoint"):
+        getattr(trainer, name)
+    if list(inspect.signature(trainer._save_checkpoint).parameters)[:3] != ["self", "model", "trial"]:
+        raise TypeError("Trainer._save_checkpoint has other parameters")
+    wrap(trainer, "_save_checkpoint")(functools.partial(_save, module, rotation))
+    wrap(trainer, "train")(functools.partial(_train, module))
+
+
+def _save(module: Any, rotation: str, save: Callable[..., Any], self: Any, model: Any, trial: Any, **named: Any) -> Any:
+    run_folder, step = self._get_output_dir(trial=trial), self.state.global_step
+    training = _trainings.get(id(self))
+    is_resumable = training and not self.args.save_only_model
+    name = f"{module.PREFIX_CHECKPOINT_DIR}-{step}"
+    stage = run_folder
+
+    def unstaged(value: Any) -> Any:
+        return run_folder if value == stage else os.path.join(run_folder, name) if value == path else value
+
+    def save_state(*arguments: Any) -> None:
+        """The trainer has looked for its best checkpoint in the stage."""
+        state = self.state
+        state.best_model_checkpoint = unstaged(state.best_model_checkpoint)
+        best = os.path.join(run_folder, f"{module.PREFIX_CHECKPOINT_DIR}-{getattr(state, 'best_global_step', None)}")
+        if os.path.exists(best):
+            state.best_model_checkpoint = best
+        type(state).save_to_json(state, *arguments)
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(replaced(shutil, "rmtree", remove_whole))
+        stack.enter_context(postponed(module if hasattr(module, rotation) else self, rotation, unstaged))
+        stack.enter_context(postponed(self, "_push_from_checkpoint", unstaged))
+        path = stack.enter_context(
+            staged(
+                os.path.join(run_folder, name),
+                is_folder=True,
+                together=_TOGETHER if self.args.world_size > 1 else None,
+                step=step,
+                before_rename=(lambda it: training.note_save(it, step)) if training and is_resumable else None,
+            )
+        )
+        stage = os.path.dirname(path)
+        with (
+            replaced(self, "_get_output_dir", lambda *_, **__: stage),
+            replaced(self.state, "save_to_json", save_state),
+        ):
+            result = save(self, model, trial, **named)
+        self.state.best_model_checkpoint = unstaged(self.state.best_model_checkpoint)
+    return result
+
+
+def _train(module: Any, train: Callable[..., Any], self: Any, *arguments: Any, **named: Any) -> Any:
+    try:
+        call = inspect.signature(train).bind(self, *arguments, **named)
+        training = None if call.arguments.get("trial") else _begin(module, self, call.arguments)
+    except Exception as error:
+        not_covered("resuming this Trainer", error)
+        training = None
+    if training is None:
+        return train(self, *arguments, **named)
+
+    if training.resume_from:
+        call.arguments["resume_from_checkpoint"] = training.resume_from
+    with training, _watched(module, self, training):
+        return train(*call.args, **call.kwargs)
+
+
+def _begin(module: Any, trainer: Any, arguments: dict[str, Any]) -> Training:
+    options, given = trainer.args, arguments.get("resume_from_checkpoint")
+    if given is True:
+        given = module.get_last_checkpoint(options.output_dir) if os.path.isdir(options.output_dir) else None
+    shapes = [(name, tuple(it.shape), it.requires_grad) for name, it in trainer.model.named_parameters()]
+    data = trainer.train_dataset
+    return Training(
+        directory=options.output_dir,
+        settings=["transformers", type(trainer).__name__, shapes, options.learning_rate],
+        hints=[options.seed, options.max_steps, options.num_train_epochs, getattr(data, "num_rows", None)],
+        given=os.fspath(given) if given else None,
+        stamp=lambda checkpoint: stamp_of(os.path.join(checkpoint, _STATE)),
+        is_alone=options.world_size == 1,
+    )
+
+
+@contextlib.contextmanager
+def _watched(module: Any, trainer: Any, training: Training) -> Iterator[None]:
+    class DlrunCallback(module.TrainerCallback):  # type: ignore[misc]
+        saved_step = None
+
+        def on_step_begin(self, *_: Any, **__: Any) -> None:
+            training.note_loaded()
+
+        def on_save(self, options: Any, state: Any, *_: Any, **__: Any) -> None:
+            self.saved_step = state.global_step
+
+        def on_step_end(self, options: Any, state: Any, *_: Any, **__: Any) -> None:
+            training.catch_stop()
+            self.on_epoch_end(options, state)
+
+        def on_epoch_end(self, options: Any, state: Any, *_: Any, **__: Any) -> None:
+            if not training.must_stop(state.global_step):
+                return
+            # It does not set should_save, as an evaluation could come first and outlast the grace period.
+            if self.saved_step != state.global_step:
+                trainer._save_checkpoint(trainer.model_wrapped, None)
+                trainer.callback_handler.on_save(options, state, trainer.control)
+            training.pass_signal_on()
+
+        on_prediction_step = on_epoch_end
+
+    callback = DlrunCallback()
+    trainer.add_callback(callback)
+    _trainings[id(trainer)] = training
+    try:
+        yield
+    finally:
+        _trainings.pop(id(trainer), None)
+        trainer.pop_callback(callback)

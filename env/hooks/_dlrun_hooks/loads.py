@@ -1,0 +1,56 @@
+"""Tells dlrun which checkpoint a script loads, and whether that works."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+
+from . import overwrite
+from .agent import Connection, tell
+from .exceptions import describe
+from .stage import set_aside
+
+_MOST_EARLIER = 3
+
+
+def repair(path: str) -> None:
+    """Finishes a save over `path` that a power loss has interrupted."""
+    overwrite.finish(os.path.realpath(path))
+
+
+def earlier_than(path: str) -> list[str]:
+    """Its neighbours whose names differ only in numbers, and count lower. The nearest comes first."""
+
+    def numbers(name: str) -> list[int]:
+        return [int(digits) for digits in re.findall(r"[0-9]+", name)]
+
+    folder, own = os.path.split(os.path.abspath(path))
+    try:
+        alike = [name for name in os.listdir(folder) if re.split(r"[0-9]+", name) == re.split(r"[0-9]+", own)]
+    except OSError:
+        return []
+    lower = sorted((name for name in alike if numbers(name) < numbers(own)), key=numbers, reverse=True)
+    return [os.path.join(folder, name) for name in lower[:_MOST_EARLIER]]
+
+
+@contextlib.contextmanager
+def loading(name: str | os.PathLike[str], *, only_if_saved_here: bool = False) -> Iterator[None]:
+    """For a load of what the script has chosen. After a second failure it is set aside, for the script to find another.
+
+    With `only_if_saved_here`, the file may be anything, and counts as a checkpoint only if this job saved it.
+    """
+    path = os.path.realpath(name)
+    repair(path)
+    try:
+        yield
+    except Exception as error:
+        with Connection() as agent:
+            has_earlier = os.path.exists(path) and bool(earlier_than(path))
+            answer = agent.ask("load_failed", path, describe(error), int(only_if_saved_here), int(has_earlier))
+            if answer == ["set_aside"]:
+                with contextlib.suppress(OSError):
+                    agent.tell("set_aside", path, set_aside(path, "unloadable"))
+        raise
+    tell("loaded", path, int(only_if_saved_here))

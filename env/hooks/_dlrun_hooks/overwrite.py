@@ -1,0 +1,86 @@
+"""Puts a whole save in the place of an older one, where a single rename cannot do that.
+
+That is so for a folder that is used again, which may hold other files too, and for a file that has hard links or
+another owner. The save first gets a name that says it is whole. Whoever finds that name can finish the work.
+
+This file also runs as a program, which a kill of the rank does not interrupt. So it imports nothing of its package.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import shutil
+import signal
+import stat
+import sys
+
+
+def flush(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):  # The file system has no such thing.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def waiting_place(target: str) -> str:
+    folder, name = os.path.split(target)
+    return (
+        os.path.join(target, ".dlrun-whole") if os.path.isdir(target) else os.path.join(folder, f".dlrun-whole-{name}")
+    )
+
+
+def take_place(source: str, target: str) -> bool:
+    """Renames over a file or an empty folder, and keeps what writing into it would have. False if that cannot be."""
+    old, new = os.stat(target), os.stat(source)
+    if stat.S_ISREG(old.st_mode) and old.st_nlink > 1:
+        return False
+    try:
+        if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+            os.chown(source, old.st_uid, old.st_gid)
+        shutil.copystat(target, source)
+        os.utime(source, ns=(new.st_atime_ns, new.st_mtime_ns))
+        os.rename(source, target)
+    except OSError:
+        return False
+    return True
+
+
+def _move(source: str, target: str) -> None:
+    if os.path.islink(source):
+        os.rename(source, target)
+    elif not os.path.exists(target):
+        shutil.move(source, os.path.realpath(target))
+    elif os.path.isdir(source):
+        for name in os.listdir(source):
+            _move(os.path.join(source, name), os.path.join(target, name))
+        flush(target)
+        os.rmdir(source)
+    elif not take_place(source, os.path.realpath(target)):
+        written = os.stat(source)
+        shutil.copyfile(source, target)
+        with contextlib.suppress(PermissionError):
+            os.utime(target, ns=(written.st_atime_ns, written.st_mtime_ns))
+        flush(target)
+        os.unlink(source)
+
+
+def finish(target: str) -> None:
+    """Does nothing if no save waits for `target`, which is a real path."""
+    source = waiting_place(target)
+    while os.path.exists(source):
+        try:
+            _move(source, target)
+        except FileNotFoundError:  # Another rank is at the same work.
+            continue
+
+
+if __name__ == "__main__":
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    finish(sys.argv[1])

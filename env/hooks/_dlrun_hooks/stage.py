@@ -1,0 +1,156 @@
+"""The hidden folder in which a save is written, until it is whole and gets its name."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import errno
+import glob
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+from . import overwrite
+
+_MOST_SINGLE_FLUSHES = 256
+
+
+def _make_hidden_folder(beside: str, purpose: str) -> str:
+    """Scripts list a checkpoint's folder and parse every name in it, so this lies one level higher where it can.
+
+    It is made in that folder all the same, to inherit its group, default permissions, quota and striping.
+    """
+    parent, name = os.path.dirname(beside), f".dlrun-{purpose}-{os.urandom(6).hex()}"
+    inside, outside = os.path.join(parent, name), os.path.join(os.path.dirname(parent), name)
+    os.mkdir(inside, 0o700)
+    try:
+        os.rename(inside, outside)
+    except OSError:
+        return inside
+    return outside
+
+
+def is_hidden(path: str) -> bool:
+    """Whether it is in a stage, or in a folder that dlrun's own client makes whole."""
+    return bool(re.search(r"/\.dlrun/|/\.dlrun-save-|/checkpoints/step-[0-9]{8,}-[0-9a-f]{8}(/|$)", path))
+
+
+class Stage:
+    """`target` is the save's real path, and `path` is where it is written."""
+
+    def __init__(self, target: str, path: str) -> None:
+        self.target = target
+        self.path = path
+        self.folder = os.path.dirname(path)
+
+    @classmethod
+    def make(cls, name: str, is_folder: bool) -> Stage:
+        """`name` is the path that the script gave. A folder's own directory is made too."""
+        target, last = os.path.realpath(name), os.path.basename(os.path.abspath(name))
+        if not is_folder:
+            # torch.save stores the stem in the file. With the suffix, a search for *.pt would find a torn one.
+            return cls(target, os.path.join(_make_hidden_folder(target, "save"), os.path.splitext(last)[0] + ".part"))
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        # An existing folder may be a mount point, or lie in one that the user cannot write to.
+        can_leave = not os.path.ismount(target) and os.access(os.path.dirname(target), os.W_OK)
+        folder = _make_hidden_folder(target if can_leave else os.path.join(target, last), "save")
+        os.mkdir(os.path.join(folder, last))
+        return cls(target, os.path.join(folder, last))
+
+    def join(self) -> None:
+        """For a folder that another process has made. On a disk that they do not share, this makes one more."""
+        os.makedirs(os.path.dirname(self.target), exist_ok=True)
+        os.makedirs(self.folder, 0o700, exist_ok=True)
+        os.makedirs(self.path, exist_ok=True)
+
+    def flush(self) -> None:
+        paths = [self.path] if os.path.isfile(self.path) else []
+        for folder, _, names in os.walk(self.path):
+            paths += [*(os.path.join(folder, name) for name in names), folder]
+        if len(paths) > _MOST_SINGLE_FLUSHES:  # Or each node of a large job would open every rank's files.
+            return _flush_file_system(self.path)
+        for path in paths:
+            if not os.path.islink(path):
+                overwrite.flush(path)
+
+    def publish(self) -> None:
+        """Does nothing if the framework wrote nothing here, or a process on another node has done it."""
+        _refresh(os.path.dirname(self.folder))
+        _refresh(os.path.dirname(self.target))
+        try:
+            self._rename()
+        except OSError as error:
+            _refresh(os.path.dirname(self.folder))
+            if error.errno not in (errno.ENOENT, errno.ESTALE) or os.path.lexists(self.path):
+                raise
+        self.drop()
+
+    def _rename(self) -> None:
+        is_file = os.path.isfile(self.path)
+        if not os.path.exists(self.target):
+            os.rename(self.path, self.target)
+        elif not ((is_file or _can_be_replaced(self.target)) and overwrite.take_place(self.path, self.target)):
+            overwrite.finish(self.target)
+            waiting = overwrite.waiting_place(self.target)
+            os.rename(self.path, waiting)
+            overwrite.flush(os.path.dirname(waiting))
+            command = [sys.executable, "-I", "-S", overwrite.__file__, self.target]
+            subprocess.run(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
+            overwrite.finish(self.target)  # If that has failed, this raises the reason.
+        if os.access(os.path.dirname(self.target), os.R_OK):
+            overwrite.flush(os.path.dirname(self.target))
+
+    def drop(self) -> None:
+        """Removes the stage if nothing is in it."""
+        for folder in (self.path, self.folder):
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+
+
+def _can_be_replaced(folder: str) -> bool:
+    return not os.listdir(folder) and not os.path.samefile(folder, ".")
+
+
+def _refresh(folder: str) -> None:
+    """Opening a folder makes NFS ask the server what is in it."""
+    with contextlib.suppress(OSError):
+        os.close(os.open(folder, os.O_RDONLY))
+
+
+def _flush_file_system(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor) != 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), folder)
+    finally:
+        os.close(descriptor)
+
+
+def set_aside(path: str, purpose: str) -> str:
+    """Moves it where the script's search will not find it, and returns the new path."""
+    path = os.path.abspath(path)
+    folder = _make_hidden_folder(os.path.join(os.path.realpath(os.path.dirname(path)), "_"), purpose)
+    try:
+        os.rename(path, os.path.join(folder, os.path.basename(path)))
+    except OSError:
+        os.rmdir(folder)
+        raise
+    return os.path.join(folder, os.path.basename(path))
+
+
+_remove_tree = shutil.rmtree
+
+
+def remove_whole(path: str | os.PathLike[str], *arguments: object, **named: object) -> None:
+    """In place of shutil.rmtree, which leaves half of a checkpoint if it is killed."""
+    try:
+        hidden = None if os.path.islink(path) or not os.path.isdir(path) else set_aside(os.fspath(path), "pruned")
+    except OSError:
+        hidden = None
+    if hidden is None:
+        return _remove_tree(path, *arguments, **named)  # type: ignore[call-overload,no-any-return]
+    # Also what an earlier kill has left.
+    for folder in glob.glob(os.path.join(glob.escape(os.path.dirname(os.path.dirname(hidden))), ".dlrun-pruned-*")):
+        _remove_tree(folder, ignore_errors=True)

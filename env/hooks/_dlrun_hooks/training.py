@@ -1,0 +1,195 @@
+"""One call that trains, such as Trainer.train: where it resumes, how far it has come, and where it stops."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import linecache
+import os
+import re
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Sequence
+from types import TracebackType
+from typing import Any
+
+from .agent import Connection, tell
+from .exceptions import describe, is_scripts_own
+from .groups import alone, default_group
+from .loads import earlier_than, repair
+from .stage import Stage
+
+_TIME_STAMP = re.compile(r"[0-9](?:[-_:.T /]?[0-9]){5,}")
+_LOADER = re.compile(r"(^|_)(load|restore|resume)(_|$)")
+_catching: list[Training] = []
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+
+
+def _is_label(value: object) -> bool:
+    """Such as the number of a fold, or the name of a language."""
+    if type(value) is str:
+        return len(value) <= 40 and "/" not in value
+    return type(value) is int and 0 <= value < 1000
+
+
+def _describe_call(directory: str, settings: Sequence[object], hints: Sequence[object]) -> tuple[str, str]:
+    """What must be the same if this call is to be an earlier attempt's, and what tells such calls apart.
+
+    The first holds no line number, since a script may be corrected between two runs. A folder that is named after the
+    time has another name in each attempt.
+    """
+    frames = [(frame, line) for frame, line in traceback.walk_stack(sys._getframe()) if is_scripts_own(frame)]
+    calls = [
+        (frame.f_code.co_name, linecache.getline(frame.f_code.co_filename, line).strip()) for frame, line in frames
+    ]
+    labels = [
+        (name, _TIME_STAMP.sub("", str(value)))
+        for frame, _ in frames
+        for name, value in list(frame.f_locals.items())
+        if _is_label(value) and not re.search("attempt|restart|resume|pid|host|^__", str(name), re.IGNORECASE)
+    ]
+    identity = _digest(calls, _TIME_STAMP.sub("", os.path.abspath(directory)), settings)
+    return identity, _digest([line for _, line in frames], labels, _TIME_STAMP.sub("", " ".join(sys.argv)), hints)
+
+
+def stamp_of(file: str) -> str:
+    """Tells this file from another that has had its name. Empty if there is none."""
+    try:
+        with open(file, "rb") as opened:  # So NFS asks the server.
+            status = os.fstat(opened.fileno())
+    except OSError:
+        return ""
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+class Training:
+    """Make it in every process of the default group, before anything is loaded, and train within `with`.
+
+    `directory` is where the script has asked for its checkpoints. Calls with other `settings` are other calls, and
+    `hints` may differ without that. `given` is the checkpoint that the script has named. `stamp` takes a checkpoint's
+    path, and gives the `stamp_of` the file that shows it to be there. `is_alone` says that the framework trains in this
+    process only, whatever groups the script has.
+    """
+
+    def __init__(
+        self,
+        *,
+        directory: str,
+        settings: Sequence[object],
+        hints: Sequence[object],
+        given: str | None,
+        stamp: Callable[[str], str],
+        is_alone: bool = False,
+    ) -> None:
+        self._agent = Connection()
+        self._group = alone() if is_alone else default_group(self._agent)
+        self._stamp = stamp
+        self._ticks = 0
+        self._last_tick: int | None = None  # At which all members save and stop.
+        self._is_signalled = False
+        self._displaced: Any = None
+        self._has_loaded = False
+
+        path = os.path.realpath(given) if given else ""
+        earlier = earlier_than(path) if given and self._group.member == 0 else []
+        answer = self._agent.ask("train", *self._group, *_describe_call(directory, settings, hints), path, *earlier)
+        self._call, *offers = answer or [""]
+        chosen = ""
+        if offers:
+            verdicts = [self._is_there(*offer) for offer in zip(offers[::2], offers[1::2])]  # noqa: B905
+            chosen = "".join(self._agent.ask("usable", "".join(str(int(it)) for it in verdicts)))
+        self.resume_from = chosen or given
+        if self.resume_from:
+            repair(self.resume_from)
+
+    def _is_there(self, path: str, stamp: str) -> bool:
+        repair(path)
+        found = self._stamp(path)
+        # Where each node has its own copy, only the first one's stamp is known.
+        return bool(found) and (found == stamp or not stamp or self._group.member != 0)
+
+    def __enter__(self) -> Training:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        in_loader = any(_LOADER.search(frame.f_code.co_name) for frame, _ in traceback.walk_tb(trace))
+        if error is None:
+            self._agent.tell("trained", self._call)
+        elif isinstance(error, Exception) and self.resume_from and not self._has_loaded and in_loader:
+            tell("resume_failed", os.path.realpath(self.resume_from), describe(error))
+        self._agent.close()
+        self.pass_signal_on()
+
+    def note_loaded(self) -> None:
+        """Call before the first step."""
+        if not self._has_loaded and self.resume_from and self._group.member == 0:
+            self._agent.tell("loaded", os.path.realpath(self.resume_from), 0)
+        self._has_loaded = True
+
+    def note_save(self, stage: Stage, step: int) -> None:
+        """Call before the rename, as an older checkpoint may be pruned before dlrun could hear of this one."""
+        with Connection() as agent:
+            agent.ask("resumable", self._call, stage.target, step, self._stamp(stage.path))
+
+    def catch_stop(self, instead_of: object = signal.SIG_DFL) -> None:
+        """From now on SIGTERM waits for `must_stop`, unless the script has a handler of its own."""
+        is_possible = self._agent.is_open and threading.current_thread() is threading.main_thread()
+        if is_possible and self._displaced is None and signal.getsignal(signal.SIGTERM) is instead_of:
+            self._displaced = instead_of
+            _catching.append(self)
+            signal.signal(signal.SIGTERM, self._on_signal)
+            signal.siginterrupt(signal.SIGTERM, False)
+
+    def _on_signal(self, *_: object) -> None:
+        # A handler that the script has set since may call the one before it.
+        self._is_signalled |= self._catches()
+
+    def _catches(self) -> bool:
+        return self._displaced is not None and signal.getsignal(signal.SIGTERM) == self._on_signal
+
+    def must_stop(self, step: int) -> bool:
+        """Call wherever a save is possible, equally often in every member. Then save, and call `pass_signal_on`.
+
+        It tells the agent before it looks for news, and the agent does the reverse. So the agent knows the latest
+        tick at which this process will notice, without a collective in each step.
+        """
+        self._ticks += 1
+        state = "" if not self._catches() else "signalled" if self._is_signalled else "catches"
+        self._agent.tell("step", self._ticks, step, state)
+        if self._last_tick is None and (state == "signalled" or self._agent.has_news()):
+            self._agent.receive()  # "hold"
+            self._last_tick = int("".join(self._agent.receive()) or 0)
+        if self._last_tick == 0:  # The members cannot agree.
+            self.pass_signal_on()
+        return self._ticks == self._last_tick
+
+    def pass_signal_on(self) -> None:
+        """Lets SIGTERM have the effect that it would have had."""
+        self._release()
+        if self._is_signalled:
+            self._is_signalled = False
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(Exception):
+                    stream.flush()
+            signal.raise_signal(signal.SIGTERM)
+
+    def _release(self) -> None:
+        if self._catches():
+            signal.signal(signal.SIGTERM, self._displaced)
+        if self in _catching:
+            _catching.remove(self)
+
+
+def _release_in_child() -> None:
+    """Or Pool.terminate would wait for ever."""
+    for training in _catching[::-1]:
+        training._is_signalled = False
+        training._release()
+
+
+os.register_at_fork(after_in_child=_release_in_child)

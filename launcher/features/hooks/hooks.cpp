@@ -1,0 +1,224 @@
+// The node's end of protocol/hooks.hpp. It follows the steps of each training, and passes most of the rest to the head.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "net/secret.hpp"
+#include "os/background.hpp"
+#include "os/buffered_socket.hpp"
+#include "os/paths.hpp"
+#include "os/processes.hpp"
+#include "os/sockets.hpp"
+#include "workers/feature.hpp"
+
+namespace dlrun {
+namespace {
+
+constexpr std::array kForTheHead{"save",        "made",      "next",    "saved",  "train",
+                                 "usable",      "resumable", "trained", "loaded", "resume_failed",
+                                 "load_failed", "set_aside", "raised"};
+
+// The address is the same in every attempt, since processes for the next one may be started ahead.
+struct Listener {
+  explicit Listener(const AgentContext& /*agent*/) {}
+
+  std::string address = format("dlrun-hooks-{:016x}", random_id());
+  Watch watch{listen_on_abstract_address(address), [this] { on_call(); }};
+  std::function<void()> on_call;
+};
+
+// After a save that did not end. It blocks, and gives what there is to say.
+std::string tidy_up(const std::string& stage, const std::string& target) {
+  rmdir(target.c_str());  // A script that has made the folder ahead would take it for a checkpoint.
+  rmdir(stage.c_str());
+  rmdir(parent_of(stage).c_str());
+  if (access(stage.c_str(), F_OK) != 0) return "";
+  return format("the save of '{}' was cut short; what had been written is in '{}'", printable(target),
+                printable(parent_of(stage)));
+}
+
+class Hooks : public Feature {
+ public:
+  explicit Hooks(NodeContext& context) : context_(context), listener_(context.agent.lasting<Listener>()) {
+    listener_.on_call = [this] { accept_connections(); };
+    listener_.watch.want({.read = true});
+  }
+
+  void prepare(const Hold& /*hold*/) override { context_.command.environment["DLRUN_HOOKS"] = listener_.address; }
+  void on_exit(int /*local_rank*/, int /*wait_status*/) override { read_all(); }
+  void finish(const Hold& hold) override;
+  void obey(const HookAnswer& answer);
+
+ private:
+  struct Connection {
+    std::unique_ptr<BufferedSocket> socket;
+    pid_t pid = 0;
+    int rank = 0;
+    bool is_saving = false;
+
+    // Of a training.
+    std::string group;
+    std::int64_t tick = 0;
+    std::optional<std::string> step;
+    bool catches = false;
+    bool waits = false;  // It has had SIGTERM, and stays at its tick.
+    bool is_held = false;
+    bool awaits_tick = false;
+  };
+
+  void accept_connections();
+  std::optional<int> rank_of(pid_t pid) const;
+  void read(std::int64_t number);
+  void read_all();
+  void on_frame(std::int64_t number, Connection& connection, Fields fields);
+  void on_step(Connection& connection, const Fields& fields);
+  void hold(const std::string& group);
+  void tell_head(Fields fields) const {
+    context_.report(HookCall{kAgentItself, context_.node.first_rank, std::move(fields)});
+  }
+
+  NodeContext& context_;
+  Listener& listener_;
+  BackgroundTasks background_;
+  std::map<std::int64_t, Connection> connections_;
+  std::int64_t last_number_ = kAgentItself;
+  std::map<std::string, std::string> open_stages_;  // Their targets.
+};
+
+void Hooks::accept_connections() {
+  while (Descriptor socket = accept_own_user(listener_.watch.descriptor())) {
+    const pid_t pid = process_at_other_end(socket.get());
+    const auto rank = rank_of(pid);
+    if (!rank) continue;
+    const std::int64_t number = ++last_number_;
+    connections_[number] = {std::make_unique<BufferedSocket>(std::move(socket), [this, number] { read(number); }), pid,
+                            *rank};
+  }
+}
+
+std::optional<int> Hooks::rank_of(pid_t pid) const {
+  for (; pid > 1 && pid != getpid(); pid = parent_of_process(pid)) {
+    if (const auto rank = context_.workers.rank_of_session(getsid(pid))) return rank;
+    if (const auto rank = context_.workers.rank_of_session(pid)) return rank;
+  }
+  return std::nullopt;
+}
+
+void Hooks::read(std::int64_t number) {
+  Connection& connection = connections_.at(number);
+  bool is_broken = false;
+  while (!is_broken && connection.socket->receive()) {
+    auto frame = take_fields(connection.socket->incoming());
+    for (; frame && *frame && !(*frame)->empty(); frame = take_fields(connection.socket->incoming()))
+      on_frame(number, connection, std::move(**frame));
+    is_broken = !frame || *frame;
+  }
+  if (!is_broken && !connection.socket->has_ended()) return;
+  if (connection.is_saving) context_.report(HookCall{number, connection.rank, {"closed"}});
+  if (connection.step) tell_head({"reached", *connection.step});
+  connections_.erase(number);
+}
+
+void Hooks::read_all() {
+  for (auto next = connections_.begin(); next != connections_.end();) read((next++)->first);
+}
+
+void Hooks::on_frame(std::int64_t number, Connection& connection, Fields fields) {
+  const std::string& name = fields[0];
+  if (name == "step" && fields.size() == 4) return on_step(connection, fields);
+  if (name == "warn" && fields.size() == 2) return context_.report(Warning{printable(fields[1])});
+  if (name == "hello") {
+    const bool is_diverted =
+        !context_.job.guards.writer_only.empty() && connection.rank != context_.job.output.writer_rank;
+    return connection.socket->send(encode_fields({std::to_string(connection.rank), std::to_string(context_.world.size),
+                                                  std::to_string(context_.world.attempt), is_diverted ? "1" : "0"}));
+  }
+  if (name == "stage" && fields.size() == 3) {
+    open_stages_[fields[2]] = fields[1];
+    return;
+  }
+  if (name == "unstage" && fields.size() == 2) {
+    open_stages_.erase(fields[1]);
+    return;
+  }
+  if (std::ranges::count(kForTheHead, name) == 0) {
+    for (const auto& feature : context_.features)
+      feature->on_hook_frame(connection.rank - context_.node.first_rank, fields);
+    return;
+  }
+  connection.is_saving |= name == "save";
+  if (name == "train" && fields.size() > 1) connection.group = fields[1];
+  context_.report(HookCall{number, connection.rank, std::move(fields)});
+}
+
+void Hooks::on_step(Connection& connection, const Fields& fields) {
+  context_.last_calls[connection.rank] = monotonic_now();
+  connection.tick = parse_natural(fields[1]).value_or(0);
+  connection.step = fields[2];
+  connection.catches = !fields[3].empty();
+  connection.waits = fields[3] == "signalled";
+  if (connection.waits && !connection.is_held) tell_head({"signalled", connection.group});
+}
+
+// It tells before it reads, and a training does the reverse. So each will notice at its next tick, if not at this one.
+void Hooks::hold(const std::string& group) {
+  read_all();
+  for (auto& [number, connection] : connections_) {
+    if (connection.group != group || !connection.catches || std::exchange(connection.is_held, true)) continue;
+    connection.awaits_tick = true;
+    connection.socket->send(encode_fields({"hold"}));
+  }
+  read_all();
+  int count = 0;
+  std::int64_t tick = 0;
+  for (const auto& [number, connection] : connections_) {
+    if (connection.group != group || !connection.awaits_tick) continue;
+    ++count;
+    tick = std::max(tick, connection.tick + (connection.waits ? 0 : 1));
+  }
+  tell_head({"held", group, std::to_string(count), std::to_string(tick)});
+}
+
+void Hooks::obey(const HookAnswer& answer) {
+  const Fields& fields = answer.fields;
+  if (const auto found = connections_.find(answer.connection); found != connections_.end()) {
+    found->second.is_saving &= fields != Fields{"done"};
+    found->second.socket->send(encode_fields(fields));
+  }
+  if (answer.connection != kAgentItself) return;
+  if (fields.at(0) == "hold") return hold(fields.at(1));
+  read_all();
+  for (auto& [number, connection] : connections_) {
+    // Without the hook, SIGTERM would have ended it as abruptly.
+    if (fields[0] == "no_save" && connection.catches) kill(connection.pid, SIGKILL);
+    if (fields[0] == "stop_at" && connection.group == fields.at(1) && std::exchange(connection.awaits_tick, false))
+      connection.socket->send(encode_fields({fields.at(2)}));
+  }
+}
+
+void Hooks::finish(const Hold& hold) {
+  read_all();
+  for (const auto& open : open_stages_) {
+    background_.run([open] { return tidy_up(open.first, open.second); },
+                    [this, hold](const std::string& warning) {
+                      if (!warning.empty()) context_.report(Warning{warning});
+                    });
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Feature> make_hooks(NodeContext& context) {
+  return context.job.frameworks.hooks ? std::make_unique<Hooks>(context) : nullptr;
+}
+
+void obey(NodeContext& context, const HookAnswer& order) {
+  if (auto* hooks = context.find<Hooks>()) hooks->obey(order);
+}
+
+}  // namespace dlrun

@@ -1,0 +1,143 @@
+#include "head/training_store.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdio>
+#include <ctime>
+#include <nlohmann/json.hpp>
+
+#include "base/format.hpp"
+#include "os/paths.hpp"
+#include "os/spawn.hpp"
+#include "output/files.hpp"
+
+namespace dlrun {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr Milliseconds kTimeToWrite = 2 * kSecond;
+constexpr std::time_t kSecondsKept = std::time_t{90} * 24 * 60 * 60;
+constexpr std::size_t kLargestFile = std::size_t{16} << 20U;
+
+// Paths are in hex, as they need not be UTF-8.
+std::string as_text(const std::vector<TrainingCall>& calls, int restart_count) {
+  Json file{{"version", 1}, {"restart_count", restart_count}, {"calls", Json::array()}};
+  for (const auto& call : calls) {
+    Json checkpoints = Json::array();
+    for (const auto& [path, step, stamp] : call.checkpoints)
+      checkpoints.push_back({{"path", to_hex(path)}, {"step", step}, {"stamp", stamp}});
+    file["calls"].push_back({{"id", call.id},
+                             {"identity", call.identity},
+                             {"context", call.context},
+                             {"began_with", to_hex(call.began_with)},
+                             {"finished", call.has_finished},
+                             {"checkpoints", std::move(checkpoints)}});
+  }
+  return file.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+TrainingCall call_from(const Json& json) {
+  const auto path_from = [](const Json& hex) { return from_hex(hex.get<std::string>()).value_or(""); };
+  TrainingCall call{json.at("id"), json.at("identity"), json.at("context"), path_from(json.at("began_with"))};
+  call.has_finished = json.at("finished");
+  for (const Json& it : json.at("checkpoints"))
+    call.checkpoints.push_back({path_from(it.at("path")), it.at("step"), it.at("stamp")});
+  return call;
+}
+
+void remove_old_jobs(const std::string& all) {
+  for (const auto& name : list_directory(all)) {
+    struct stat status {};
+    const std::string folder = resolve_path(all, name);
+    if (stat(folder.c_str(), &status) == 0 && status.st_mtime < std::time(nullptr) - kSecondsKept) remove_tree(folder);
+  }
+}
+
+Result<> replace_file(const std::string& path, const std::string& text) {
+  if (auto made = make_folders(parent_of(path)); !made) return made;
+  chmod(parent_of(path).c_str(), S_IRWXU);
+  const std::string temporary = path + ".new";
+  int failure = write_file(temporary, O_WRONLY | O_CREAT | O_TRUNC, text, Durable::kYes);
+  if (failure == 0) failure = std::rename(temporary.c_str(), path.c_str()) == 0 ? sync_folder(parent_of(path)) : errno;
+  if (failure != 0) return file_error("write", path, failure);
+  return Done{};
+}
+
+}  // namespace
+
+TrainingStore::TrainingStore(const std::string& job_id, Handlers handlers)
+    : job_id_(job_id), handlers_(std::move(handlers)), timeout_([this] {
+        is_late_ = true;
+        handlers_.on_idle();
+      }) {
+  const Environment environment = current_environment();
+  const auto slurm_job = lookup(environment, "SLURM_JOB_ID");
+  const std::string base = state_folder(environment);
+  if (!slurm_job || !parse_natural(*slurm_job) || base.empty()) return;
+  const std::string cluster = lookup(environment, "SLURM_CLUSTER_NAME").value_or("");
+  folder_ = format("{}/slurm-trainings/{}-{}", base, *slurm_job, to_hex(cluster));
+  restart_count_ = parse_in_range(lookup(environment, "SLURM_RESTART_COUNT").value_or(""), 0, INT_MAX).value_or(0);
+}
+
+std::vector<TrainingCall> TrainingStore::read_earlier() const {
+  if (folder_.empty() || restart_count_ == 0) return {};
+  refresh_folder(folder_);
+  std::multimap<std::pair<int, std::time_t>, std::vector<TrainingCall>> files;
+  for (const auto& name : list_directory(folder_)) {
+    const std::string path = resolve_path(folder_, name);
+    std::string text;
+    struct stat status {};
+    if (!name.ends_with(".json") || read_file(path, kLargestFile, text) != 0 || stat(path.c_str(), &status) != 0)
+      continue;
+    try {
+      const Json file = Json::parse(text);
+      std::vector<TrainingCall> calls;
+      for (const Json& call : file.at("calls")) calls.push_back(call_from(call));
+      files.emplace(std::pair(file.at("restart_count").get<int>(), status.st_mtime), std::move(calls));
+    } catch (const Json::exception&) {
+      handlers_.warn(format("'{}' is damaged, so dlrun may not know where to resume", printable(path)));
+    }
+  }
+  std::vector<TrainingCall> earlier;
+  for (auto& [when, calls] : files) {
+    for (TrainingCall& call : calls) {
+      const auto known = std::ranges::find(earlier, call.id, &TrainingCall::id);
+      if (when.first < restart_count_) {
+        (known == earlier.end() ? earlier.emplace_back() : *known) = std::move(call);
+      } else if (when.first == restart_count_ && known != earlier.end()) {
+        earlier.erase(known);
+      }
+    }
+  }
+  return earlier;
+}
+
+void TrainingStore::write(std::vector<TrainingCall> calls) {
+  if (folder_.empty()) return;
+  if (std::exchange(is_writing_, true)) {
+    next_ = std::move(calls);
+    return;
+  }
+  timeout_.start(kTimeToWrite);
+  const auto work = [path = format("{}/{}.json", folder_, job_id_), text = as_text(calls, restart_count_),
+                     is_first = !std::exchange(has_written_, true)] {
+    auto written = replace_file(path, text);
+    if (is_first) remove_old_jobs(parent_of(parent_of(path)));
+    return written;
+  };
+  background_.run(work, [this](const Result<>& written) {
+    if (!written && !std::exchange(has_warned_, true))
+      handlers_.warn(written.error().message + "; after a requeue, dlrun may not resume from the newest checkpoint");
+    is_writing_ = false;
+    if (next_) return write(*std::exchange(next_, std::nullopt));
+    is_late_ = false;
+    timeout_.stop();
+    handlers_.on_idle();
+  });
+}
+
+}  // namespace dlrun

@@ -1,0 +1,55 @@
+// What the hooks in a Python worker (env/hooks) say, and what they are told. They speak to their agent in the frames of
+// base/bytes.hpp, and the agent passes on what is for the head (src/recovery). Paths are real paths.
+//
+// A PARTY is three fields: the name of a group of processes, its size, and the speaker's place in it. The group "job"
+// is that of dlrun's own ranks.
+//
+//   To the agent
+//     hello                                -> RANK WORLD_SIZE ATTEMPT IS_DIVERTED
+//     warn TEXT
+//     stage TARGET PATH                       A save is being written at PATH.
+//     unstage PATH
+//     step TICK STEP ""|catches|signalled  -> hold, and later a TICK; only once SIGTERM has come to some member
+//
+//   To the head
+//     save PARTY SITE FIRST_WAIT TARGET    -> make | join PATH
+//     made PATH                               An empty path has all write in place.
+//     next                                 -> flush | publish | follow | done | torn
+//     saved TARGET STEP
+//     train PARTY IDENTITY CONTEXT GIVEN EARLIER...  -> CALL [PATH STAMP]...
+//     usable DIGITS                        -> PATH; only if there were paths, with a 0 or 1 for each
+//     resumable CALL PATH STEP STAMP       -> ok, once a requeued job would know of it
+//     trained CALL
+//     loaded PATH ONLY_IF_SAVED
+//     resume_failed PATH EXCEPTION
+//     load_failed PATH EXCEPTION ONLY_IF_SAVED HAS_EARLIER  -> set_aside | ok
+//     set_aside PATH NEW_PATH
+//     raised EXCEPTION LINES COUNTERS
+//
+//   Between the agent and the head
+//     closed                                  In the name of a connection that took part in a save.
+//     reached STEP
+//     signalled GROUP;  hold GROUP;  held GROUP COUNT TICK;  stop_at GROUP TICK;  no_save
+#pragma once
+
+#include <cstdint>
+
+#include "base/bytes.hpp"
+
+namespace dlrun {
+
+// In place of a connection's number.
+inline constexpr std::int64_t kAgentItself = 0;
+
+struct HookCall {
+  std::int64_t connection = kAgentItself;
+  int rank = 0;
+  Fields fields;
+};
+
+struct HookAnswer {
+  std::int64_t connection = kAgentItself;
+  Fields fields;
+};
+
+}  // namespace dlrun

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "recovery/shared_saves.hpp"
+#include "recovery/stop_agreement.hpp"
+#include "recovery/trainings.hpp"
+
+namespace dlrun {
+
+// The head's side of the hooks, for a script that knows nothing of dlrun. It lasts as long as the job. It answers the
+// calls of protocol/hooks.hpp, and from them knows whether an attempt has got anywhere.
+class ScriptRecovery {
+ public:
+  ScriptRecovery(const std::string& job_id, const Timeouts& timeouts, std::vector<TrainingCall> earlier);
+
+  void begin_attempt();
+  void on_call(int agent, const HookCall& call, Milliseconds now);
+  void on_exit(const Exited& exited, Milliseconds now);
+  void on_attempt_ended(bool has_failed);
+  void on_time(Milliseconds now) { saves_.on_time(now); }
+  std::optional<Milliseconds> deadline() const { return saves_.deadline(); }
+
+  RecoveryOutbox take_outbox() { return std::exchange(outbox_, {}); }
+  std::optional<std::vector<TrainingCall>> take_changed_trainings() { return trainings_.take_changes(); }
+
+  // Of the whole job; empty for none.
+  const std::string& newest_checkpoint() const { return newest_checkpoint_; }
+  bool has_resumed() const { return has_resumed_; }
+
+  // Of the present attempt.
+  const std::string& loaded() const { return attempt_.loaded; }
+  bool has_saved() const { return attempt_.last_save.has_value(); }
+
+  // Call once for each failed attempt, with the rank that was its cause. True if that rank raised the exception of an
+  // earlier attempt, with no progress since. `has_committed` is about checkpoints that were saved through dlrun.
+  bool is_crash_loop(std::optional<int> rank, bool has_committed, Milliseconds duration);
+
+  // What a restart will redo, for an attempt that ran between these times. Empty if that is not worth saying.
+  std::string describe_loss(Milliseconds began, Milliseconds ended) const;
+
+ private:
+  struct Raised {
+    std::string exception;
+    std::string lines;
+    std::string counters;
+
+    bool operator==(const Raised&) const = default;
+  };
+
+  struct AttemptFacts {
+    std::string loaded;
+    std::optional<Milliseconds> last_save;
+    std::optional<std::int64_t> step;
+    std::map<int, Raised> raised;      // By rank.
+    std::set<int> asked_to_set_aside;  // Agents.
+    bool has_set_aside = false;
+  };
+
+  void on_party_call(const HookCaller& caller, const HookCall& call, Milliseconds now);
+  void on_load_failed(const HookCaller& caller, const Fields& fields);
+
+  RecoveryOutbox outbox_;
+  SharedSaves saves_;
+  StopAgreement stop_{outbox_};
+  Trainings trainings_;
+
+  AttemptFacts attempt_;
+  std::set<std::string> saved_;
+  std::string newest_checkpoint_;
+  bool has_resumed_ = false;
+  bool has_fallen_back_ = false;                                                // Since the last progress.
+  std::optional<std::pair<Raised, std::optional<std::int64_t>>> last_failure_;  // Likewise; with its step.
+};
+
+}  // namespace dlrun
