@@ -102,6 +102,8 @@ def test_the_job_shrinks_to_its_fewest_nodes(ssh_cluster):
 def test_the_loss_of_a_spare_does_not_disturb_the_job(ssh_cluster):
     job = ssh_cluster.start("dlrun", "-H", "n[1-3]", "--spares=1", *QUICK, "sh", "-c", "echo up $DLRUN_ATTEMPT; cat")
     job.wait_for("^up", count=2)
+    # The job does not wait for a spare. This socket appears once the head has reached it.
+    wait_until(lambda: "@dlrun-hooks-" in ssh_cluster.run("cat", "/proc/net/unix", host="n3").stdout)
     ssh_cluster.crash("n3")
     job.wait_for("lost n3, which has no rank", stream="stderr")
     job.close_stdin()

@@ -56,6 +56,10 @@ def _on_exit() -> None:
         from .exceptions import report
 
         report(sys.last_value)
+    if "torch.distributed" in sys.modules:
+        from .gloo_threads import await_idle
+
+        await_idle()
 
 
 sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]

@@ -88,7 +88,9 @@ def _train(module: Any, train: Callable[..., Any], self: Any, *arguments: Any, *
 
     if training.resume_from:
         call.arguments["resume_from_checkpoint"] = training.resume_from
-    with training, _watched(module, self, training):
+    with training, _watched(module, self, training), contextlib.ExitStack() as stack:
+        if training.resume_from and training.is_repeated:
+            _correct_resume(module, self, training.resume_from, stack)
         return train(*call.args, **call.kwargs)
 
 
@@ -106,6 +108,27 @@ def _begin(module: Any, trainer: Any, arguments: dict[str, Any]) -> Training:
         stamp=lambda checkpoint: stamp_of(os.path.join(checkpoint, _STATE)),
         is_alone=options.world_size == 1,
     )
+
+
+def _correct_resume(module: Any, trainer: Any, checkpoint: str, stack: contextlib.ExitStack) -> None:
+    """Two faults of the Trainer's that a script would not have met without the restart."""
+    if trainer.args.device.type == "cpu":  # Version 4 loads the optimizer onto "cpu:0", which torch.load refuses.
+        module.torch.serialization.register_package(
+            11, lambda _: None, lambda storage, where: storage if where == "cpu:0" else None
+        )
+    plan = getattr(trainer, "set_initial_training_values", None)
+    if plan is None:
+        return
+
+    def plan_no_further_step(*arguments: Any, **named: Any) -> Any:
+        """From the checkpoint of its last step, it would take one more."""
+        epochs, *rest, last_step = plan(*arguments, **named)
+        if module.TrainerState.load_from_json(os.path.join(checkpoint, _STATE)).global_step >= last_step:
+            trainer._load_rng_state(checkpoint)
+            epochs = 0
+        return (epochs, *rest, last_step)
+
+    stack.enter_context(replaced(trainer, "set_initial_training_values", plan_no_further_step))
 
 
 @contextlib.contextmanager

@@ -103,7 +103,8 @@ class Training:
         if offers:
             verdicts = [self._is_there(*offer) for offer in zip(offers[::2], offers[1::2])]  # noqa: B905
             chosen = "".join(self._agent.ask("usable", "".join(str(int(it)) for it in verdicts)))
-        self.resume_from = chosen or given
+        self.resume_from = given if not chosen or chosen == path else chosen
+        self.is_repeated = bool(chosen) or self._agent.attempt > 0  # The job has probably been here before.
         if self.resume_from:
             repair(self.resume_from)
 
@@ -122,6 +123,8 @@ class Training:
             self._agent.tell("trained", self._call)
         elif isinstance(error, Exception) and self.resume_from and not self._has_loaded and in_loader:
             tell("resume_failed", os.path.realpath(self.resume_from), describe(error))
+        elif isinstance(error, Exception) and self._is_signalled:  # The signal will keep Python from showing it.
+            traceback.print_exception(type(error), error, trace)
         self._agent.close()
         self.pass_signal_on()
 
