@@ -56,7 +56,7 @@ class Feature {
 
   // It gets those of every topic, in the order in which each node sent them, and none before serve().
   virtual void on_peer_message(const PeerMessage& /*message*/) {}
-  // What a Python worker's hook has said, if it is none of the frames in protocol/hooks.hpp.
+  // What a Python worker's hook has said, unless it is for the head or needs only an answer (protocol/hooks.hpp).
   virtual void on_hook_frame(int /*local_rank*/, const Fields& /*fields*/) {}
   // The answer is sent when the last copy of it has been dropped.
   virtual void inspect(const Inspect& /*request*/, const std::shared_ptr<Inspected>& /*answer*/) {}

@@ -5,9 +5,9 @@
 // is that of dlrun's own ranks.
 //
 //   To the agent
-//     hello                                -> RANK WORLD_SIZE ATTEMPT IS_DIVERTED
+//     hello                                -> RANK WORLD_SIZE ATTEMPT WRITER; the last is -1 without --writer-only
 //     warn TEXT
-//     stage TARGET PATH                       A save is being written at PATH.
+//     stage TARGET PATH                    -> ok; the speaker is about to write a save at PATH
 //     unstage PATH
 //     step TICK STEP ""|catches|signalled  -> hold, and later a TICK; only once SIGTERM has come to some member
 //

@@ -45,7 +45,9 @@ void ScriptRecovery::on_call(int agent, const HookCall& call, Milliseconds now) 
     saves_.on_closed(caller);
   } else if (is("saved", 2)) {
     attempt_.last_save = now;
-    newest_checkpoint_ = *saved_.insert(fields[1]).first;
+    newest_checkpoint_ = fields[1];
+    saved_[fields[1]].insert(call.rank);
+    savers_.insert(call.rank);
     trainings_.on_saved(fields[1]);
   } else if (is("usable", 1)) {
     trainings_.on_usable(caller, fields[1]);
@@ -55,13 +57,11 @@ void ScriptRecovery::on_call(int agent, const HookCall& call, Milliseconds now) 
   } else if (is("trained", 1)) {
     trainings_.on_trained(fields[1]);
   } else if (is("loaded", 2)) {
-    if (fields[2] == "1" && !saved_.contains(fields[1])) return;
-    if (attempt_.loaded.empty()) attempt_.loaded = fields[1];
-    has_resumed_ = true;
+    on_loaded(call.rank, fields);
   } else if (is("resume_failed", 2)) {
     if (!is_fault_of_machines(fields[2])) trainings_.note_failed_load(fields[1]);
   } else if (is("load_failed", 4)) {
-    on_load_failed(caller, fields);
+    on_load_failed(caller, call.rank, fields);
   } else if (is("set_aside", 2)) {
     if (std::exchange(attempt_.has_set_aside, true)) return;
     outbox_.warnings.push_back(
@@ -90,12 +90,24 @@ void ScriptRecovery::on_party_call(const HookCaller& caller, const HookCall& cal
   trainings_.on_train(caller, {*party, identity, fields[5], fields[6], {fields.begin() + 7, fields.end()}});
 }
 
-// Each node is asked, as each may have its own disk.
-void ScriptRecovery::on_load_failed(const HookCaller& caller, const Fields& fields) {
+// A script may catch a failure to load, and try again in another way.
+void ScriptRecovery::on_loaded(int rank, const Fields& fields) {
+  const std::string& path = fields[1];
+  if (fields[2] == "1" && !saved_.contains(path)) return;
+  if (attempt_.loaded.empty()) attempt_.loaded = path;
+  has_resumed_ = true;
+  std::set<int>& failed = attempt_.failed_loaders[path];
+  if (failed.erase(rank) > 0 && failed.empty()) trainings_.excuse_failed_load(path);
+}
+
+// Each node is asked, as each may have its own disk. One rank's own file stays, or only that rank would go back.
+void ScriptRecovery::on_load_failed(const HookCaller& caller, int rank, const Fields& fields) {
   const bool is_checkpoint = fields[3] != "1" || saved_.contains(fields[1]);
   const bool is_twice = is_checkpoint && !is_fault_of_machines(fields[2]) && trainings_.note_failed_load(fields[1]);
-  const bool sets_aside =
-      is_twice && fields[4] == "1" && !has_fallen_back_ && attempt_.asked_to_set_aside.insert(caller.agent).second;
+  if (is_checkpoint) attempt_.failed_loaders[fields[1]].insert(rank);
+  const bool is_shard = is_checkpoint && fields[3] == "1" && saved_.at(fields[1]) != savers_;
+  const bool sets_aside = is_twice && !is_shard && fields[4] == "1" && !has_fallen_back_ &&
+                          attempt_.asked_to_set_aside.insert(caller.agent).second;
   outbox_.answer(caller, {sets_aside ? "set_aside" : "ok"});
 }
 

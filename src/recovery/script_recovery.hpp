@@ -53,10 +53,12 @@ class ScriptRecovery {
     std::map<int, Raised> raised;      // By rank.
     std::set<int> asked_to_set_aside;  // Agents.
     bool has_set_aside = false;
+    std::map<std::string, std::set<int>> failed_loaders;  // Ranks, by path.
   };
 
   void on_party_call(const HookCaller& caller, const HookCall& call, Milliseconds now);
-  void on_load_failed(const HookCaller& caller, const Fields& fields);
+  void on_loaded(int rank, const Fields& fields);
+  void on_load_failed(const HookCaller& caller, int rank, const Fields& fields);
 
   RecoveryOutbox outbox_;
   SharedSaves saves_;
@@ -64,7 +66,8 @@ class ScriptRecovery {
   Trainings trainings_;
 
   AttemptFacts attempt_;
-  std::set<std::string> saved_;
+  std::map<std::string, std::set<int>> saved_;  // The ranks that have saved each path.
+  std::set<int> savers_;
   std::string newest_checkpoint_;
   bool has_resumed_ = false;
   bool has_fallen_back_ = false;                                                // Since the last progress.

@@ -164,6 +164,10 @@ bool Trainings::note_failed_load(const std::string& path) {
   return is_unloadable(path);
 }
 
+void Trainings::excuse_failed_load(const std::string& path) {
+  if (failed_now_.erase(path) > 0) --failed_loads_[path];
+}
+
 bool Trainings::is_unloadable(const std::string& path) const {
   return failed_loads_.contains(path) && failed_loads_.at(path) >= 2;
 }

@@ -47,6 +47,8 @@ class Trainings {
 
   // It counts once in an attempt. True if that makes twice.
   bool note_failed_load(const std::string& path);
+  // Takes back this attempt's failure.
+  void excuse_failed_load(const std::string& path);
   // Whether the next attempt will load an earlier checkpoint than one that this attempt could not load.
   bool will_fall_back() const;
 

@@ -8,6 +8,12 @@ import sys
 
 # Once a module on the left has been imported, `install(module)` of the file on the right is called.
 _HOOKS = {
+    "accelerate.accelerator": "for_accelerate",
+    "deepspeed.runtime.engine": "for_deepspeed",
+    "ignite.handlers.checkpoint": "for_ignite",
+    "torch.distributed.checkpoint.state_dict_loader": "for_dcp",
+    "torch.distributed.checkpoint.state_dict_saver": "for_dcp",
+    "torch.serialization": "for_torch_save",
     "transformers.trainer": "for_transformers",
 }
 

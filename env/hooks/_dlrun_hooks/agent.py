@@ -22,8 +22,9 @@ class Connection:
         greeting = self.ask("hello")
         self.is_open = bool(greeting)
         # dlrun's own, whatever the script has done to its variables.
-        self.rank, self.world_size, self.attempt, diverts = map(int, greeting or (0, 1, 0, 0))
-        self.is_diverted = bool(diverts)  # --writer-only applies to this rank.
+        self.rank, self.world_size, self.attempt, writer = map(int, greeting or (0, 1, 0, -1))
+        self.has_writer_only = writer >= 0
+        self.is_diverted = self.has_writer_only and self.rank != writer
 
     def __enter__(self) -> Connection:
         return self

@@ -25,7 +25,9 @@ def describe(error: BaseException) -> str:
         kinds = " ".join(kind.__name__ for kind in type(link).__mro__[:-3] or [type(link)])
         message = traceback.format_exception_only(type(link), link)[-1].partition(": ")[2].strip().partition("\n")[0]
         lines.append(f"{kinds}: {re.sub('0x[0-9a-f]+', '0x', message)[:_LONGEST_MESSAGE]}")
-        link = link.__cause__ or link.__context__
+        # torch.distributed.checkpoint gathers what the ranks have raised.
+        gathered = getattr(link, "failures", {}) if type(link).__name__ == "CheckpointException" else {}
+        link = gathered[min(gathered)][0] if gathered else link.__cause__ or link.__context__
     return "\n".join(lines).encode(errors="backslashreplace").decode()
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 
 from . import overwrite
 from .agent import Connection, tell
@@ -13,6 +14,8 @@ from .exceptions import describe
 from .stage import set_aside
 
 _MOST_EARLIER = 3
+
+_thread = threading.local()
 
 
 def repair(path: str) -> None:
@@ -36,21 +39,39 @@ def earlier_than(path: str) -> list[str]:
 
 
 @contextlib.contextmanager
-def loading(name: str | os.PathLike[str], *, only_if_saved_here: bool = False) -> Iterator[None]:
+def loading(
+    name: str | os.PathLike[str],
+    *,
+    only_if_saved_here: bool = False,
+    is_checkpoint: Callable[[], bool] = lambda: True,
+    fall_back: Callable[[str], None] | None = None,
+) -> Iterator[None]:
     """For a load of what the script has chosen. After a second failure it is set aside, for the script to find another.
 
     With `only_if_saved_here`, the file may be anything, and counts as a checkpoint only if this job saved it.
+    `is_checkpoint` is asked after a load that worked. `fall_back` gets the checkpoint before one that is set aside.
     """
+    if getattr(_thread, "is_loading", False):  # This is a part of a larger checkpoint.
+        yield
+        return
     path = os.path.realpath(name)
     repair(path)
+    _thread.is_loading = True
     try:
         yield
-    except Exception as error:
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # What torch.distributed.checkpoint raises is no Exception.
         with Connection() as agent:
-            has_earlier = os.path.exists(path) and bool(earlier_than(path))
-            answer = agent.ask("load_failed", path, describe(error), int(only_if_saved_here), int(has_earlier))
+            earlier = earlier_than(path) if os.path.exists(path) else []
+            answer = agent.ask("load_failed", path, describe(error), int(only_if_saved_here), int(bool(earlier)))
             if answer == ["set_aside"]:
                 with contextlib.suppress(OSError):
+                    if fall_back:
+                        fall_back(earlier[0])
                     agent.tell("set_aside", path, set_aside(path, "unloadable"))
         raise
-    tell("loaded", path, int(only_if_saved_here))
+    finally:
+        _thread.is_loading = False
+    if is_checkpoint():
+        tell("loaded", path, int(only_if_saved_here))

@@ -57,9 +57,12 @@ def _move(source: str, target: str) -> None:
     elif not os.path.exists(target):
         shutil.move(source, os.path.realpath(target))
     elif os.path.isdir(source):
-        for name in os.listdir(source):
-            _move(os.path.join(source, name), os.path.join(target, name))
-        flush(target)
+        # Folders go first, since a file may name one, as DeepSpeed's `latest` does.
+        for are_folders in (True, False):
+            for name in os.listdir(source):
+                if os.path.isdir(os.path.join(source, name)) or not are_folders:
+                    _move(os.path.join(source, name), os.path.join(target, name))
+            flush(target)
         os.rmdir(source)
     elif not take_place(source, os.path.realpath(target)):
         written = os.stat(source)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .agent import Connection, not_covered
-from .groups import default_group
+from .groups import Group, default_group
 from .stage import Stage, is_hidden
+
+_LONGEST_NAME = 240  # In bytes. A stage makes names longer.
 
 
 class Together(NamedTuple):
@@ -20,6 +23,7 @@ class Together(NamedTuple):
 
     site: str
     first_wait: float  # Seconds, for a process that has never been seen there.
+    ranks: tuple[int, ...] = ()  # If only these, of the default group, take part.
 
 
 class TornSaveError(RuntimeError):
@@ -35,23 +39,30 @@ def staged(
     together: Together | None = None,
     step: int | None = None,
     is_checkpoint: bool = True,
+    flushes: bool = True,
+    unlinks: bool = False,
     before_rename: Callable[[Stage], None] | None = None,
 ) -> Iterator[str]:
     """Gives the path to write to in place of `name`, which is `name` itself where no stage is possible or needed.
 
-    After the block, the save has its name in every process. `before_rename` runs in one of them.
+    After the block, the save has its name in every process. `before_rename` runs in one of them. Without
+    `flushes`, the save is safe from a kill but not from a power loss. `unlinks` is for a framework that makes a new
+    file, and so keeps nothing of an older one: not its mode, its hard links, or a symbolic link to it.
     """
     name = os.fspath(name)
     if not _needs_stage(name, is_folder):
         yield name
         return
     with Connection() as agent:
-        save = _Save(agent, name, is_folder, ("" if step is None else step) if is_checkpoint else None, before_rename)
-        yield from save.alone() if together is None else save.with_others(together)
+        told_step = ("" if step is None else step) if is_checkpoint else None
+        save = _Save(agent, name, is_folder, unlinks, told_step, before_rename)
+        yield from save.alone(flushes) if together is None else save.with_others(together)
 
 
 def _needs_stage(name: str, is_folder: bool) -> bool:
     if "://" in name or is_hidden(os.path.abspath(name)) or (not is_folder and name.endswith("/")):
+        return False
+    if len(os.fsencode(os.path.basename(name))) > _LONGEST_NAME:
         return False
     if not os.path.exists(name):
         return bool(name)
@@ -67,30 +78,37 @@ class _Save:
         agent: Connection,
         name: str,
         is_folder: bool,
+        unlinks: bool,
         step: int | str | None,
         before_rename: Callable[[Stage], None] | None,
     ) -> None:
         self._agent = agent
         self._name = name
         self._is_folder = is_folder
+        self._unlinks = unlinks
         self._step = step
         self._before_rename = before_rename
 
-    def alone(self) -> Iterator[str]:
+    def alone(self, flushes: bool = True) -> Iterator[str]:
         stage = None if self._agent.is_diverted else self._make_stage()
         if stage is None:
             yield self._name
             return
         try:
             yield stage.path
-            stage.flush()
-            self._publish(stage)
+            if flushes:
+                stage.flush()
+            self._publish(stage, flushes)
             self._agent.tell("unstage", stage.path)
         finally:
             stage.drop()
 
     def with_others(self, together: Together) -> Iterator[str]:
         group = default_group(self._agent)
+        if 0 < len(together.ranks) < group.size:
+            group = Group(
+                f"{group.name}/{hash(together.ranks)}", len(together.ranks), together.ranks.index(group.member)
+            )
         if group.size == 1:
             yield from self.alone()
             return
@@ -100,15 +118,22 @@ class _Save:
         if answer == ["torn"]:
             raise TornSaveError(self._name)
         if answer == ["make"]:
-            stage = self._make_stage()
+            if self._agent.has_writer_only:  # Its patterns would not match the files in a stage.
+                not_covered("saves by several ranks", "--writer-only needs to see their real paths")
+            else:
+                stage = self._make_stage()
             self._agent.tell("made", stage.path if stage else "")
         elif answer[1:] and answer[1]:
             stage = Stage(target, answer[1])
+            self._agent.ask("stage", stage.target, stage.path)
             stage.join()
         if stage is None:
             yield self._name
-            while self._agent.ask("next") in (["flush"], ["publish"], ["follow"]):
-                pass
+            while (order := self._agent.ask("next")) not in (["done"], []):
+                if order == ["torn"]:
+                    raise TornSaveError(self._name)
+                if order == ["publish"] and os.path.exists(target):
+                    self._tell_saved(target)
             return
         yield stage.path  # If this raises, the connection closes, which tells the others.
         while (order := self._agent.ask("next")) != ["done"]:
@@ -124,20 +149,35 @@ class _Save:
 
     def _make_stage(self) -> Stage | None:
         try:
-            stage = Stage.make(self._name, self._is_folder)
-        except (FileNotFoundError, NotADirectoryError, FileExistsError):  # The framework will say so.
+            stage = Stage.make(self._name, self._is_folder, self._unlinks)
+        except OSError as error:
+            if not os.path.exists(self._name):  # The framework will say what is wrong.
+                return None
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):  # Writing in place would cost the older save.
+                raise
+            not_covered(f"saves to {self._name}", error.strerror)
             return None
-        except PermissionError as error:
-            if os.path.exists(self._name):
-                not_covered(f"saves to {self._name}", error.strerror)
-            return None
-        self._agent.tell("stage", stage.target, stage.path)
+        self._agent.ask("stage", stage.target, stage.path)
         return stage
 
-    def _publish(self, stage: Stage) -> None:
+    def _publish(self, stage: Stage, flushes: bool = True) -> None:
         has_content = os.path.lexists(stage.path)
         if has_content and self._before_rename:
             self._before_rename(stage)
-        stage.publish()
-        if has_content and self._step is not None:
-            self._agent.tell("saved", stage.target, self._step)
+        stage.publish(flushes)
+        if has_content:
+            self._tell_saved(stage.target)
+
+    def _tell_saved(self, target: str) -> None:
+        if self._step is not None:
+            _tell_saved(self._agent, target, self._step)
+
+
+def tell_saved(path: str, step: int | str = "") -> None:
+    """For a checkpoint that `staged` has not told of."""
+    with Connection() as agent:
+        _tell_saved(agent, path, step)
+
+
+def _tell_saved(agent: Connection, path: str, step: int | str) -> None:
+    agent.tell("saved", path, step)

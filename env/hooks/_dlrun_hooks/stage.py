@@ -40,18 +40,22 @@ def is_hidden(path: str) -> bool:
 class Stage:
     """`target` is the save's real path, and `path` is where it is written."""
 
-    def __init__(self, target: str, path: str) -> None:
+    def __init__(self, target: str, path: str, unlinks: bool = False) -> None:
+        self._unlinks = unlinks
         self.target = target
         self.path = path
         self.folder = os.path.dirname(path)
 
     @classmethod
-    def make(cls, name: str, is_folder: bool) -> Stage:
+    def make(cls, name: str, is_folder: bool, unlinks: bool = False) -> Stage:
         """`name` is the path that the script gave. A folder's own directory is made too."""
         target, last = os.path.realpath(name), os.path.basename(os.path.abspath(name))
+        if unlinks:
+            target = os.path.join(os.path.realpath(os.path.dirname(name)), last)
         if not is_folder:
             # torch.save stores the stem in the file. With the suffix, a search for *.pt would find a torn one.
-            return cls(target, os.path.join(_make_hidden_folder(target, "save"), os.path.splitext(last)[0] + ".part"))
+            part = os.path.splitext(last)[0] + ".part"
+            return cls(target, os.path.join(_make_hidden_folder(target, "save"), part), unlinks)
         os.makedirs(os.path.dirname(target), exist_ok=True)
         # An existing folder may be a mount point, or lie in one that the user cannot write to.
         can_leave = not os.path.ismount(target) and os.access(os.path.dirname(target), os.W_OK)
@@ -75,12 +79,14 @@ class Stage:
             if not os.path.islink(path):
                 overwrite.flush(path)
 
-    def publish(self) -> None:
+    def publish(self, flushes: bool = True) -> None:
         """Does nothing if the framework wrote nothing here, or a process on another node has done it."""
         _refresh(os.path.dirname(self.folder))
         _refresh(os.path.dirname(self.target))
         try:
             self._rename()
+            if flushes and os.access(os.path.dirname(self.target), os.R_OK):
+                overwrite.flush(os.path.dirname(self.target))
         except OSError as error:
             _refresh(os.path.dirname(self.folder))
             if error.errno not in (errno.ENOENT, errno.ESTALE) or os.path.lexists(self.path):
@@ -89,9 +95,13 @@ class Stage:
 
     def _rename(self) -> None:
         is_file = os.path.isfile(self.path)
-        if not os.path.exists(self.target):
-            os.rename(self.path, self.target)
-        elif not ((is_file or _can_be_replaced(self.target)) and overwrite.take_place(self.path, self.target)):
+        if self._unlinks or not os.path.exists(self.target):
+            try:
+                return os.rename(self.path, self.target)
+            except OSError as error:
+                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Another process has just made the folder.
+                    raise
+        if not ((is_file or _can_be_replaced(self.target)) and overwrite.take_place(self.path, self.target)):
             overwrite.finish(self.target)
             waiting = overwrite.waiting_place(self.target)
             os.rename(self.path, waiting)
@@ -99,8 +109,6 @@ class Stage:
             command = [sys.executable, "-I", "-S", overwrite.__file__, self.target]
             subprocess.run(command, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
             overwrite.finish(self.target)  # If that has failed, this raises the reason.
-        if os.access(os.path.dirname(self.target), os.R_OK):
-            overwrite.flush(os.path.dirname(self.target))
 
     def drop(self) -> None:
         """Removes the stage if nothing is in it."""

@@ -37,7 +37,7 @@ std::string tidy_up(const std::string& stage, const std::string& target) {
   rmdir(target.c_str());  // A script that has made the folder ahead would take it for a checkpoint.
   rmdir(stage.c_str());
   rmdir(parent_of(stage).c_str());
-  if (access(stage.c_str(), F_OK) != 0) return "";
+  if (access(parent_of(stage).c_str(), F_OK) != 0) return "";
   return format("the save of '{}' was cut short; what had been written is in '{}'", printable(target),
                 printable(parent_of(stage)));
 }
@@ -133,19 +133,15 @@ void Hooks::on_frame(std::int64_t number, Connection& connection, Fields fields)
   if (name == "step" && fields.size() == 4) return on_step(connection, fields);
   if (name == "warn" && fields.size() == 2) return context_.report(Warning{printable(fields[1])});
   if (name == "hello") {
-    const bool is_diverted =
-        !context_.job.guards.writer_only.empty() && connection.rank != context_.job.output.writer_rank;
+    const int writer = context_.job.guards.writer_only.empty() ? -1 : context_.job.output.writer_rank;
     return connection.socket->send(encode_fields({std::to_string(connection.rank), std::to_string(context_.world.size),
-                                                  std::to_string(context_.world.attempt), is_diverted ? "1" : "0"}));
+                                                  std::to_string(context_.world.attempt), std::to_string(writer)}));
   }
   if (name == "stage" && fields.size() == 3) {
     open_stages_[fields[2]] = fields[1];
-    return;
+    connection.socket->send(encode_fields({"ok"}));
   }
-  if (name == "unstage" && fields.size() == 2) {
-    open_stages_.erase(fields[1]);
-    return;
-  }
+  if (name == "unstage" && fields.size() == 2) open_stages_.erase(fields[1]);
   if (std::ranges::count(kForTheHead, name) == 0) {
     for (const auto& feature : context_.features)
       feature->on_hook_frame(connection.rank - context_.node.first_rank, fields);

@@ -66,6 +66,7 @@ class WriteGuard : public Feature {
   void serve(const Hold& hold) override;
   void equip(int local_rank, Command& command) override;
   void on_exit(int local_rank, int wait_status) override;
+  void on_hook_frame(int local_rank, const Fields& fields) override;
   void finish(const Hold& hold) override;
   void on_taken();
 
@@ -73,6 +74,7 @@ class WriteGuard : public Feature {
   void begin(GuardSetup setup);
   void receive();
   void on_datagram(std::string_view datagram);
+  bool see_through_stage(Touch& touch);
   void note(Touch touch);
   void note_static_program(const std::string& path);
   void note_raw_rename(guard::Operation operation, const std::string& path);
@@ -97,6 +99,8 @@ class WriteGuard : public Feature {
   std::vector<GuardSetup::Pattern> unmatched_;
   std::set<std::string> static_programs_;
   std::set<guard::Operation> raw_renames_told_;
+  std::map<std::string, std::string> stages_;  // Their targets.
+  std::set<int> publishing_;                   // Ranks whose latest change was to rename something hidden away.
 
   Hold hold_;
   Timer survey_limit_{[this] { on_surveyed({.is_complete = false}); }};
@@ -176,7 +180,31 @@ void WriteGuard::on_datagram(std::string_view datagram) {
     note({std::move(path), volume_of(head.device), rank, *change, head.diverted});
 }
 
+// A hook waits for the answer to "stage" before it writes, and says "unstage" after its last change.
+void WriteGuard::on_hook_frame(int /*local_rank*/, const Fields& fields) {
+  if (fields[0] == "stage" && fields.size() == 3) stages_[fields[2]] = fields[1];
+  if (fields[0] != "unstage" || fields.size() != 2 || !setup_) return;
+  receive();
+  stages_.erase(fields[1]);
+}
+
+// Gives a change in a save's stage the path that the script has named. False if the change is the hook's own.
+bool WriteGuard::see_through_stage(Touch& touch) {
+  const bool was_publishing = publishing_.erase(touch.rank) > 0;
+  if (touch.path.find("/.dlrun-") == std::string::npos)
+    return !was_publishing || touch.change != FileChange::kRenameOnto;
+  const bool fills = touch.change == FileChange::kWrite || touch.change == FileChange::kRenameOnto;
+  for (const auto& [stage, target] : stages_) {
+    if (!guard::is_within(touch.path, stage) || (touch.path == stage && !fills)) continue;
+    touch.path.replace(0, stage.size(), target);
+    return true;
+  }
+  if (touch.change == FileChange::kRenameAway) publishing_.insert(touch.rank);
+  return false;
+}
+
 void WriteGuard::note(Touch touch) {
+  if (!see_through_stage(touch)) return;
   std::erase_if(unmatched_, [&](const GuardSetup::Pattern& pattern) {
     const auto covers = [&](const auto& glob) { return guard::matches(glob, touch.path, setup_->node.directory); };
     const bool matches = std::any_of(pattern.resolved.begin(), pattern.resolved.end(), covers);

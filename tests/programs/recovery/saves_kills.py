@@ -1,0 +1,124 @@
+"""On two ranks, kills a process in the middle of each kind of save, and checks what is left.
+
+Each case runs in a fork, so that the frameworks are imported once.
+"""
+
+import os
+import signal
+import traceback
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from accelerate import Accelerator
+from accelerate.utils import ProjectConfiguration
+from ignite.engine import Engine, Events
+from ignite.handlers import Checkpoint, DiskSaver
+
+rank = int(os.environ["RANK"])
+model = torch.nn.Linear(1, 1)
+write = torch.serialization._save
+
+
+def arm(victim=0):
+    """The victim will die when its next file lacks only its end."""
+
+    def write_and_die(*arguments):
+        write(*arguments)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    model.bias.data.fill_(2)
+    if rank == victim:
+        torch.serialization._save = write_and_die
+
+
+def with_torch_save():
+    os.makedirs("torch_save", exist_ok=True)
+    torch.save(model.state_dict(), f"torch_save/{rank}.pt")
+    arm(rank)
+    torch.save(model.state_dict(), f"torch_save/{rank}.pt")
+
+
+def with_data():
+    os.makedirs("data", exist_ok=True)
+    torch.save({"bias": model.bias}, f"data/{rank}.pt")
+    arm(rank)
+    torch.save({"bias": model.bias}, f"data/{rank}.pt")
+
+
+def with_ignite():
+    engine = Engine(lambda engine, _: engine.state.iteration == 2 and arm())
+    engine.add_event_handler(Events.ITERATION_COMPLETED, Checkpoint({"model": model}, DiskSaver("ignite")))
+    engine.run(range(2))
+
+
+def with_accelerate():
+    project = ProjectConfiguration("accelerate", automatic_checkpoint_naming=True, total_limit=1)
+    accelerator = Accelerator(cpu=True, project_config=project)
+    accelerator.register_for_checkpointing(model)
+    accelerator.save_state()
+    arm(1)
+    accelerator.save_state()
+
+
+def with_dcp():
+    dcp.save(model.state_dict() | {f"own {rank}": model.bias}, checkpoint_id="dcp")
+    arm(1)
+    dcp.save(model.state_dict() | {f"own {rank}": model.bias}, checkpoint_id="dcp")
+
+
+def with_async_dcp():
+    dcp.async_save({f"own {rank}": model.bias}, checkpoint_id="async/1").result()
+    os.makedirs("async/2", exist_ok=True)
+    arm(1)
+    dcp.async_save({f"own {rank}": model.bias}, checkpoint_id="async/2").result()
+
+
+def check():
+    assert sorted(os.listdir("torch_save")) == sorted(os.listdir("data")) == ["0.pt", "1.pt"]
+    assert os.listdir("ignite") == ["model_1.pt"]
+    assert os.listdir("accelerate/checkpoints") == ["checkpoint_0"]
+    custom = "accelerate/checkpoints/checkpoint_0/custom_checkpoint_0.pkl"
+    for path in [f"torch_save/{rank}.pt", f"data/{rank}.pt", "ignite/model_1.pt", custom]:
+        assert torch.load(path)["bias"] == 1, path
+    for folder in ["dcp", "async/1"]:
+        loaded = {f"own {rank}": torch.zeros(1)}
+        dcp.load(loaded, checkpoint_id=folder)
+        assert loaded[f"own {rank}"] == 1, folder
+    assert not os.listdir("async/2")
+    if rank == 0:
+        check_flushes()
+    print("checked", flush=True)
+
+
+def check_flushes():
+    flushed = []
+    os.fsync = lambda number: flushed.append((Path(os.readlink(f"/proc/self/fd/{number}")), os.path.exists("new.pt")))
+    sample = {"image": torch.ones(3), "label": 1, "weight": 0.5}
+    os.mkdir("samples")
+    for number in range(100):
+        torch.save(sample, f"samples/{number}.pt")
+    assert not flushed
+    for number in range(100):
+        torch.save(sample, f"samples/{number}.pt")
+    assert 0 < len(flushed) < 100
+    flushed.clear()
+    torch.save({"run": {"optimizer": torch.optim.SGD(model.parameters()).state_dict()}}, "new.pt")
+    assert [(path.name, has_name) for path, has_name in flushed] == [("new.part", False), (Path.cwd().name, True)]
+    torch.save(sample, "samples/0.pt")
+    torch.load("samples/0.pt")
+
+
+model.bias.data.fill_(1)
+for case in [with_torch_save, with_data, with_ignite, with_accelerate, with_dcp, with_async_dcp, check]:
+    if child := os.fork():
+        print(case.__name__, os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+        continue
+    try:
+        dist.init_process_group("gloo", f"file://{Path.cwd()}/{case.__name__}.store", rank=rank, world_size=2)
+        case()
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)

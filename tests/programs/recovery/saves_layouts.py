@@ -1,0 +1,151 @@
+"""Saves in many ways in the working directory, on two ranks, and prints what it can observe of each.
+
+Neither the files nor the output may depend on dlrun's hooks.
+"""
+
+import os
+import pickle
+import random
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from accelerate import Accelerator
+from accelerate.utils import set_seed
+from small_model import make_model
+from torch import save
+
+os.umask(0o027)
+accelerator = Accelerator(cpu=True)
+rank = accelerator.process_index
+set_seed(0)
+model = make_model()
+state = {"model": model.state_dict(), "step": 1}
+newer = {**state, "step": 2}
+show = accelerator.print
+
+
+def failure_of(function, *arguments, **named):
+    try:
+        function(*arguments, **named)
+    except BaseException as error:
+        return type(error).__name__, str(error).splitlines()[-1]
+
+
+def with_torch_save():
+    for name in ["plain.pt", "no-suffix", "two.dots.pt", "é.pt", "x" * 252 + ".pt"]:
+        save(state, name)
+        torch.serialization.save(obj=newer, f=Path(name))
+    for name in ["private.pt", "linked.pt", "target.pt"]:
+        torch.save(state, name)
+    os.chmod("private.pt", 0o600)
+    os.link("linked.pt", "other-name.pt")
+    os.symlink("target.pt", "symbolic.pt")
+    os.symlink("absent.pt", "dangling.pt")
+    for name in ["private.pt", "linked.pt", "symbolic.pt", "dangling.pt", "/dev/null"]:
+        torch.save(newer, name)
+    show(failure_of(torch.save, state, "missing/a.pt"), failure_of(torch.save, state, "plain.pt/a.pt"))
+    with tempfile.NamedTemporaryFile() as held:
+        for value in (state, newer):
+            torch.save(value, held.name)
+            held.seek(0)
+            show("held", torch.load(held)["step"])
+    for value in (state, newer):
+        with open("opened.pt", "wb") as opened:
+            torch.save(value, opened)
+    os.mkdir("dépôt")
+    os.mkdir("dépôt/inner")
+    os.chdir("dépôt/inner")
+    torch.save(state, "ascii.pt")
+    os.chdir("../..")
+    show(pickle.loads(pickle.dumps([torch.save, torch.load])) == [torch.serialization.save, torch.serialization.load])
+    torch.jit.script(scripted)(torch.ones(1))
+
+
+def scripted(tensor):
+    torch.save(tensor, "scripted.pt")
+
+
+def with_ignite():
+    from ignite.engine import Engine, Events
+    from ignite.handlers import Checkpoint, DiskSaver
+
+    engine = Engine(lambda *_: None)
+    for atomic in (True, False):
+        for pattern in (None, "last.pt"):
+            folder = Path(f"ignite-{atomic}-{pattern}")
+            handler = Checkpoint({"model": model}, DiskSaver(folder, atomic), n_saved=2, filename_pattern=pattern)
+            engine.add_event_handler(Events.ITERATION_COMPLETED, handler)
+
+    @engine.on(Events.ITERATION_COMPLETED)
+    def keep_a_link():
+        model[0].bias.data += 1
+        if rank == 0:
+            os.link(handler.last_checkpoint, f"kept-{engine.state.iteration}.pt")
+
+    engine.run(range(3))
+    dist.barrier()
+    handler.load_objects({"model": model}, handler.last_checkpoint)
+    show(handler.last_checkpoint)
+
+
+def with_accelerate():
+    accelerator.prepare(model, torch.optim.Adam(model.parameters()))
+    show(repr(accelerator.save_state("new/deep/state")))
+    os.makedirs("made", 0o700, exist_ok=True)
+    show(repr(accelerator.save_state(output_dir=Path("made"))))
+    dist.barrier()
+    Path("made/notes").write_text("kept")
+    model[0].bias.data += 1
+    show(repr(accelerator.save_state("made/")))
+    if accelerator.is_main_process:
+        for _ in range(2):
+            accelerator.save_state("by-one")
+    dist.barrier()
+
+    project = accelerator.project_configuration
+    project.set_directories("project")
+    project.automatic_checkpoint_naming, project.total_limit, project.iteration = True, 2, 8
+    for _ in range(4):
+        show(repr(accelerator.save_state()))
+        dist.barrier()
+    accelerator.load_state()
+    project.total_limit, project.iteration = None, 11
+    show(failure_of(accelerator.save_state), project.automatic_checkpoint_naming)
+
+
+def with_dcp():
+    dcp.filesystem._generate_uuid = lambda: "the same in each run"
+    shards = {"common": torch.ones(2), f"of {rank}": torch.full([2], rank)}
+    show(dcp.save(shards, checkpoint_id="dcp").storage_meta)
+    shards["common"] += 1
+    with warnings.catch_warnings(record=True) as caught:
+        writer = dcp.FileSystemWriter("dcp", single_file_per_rank=False)
+        dcp.save(shards, storage_writer=writer)
+    show([str(it.message)[:40] for it in caught], writer.path, type(writer.fs).__name__)
+    show(failure_of(dcp.save, shards, storage_writer=dcp.FileSystemWriter("dcp", overwrite=False)))
+    show(dcp.async_save(shards, checkpoint_id="dcp-async").result().storage_meta)
+    dcp.save(shards, checkpoint_id="dcp-apart", use_collectives=False)
+    own, _ = dist.new_subgroups(1)
+    dcp.save(shards, checkpoint_id=f"dcp-group-{rank}", process_group=own)
+    if rank == 1:
+        dcp.save(shards, checkpoint_id="dcp-alone", no_dist=True)
+    dcp.load(shards, checkpoint_id="dcp")
+
+
+if rank == 0:
+    with_torch_save()
+for _ in range(5):
+    torch.save(state, "by-all.pt")
+dist.barrier()
+if "IGNITE" in os.environ:
+    with_ignite()
+with_accelerate()
+with_dcp()
+show(random.random(), numpy.random.random(), torch.rand(1))
+dist.barrier()
+dist.destroy_process_group()

@@ -1,0 +1,135 @@
+"""The saves of PyTorch, Ignite and Accelerate. slow_saves.py has DeepSpeed, older versions, restarts and hosts."""
+
+import json
+
+import pytest
+
+from support.saves import PROGRAMS, TIMEOUT, compare_with_no_hooks, env_of
+
+
+def test_the_hooks_change_no_file_result_or_random_number(dlrun):
+    plain, hooked = compare_with_no_hooks(dlrun, "-n2", PROGRAMS / "saves_layouts.py", env=env_of() | {"IGNITE": 1})
+    assert hooked.stdout == plain.stdout
+    (warning,) = [line for line in hooked.stderr.splitlines() if line.startswith("dlrun:")]
+    assert "do not cover torch.save to an open file" in warning
+
+
+def test_a_kill_in_a_save_leaves_the_one_before(dlrun, tmp_path):
+    (work := tmp_path / "work").mkdir()
+    argv = ["-n2", "--report=../report.json", PROGRAMS / "saves_kills.py"]
+    job = dlrun.run(*argv, env=env_of(), cwd="work", timeout=TIMEOUT)
+    assert job.lines.count("check 0") == 2, job
+    killed = [line.split()[0].removeprefix("with_") for line in job.lines if line.endswith(" -9")]
+    assert killed == ["accelerate", "async_dcp", "data", "data", "dcp", "ignite", "torch_save", "torch_save"]
+    for name in ["torch_save/0.pt", "ignite/model_2.pt", "accelerate/checkpoints/checkpoint_1", "dcp", "async/2"]:
+        assert job.stderr.count(f"the save of '{work / name}' was cut short") == 1, job
+    assert not (work / "async/2").exists()
+    (attempt,) = json.loads((tmp_path / "report.json").read_text())["attempts"]
+    assert attempt["last_checkpoint"] == f"{work}/new.pt"
+    assert attempt["resumed_from"].startswith(f"{work}/torch_save/")
+
+
+PRELUDE = """
+import os, sys
+from pathlib import Path
+from _dlrun_hooks.loads import loading
+from _dlrun_hooks.saves import Together, staged
+
+rank, attempt = int(os.environ["RANK"]), int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+os.makedirs("out", exist_ok=True)
+
+def save(name, text="whole"):
+    with staged(name, is_folder=False) as path:
+        Path(path).write_text(text)
+
+def load(name, expected="whole"):
+    with loading(name, only_if_saved_here=True):
+        assert Path(name).read_text() == expected
+"""
+
+
+def run(dlrun, source, *flags, **options):
+    """The script uses the hooks' own modules in place of a framework."""
+    return dlrun.run(*flags, dlrun.write("script.py", PRELUDE + source), **options)
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_a_file_that_fails_to_load_twice_is_set_aside(dlrun, tmp_path):
+    source = """
+if attempt == 0:
+    save("out/1.pt"), save("out/2.pt", "spoilt"), sys.exit(1)
+load(max(Path("out").iterdir()))
+"""
+    job = run(dlrun, source, "-n1", "--max-restarts=3")
+    assert "has failed to load twice" in job.stderr
+    assert names_in(tmp_path / "out") == ["1.pt"]
+    assert [path.read_text() for path in tmp_path.glob(".dlrun-unloadable-*/2.pt")] == ["spoilt"]
+
+
+def test_a_file_that_loads_at_the_scripts_second_try_stays(dlrun, tmp_path):
+    source = """
+if attempt == 0:
+    save("out/1.pt"), save("out/2.pt"), sys.exit(1)
+try:
+    load("out/2.pt", "another format")
+except AssertionError:
+    load("out/2.pt")
+sys.exit(attempt < 3)
+"""
+    run(dlrun, source, "-n1", "--max-restarts=3")
+    assert names_in(tmp_path / "out") == ["1.pt", "2.pt"]
+
+
+def test_one_ranks_own_file_is_not_set_aside(dlrun, tmp_path):
+    source = """
+if attempt == 0:
+    save(f"out/step1-{rank}.pt"), save(f"out/step2-{rank}.pt", "spoilt" if rank else "whole")
+    Path(f"saved{rank}").touch()
+    while rank == 1 and not Path("saved0").exists():
+        pass
+    sys.exit(rank)
+load(max(Path("out").glob(f"*-{rank}.pt")))
+"""
+    job = run(dlrun, source, "-n2", "--max-restarts=5", status=1)
+    assert "AssertionError" in job.stderr
+    assert len(names_in(tmp_path / "out")) == 4
+
+
+# Stands for a framework whose ranks all write into one folder.
+SHARED_SAVE = """
+from _dlrun_hooks import groups, saves
+saves.default_group = lambda agent: groups.Group("job", 2, rank)
+for _ in range(2):
+    save("out/model.pt", str(rank))
+    with staged("out/state", is_folder=True, together=Together("here", first_wait=60)) as path:
+        os.makedirs(path, exist_ok=True)
+        Path(path, f"shard{rank}").write_text(str(rank))
+        Path(path, "common").write_text(str(rank))
+"""
+
+
+@pytest.mark.parametrize("nodes", [["-n2"], ["--simulate", "-N2"]], ids=["one node", "two nodes"])
+def test_the_audit_names_the_scripts_paths(dlrun, tmp_path, nodes):
+    run(dlrun, SHARED_SAVE, *nodes, "--audit-writes", "--report=report.json")
+    conflicts = json.loads((tmp_path / "report.json").read_text())["write_conflicts"]
+    assert {it["path"]: it["operations"] for it in conflicts} == {
+        f"{tmp_path}/out/model.pt": {"write": [0, 1]},
+        f"{tmp_path}/out/state/common": {"write": [0, 1]},
+    }
+
+
+def test_writer_only_diverts_by_the_scripts_paths(dlrun, tmp_path):
+    flags = ["-n2", "--writer=1", "--writer-only=./out/state/common", "--writer-only=*.pt", "--report=report.json"]
+    job = run(dlrun, SHARED_SAVE, *flags)
+    assert [(tmp_path / "out" / name).read_text() for name in ["model.pt", "state/common", "state/shard0"]] == list(
+        "110"
+    )
+    report = json.loads((tmp_path / "report.json").read_text())
+    (diverted,) = report["writer_only"]["diverted"]
+    assert {it["path"] for it in diverted["paths"]} == {f"{tmp_path}/out/model.pt", f"{tmp_path}/out/state/common"}
+    assert diverted["only_by_non_writers"] == report["writer_only"]["unmatched_patterns"] == []
+    assert report["attempts"][0]["last_checkpoint"] == f"{tmp_path}/out/state"
+    assert job.stderr.count("do not cover saves by several ranks") == 1
