@@ -19,7 +19,7 @@ bool is_under(const Frame& frame, std::initializer_list<std::string_view> folder
 const Frame& own_frame(const std::vector<Frame>& stack) {
   const auto own = std::find_if(stack.begin(), stack.end(), [](const Frame& frame) {
     return frame.line > 0 &&
-           !is_under(frame, {"-packages/", "/lib/python", "<frozen", "/dlrun/_", "/sysdeps/", "/nptl/", "/csu/"});
+           !is_under(frame, {"-packages/", "/lib/python", "<frozen", "/dlrun/_", "/_dlrun_hooks/", "/sysdeps/", "/nptl/", "/csu/"});
   });
   return own == stack.end() ? stack.front() : *own;
 }
@@ -55,7 +55,7 @@ const StackGroup* odd_group(const std::vector<StackGroup>& groups) {
 
 bool is_waiting_for_ranks(const std::vector<Frame>& stack) {
   return !stack.empty() && is_under(stack.front(), {"/torch/distributed/", "/torch/nn/parallel/", "/torch/autograd/",
-                                                    "/dlrun/_", "/horovod/"});
+                                                    "/dlrun/_", "/_dlrun_hooks/agent.py", "/horovod/"});
 }
 
 bool is_in_script(const std::vector<Frame>& stack) {

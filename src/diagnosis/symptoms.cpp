@@ -116,7 +116,7 @@ std::vector<Raised> find_exceptions(const Lines& lines) {
     ignored |= ignores;
     if (is_frame) {
       const auto is_library = [](std::string_view frame) {
-        return has_any(frame, {"-packages/", "/lib/python", "\"<frozen", "/dlrun/_"});
+        return has_any(frame, {"-packages/", "/lib/python", "\"<frozen", "/dlrun/_", "/_dlrun_hooks/"});
       };
       if (has(line, ", in ") || has(line, "\", line ")) {
         next.innermost_frame = line;

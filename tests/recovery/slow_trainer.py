@@ -32,8 +32,9 @@ def test_the_best_checkpoint_is_named_and_kept_as_without_hooks(train, tmp_path)
     assert first_steps(job.stdout) == [1, 11]
     assert weights_of(job.stdout) == weights_of(unbroken.stdout)
     assert tree_of(tmp_path / "out") == tree_of(tmp_path / "plain")
-    state = json.loads((tmp_path / "out/checkpoint-5/trainer_state.json").read_text())
-    assert state["best_model_checkpoint"] == "out/checkpoint-5"
+    (best,) = (tmp_path / "out").iterdir()
+    assert json.loads((best / "trainer_state.json").read_text())["best_model_checkpoint"] == f"out/{best.name}"
+    assert best.name != "checkpoint-20"
 
 
 def test_each_stage_resumes_its_own_checkpoint_and_a_finished_one_takes_no_step(train):
@@ -88,14 +89,17 @@ def test_sigterm_to_one_rank_saves_and_restarts_with_no_step_lost(dlrun, env, tm
     assert re.search("rank 1 .*SIGTERM", job.stderr)
 
 
-def test_nodes_with_disks_of_their_own_each_get_their_whole_checkpoint(make_cluster, env):
-    cluster = make_cluster(2)
-    command = ["dlrun", "-H", "n1,n2", "--max-restarts=2", SCRIPT, "/tmp/run/out", "15", "--each-node"]
-    job = cluster.run(*command, env=env | {"DIE": "save:10"}, timeout=TRAINING_TIMEOUT)
-    assert first_steps(job.stdout) == [1, 6]
+# Version 5 writes the weights on the first node only, whatever save_on_each_node says.
+@pytest.mark.parametrize(("release", "begins"), [("old-transformers", [1, 6]), ("transformers", [1, 1])])
+def test_nodes_with_disks_of_their_own_resume_only_from_what_each_has(ssh_cluster, release, begins):
+    out = f"/tmp/{ssh_cluster.directory.name}/out"
+    command = ["dlrun", "-H", "n1,n2", "--max-restarts=1", SCRIPT, out, "15", "--each-node"]
+    job = ssh_cluster.run(*command, env=transformers_env(release) | {"DIE": "save:10"}, timeout=TRAINING_TIMEOUT)
+    assert first_steps(job.stdout) == begins
+    assert ("not every node has it; beginning at step 0" in job.stderr) == (begins == [1, 1])
     for node, rank in ("n1", 0), ("n2", 1):
-        names = cluster.run("ssh", node, "ls", "/tmp/run/out/checkpoint-15").lines
-        assert {"model.safetensors", "trainer_state.json", f"rng_state_{rank}.pth"} <= set(names)
+        names = ssh_cluster.run("ls", f"{out}/checkpoint-15", host=node).lines
+        assert {"trainer_state.json", f"rng_state_{rank}.pth"} <= set(names)
         assert f"rng_state_{1 - rank}.pth" not in names
 
 
@@ -103,8 +107,10 @@ def test_a_requeued_job_goes_on_from_the_step_at_which_it_was_stopped(slurm_clus
     flags = "--requeue --grace=$([ $SLURM_RESTART_COUNT ] && echo 1 || echo 60)"
     line = f"PATH={env['PATH']} dlrun {flags} {SCRIPT} run 999 --save-steps=9999 --slow-until=fast 2>>log"
     before = f"trap - TERM; export DLRUN_MAX_REQUEUES=0\n{line}\nexit_status=$?"
-    job = Batch(slurm_cluster, "-N2 --time=2 --open-mode=append", "eval", "exit $exit_status", before=before)
-    wait_until(lambda: job_states(slurm_cluster) == ["PENDING"] and job.stdout, "the requeue", TRAINING_TIMEOUT)
+    job = Batch(slurm_cluster, "-N2 --time=4 --open-mode=append", "eval", "exit $exit_status", before=before)
+    wait_until(lambda: 3 in steps_of(job.stdout), "the third step", TRAINING_TIMEOUT)
+    slurm_cluster.run("scontrol", "update", f"JobId={job.id}", "TimeLimit=2")
+    wait_until(lambda: job_states(slurm_cluster) == ["PENDING"], "the requeue", TRAINING_TIMEOUT)
     slurm_cluster.write("fast", "")
     slurm_cluster.run("scontrol", "update", f"JobId={job.id}", "StartTime=now+2")
     assert steps_of(job.wait(timeout=TRAINING_TIMEOUT).stdout) == list(range(1, 1000))

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -94,6 +95,13 @@ def _train(module: Any, train: Callable[..., Any], self: Any, *arguments: Any, *
         return train(*call.args, **call.kwargs)
 
 
+def _stamp(checkpoint: str) -> str:
+    """A node with a disk of its own may have the state without any weights."""
+    stamp = stamp_of(os.path.join(checkpoint, _STATE))
+    others = re.compile(r"rng_state.*|training_args.bin|optimizer.*|scheduler.pt|scaler.pt|.*\.(json|txt|jinja|model)")
+    return stamp if stamp and not all(map(others.fullmatch, os.listdir(checkpoint))) else ""
+
+
 def _begin(module: Any, trainer: Any, arguments: dict[str, Any]) -> Training:
     options, given = trainer.args, arguments.get("resume_from_checkpoint")
     if given is True:
@@ -105,17 +113,21 @@ def _begin(module: Any, trainer: Any, arguments: dict[str, Any]) -> Training:
         settings=["transformers", type(trainer).__name__, shapes, options.learning_rate],
         hints=[options.seed, options.max_steps, options.num_train_epochs, getattr(data, "num_rows", None)],
         given=os.fspath(given) if given else None,
-        stamp=lambda checkpoint: stamp_of(os.path.join(checkpoint, _STATE)),
+        stamp=_stamp,
         is_alone=options.world_size == 1,
     )
 
 
+@functools.lru_cache(maxsize=None)  # noqa: UP033
+def _allow_numbered_cpu(torch: Any) -> None:
+    """Version 4 loads the optimizer onto "cpu:0", which torch.load refuses. No two packages may have one priority."""
+    torch.serialization.register_package(9731, lambda _: None, lambda data, where: data if where == "cpu:0" else None)
+
+
 def _correct_resume(module: Any, trainer: Any, checkpoint: str, stack: contextlib.ExitStack) -> None:
     """Two faults of the Trainer's that a script would not have met without the restart."""
-    if trainer.args.device.type == "cpu":  # Version 4 loads the optimizer onto "cpu:0", which torch.load refuses.
-        module.torch.serialization.register_package(
-            11, lambda _: None, lambda storage, where: storage if where == "cpu:0" else None
-        )
+    if trainer.args.device.type == "cpu":
+        _allow_numbered_cpu(module.torch)
     plan = getattr(trainer, "set_initial_training_values", None)
     if plan is None:
         return

@@ -8,6 +8,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "features/hooks/missing_hooks.hpp"
 #include "net/secret.hpp"
 #include "os/background.hpp"
 #include "os/buffered_socket.hpp"
@@ -50,6 +51,8 @@ class Hooks : public Feature {
   }
 
   void prepare(const Hold& /*hold*/) override { context_.command.environment["DLRUN_HOOKS"] = listener_.address; }
+  void before_spawn(const Hold& /*hold*/) override { missing_hooks_warning_.emplace(context_); }
+  void on_stop() override { missing_hooks_warning_.reset(); }
   void on_exit(int /*local_rank*/, int /*wait_status*/) override { read_all(); }
   void finish(const Hold& hold) override;
   void obey(const HookAnswer& answer);
@@ -85,6 +88,7 @@ class Hooks : public Feature {
   NodeContext& context_;
   Listener& listener_;
   BackgroundTasks background_;
+  std::optional<MissingHooksWarning> missing_hooks_warning_;
   std::map<std::int64_t, Connection> connections_;
   std::int64_t last_number_ = kAgentItself;
   std::map<std::string, std::string> open_stages_;  // Their targets.

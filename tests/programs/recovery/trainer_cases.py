@@ -85,7 +85,7 @@ data = [{"input_ids": row, "labels": row} for row in torch.randint(99, (400, 16)
 out = (
     f"{options.out}/{time.strftime('%Y%m%d-%H%M')}{os.environ['DLRUN_ATTEMPT']:0>2}" if options.stamped else options.out
 )
-best = {"eval_strategy": "steps", "eval_steps": 5, "load_best_model_at_end": True, "greater_is_better": True}
+best = {"eval_strategy": "steps", "eval_steps": 5, "load_best_model_at_end": True}
 
 for stage in range(options.stages):
     if options.skip_done and os.path.exists(f"done{stage}"):
