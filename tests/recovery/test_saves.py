@@ -23,9 +23,10 @@ def test_a_kill_in_a_save_leaves_the_one_before(dlrun, tmp_path):
     assert killed == ["accelerate", "async_dcp", "data", "data", "dcp", "ignite", "torch_save", "torch_save"]
     for name in ["torch_save/0.pt", "ignite/model_2.pt", "accelerate/checkpoints/checkpoint_1", "dcp", "async/2"]:
         assert job.stderr.count(f"the save of '{work / name}' was cut short") == 1, job
+    assert "do not cover" not in job.stderr
     assert not (work / "async/2").exists()
     (attempt,) = json.loads((tmp_path / "report.json").read_text())["attempts"]
-    assert attempt["last_checkpoint"] == f"{work}/new.pt"
+    assert attempt["last_checkpoint"] == f"{work}/renamed.pt"
     assert attempt["resumed_from"].startswith(f"{work}/torch_save/")
 
 

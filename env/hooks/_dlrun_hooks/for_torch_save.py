@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from . import overwrite, renames
 from .agent import not_covered
 from .loads import loading
 from .patching import wrap
@@ -21,7 +22,6 @@ from .saves import staged, tell_saved
 from .stage import is_hidden
 
 _PARAMETER = re.compile(r"\.(weight|bias|lora_)")
-_TEMPORARY = re.compile(r"tmp|temp|partial|\.part|\.new|~$", re.IGNORECASE)
 _MOST_ITEMS = 32  # That are looked at in each container.
 
 
@@ -100,8 +100,12 @@ def _save(save: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         if name.isascii() and not path.isascii():
             path = os.path.relpath(path)
         if "f" in named:
-            return save(*arguments, **{**named, "f": path})
-        return save(value, path, *arguments[2:], **named)
+            result = save(*arguments, **{**named, "f": path})
+        else:
+            result = save(value, path, *arguments[2:], **named)
+    if is_state and path != name and renames.is_temporary(real := os.path.realpath(name)):
+        renames.follow(real)
+    return result
 
 
 def _name_of(file: object) -> str | None:
@@ -132,7 +136,11 @@ def _note_open_file(file: Any) -> None:
     if is_hidden(path) or not os.path.isfile(path):
         return
     tell_saved(path)
-    if not _TEMPORARY.search(os.path.basename(path)):
+    if renames.is_temporary(path):
+        file.flush()
+        overwrite.flush(path)
+        renames.follow(path)
+    else:
         not_covered(
             "torch.save to an open file",
             "a kill can leave half a checkpoint; give torch.save the path instead, and dlrun keeps it whole",

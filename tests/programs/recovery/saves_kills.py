@@ -106,6 +106,14 @@ def check_flushes():
     flushed.clear()
     torch.save({"run": {"optimizer": torch.optim.SGD(model.parameters()).state_dict()}}, "new.pt")
     assert [(path.name, has_name) for path, has_name in flushed] == [("new.part", False), (Path.cwd().name, True)]
+    replace = os.replace
+    with open("opened.tmp", "wb") as opened:
+        torch.save(model, opened)
+    assert flushed[-1][0].name == "opened.tmp"
+    os.rename("opened.tmp", "opened.pt")
+    torch.save(model, "renamed.pt.tmp")
+    Path("renamed.pt.tmp").replace("renamed.pt")
+    assert os.replace is replace
     torch.save(sample, "samples/0.pt")
     torch.load("samples/0.pt")
 
