@@ -7,6 +7,7 @@ import torch
 from small_model import digest, loss_at, make_model
 
 folder, steps = sys.argv[1], int(sys.argv[2])
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # Or it spends minutes compiling that.
 deepspeed.init_distributed("gloo")
 model = make_model()
 config = {"train_micro_batch_size_per_gpu": 4, "zero_optimization": {"stage": 1, "reduce_bucket_size": 10000}}
