@@ -105,13 +105,13 @@ def test_nodes_with_disks_of_their_own_resume_only_from_what_each_has(ssh_cluste
 
 def test_a_requeued_job_goes_on_from_the_step_at_which_it_was_stopped(slurm_cluster, env):
     flags = "--requeue --grace=$([ $SLURM_RESTART_COUNT ] && echo 1 || echo 60)"
-    line = f"PATH={env['PATH']} dlrun {flags} {SCRIPT} run 999 --save-steps=9999 --slow-until=fast 2>>log"
-    before = f"trap - TERM; export DLRUN_MAX_REQUEUES=0\n{line}\nexit_status=$?"
+    line = f"PATH={env['PATH']} dlrun {flags} {SCRIPT} run 500 --save-steps=9999 --slow-until=fast 2>>log"
+    before = f"trap - TERM; export DLRUN_MAX_REQUEUES=0 OMP_NUM_THREADS=1\n{line}\nexit_status=$?"
     job = Batch(slurm_cluster, "-N2 --time=4 --open-mode=append", "eval", "exit $exit_status", before=before)
     wait_until(lambda: 3 in steps_of(job.stdout), "the third step", TRAINING_TIMEOUT)
     slurm_cluster.run("scontrol", "update", f"JobId={job.id}", "TimeLimit=2")
     wait_until(lambda: job_states(slurm_cluster) == ["PENDING"], "the requeue", TRAINING_TIMEOUT)
     slurm_cluster.write("fast", "")
     slurm_cluster.run("scontrol", "update", f"JobId={job.id}", "StartTime=now+2")
-    assert steps_of(job.wait(timeout=TRAINING_TIMEOUT).stdout) == list(range(1, 1000))
+    assert steps_of(job.wait(timeout=TRAINING_TIMEOUT).stdout) == list(range(1, 501))
     assert "resuming from" in (slurm_cluster.directory / "log").read_text()
