@@ -1,5 +1,6 @@
 #include "diagnosis/cause.hpp"
 
+#include <algorithm>
 #include <csignal>
 
 #include "base/format.hpp"
@@ -26,9 +27,9 @@ std::string in_words(int signal) {
   }
 }
 
-std::string hint_for(const Exited& exited) {
+std::string hint_for(const Exited& exited, const Plan& plan) {
   if (exited.out_of_memory) return "ask for more memory (--mem), or use fewer data loader processes";
-  if (auto known = hint_for(exited.symptom); !known.empty()) return known;
+  if (auto known = hint_for(exited.symptom, plan); !known.empty()) return known;
   if (exited.signal == SIGKILL) return "dlrun did not send it; the usual sender is the out-of-memory killer";
   if (exited.signal == SIGBUS) return "the usual reason is a full /dev/shm, or a mapped file that was cut short";
   if (exited.signal == SIGILL) return "a library may be built for a newer processor than this node has";
@@ -37,6 +38,17 @@ std::string hint_for(const Exited& exited) {
 }
 
 }  // namespace
+
+std::string hint_for(const Symptom& symptom, const Plan& plan) {
+  const std::string text = join(symptom.lines, "\n");
+  const auto has = [&](std::string_view sign) { return text.find(sign) != std::string::npos; };
+  if (!has("in Lightning, but the") && !has("MisconfigurationException: You requested gpu")) return hint_for(symptom);
+  const int workers = plan.nodes.front().workers;
+  if (std::ranges::any_of(plan.nodes, [&](const NodePlan& node) { return node.workers != workers; }))
+    return "Lightning needs the same number of ranks on every node; choose one with --nproc-per-node";
+  return format("for this job, Lightning's Trainer or Fabric needs num_nodes={} and devices={}", plan.nodes.size(),
+                workers);
+}
 
 Cause blame_rank(Cause::Kind kind, int status, const Plan& plan, int rank, const std::string& what) {
   const NodePlan& node = plan.node_of(rank);
@@ -66,7 +78,7 @@ Cause exit_of(const Exited& exited, const Plan& plan) {
   cause.signal = exited.signal;
   cause.out_of_memory = exited.out_of_memory;
   cause.lines = exited.symptom.lines;
-  cause.hint = hint_for(exited);
+  cause.hint = hint_for(exited, plan);
   return cause;
 }
 

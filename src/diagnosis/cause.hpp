@@ -37,6 +37,9 @@ struct Cause {
   int stopped = 0;         // How many others were still running.
 };
 
+// Also knows the errors whose remedy depends on the job's shape.
+std::string hint_for(const Symptom& symptom, const Plan& plan);
+
 // A cause about this rank. The summary goes on with `what`.
 Cause blame_rank(Cause::Kind kind, int status, const Plan& plan, int rank, const std::string& what);
 

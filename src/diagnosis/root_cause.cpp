@@ -165,7 +165,7 @@ Cause RootCause::best_guess() const {
 Cause RootCause::blame_raiser(const RankView& view) const {
   Cause cause = blame_rank(Cause::Kind::kExit, 1, plan_, view.rank, "raised an exception, and was slow to exit");
   cause.lines = view.symptom.lines;
-  cause.hint = hint_for(view.symptom);
+  cause.hint = hint_for(view.symptom, plan_);
   return cause;
 }
 

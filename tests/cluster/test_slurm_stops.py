@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from support import stops, wait_until
+from support.paths import ROOT
 from support.stops import COMMAND, StoppedJob
 
 
@@ -32,6 +33,17 @@ def test_a_program_under_a_wrapper_keeps_its_save(shared_cluster, proctrack):
     cluster.run("scancel", job.id)
     job.await_end()
     job.check_saved(1)
+
+
+def test_data_loaders_live_until_their_rank_has_saved(shared_cluster, torch_python):
+    cluster = shared_cluster(2, slurm=True, proctrack="linuxproc", slurm_conf=stops.PREEMPTION)
+    loaders, log = ROOT / "tests" / "programs" / "recovery" / "loaders.py", cluster.directory / "log"
+    cluster.write("job.sh", f"#!/bin/bash\ndlrun -n1 {torch_python} {loaders} fork\n")
+    job = cluster.run("sbatch", "--parsable", "--output=log", "job.sh").stdout.strip()
+    wait_until(lambda: log.exists() and "up\n" in log.read_text(), "the first batches")
+    cluster.run("scancel", job)
+    wait_until(lambda: not cluster.jobs(), log.read_text)
+    assert "saved\n" in log.read_text()
 
 
 def test_the_report_is_there_when_slurm_kills_ranks_that_take_too_long(make_cluster):

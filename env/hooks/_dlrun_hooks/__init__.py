@@ -11,9 +11,18 @@ _HOOKS = {
     "accelerate.accelerator": "for_accelerate",
     "deepspeed.runtime.engine": "for_deepspeed",
     "ignite.handlers.checkpoint": "for_ignite",
+    "lightning.fabric.fabric": "for_fabric",
+    "lightning.fabric.plugins.io.torch_io": "for_fabric",
+    "lightning.pytorch": "for_lightning",
+    "lightning_fabric.fabric": "for_fabric",
+    "lightning_fabric.plugins.io.torch_io": "for_fabric",
+    "multiprocessing.forkserver": "for_data_loaders",
+    "multiprocessing.spawn": "for_data_loaders",
+    "pytorch_lightning": "for_lightning",
     "torch.distributed.checkpoint.state_dict_loader": "for_dcp",
     "torch.distributed.checkpoint.state_dict_saver": "for_dcp",
     "torch.serialization": "for_torch_save",
+    "torch.utils.data._utils.signal_handling": "for_data_loaders",
     "transformers.trainer": "for_transformers",
 }
 

@@ -105,6 +105,7 @@ class Training:
             chosen = "".join(self._agent.ask("usable", "".join(str(int(it)) for it in verdicts)))
         self.resume_from = given if not chosen or chosen == path else chosen
         self.is_repeated = bool(chosen) or self._agent.attempt > 0  # The job has probably been here before.
+        self.is_own = any(offers[at] == chosen and offers[at + 1] for at in range(0, len(offers), 2))  # By its stamp.
         if self.resume_from:
             repair(self.resume_from)
 
@@ -180,6 +181,10 @@ class Training:
                 with contextlib.suppress(Exception):
                     stream.flush()
             signal.raise_signal(signal.SIGTERM)
+
+    def drop_signal(self) -> None:
+        """For a framework that has its own way to end after SIGTERM."""
+        self._is_signalled = False
 
     def _release(self) -> None:
         if self._catches():

@@ -1,0 +1,129 @@
+"""Puts Lightning's loop back where a checkpoint left it. Its own resume is right only at the end of an epoch.
+
+In the middle of one it reads the epoch's first batches again, and never gets to the last ones. A script that asks for a
+resume gets that behaviour, but one that dlrun has interrupted must not.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+# A script's own sampler may already skip what has been read.
+_PLAIN_SAMPLERS = ("SequentialSampler", "RandomSampler", "WeightedRandomSampler", "SubsetRandomSampler")
+_EVEN_SAMPLERS = ("DistributedSampler", "DistributedSamplerWrapper")
+
+
+def is_known(loop: Any) -> bool:
+    """Lightning 2.5 has changed how a loop reads its counters."""
+    return hasattr(loop, "restarted_mid_epoch")
+
+
+def is_at_last_batch(trainer: Any) -> bool:
+    batches, limit = trainer.fit_loop.epoch_loop.batch_progress, trainer.limit_train_batches
+    return bool(batches.is_last_batch or (isinstance(limit, int) and batches.current.ready == limit))
+
+
+def close_finished_epoch(trainer: Any) -> None:
+    """After an epoch's last batch, Lightning would miscount the epochs, and with max_steps train on one batch more."""
+    loop = trainer.fit_loop
+    epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
+    is_in_batch = batches.total.completed < batches.total.processed
+    if not is_at_last_batch(trainer) or not (is_in_batch or epochs.current.processed == epochs.current.started):
+        return
+    for count in (epochs.total, epochs.current):
+        count.ready = count.started = count.completed = count.processed = count.processed + is_in_batch
+    if is_in_batch:
+        batches.increment_completed()
+        loop.epoch_loop._batches_that_stepped += 1
+    loop._restarting = loop.epoch_loop.restarting = False
+
+
+def has_stopped_early(trainer: Any, checkpoint: dict[str, Any]) -> bool:
+    """EarlyStopping restores its counters, but not its verdict."""
+    return any(
+        it.stopped_epoch == checkpoint.get("epoch") and (it.stopped_epoch or getattr(it, "stopping_reason_message", 0))
+        for it in trainer.early_stopping_callbacks
+    )
+
+
+def _sampler_of(loader: Any) -> str:
+    """The name of its class, if the loader does nothing but follow it."""
+    batches = getattr(loader, "batch_sampler", None)
+    is_plain = type(loader).__name__ == "DataLoader" and type(batches).__name__ in ("BatchSampler", "NoneType")
+    return type(getattr(batches or loader, "sampler", None)).__name__ if is_plain else ""
+
+
+class _Skipping:
+    """A sampler that leaves out the start of its first pass. Persistent workers keep it for later ones."""
+
+    def __init__(self, sampler: Any, count: int) -> None:
+        self._sampler = sampler
+        self._count = count
+
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+    def __iter__(self) -> Iterator[Any]:
+        count, self._count = self._count, 0
+        yield from itertools.islice(self._sampler, count, None)
+
+
+def skip_read_batches(trainer: Any, fetcher: Any) -> None:
+    """Also starts the workers anew, which have fetched ahead before the sampler was told the epoch."""
+    combined = trainer.fit_loop._combined_loader
+    count = trainer.fit_loop.epoch_loop.batch_progress.current.ready
+    loaders = combined.flattened
+    if any(_sampler_of(it) not in _PLAIN_SAMPLERS + _EVEN_SAMPLERS or not len(it) for it in loaders):
+        return
+    if count == 0 and not any(it.num_workers for it in loaders):
+        return
+    combined.reset()
+    with contextlib.ExitStack() as stack:
+        for loader in loaders:
+            name, fields = "sampler" if loader.batch_sampler is None else "batch_sampler", vars(loader)
+            stack.callback(fields.__setitem__, name, fields[name])
+            fields[name] = _Skipping(fields[name], count % len(loader))  # A short one of several goes round.
+        iter(fetcher)
+
+
+def validates_evenly(trainer: Any) -> bool:
+    """Whether every rank is sure to have as many batches of validation."""
+    loaders = trainer.fit_loop.epoch_loop.val_loop._combined_loader.flattened
+    return trainer.world_size == 1 or all(_sampler_of(it) in _EVEN_SAMPLERS for it in loaders)
+
+
+def rewind_validation(trainer: Any, reads_epoch: bool) -> None:
+    """For a save in the middle of one. The resume then validates from the first batch.
+
+    If the script's on_train_epoch_end `reads_epoch`, it would fail on what a new process lacks. Then the resume goes on
+    with the next epoch.
+    """
+    loop = trainer.fit_loop.epoch_loop
+    if reads_epoch and is_at_last_batch(trainer):
+        loop.batch_progress.total.completed -= 1
+        loop.batch_progress.current.completed -= 1
+        return
+    batches = loop.val_loop.batch_progress
+    batches.reset_on_run()
+    batches.total.reset_on_restart()
+    batches.increment_ready()
+    batches.increment_started()
+
+
+def validate_again(trainer: Any) -> None:
+    """After a fit that had nothing left to do, since the script may read its metrics."""
+    if not trainer.enable_validation:
+        return
+    for callback in trainer.checkpoint_callbacks:
+        callback._last_global_step_saved = trainer.global_step
+    loop, epochs = trainer.fit_loop.epoch_loop.val_loop, trainer.fit_loop.epoch_progress
+    counts = epochs.state_dict()
+    epochs.current.processed = epochs.current.completed = epochs.current.started - 1  # As within the last epoch.
+    loop.restarting = False
+    trainer.validating = True
+    loop.run()
+    trainer.training = True
+    epochs.load_state_dict(counts)
