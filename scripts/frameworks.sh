@@ -50,11 +50,21 @@ install_horovod() {
     make_environment horovod-gloo create_horovod_with_gloo "${horovod_from_source[@]}"
 }
 
-test_frameworks() {
-  prepare_tests
+install_other_savers() {
   make_environment deepspeed create_over_lightning "${deepspeed_from_pip[@]}" || say "going on without DeepSpeed"
   make_environment old-transformers create_over_lightning "${old_transformers_from_pip[@]}" ||
     say "going on without the older Transformers"
+}
+
+test_recovery() {
+  prepare_tests
+  install_other_savers
+  run_pytest "$root/tests/recovery/slow_campaign.py" "$@"
+}
+
+test_frameworks() {
+  prepare_tests
+  install_other_savers
   make_environment tensorflow create_over_lightning "${tensorflow_from_pip[@]}" || say "going on without TensorFlow"
   install_horovod || say "going on without Horovod, or without its Gloo build; it needs micromamba"
   run_pytest "$root/tests/frameworks/whole_matrix.py" "$@"
