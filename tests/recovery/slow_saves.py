@@ -110,9 +110,10 @@ def test_two_hosts_get_the_files_that_they_would_without_hooks(ssh_cluster, kind
     env = env_of("deepspeed" if name == "deepspeed" else "frameworks")
     own = ssh_cluster.directory.name
     root = ssh_cluster.directory if is_shared else f"/tmp/{own}"
-    for folder, flags in [("plain", ["--no-hooks"]), ("hooked", [])]:
+    for folder, flags in [("plain", ["--no-hooks"]), ("hooked", ["--report=report.json"])]:
         argv = [*flags, PROGRAMS / f"doc_{name}.py", f"{root}/{folder}/work/out", "10", *rest]
         ssh_cluster.run("dlrun", "-H", "n1,n2", *argv, env=env, timeout=TIMEOUT)
+    assert attempts_in(ssh_cluster.directory)[0]["last_checkpoint"] == f"{root}/hooked/work/out/{last}"
     for seen in [root] if is_shared else [private_tmp(ssh_cluster, host) / own for host in ("n1", "n2")]:
         assert os.listdir(seen / "hooked/work/out" / last)
         assert contents_of(seen / "hooked").keys() == contents_of(seen / "plain").keys()
