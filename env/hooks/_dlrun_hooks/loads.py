@@ -20,7 +20,8 @@ _thread = threading.local()
 
 def repair(path: str) -> None:
     """Finishes a save over `path` that a power loss has interrupted."""
-    overwrite.finish(os.path.realpath(path))
+    if os.path.islink(path) or os.path.lexists(overwrite.waiting_place(path)):  # Each load of a data file comes here.
+        overwrite.finish(os.path.realpath(path))
 
 
 def earlier_than(path: str) -> list[str]:
@@ -54,14 +55,14 @@ def loading(
     if getattr(_thread, "is_loading", False):  # This is a part of a larger checkpoint.
         yield
         return
-    path = os.path.realpath(name)
-    repair(path)
+    repair(os.fspath(name))
     _thread.is_loading = True
     try:
         yield
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # What torch.distributed.checkpoint raises is no Exception.
+        path = os.path.realpath(name)
         with Connection() as agent:
             earlier = earlier_than(path) if os.path.exists(path) else []
             answer = agent.ask("load_failed", path, describe(error), int(only_if_saved_here), int(bool(earlier)))
@@ -74,4 +75,4 @@ def loading(
     finally:
         _thread.is_loading = False
     if is_checkpoint():
-        tell("loaded", path, int(only_if_saved_here))
+        tell("loaded", os.path.realpath(name), int(only_if_saved_here))
