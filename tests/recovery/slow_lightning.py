@@ -100,6 +100,33 @@ trainer.fit(Model(), torch.utils.data.DataLoader(torch.ones(2, 1)), ckpt_path="l
     assert "has failed to load twice; falling back" in done.stderr
 
 
+def test_fabrics_file_survives_a_kill_while_it_is_copied_from_another_disk(dlrun, lightning_env):
+    script = """
+import errno, os, shutil, lightning
+
+def refuse(source, target, rename=os.rename):
+    if os.path.basename(source).startswith("tmp"):
+        raise OSError(errno.EXDEV, "another file system")
+    rename(source, target)
+
+def copy_half(source, target, **_):
+    open(target, "wb").write(b"half")
+    os._exit(9)
+
+fabric = lightning.Fabric(accelerator="cpu")
+if os.path.exists("out/state.ckpt"):
+    print(fabric.load("out/state.ckpt"))
+else:
+    fabric.save("out/state.ckpt", {"step": 1})
+    os.rename, shutil.copyfile = refuse, copy_half
+    fabric.save("out/state.ckpt", {"step": 2})
+"""
+    dlrun.write("train.py", script)
+    env = lightning_env | {"TMPDIR": dlrun.directory}
+    done = dlrun.run("-n1", "--max-restarts=1", "train.py", env=env, timeout=TRAINING_TIMEOUT)
+    assert done.lines == ["{'step': 1}"]
+
+
 def test_num_nodes_left_out(dlrun, lightning_env):
     flags = ["--simulate", "-N2", "-n4", "--max-restarts=3"]
     done = dlrun.run(*flags, DOC, "out", 3, env=lightning_env, status=1, timeout=TRAINING_TIMEOUT)

@@ -11,6 +11,7 @@ TRAINING_TIMEOUT = 400
 def run_cases(dlrun, env, package, ranks, first_steps):
     """Checks that each case resumes at its step in `first_steps`, and ends as if unbroken. None is where it stopped."""
     done = dlrun.run(f"-n{ranks}", "--max-restarts=1", SCRIPT, package, *first_steps, env=env, timeout=TRAINING_TIMEOUT)
+    assert "removed too early" not in done.stdout
     runs = {name: run for line in done.lines if line.startswith("{") for name, run in json.loads(line).items()}
     for case, first in first_steps.items():
         unbroken, broken, resumed = (runs[f"{case} {kind}"] for kind in ("unbroken", "broken", "resumed"))

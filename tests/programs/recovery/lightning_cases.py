@@ -10,6 +10,7 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -62,6 +63,12 @@ class Sharded(Model):
         torch.distributed.fsdp.fully_shard(self.layers, mesh=self.device_mesh["data_parallel"])
 
 
+class SlowFiles(pl.plugins.io.TorchCheckpointIO):
+    def save_checkpoint(self, *arguments, **named):
+        time.sleep(0.2)
+        super().save_checkpoint(*arguments, **named)
+
+
 class OwnFiles(pl.plugins.io.TorchCheckpointIO):
     def save_checkpoint(self, checkpoint, path, storage_options=None):
         os.makedirs(os.path.dirname(path), exist_ok=True)
@@ -88,7 +95,7 @@ def cases(folder):
         "weights_only": ("crash at step 10", saving(save_weights_only=True)),
         "finished": (None, {}),
         "early": (None, {"callbacks": [early]}),
-        "async": ("crash at step 10", {"plugins": [pl.plugins.io.AsyncCheckpointIO()]}),
+        "async": ("crash at step 10", {"plugins": [pl.plugins.io.AsyncCheckpointIO(SlowFiles())]}),
         "own_files": ("crash at step 10", {"plugins": [OwnFiles()]}),
         "tuner": ("crash at step 10", {"tunes": True}),
         "finder": ("crash at step 10", {"callbacks": [pl.callbacks.LearningRateFinder(num_training_steps=3)]}),
@@ -101,6 +108,14 @@ def cases(folder):
         "stop_validating": ("stop at validation 8.0", saving(**best)),
         "stop_reading": ("stop at validation 8.0", {"model": ReadsEpoch}),
     }
+
+
+def check_removal(event, arguments):
+    """A kill just after it must leave a checkpoint, and a last.ckpt that leads to one."""
+    if event == "os.remove" and (path := Path(os.fsdecode(arguments[0]))).match("[!.]*.ckpt"):
+        last = path.with_name("last.ckpt")
+        if list(path.parent.glob("*.ckpt")) == [path] or (last.is_symlink() and last.resolve() == path.resolve()):
+            print("removed too early:", path, flush=True)
 
 
 def run(case, top, has_fault):
@@ -137,6 +152,7 @@ def run(case, top, has_fault):
         print(json.dumps({f"{case} {'resumed' if ATTEMPT else top}": result}), flush=True)
 
 
+sys.addaudithook(check_removal)
 for top in ["broken"] if ATTEMPT else ["unbroken", "broken"]:
     for case in sys.argv[2:]:
         run(case, top, has_fault=top == "broken" and not ATTEMPT)
