@@ -23,7 +23,7 @@ PHASES = ("writing", "flushing", "renaming", "pruning")
 STEPS_PER_SAVE = 3
 SILENCE = 300  # Seconds without a step or a file operation, after which the job has hung.
 
-_IN_SAVE = re.compile("save|checkpoint|write_data|_write_files", re.IGNORECASE)
+_IN_SAVE = re.compile("save|checkpoint", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,11 @@ class Kill:
 
 
 def phase_of(event):
+    """For an event after the first step of its attempt."""
     operation = event["operation"]
     if operation == "step":
         return "step"
+    assert any(map(_IN_SAVE.search, event["functions"])), f"this is no part of a save: {event}"
     if operation in ("os.remove", "shutil.rmtree") or ".dlrun-pruned-" in event["path"]:
         return "pruning"
     return {"open": "writing", "os.mkdir": "writing", "os.fsync": "flushing"}.get(operation, "renaming")
@@ -67,7 +69,7 @@ class Campaign:
         """Half of the kills fall inside a save, and a fifth take the whole job."""
         steps = STEPS_PER_SAVE * (2 * kills + 2) + 1
         job, events = self._start("unbroken", steps, 0)
-        operations = collections.Counter(phase_of(event) for event in events if "step" in event or event["is_training"])
+        operations = collections.Counter(phase_of(event) for event in events if event["is_training"])
         expected = _weights(job)
         per_save = {phase: -(-operations[phase] * STEPS_PER_SAVE // steps) for phase in PHASES if operations[phase]}
 
@@ -117,8 +119,8 @@ class Campaign:
         attempt, kill, struck, steps = -1, None, None, 0
         for event in events:
             if event["attempt"] > attempt:
-                assert event["attempt"] == attempt + 1 and not kill, f"an attempt has failed by itself: {job}"
-                assert attempt < 0 or struck, f"an attempt has failed by itself: {job}"
+                was_killed = attempt < 0 or struck
+                assert was_killed and event["attempt"] == attempt + 1, f"an attempt has failed by itself: {job}"
                 self._count(struck, job)
                 attempt, kill, struck, steps = event["attempt"], plan[0] if plan else None, None, 0
             if event["attempt"] < attempt:
@@ -177,8 +179,6 @@ def _ranks(job):
 
 
 def _strike(kill, event, job):
-    if kill.phase != "step":
-        assert any(map(_IN_SAVE.search, event["functions"])), f"this is no part of a save: {event}"
     if kill.cut:
         event["worker"].sendall(str(kill.cut).encode())
     elif kill.is_of_job:

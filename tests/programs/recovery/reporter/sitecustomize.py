@@ -15,7 +15,7 @@ PATH_OF = {"open": 0, "os.mkdir": 0, "os.rename": 0, "os.symlink": 1, "os.remove
 def report(**event):
     frame, functions = sys._getframe(), []
     while frame := frame.f_back:
-        functions.append(frame.f_code.co_name)
+        functions.append(f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}")
     event |= {"attempt": int(os.environ["TORCHELASTIC_RESTART_COUNT"]), "pid": os.getpid(), "functions": functions}
     with socket.socket(socket.AF_UNIX) as campaign:
         if campaign.connect_ex("\0" + FOLDER[-100:]) == 0:
