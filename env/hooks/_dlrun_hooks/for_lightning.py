@@ -183,15 +183,15 @@ class _Fit:
         self._stack.enter_context(replaced(callback, "_should_remove_checkpoint", judge))
 
     def run(self, run: Callable[[], None]) -> None:
-        trainer, loop = self.trainer, self.trainer.fit_loop
+        trainer = self.trainer
         is_resumed = self.has_begun and bool(self._checkpoint)
         if is_resumed:
             checkpoint, self._checkpoint = self._checkpoint, {}
             trainer.should_stop |= lightning_loop.has_stopped_early(trainer, checkpoint)
             # A loader or a data module with a state finds its own place.
             keeps_place = "combined_loader" in checkpoint["loops"]["fit_loop"]["state_dict"]
-            if lightning_loop.is_known(loop) and not keeps_place:
-                lightning_loop.close_finished_epoch(trainer)
+            if not keeps_place:
+                lightning_loop.correct_counters(trainer)
                 self._must_seek = True
                 self._is_placed = type(trainer.datamodule).__qualname__ in checkpoint
             del checkpoint
@@ -207,11 +207,12 @@ class _Fit:
         trainer = self.trainer
         if self._must_seek and self._depth == 1:
             self._must_seek = False
-            if trainer.fit_loop.restarted_mid_epoch:  # What these set up is not in the checkpoint.
+            # What these set up is not in the checkpoint. Before 2.5, Lightning calls them again itself.
+            if getattr(trainer.fit_loop, "restarted_mid_epoch", False):
                 self._package.trainer.call._call_callback_hooks(trainer, "on_train_epoch_start")
                 self._package.trainer.call._call_lightning_module_hook(trainer, "on_train_epoch_start")
             if not self._is_placed:
-                lightning_loop.skip_read_batches(trainer, fetcher)
+                lightning_loop.skip_read_batches(trainer, fetcher, expects_resume=self._asked is not None)
         begin(fetcher)
 
     def call_callbacks(self, call: Callable[..., None], hook: str, *arguments: Any, **named: Any) -> None:

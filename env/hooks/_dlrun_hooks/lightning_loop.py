@@ -11,14 +11,12 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from .agent import warn
+
 # A script's own sampler may already skip what has been read.
 _PLAIN_SAMPLERS = ("SequentialSampler", "RandomSampler", "WeightedRandomSampler", "SubsetRandomSampler")
 _EVEN_SAMPLERS = ("DistributedSampler", "DistributedSamplerWrapper")
-
-
-def is_known(loop: Any) -> bool:
-    """Lightning 2.5 has changed how a loop reads its counters."""
-    return hasattr(loop, "restarted_mid_epoch")
+_STREAM = "_InfiniteConstantSampler"  # That of an IterableDataset.
 
 
 def is_at_last_batch(trainer: Any) -> bool:
@@ -26,19 +24,19 @@ def is_at_last_batch(trainer: Any) -> bool:
     return bool(batches.is_last_batch or (isinstance(limit, int) and batches.current.ready == limit))
 
 
-def close_finished_epoch(trainer: Any) -> None:
+def correct_counters(trainer: Any) -> None:
     """After an epoch's last batch, Lightning would miscount the epochs, and with max_steps train on one batch more."""
     loop = trainer.fit_loop
     epochs, batches = loop.epoch_progress, loop.epoch_loop.batch_progress
     is_in_batch = batches.total.completed < batches.total.processed
-    if not is_at_last_batch(trainer) or not (is_in_batch or epochs.current.processed == epochs.current.started):
-        return
-    for count in (epochs.total, epochs.current):
-        count.ready = count.started = count.completed = count.processed = count.processed + is_in_batch
-    if is_in_batch:
+    ends_epoch = is_at_last_batch(trainer) and (is_in_batch or epochs.current.processed == epochs.current.started)
+    if is_in_batch and (ends_epoch or not hasattr(loop, "restarted_mid_epoch")):  # Before 2.5 it repeats any batch.
         batches.increment_completed()
         loop.epoch_loop._batches_that_stepped += 1
-    loop._restarting = loop.epoch_loop.restarting = False
+    if ends_epoch:
+        for count in (epochs.total, epochs.current):
+            count.ready = count.started = count.completed = count.processed = count.processed + is_in_batch
+        loop._restarting = loop.epoch_loop.restarting = False
 
 
 def has_stopped_early(trainer: Any, checkpoint: dict[str, Any]) -> bool:
@@ -53,7 +51,7 @@ def _sampler_of(loader: Any) -> str:
     """The name of its class, if the loader does nothing but follow it."""
     batches = getattr(loader, "batch_sampler", None)
     is_plain = type(loader).__name__ == "DataLoader" and type(batches).__name__ in ("BatchSampler", "NoneType")
-    return type(getattr(batches or loader, "sampler", None)).__name__ if is_plain else ""
+    return type(getattr(loader if batches is None else batches, "sampler", None)).__name__ if is_plain else ""
 
 
 class _Skipping:
@@ -71,21 +69,37 @@ class _Skipping:
         yield from itertools.islice(self._sampler, count, None)
 
 
-def skip_read_batches(trainer: Any, fetcher: Any) -> None:
-    """Also starts the workers anew, which have fetched ahead before the sampler was told the epoch."""
+def skip_read_batches(trainer: Any, fetcher: Any, expects_resume: bool) -> None:
+    """A script that `expects_resume` may have started its stream of data at the right place already."""
     combined = trainer.fit_loop._combined_loader
     count = trainer.fit_loop.epoch_loop.batch_progress.current.ready
-    loaders = combined.flattened
-    if any(_sampler_of(it) not in _PLAIN_SAMPLERS + _EVEN_SAMPLERS or not len(it) for it in loaders):
+    samplers = {_sampler_of(it) for it in combined.flattened}
+    if samplers <= {*_PLAIN_SAMPLERS, *_EVEN_SAMPLERS}:
+        # Workers have fetched ahead before the sampler was told the epoch.
+        if count or any(it.num_workers for it in combined.flattened):
+            _skip_indices(combined, fetcher, count)
+    elif not count or is_at_last_batch(trainer):
         return
-    if count == 0 and not any(it.num_workers for it in loaders):
-        return
+    elif samplers == {_STREAM} and not expects_resume and hasattr(fetcher, "prefetch_batches"):
+        for _ in range(count):
+            if next(fetcher, None) is None:
+                break
+            fetcher.fetched -= 1  # The loop is about to add them.
+    else:
+        warn(
+            "dlrun cannot take this Lightning script's data loader back to its place in the epoch; unless the script "
+            "does that, the epoch's first batches are read again"
+        )
+
+
+def _skip_indices(combined: Any, fetcher: Any, count: int) -> None:
     combined.reset()
     with contextlib.ExitStack() as stack:
-        for loader in loaders:
+        for loader in combined.flattened:
             name, fields = "sampler" if loader.batch_sampler is None else "batch_sampler", vars(loader)
+            goes_round = combined._mode == "max_size_cycle" and len(loader) > 0
             stack.callback(fields.__setitem__, name, fields[name])
-            fields[name] = _Skipping(fields[name], count % len(loader))  # A short one of several goes round.
+            fields[name] = _Skipping(fields[name], count % len(loader) if goes_round else count)
         iter(fetcher)
 
 

@@ -63,6 +63,14 @@ class Sharded(Model):
         torch.distributed.fsdp.fully_shard(self.layers, mesh=self.device_mesh["data_parallel"])
 
 
+class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __iter__(self):
+        return iter(self.rows[RANK::SIZE])
+
+
 class SlowFiles(pl.plugins.io.TorchCheckpointIO):
     def save_checkpoint(self, *arguments, **named):
         time.sleep(0.2)
@@ -101,6 +109,7 @@ def cases(folder):
         "finder": ("crash at step 10", {"callbacks": [pl.callbacks.LearningRateFinder(num_training_steps=3)]}),
         "sharded": ("crash at step 10", {"model": Sharded, "strategy": pl.strategies.ModelParallelStrategy(SIZE, 1)}),
         "stop": ("stop at step 5", {}),
+        "stop_stream": ("stop at step 5", {}),
         "stop_link": ("stop at step 9", saving(save_last="link", **best) | {"ckpt_path": "last"}),
         "stop_best": ("stop at step 5", saving(**best)),
         "stop_unsaved": ("stop at step 5", {"enable_checkpointing": False}),
@@ -128,6 +137,8 @@ def run(case, top, has_fault):
     rows = torch.randn(8 * SIZE, 16)
     data = torch.utils.data.DataLoader(rows, 2, shuffle=SIZE > 1, num_workers=workers, persistent_workers=workers > 0)
     validation = torch.utils.data.DataLoader(rows, 2)
+    if case == "stop_stream":
+        data = validation = torch.utils.data.DataLoader(Stream(rows), 2)
     try:
         if tunes:
             pl.tuner.Tuner(trainer).lr_find(model, data, num_training=3, update_attr=False)
