@@ -18,8 +18,9 @@ def test_two_ranks(dlrun, lightning_env):
     run_cases(dlrun, lightning_env, "pytorch_lightning", 2, crashes | ends | stops)
 
 
-def test_tuning_and_a_script_that_reads_its_epoch(dlrun, lightning_env):
-    runs = run_cases(dlrun, lightning_env, "lightning.pytorch", 1, {"tuner": 9, "finder": 9, "stop_reading": None})
+def test_tuning_a_script_that_reads_its_epoch_and_an_older_hpc_checkpoint(dlrun, lightning_env):
+    cases = {"tuner": 9, "finder": 9, "stop_reading": None, "hpc": 9}
+    runs = run_cases(dlrun, lightning_env, "lightning.pytorch", 1, cases)
     for case in ("tuner", "finder"):
         assert runs[f"{case} resumed"]["steps"][3:] == list(range(9, 17))
 

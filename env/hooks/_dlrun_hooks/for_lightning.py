@@ -96,7 +96,8 @@ def _save(save: Callable[..., None], trainer: Any, filepath: Any, *arguments: An
         key, path = (str(filepath), step), os.path.realpath(str(filepath))
         for_fabric.before_renames[key], before = note, _stamp(path)
         save(trainer, filepath, *arguments, **named)
-        if _stamp(path) != before and for_fabric.before_renames.pop(key, None):  # By the script's own CheckpointIO.
+        if _stamp(path) != before and key in for_fabric.before_renames:  # By the script's own CheckpointIO.
+            del for_fabric.before_renames[key]
             note(Stage(path, path))
             tell("saved", path, step, "lightning")
     else:

@@ -84,6 +84,12 @@ class OwnFiles(pl.plugins.io.TorchCheckpointIO):
             torch.save(checkpoint, file)
 
 
+class Requeued(Model):
+    def on_train_batch_end(self, *_):
+        if self.global_step == 2:
+            self.trainer.save_checkpoint(f"{self.trainer.default_root_dir}/hpc_ckpt_1.ckpt")
+
+
 def cases(folder):
     """The fault, and what differs from a plain Trainer."""
 
@@ -101,6 +107,7 @@ def cases(folder):
         "last_batch": ("crash at step 10", saving(every_n_train_steps=4)),
         "max_steps": ("crash at step 10", {"max_steps": 15, "limit_val_batches": 0}),
         "weights_only": ("crash at step 10", saving(save_weights_only=True)),
+        "hpc": ("crash at step 10", {"model": Requeued}),
         "finished": (None, {}),
         "early": (None, {"callbacks": [early]}),
         "async": ("crash at step 10", {"plugins": [pl.plugins.io.AsyncCheckpointIO(SlowFiles())]}),
@@ -139,6 +146,8 @@ def run(case, top, has_fault):
     validation = torch.utils.data.DataLoader(rows, 2)
     if case == "stop_stream":
         data = validation = torch.utils.data.DataLoader(Stream(rows), 2)
+    if case == "hpc":  # Lightning then looks for such files by itself.
+        os.environ |= {"SLURM_NTASKS": str(SIZE), "SLURM_JOB_NAME": "train"}
     try:
         if tunes:
             pl.tuner.Tuner(trainer).lr_find(model, data, num_training=3, update_attr=False)
