@@ -1,4 +1,4 @@
-// What a forked rank needs of the kernel, and Python has no call for.
+// What a rank that was started ahead needs of the kernel, and Python has no call for.
 
 #include <linux/mempolicy.h>
 #include <sys/mman.h>
@@ -16,6 +16,18 @@
 extern "C" {
 
 void dlrun_die_with_parent() { prctl(PR_SET_PDEATHSIG, SIGKILL); }
+
+// conda's Pythons lack os.memfd_create.
+int dlrun_make_memory_file() { return memfd_create("dlrun-standby", MFD_CLOEXEC); }
+
+// Any thread may call it, and so Python's own functions will not do.
+void dlrun_prepare_for_exec() {
+  for (int number = 1; number < NSIG; ++number) std::signal(number, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  dlrun_die_with_parent();
+}
 
 // As Affinity::apply does for a rank that starts plainly.
 void dlrun_prefer_memory_node(unsigned node) {

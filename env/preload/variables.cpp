@@ -1,8 +1,7 @@
-// Tells the agent which variables an import reads, also from C. A read that may not happen never returns: the next
-// step could be MPI_Init in the name of one rank.
+// Logs which variables an import reads, also from C. A read that may not happen yet does not return: the next step
+// could be MPI_Init in the name of one rank.
 
 #include <sys/auxv.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
@@ -14,11 +13,14 @@
 
 namespace {
 
+using OnForbidden = void (*)(const char* name, const char* reader);
+
 constexpr std::size_t kLongestText = 250;
 
-constinit std::atomic<int> agent = -1;
+constinit std::atomic<int> log_file = -1;
 constinit pid_t watched = 0;
-constinit const char* const* forbidden = nullptr;
+constinit std::atomic<const char* const*> forbidden = nullptr;
+constinit OnForbidden on_forbidden = nullptr;
 
 // One frame of base/bytes.hpp, in one piece, since any thread may send it.
 void send_frame(std::initializer_list<std::string_view> fields) {
@@ -35,7 +37,7 @@ void send_frame(std::initializer_list<std::string_view> fields) {
     std::memcpy(&frame[size], field.data(), length);
     size += length;
   }
-  while (send(agent, frame.data(), size, MSG_NOSIGNAL) < 0 && errno == EINTR) {
+  while (write(log_file, frame.data(), size) < 0 && errno == EINTR) {
   }
 }
 
@@ -44,27 +46,31 @@ void send_frame(std::initializer_list<std::string_view> fields) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-// `names` ends with a null pointer, and lasts until this is called with a negative socket.
-void dlrun_watch_variables(int socket, const char* const* names) {
+// `names` ends with a null pointer, and lasts until this is called with a negative descriptor.
+void dlrun_watch_variables(int descriptor, const char* const* names, OnForbidden handler) {
   watched = getpid();
-  if (socket >= 0) forbidden = names;
-  agent = socket;
+  if (descriptor >= 0) {
+    forbidden = names;
+    on_forbidden = handler;
+  }
+  log_file = descriptor;
 }
 
 // `reader` is a Python module, or empty.
 void dlrun_note_read(const char* name, const char* reader) {
-  if (agent < 0 || getpid() != watched) return;
+  if (log_file < 0 || getpid() != watched) return;
   const int before = errno;
+  const char* const* entry = forbidden;
+  while (*entry != nullptr && std::strcmp(*entry, name) != 0) ++entry;
+  if (*entry != nullptr && on_forbidden != nullptr) on_forbidden(name, reader);
   send_frame({"read", name, reader});
-  for (const char* const* entry = forbidden; *entry != nullptr; ++entry) {
-    while (std::strcmp(*entry, name) == 0) pause();
-  }
+  while (*entry != nullptr && on_forbidden == nullptr) pause();
   errno = before;
 }
 
 // The write guard calls it.
 void dlrun_note_write(const char* path) {
-  if (agent >= 0 && getpid() == watched) send_frame({"wrote", path});
+  if (log_file >= 0 && getpid() == watched) send_frame({"wrote", path});
 }
 
 // It does not call libc's, since an allocator may ask before dlsym can run.

@@ -79,12 +79,13 @@ NodeAttempt::NodeAttempt(AgentCore& core, AgentContext& agent, const Adopt& plac
                       report(Remark{"stopping what the ranks left running: " + join_briefly(names)});
                     },
                 .on_gone = [this](const auto& stuck) { clean_up(stuck); },
-                .resident =
+                .residents =
                     [this] {
-                      pid_t resident = 0;
-                      for (const auto& feature : context_.features)
-                        resident = std::max(resident, feature->resident_child());
-                      return resident;
+                      std::vector<pid_t> residents;
+                      for (const auto& feature : context_.features) {
+                        for (const pid_t pid : feature->resident_children()) residents.push_back(pid);
+                      }
+                      return residents;
                     },
                 .on_other_exit =
                     [this](pid_t pid, int status) {
@@ -122,6 +123,10 @@ void NodeAttempt::obey(Order order) {
                        if (input_) input_->feed(std::move(input.bytes));
                      },
                      [&](PeerMessage& message) { deliver(std::move(message)); },
+                     [&](StandBy& spare) {
+                       dlrun::obey(context_, spare);
+                       begin_delivering();
+                     },
                      [&](FeatureOrder auto& own) { dlrun::obey(context_, std::move(own)); },
                      Ignore<Prepare, Probe, CheckOrder>(),  // For Agent.
                      Ignore<Dismiss, Replies>(),            // For AgentCore.
@@ -215,6 +220,10 @@ void NodeAttempt::serve() {
   sweep_.start(kTimeToSettle);
   run_phase(
       &Feature::serve, [this] { on_served(); }, [this](const Hold&) { add_features(context_, true); });
+  begin_delivering();
+}
+
+void NodeAttempt::begin_delivering() {
   is_serving_ = true;
   for (auto& message : std::exchange(early_messages_, {})) deliver(std::move(message));
 }

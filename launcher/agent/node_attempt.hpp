@@ -36,6 +36,7 @@ class NodeAttempt {
   void start(NodePlan plan);
   void warn_of_slow_start(Milliseconds time);
   void serve();
+  void begin_delivering();
   void deliver(PeerMessage message);
   void on_served();
   void spawn_ranks();

@@ -266,7 +266,7 @@ void test_program(const JobSpec& job, CheckAnswer& answer) {
   if (job.program.name.empty()) return;
   if (auto missing = find_missing_interpreter(*command)) answer.complaints.push_back({Subject::kProgram, *missing});
   test_main_file(job, *command, answer);
-  if (job.program.preloaded_modules.empty()) return;
+  if (job.program.preloaded_modules.empty() && job.program.auto_preload != AutoPreload::kAlways) return;
   if (const auto setup = find_preload_setup(job, *command); !setup) {
     const Error error{"--preload would be off: " + setup.error().message, "the ranks would start plainly"};
     answer.complaints.push_back({Subject::kProgram, error, false});

@@ -90,11 +90,18 @@ std::string add_preloaded_modules(Draft& request, Value value) {
     return !name.empty() && std::all_of(name.begin(), name.end(), is_in_name);
   };
   auto& modules = request.program.preloaded_modules;
+  if (value == "auto" || value == "none") {
+    modules.clear();
+    request.program.auto_preload = value == "auto" ? AutoPreload::kAlways : AutoPreload::kNever;
+    return "";
+  }
+  request.program.auto_preload = AutoPreload::kAtRestarts;
   for (const std::string_view entry : split(value, ',')) {
     const std::string module(trim(entry));
     const auto names = split(module, '.');
-    if (!std::all_of(names.begin(), names.end(), is_name) || module.ends_with(".py"))
-      return "Python modules as they are imported, such as torch,torch.distributed.fsdp";
+    if (!std::all_of(names.begin(), names.end(), is_name) || module.ends_with(".py") || module == "auto" ||
+        module == "none")
+      return "auto, none, or Python modules as they are imported, such as torch,torch.distributed.fsdp";
     if (std::find(modules.begin(), modules.end(), module) == modules.end()) modules.push_back(module);
   }
   return "";
@@ -234,7 +241,7 @@ constexpr auto kFlags = std::to_array<Flag>({
    [](Draft& to, Value) { return set(to.frameworks.horovod_gloo, true); }},
   {"--tf-config", "", "set TF_CONFIG for TensorFlow",
    [](Draft& to, Value) { return set(to.frameworks.tf_config, true); }},
-  {"--preload", "MODULES", "import these once a node, and fork the ranks", add_preloaded_modules},
+  {"--preload", "auto|none|MODULES", "import these once a node, and fork the ranks", add_preloaded_modules},
   {"--no-hooks", "", "load nothing of dlrun's into Python workers",
    [](Draft& to, Value) { return set(to.frameworks.hooks, false); }},
   {"--original-env", "", "as first word: run PROGRAM outside a worker's rank", is_the_default},

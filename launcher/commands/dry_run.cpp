@@ -124,6 +124,7 @@ void write_preview_as_table(const Launch& launch, const Preview& preview, const 
   const JobSpec& job = launch.settings.job;
   if (const auto& modules = job.program.preloaded_modules; !modules.empty())
     text += format("Preloaded: {}\n", printable(join(modules, ", ")));
+  if (job.program.auto_preload == AutoPreload::kAlways) text += "Preloaded: what the program imported last time\n";
   if (job.guards.audits) text += "Writes are audited\n";
   for (const auto& pattern : writer_only_patterns(job)) text += format("Writer only: {}\n", printable(pattern));
   std::vector<std::string> spares;

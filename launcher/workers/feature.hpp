@@ -54,7 +54,7 @@ class Feature {
 
   // While the ranks run.
 
-  // It gets those of every topic, in the order in which each node sent them, and none before serve().
+  // It gets those of every topic, in the order in which each node sent them, and none before serve() but on a spare.
   virtual void on_peer_message(const PeerMessage& /*message*/) {}
   // What a Python worker's hook has said, unless it is for the head or needs only an answer (protocol/hooks.hpp).
   virtual void on_hook_frame(int /*local_rank*/, const Fields& /*fields*/) {}
@@ -62,8 +62,8 @@ class Feature {
   virtual void inspect(const Inspect& /*request*/, const std::shared_ptr<Inspected>& /*answer*/) {}
   // Comes before the head hears of the exit.
   virtual void on_exit(int /*local_rank*/, int /*wait_status*/) {}
-  // A child of the agent that outlives the attempt, and is left alone with all that it has started; 0 for none.
-  virtual pid_t resident_child() const { return 0; }
+  // Children of the agent that outlive the attempt, and are left alone with all that they have started.
+  virtual std::vector<pid_t> resident_children() const { return {}; }
   // For a child that is neither a rank nor a helper.
   virtual void on_other_exit(pid_t /*pid*/, int /*wait_status*/) {}
 

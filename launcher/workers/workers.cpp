@@ -144,13 +144,13 @@ void Workers::report_held_exits(bool all) {
 
 std::vector<pid_t> Workers::own_children() const {
   std::vector<pid_t> children = list_children();
-  std::erase(children, handlers_.resident());
+  for (const pid_t resident : handlers_.residents()) std::erase(children, resident);
   return children;
 }
 
 std::vector<pid_t> Workers::own_descendants() const {
   std::vector<pid_t> descendants = list_descendants();
-  if (const pid_t resident = handlers_.resident()) {
+  for (const pid_t resident : handlers_.residents()) {
     for (const pid_t pid : list_family(resident)) std::erase(descendants, pid);
   }
   return descendants;
@@ -167,7 +167,7 @@ void Workers::dismiss_idle_helpers() const {
 StopSequence::Alive Workers::what_is_alive(bool any_child) const {
   using Alive = StopSequence::Alive;
   if (!ranks_.empty()) return Alive::kRanks;
-  if (!stopping_ || !any_child || (handlers_.resident() != 0 && own_children().empty())) return Alive::kNothing;
+  if (!stopping_ || !any_child || (!handlers_.residents().empty() && own_children().empty())) return Alive::kNothing;
   return orderly_ || std::ranges::all_of(in_sessions_of_ranks(), is_resource_tracker) ? Alive::kDetached
                                                                                       : Alive::kLeftovers;
 }

@@ -21,8 +21,8 @@ class Workers {
     std::function<void(std::vector<std::string> names)> on_leftovers;
     // After stop(), once no process remains but those named, which SIGKILL could not end.
     std::function<void(std::vector<std::string> stuck)> on_gone;
-    // A child that outlives the attempt, and is left alone with all that it has started; 0 for none.
-    std::function<pid_t()> resident;
+    // Children that outlive the attempt, and are left alone with all that they have started.
+    std::function<std::vector<pid_t>()> residents;
     std::function<void(pid_t, int wait_status)> on_other_exit;
   };
 

@@ -307,7 +307,7 @@ void Attempt::launch() {
   if (!all_get_addresses) outbox_.send(plan_.nodes[0].agent, std::move(for_first_node));
   for (const auto& node : plan_.nodes) outbox_.send(node.agent, Start{node});
   for (int agent = 0; agent < std::ssize(settings_.hosts); ++agent) {
-    if (!settings_.job.program.preloaded_modules.empty() && !depends_on(agent)) outbox_.send(agent, StandBy{});
+    if (settings_.timeouts.rejoin > 0 && !depends_on(agent)) outbox_.send(agent, StandBy{});
   }
   outbox_.actions.emplace_back(Launched{plan_, world_});
   running_.assign(plan_.world_size, true);

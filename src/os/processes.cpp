@@ -116,6 +116,32 @@ std::int64_t count_memory_kills() {
   return static_cast<std::int64_t>(find_number(read_small_file("/proc/vmstat").value_or(""), "oom_kill").value_or(0));
 }
 
+std::vector<MemoryRoom> memory_rooms() {
+  const auto read = [](const std::string& path) { return read_small_file(path).value_or(""); };
+  const auto number = [](std::string_view text, std::string_view name) {
+    return static_cast<std::int64_t>(find_number(text, name).value_or(0));
+  };
+  const std::string machine = read("/proc/meminfo");
+  std::vector<MemoryRoom> rooms{{1024 * number(machine, "MemAvailable:"), 1024 * number(machine, "MemTotal:")}};
+  const std::string groups = read_process_file(getpid(), "cgroup");
+  for (const auto line : split(groups, '\n')) {
+    const auto fields = split(line, ':');
+    if (fields.size() != 3 || (!fields[1].empty() && fields[1] != "memory")) continue;
+    const bool is_v2 = fields[1].empty();
+    const std::string top = is_v2 ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory";
+    for (std::string folder = top + std::string(fields[2]); folder.starts_with(top); folder.erase(folder.rfind('/'))) {
+      const auto limit = parse_natural(trim(read(folder + (is_v2 ? "/memory.max" : "/memory.limit_in_bytes"))));
+      if (!limit || *limit >= rooms.front().total) continue;
+      const auto used = parse_natural(trim(read(folder + (is_v2 ? "/memory.current" : "/memory.usage_in_bytes"))));
+      const std::string kinds = read(folder + "/memory.stat");
+      const std::string prefix = is_v2 ? "" : "total_";
+      const std::int64_t caches = number(kinds, prefix + "inactive_file") + number(kinds, prefix + "active_file");
+      rooms.push_back({*limit - used.value_or(0) + caches, *limit});
+    }
+  }
+  return rooms;
+}
+
 namespace {
 
 // Who is whose child. Kernels built without the `children` files need a scan of all processes.

@@ -48,6 +48,14 @@ std::string read_process_file(pid_t pid, std::string_view name);
 // on the machine. It never falls.
 std::int64_t count_memory_kills();
 
+struct MemoryRoom {
+  std::int64_t available = 0;  // In bytes, with the caches that can be dropped.
+  std::int64_t total = 0;
+};
+
+// That of the machine, and of each of this process's cgroups that has a limit.
+std::vector<MemoryRoom> memory_rooms();
+
 // Finding and ending a process's descendants. As a subreaper adopts every orphan below it, it has descendants exactly
 // as long as it has children, whatever they did with fork and setsid.
 

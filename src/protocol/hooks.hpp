@@ -9,6 +9,7 @@
 //     warn TEXT
 //     stage TARGET PATH                    -> ok; the speaker is about to write a save at PATH
 //     unstage PATH
+//     imported INDEX MODULE EVENT             For features/preload.
 //     step TICK STEP ""|catches|signalled  -> hold, and later a TICK; only once SIGTERM has come to some member
 //
 //   To the head

@@ -146,7 +146,7 @@ struct Start {
   NodePlan node;
 };
 
-// In place of Start, for a node without ranks in a job with --preload.
+// In place of Start, for a node without ranks, which may import ahead for those that it will get.
 struct StandBy {};
 
 // Passes a signal on without ending the job.

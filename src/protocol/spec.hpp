@@ -38,6 +38,9 @@ enum class Runner : std::uint8_t {
   kDirect,
 };
 
+// When the modules that the program has imported before are imported ahead.
+enum class AutoPreload : std::uint8_t { kAtRestarts, kAlways, kNever };
+
 struct Program {
   std::string name;
   bool is_module = false;
@@ -48,6 +51,7 @@ struct Program {
   std::string local_rank_flag;    // Comes before the arguments, with "=N"; empty for none.
   bool fills_local_rank = false;  // torchrun's ${local_rank}.
   std::vector<std::string> preloaded_modules;
+  AutoPreload auto_preload = AutoPreload::kAtRestarts;
 };
 
 struct StreamOptions {

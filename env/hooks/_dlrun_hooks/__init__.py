@@ -4,6 +4,7 @@ Each worker pays for this file, so it imports nothing that takes time. A hook is
 """
 
 import atexit
+import os
 import sys
 
 # Once a module on the left has been imported, `install(module)` of the file on the right is called.
@@ -79,3 +80,5 @@ def _on_exit() -> None:
 
 sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
 atexit.register(_on_exit)
+if os.environ.pop("DLRUN_RECORD_IMPORTS", None):  # Not for the rank's children.
+    from . import imports  # noqa: F401

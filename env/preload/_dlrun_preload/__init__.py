@@ -1,1 +1,1 @@
-"""The fork server of --preload. launcher/features/preload/fork_server.hpp describes what it and the agent say."""
+"""The fork server and the standbys. launcher/features/preload describes what they and the agent say."""

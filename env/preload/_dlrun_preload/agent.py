@@ -7,20 +7,26 @@ import ctypes
 import os
 import struct
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
 native = ctypes.CDLL(None)
 native.getenv.restype = ctypes.c_char_p
 
 _NUMBER = struct.Struct("<I")
 
 
-def decode(frame: bytes) -> list[bytes]:
-    fields = []
-    start = _NUMBER.size
-    while start < len(frame):
-        end = start + _NUMBER.size + _NUMBER.unpack_from(frame, start)[0]
-        fields.append(frame[start + _NUMBER.size : end])
-        start = end
-    return fields
+def frames(data: bytes) -> Iterator[list[bytes]]:
+    start = 0
+    while start < len(data):
+        fields = []
+        count, start = _NUMBER.unpack_from(data, start)[0], start + _NUMBER.size
+        for _ in range(count):
+            end = start + _NUMBER.size + _NUMBER.unpack_from(data, start)[0]
+            fields.append(data[start + _NUMBER.size : end])
+            start = end
+        yield fields
 
 
 def split(field: bytes) -> list[bytes]:

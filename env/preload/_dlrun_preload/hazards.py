@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import fcntl
 import os
@@ -21,11 +22,11 @@ _OPENMP_RUNTIMES = (b"/libgomp", b"/libomp", b"/libiomp")
 _OPENMP_BINDING = (b"OMP_PROC_BIND", b"OMP_PLACES", b"GOMP_CPU_AFFINITY", b"KMP_AFFINITY")
 
 
-def _open_descriptors() -> set[int]:
+def open_descriptors() -> set[int]:
     return {int(name) for name in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{name}")}
 
 
-def _standard_streams() -> list[str]:
+def standard_streams() -> list[str]:
     paths = [f"/proc/self/fd/{number}" for number in range(3)]
     return [os.readlink(path) if os.path.lexists(path) else "" for path in paths]
 
@@ -41,6 +42,20 @@ def _has_started_cuda() -> bool:
         return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_NOT_INITIALISED)
     except (OSError, AttributeError):
         return False
+
+
+def find_gpu_use() -> str | None:
+    if _has_started_cuda():
+        return "starts CUDA"
+    for number in open_descriptors():
+        with contextlib.suppress(OSError):  # Another thread may have closed it.
+            if (target := os.readlink(f"/proc/self/fd/{number}")).startswith(_GPU_DEVICES):
+                return f"opens the GPU ({target})"
+    return None
+
+
+def binds_openmp() -> bool:
+    return any(native.getenv(name) for name in _OPENMP_BINDING)
 
 
 def has_threads() -> bool:
@@ -62,7 +77,7 @@ def _has_lasting_threads() -> bool:
     return True
 
 
-def _has_children() -> bool:
+def has_children() -> bool:
     try:
         return os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None  # Not one that has ended.
     except ChildProcessError:
@@ -84,17 +99,17 @@ class Hazards:
     """Make it before the imports."""
 
     def __init__(self) -> None:
-        self._descriptors = _open_descriptors()
+        self._descriptors = open_descriptors()
         self._memory = _shared_memory(read_file("/proc/self/maps"))
         self._cpus = os.sched_getaffinity(0)
-        self._binds_openmp = any(native.getenv(name) for name in _OPENMP_BINDING)
+        self._binds_openmp = binds_openmp()
         self._files_being_read: list[int] = []
         bait, feeder = os.pipe()
         os.write(feeder, b"\n")
         os.dup2(bait, 0)
         os.close(bait)
         os.close(feeder)
-        self._streams = _standard_streams()
+        self._streams = standard_streams()
 
     def find(self) -> str | None:
         """Completes the sentence "its import ..."."""
@@ -104,7 +119,7 @@ class Hazards:
             reads.note(reads.CPUS, "")
         if has_openmp:  # It walks environ itself.
             reads.note("OMP_NUM_THREADS", "")
-        if _standard_streams() != self._streams:  # Each rank's own would take their place.
+        if standard_streams() != self._streams:  # Each rank's own would take their place.
             return "redirects or closes stdin, stdout or stderr"
         if fcntl.ioctl(0, termios.FIONREAD, bytes(4)) == bytes(4):
             return "reads stdin"
@@ -117,11 +132,11 @@ class Hazards:
     def find_lasting(self) -> str | None:
         """Those that also show that a rank has gone too far to begin again."""
         maps = read_file("/proc/self/maps")
-        if _has_started_cuda():
-            return "starts CUDA"
+        if use := find_gpu_use():
+            return use
         if _has_lasting_threads():
             return "starts a thread"
-        if _has_children():
+        if has_children():
             return "starts a process"
         if b"/libdlrun.so" in maps:
             return "loads libdlrun, which would take each rank for a rank's child"
@@ -131,11 +146,9 @@ class Hazards:
 
     def _check_descriptors(self) -> str | None:
         self._files_being_read = []
-        for number in sorted(_open_descriptors() - self._descriptors):
+        for number in sorted(open_descriptors() - self._descriptors):
             target = os.readlink(f"/proc/self/fd/{number}")
             mode, flags = os.fstat(number).st_mode, fcntl.fcntl(number, fcntl.F_GETFL)
-            if target.startswith(_GPU_DEVICES):
-                return f"opens the GPU ({target})"
             if stat.S_ISREG(mode) and flags & os.O_ACCMODE == os.O_RDONLY:
                 self._files_being_read.append(number)
             elif not (stat.S_ISCHR(mode) or stat.S_ISDIR(mode) or (stat.S_ISREG(mode) and flags & os.O_APPEND)):
@@ -144,7 +157,7 @@ class Hazards:
 
     def enter_rank(self) -> None:
         """Forks share their position in an open file, so each opens it again."""
-        self._descriptors = _open_descriptors()
+        self._descriptors = open_descriptors()
         for number in self._files_being_read:
             own = os.open(f"/proc/self/fd/{number}", os.O_RDONLY)
             os.lseek(own, os.lseek(number, 0, os.SEEK_CUR), os.SEEK_SET)

@@ -4,37 +4,42 @@ from __future__ import annotations
 
 import os
 import signal
-import site
 import time
 
 from .agent import Connection, native, split
+from .entry import customise, find_agent
 from .hazards import Hazards
 from .heap import Heap
 from .preamble import Preamble
 from .program import Program
-from .rank import Basis
+from .rank import Basis, forget_process
 from .reads import Watch
+from .replay import Replay, resume_recording, try_import
 from .seeds import Seeds
 
 
 def serve(own_folder: str) -> None:
     """Returns in each rank, and in a Python that is not the agent's child, such as one that a wrapper has started."""
-    agent_id, _, address = os.environ.pop("DLRUN_PRELOAD", "0").partition(":")
-    _remove_entry("PYTHONPATH", own_folder)
-    _remove_entry("LD_PRELOAD", "/libdlrun-preload.so")
-    if os.getppid() != int(agent_id):
-        return _customise()
-    native.dlrun_watch_variables(-1, None)  # It fails before the agent is called if the library is not there.
+    agent_id, address = find_agent(own_folder)
+    if os.getppid() != agent_id:
+        return customise()
+    native.dlrun_watch_variables(-1, None, None)  # It fails before the agent is called if the library is not there.
 
     agent = Connection(address)
-    modules, forbidden, *started_with = agent.receive()
+    modules, events, forbidden, *started_with = agent.receive()
     basis, hazards, seeds, heap = Basis(*started_with), Hazards(), Seeds(), Heap()
     watch = Watch(agent.fileno(), split(forbidden))
-    _customise()
+    customise()
     program = Program()
-    for module in map(os.fsdecode, split(modules)):
+    replay = Replay() if events else None
+    for index, module in enumerate(map(os.fsdecode, split(modules))):
+        # It cannot tell whether an import reads a variable that the script may set.
+        if replay and (replay.enter(module, split(events)[index].decode()) or replay.uncertain):
+            break
+        if not module:
+            continue
         agent.send("importing", module)
-        problem = _import(module)
+        problem = replay.run(module) if replay else try_import(module)
         watch.note_kept_values()
         if problem := problem or hazards.find():
             agent.send("unfit", problem)
@@ -46,37 +51,23 @@ def serve(own_folder: str) -> None:
     # Slurm signals every process of the job.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     agent.send("ready")
-    while not _fork_workers(int(agent.receive()[0]), int(agent_id)):
+    while not _fork_workers(int(agent.receive()[0]), agent_id):
         pass
     agent.close()
-    rank = basis.become_rank(Connection(address))
+    rank = basis.receive(Connection(address))
+    basis.apply(rank)
+    forget_process()
+    rank.show_output(*rank.output)
     hazards.enter_rank()
     seeds.renew()
+    if replay:
+        replay.end(rank.variables)
+        rank.reads = {package: [*set(names) - set(replay.literals)] for package, names in rank.reads.items()}
+    else:
+        resume_recording(None, rank.variables)
     Preamble(rank, hazards.find_lasting)
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     return program.hand_back()
-
-
-def _remove_entry(name: str, ending: str) -> None:
-    entries = [entry for entry in os.environ.pop(name, ending).split(":") if not entry.endswith(ending)]
-    if entries:
-        os.environ[name] = ":".join(entries)
-
-
-def _customise() -> None:
-    """What Python would have run here."""
-    site.execsitecustomize()
-    if site.ENABLE_USER_SITE:
-        site.execusercustomize()
-
-
-def _import(module: str) -> str | None:
-    try:
-        __import__(module)
-    except BaseException as error:
-        first_line = str(error).strip().partition("\n")[0]
-        return f"fails ({type(error).__name__}: {first_line})"
-    return None
 
 
 def _fork_workers(count: int, agent_id: int) -> bool:

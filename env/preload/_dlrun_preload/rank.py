@@ -1,4 +1,4 @@
-"""Turns a forked worker into one rank."""
+"""Turns a forked worker or a standby into one rank."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import ctypes
 import os
 import sys
 
-from .agent import Connection, decode, native, parse_variables, read_file, split
+from .agent import Connection, frames, native, parse_variables, read_file, split
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,15 +17,32 @@ if TYPE_CHECKING:
 class Rank:
     """How it would have started plainly, and the variables that each preloaded package has read."""
 
-    def __init__(self, command: list[bytes], directory: str, variables: bytes, reads: bytes) -> None:
-        self.command = command
+    def __init__(self, description: bytes, head: list[bytes], directory: str) -> None:
+        self.listed_variables, self.arguments, self.cpus, self._memory_node, reads, *self.output = next(
+            frames(description)
+        )
+        self.command = head + split(self.arguments)
         self.directory = directory
-        self.variables = parse_variables(variables)
+        self.variables = parse_variables(self.listed_variables)
         self.reads = {os.fsdecode(package): names for package, *names in map(bytes.split, split(reads))}
+
+    def bind(self, with_cpus: bool = True) -> None:
+        for thread in os.listdir("/proc/self/task") if with_cpus else ():
+            with contextlib.suppress(OSError):  # As for a plain start, failure is no reason not to run.
+                os.sched_setaffinity(int(thread), map(int, split(self.cpus)))
+        if self._memory_node:
+            native.dlrun_prefer_memory_node(int(self._memory_node))
+
+    @staticmethod
+    def show_output(*texts: bytes) -> None:
+        """What the imports printed."""
+        for number, text in enumerate(texts, 1):
+            while text:
+                text = text[os.write(number, text) :]
 
 
 class Basis:
-    """How the fork server was started. Make it before the imports."""
+    """How this process was started. Make it before the imports."""
 
     def __init__(self, variables: bytes, arguments: bytes, cpus: bytes) -> None:
         self._variables = parse_variables(variables)
@@ -35,35 +52,29 @@ class Basis:
         self._directory = os.getcwd()
         command = split(read_file("/proc/self/cmdline"))
         self._head = command[: len(command) - len(self._arguments)]
+        self.umask = os.umask(0)
+        os.umask(self.umask)
 
-    def become_rank(self, agent: Connection) -> Rank:
+    def receive(self, agent: Connection) -> Rank:
+        """From here on, the standard streams are the rank's."""
         description, *streams = agent.receive_descriptors(4)
-        variables, arguments, cpus, memory_node, reads, output, errors = decode(
-            read_file(f"/proc/self/fd/{description}")
-        )
+        rank = Rank(read_file(f"/proc/self/fd/{description}"), self._head, self._directory)
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
         for number in (description, *streams):
             os.close(number)
         agent.close()
+        return rank
 
-        self._set_variables(parse_variables(variables))
+    def apply(self, rank: Rank) -> None:
+        self._set_variables(rank.variables)
         if hasattr(native, "dlrun_reload_guard"):
             native.dlrun_reload_guard()
-        if split(arguments) != self._arguments:
-            self._set_arguments([os.fsdecode(word) for word in split(arguments)])
-        _show_as(b"".join(word + b"\0" for word in self._head) + arguments, variables)
-        if cpus != self._cpus:
-            with contextlib.suppress(OSError):  # As for a plain start, failure is no reason not to run.
-                os.sched_setaffinity(0, map(int, split(cpus)))
-        if memory_node:
-            native.dlrun_prefer_memory_node(int(memory_node))
+        if split(rank.arguments) != self._arguments:
+            self._set_arguments([os.fsdecode(word) for word in split(rank.arguments)])
+        _show_as(b"".join(word + b"\0" for word in rank.command), rank.listed_variables)
+        rank.bind(with_cpus=rank.cpus != self._cpus)
         _reopen_input()
-        _forget_process()
-        for number, text in ((1, output), (2, errors)):  # What the imports printed.
-            while text:
-                text = text[os.write(number, text) :]
-        return Rank(self._head + split(arguments), self._directory, variables, reads)
 
     def _set_variables(self, wanted: dict[bytes, bytes]) -> None:
         for name in sorted({*wanted, *self._variables}):
@@ -99,7 +110,7 @@ def _reopen_input() -> None:
     vars(sys).update(stdin=new, __stdin__=new)
 
 
-def _forget_process() -> None:
+def forget_process() -> None:
     """What these modules noted of the process that imported them."""
     loaded: dict[str, Any] = sys.modules
     if "dlrun._process" in loaded:

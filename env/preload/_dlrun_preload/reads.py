@@ -12,7 +12,7 @@ from .agent import native
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from typing import Any
 
 # These stand among the names of variables. launcher/features/preload/traits.cpp has them too.
@@ -41,13 +41,14 @@ class _ListedValue(str):
 
     name: str
     reader: str
+    on_use: Callable[[str, str], None]
 
     def __int__(self) -> int:
-        note(self.name)
+        self.on_use(self.name, _reader())
         return int(str(self))
 
     def __eq__(self, other: object) -> bool:
-        note(self.name)
+        self.on_use(self.name, _reader())
         return super().__eq__(other)
 
     def __ne__(self, other: object) -> bool:
@@ -72,19 +73,26 @@ class _Arguments(list):  # type: ignore[type-arg]
 
 
 class Watch:
-    """`forbidden` are the names whose values differ from rank to rank."""
+    """Each read is written to `log`. One of a `forbidden` name calls `on_forbidden` first, or else never returns."""
 
-    def __init__(self, socket: int, forbidden: list[bytes]) -> None:
-        self._forbidden = {os.fsdecode(name) for name in forbidden}
+    def __init__(
+        self, log: int, forbidden: list[bytes], on_forbidden: object = None, on_use: Callable[[str, str], None] = note
+    ) -> None:
+        self._log, self._on_forbidden, self._on_use = log, on_forbidden, on_use
+        self._arrays: list[object] = []  # Another thread may still be reading an old one.
         self._listed_names: dict[int, str] = {}
         self._handed_out: list[ref[_ListedValue]] = []
-        self._names = (ctypes.c_char_p * (len(forbidden) + 1))(*forbidden)
         self._environ: Any = vars(os)["_Environ"]
         self._get, self._list = self._environ.__getitem__, self._environ.__iter__
         self._environ.__getitem__ = lambda variables, name: self._look_up(variables, name)
         self._environ.__iter__ = lambda variables: map(self._remember, self._list(variables))
         self.arguments = sys.argv = _Arguments(sys.argv)
-        native.dlrun_watch_variables(socket, self._names)
+        self.forbid(forbidden)
+
+    def forbid(self, names: list[bytes]) -> None:
+        self._forbidden = {os.fsdecode(name) for name in names}
+        self._arrays.append((ctypes.c_char_p * (len(names) + 1))(*names))
+        native.dlrun_watch_variables(self._log, self._arrays[-1], self._on_forbidden)
 
     def _remember(self, name: object) -> object:
         if isinstance(name, str):
@@ -96,7 +104,7 @@ class Watch:
             note(name)
         elif name in self._forbidden:
             value = _ListedValue(self._get(variables, name))
-            value.name, value.reader = name, _reader()
+            value.name, value.reader, value.on_use = name, _reader(), self._on_use
             self._handed_out.append(ref(value))
             return value
         return self._get(variables, name)
@@ -106,11 +114,11 @@ class Watch:
             gc.collect()
         for reference in self._handed_out:
             if (value := reference()) is not None:
-                note(value.name, value.reader)
+                self._on_use(value.name, value.reader)
         self._handed_out.clear()
 
     def end(self) -> None:
-        native.dlrun_watch_variables(-1, None)
+        native.dlrun_watch_variables(-1, None, None)
         self._environ.__getitem__, self._environ.__iter__ = self._get, self._list
         if sys.argv is self.arguments and sys.getrefcount(self.arguments) <= 3:  # No `from sys import argv`.
             sys.argv = list(self.arguments)

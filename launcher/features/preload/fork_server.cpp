@@ -40,6 +40,8 @@ bool is_worth_guarding(const std::string& path, const Command& command) {
   return folder == command.directory || folder != lookup(command.environment, "TMPDIR").value_or("/tmp");
 }
 
+}  // namespace
+
 Command hooked(const PreloadSetup& setup, const RankStart& basis, const std::string& address) {
   Command command = basis.command;
   // No memory node, since a rank keeps a policy that it finds.
@@ -56,7 +58,12 @@ Command hooked(const PreloadSetup& setup, const RankStart& basis, const std::str
   return command;
 }
 
-}  // namespace
+RankStart without_program(const PreloadSetup& setup, RankStart rank) {
+  rank.command.arguments = setup.python.interpreter;
+  rank.command.path = rank.command.arguments.front();
+  rank.command.arguments.insert(rank.command.arguments.end(), {"-c", ""});
+  return rank;
+}
 
 ForkServer::ForkServer(const PreloadSetup& setup, Task task, const std::string& address, std::function<void()> on_news)
     : task_(std::move(task)), head_(setup.python.head), on_news_(std::move(on_news)) {
@@ -83,8 +90,15 @@ void ForkServer::on_called(Descriptor socket) {
     on_news();
   });
   if (task_.modules.empty()) return;
-  socket_->send(encode_fields({as_list(task_.modules), as_list({task_.forbidden.begin(), task_.forbidden.end()}),
-                               variable_list(task_.basis), argument_list(task_.basis, head_), cpu_list(task_.basis)}));
+  std::vector<std::string> modules;
+  std::vector<std::string> events;
+  for (const auto& event : task_.modules) {
+    modules.push_back(event.module);
+    if (!event.text.empty()) events.push_back(event.text);
+  }
+  socket_->send(
+      encode_fields({as_list(modules), as_list(events), as_list({task_.forbidden.begin(), task_.forbidden.end()}),
+                     variable_list(task_.basis), argument_list(task_.basis, head_), cpu_list(task_.basis)}));
 }
 
 void ForkServer::on_exit(int wait_status) {
@@ -108,7 +122,7 @@ void ForkServer::receive() {
 }
 
 void ForkServer::on_frame(const Fields& fields) {
-  if (fields.size() == 2 && fields[0] == "importing") module_ = fields[1];
+  if (fields.size() == 2 && fields[0] == "importing") module_ = modules_.emplace_back(fields[1]);
   auto* of_package = module_.empty() ? nullptr : &imports_.reads[module_.substr(0, module_.find('.'))];
   if (fields.size() == 3 && fields[0] == "read") {
     reads_.try_emplace(fields[1], Read{module_, fields[2]});

@@ -3,9 +3,10 @@
 // It is started with a rank's real command line, and a sitecustomize that keeps it from reaching the program. That
 // calls the agent, and the two exchange frames of base/bytes.hpp:
 //
-//   agent:   MODULES FORBIDDEN VARIABLES ARGUMENTS CPUS                                       COUNT
+//   agent:   MODULES EVENTS FORBIDDEN VARIABLES ARGUMENTS CPUS                                COUNT
 //   parent:                 "importing" MODULE, "read" TRAIT READER, "wrote" PATH, "unfit" WHY, "ready"
 //
+// With --preload auto, MODULES and EVENTS are the two halves of an ImportRecord. Otherwise there are no EVENTS.
 // For each COUNT it makes so many forks, each of which calls the agent itself.
 
 #pragma once
@@ -17,6 +18,7 @@
 #include <set>
 #include <string>
 #include "base/bytes.hpp"
+#include "features/preload/import_record.hpp"
 #include "features/preload/traits.hpp"
 #include "machine/python_command.hpp"
 #include "os/buffered_socket.hpp"
@@ -39,6 +41,12 @@ struct ForkedWorker {
 // Like spawn, it does not wait. `head` is that of PythonCommand.
 Child make_rank(ForkedWorker worker, const RankStart& rank, std::size_t head, const Imports& imports, Streams streams);
 
+// The rank's command, changed so that Python runs env/preload before the program. That will call `address`.
+Command hooked(const PreloadSetup& setup, const RankStart& basis, const std::string& address);
+
+// The same with an empty program. A Python that ignored the hook would run the program, so the first one gets this.
+RankStart without_program(const PreloadSetup& setup, RankStart rank);
+
 // Why a module cannot be preloaded.
 struct Unfitness {
   std::string module;  // Empty if none can.
@@ -49,7 +57,7 @@ class ForkServer {
  public:
   struct Task {
     RankStart basis;
-    std::vector<std::string> modules;
+    ImportRecord modules;
     std::set<std::string> forbidden;  // Traits.
   };
 
@@ -68,6 +76,7 @@ class ForkServer {
   bool is_ready() const { return is_ready_; }
   bool has_exited() const { return pid_ == 0; }
   const Imports& imports() const { return imports_; }
+  const std::vector<std::string>& modules() const { return modules_; }
 
   // `personal` are the traits that differ among the ranks.
   std::optional<Unfitness> unfitness(std::set<std::string> personal) const;
@@ -94,6 +103,7 @@ class ForkServer {
   std::array<Watch, 2> streams_;
   Imports imports_;
   std::string module_;
+  std::vector<std::string> modules_;   // Those that it has come to.
   std::map<std::string, Read> reads_;  // The first of each trait.
   std::optional<Unfitness> unfitness_;
   bool is_ready_ = false;

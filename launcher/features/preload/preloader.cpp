@@ -99,21 +99,15 @@ void Preloader::advance() {
   if (server_ && !std::exchange(has_asked_, true)) server_->ask_for_forks(request_.ranks.size());
   if (server_ && forks_.size() < request_.ranks.size()) return;
 
-  if (server_) report_(Remark{"--preload: forking the ranks after importing " + join(modules_, ", "), true});
+  if (server_)
+    report_(Remark{"--preload: forking the ranks after importing " + describe_modules(server_->modules()), true});
   request_.hold.reset();
   limit_.stop();
 }
 
-// A Python that ignored the hook would run the program, so the first one is given none.
 void Preloader::start_server() {
   ForkServer::Task task{request_.ranks.front(), modules_, personal_traits_};
-  if (!python_obeys_) {
-    Command& command = task.basis.command;
-    command.arguments = request_.setup.python.interpreter;
-    command.path = command.arguments.front();
-    command.arguments.insert(command.arguments.end(), {"-c", ""});
-    task.modules.clear();
-  }
+  if (!python_obeys_) task = {without_program(request_.setup, task.basis), {}, personal_traits_};
   has_asked_ = false;
   forks_.clear();
   if (request_.hold) limit_.start(request_.limit);
@@ -121,11 +115,17 @@ void Preloader::start_server() {
 }
 
 void Preloader::leave_out(const Unfitness& unfitness) {
-  if (unfitness.module.empty()) return give_up("starting Python " + unfitness.reason);
+  if (unfitness.module.empty() || std::ranges::count(modules_, unfitness.module, &ImportEvent::module) == 0)
+    return give_up("starting Python " + unfitness.reason);
   server_.reset();
   forks_.clear();
-  std::erase(modules_, unfitness.module);
-  report_(Remark{format("--preload leaves {} to each rank: its import {}", unfitness.module, unfitness.reason)});
+  const auto unfit = std::ranges::find(modules_, unfitness.module, &ImportEvent::module);
+  // A record's order is kept, so all that follows is left out too.
+  const bool is_recorded = !unfit->text.empty();
+  modules_.erase(unfit, is_recorded ? modules_.end() : unfit + 1);
+  if (is_recorded) first_unfit_ = unfitness.module;
+  report_(Remark{format("--preload leaves {} to each rank: its import {}", unfitness.module, unfitness.reason),
+                 is_recorded});
 }
 
 void Preloader::give_up(const std::string& reason) {

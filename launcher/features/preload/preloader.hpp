@@ -13,7 +13,7 @@ class Preloader {
  public:
   struct Request {
     PreloadSetup setup;
-    std::vector<std::string> modules;
+    ImportRecord modules;  // Those that the user has named have no text.
     std::vector<RankStart> ranks;
     Milliseconds limit = 0;
     bool keeps_server = false;  // The job may restart.
@@ -31,6 +31,8 @@ class Preloader {
 
   // 0 without one. It outlives the attempt, so it is none of the ranks' leftovers.
   pid_t server() const { return server_ ? server_->pid() : 0; }
+  // The first module of a record that could not be preloaded; empty if none.
+  const std::string& first_unfit() const { return first_unfit_; }
   // For each child that is not a rank.
   void on_exit(pid_t pid, int wait_status);
 
@@ -47,7 +49,8 @@ class Preloader {
   Watch listener_;
   Request request_;
   std::set<std::string> personal_traits_;
-  std::vector<std::string> modules_;  // Those that have not been left out.
+  std::string first_unfit_;
+  ImportRecord modules_;  // Those that have not been left out.
   std::unique_ptr<ForkServer> server_;
   std::vector<ForkedWorker> forks_;
   bool python_obeys_ = false;

@@ -45,6 +45,26 @@ std::set<std::string> personal_traits(const std::vector<RankStart>& ranks, std::
   return names;
 }
 
+std::set<std::string> passing_variables(const RankStart& rank) {
+  std::set<std::string> names{"DLRUN_ATTEMPT",
+                              "DLRUN_RESUME_FROM",
+                              "DLRUN_SCRATCH",
+                              "DLRUN_SOCKET",
+                              "HOROVOD_GLOO_RENDEZVOUS_PORT",
+                              "JAX_COORDINATOR_ADDRESS",
+                              "MASTER_PORT",
+                              "OMPI_MCA_orte_hnp_uri",
+                              "PMIX_NAMESPACE",
+                              "PMI_PORT",
+                              "TF_CONFIG",
+                              "TORCHELASTIC_ERROR_FILE",
+                              "TORCHELASTIC_RESTART_COUNT"};
+  for (const auto& [name, value] : rank.command.environment) {
+    if (name.starts_with("PMI")) names.insert(name);
+  }
+  return names;
+}
+
 bool is_read_unseen(const std::string& trait) {
   static constexpr std::array kPrefixes{kProgram,  "PYTHON", "LD_",  "LC_",   "LANG", "TZ",
                                         "MALLOC_", "GLIBC_", "OMP_", "GOMP_", "KMP_"};

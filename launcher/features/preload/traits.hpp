@@ -21,6 +21,9 @@ std::set<std::string> differences(const Traits& one, const Traits& other);
 // Those that differ among these ranks, or tell them from ranks on other nodes.
 std::set<std::string> personal_traits(const std::vector<RankStart>& ranks, std::size_t head);
 
+// The variables that the next attempt may change, and those that lead to this attempt's services.
+std::set<std::string> passing_variables(const RankStart& rank);
+
 // Whether the loader, the interpreter or an OpenMP library reads it in a way that the fork server cannot see.
 bool is_read_unseen(const std::string& trait);
 

@@ -1,0 +1,169 @@
+"""Makes the imports of a record (env/hooks/_dlrun_hooks/imports.py) before the script runs, each as it would have been.
+
+None of the script's own code is run. Each import gets the variables and the search path that the script had given it,
+and the replay ends where the script may have done anything else that an import could notice.
+"""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+
+from .agent import read_file
+from .script import OwnFile
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _generators() -> dict[str, object]:
+    loaded: dict[str, Any] = sys.modules
+    states: dict[str, object] = {}
+    if hasattr(loaded.get("random"), "getstate"):
+        states["random"] = loaded["random"].getstate()
+    if hasattr(loaded.get("numpy.random"), "get_state"):
+        state = loaded["numpy.random"].get_state(legacy=False)["state"]
+        states["NumPy"] = [it.tobytes() if hasattr(it, "tobytes") else it for it in state.values()]
+    if hasattr(loaded.get("torch"), "default_generator"):
+        states["PyTorch"] = loaded["torch"].default_generator.get_state().tolist()
+    return states
+
+
+def _set(name: bytes, value: bytes | None) -> None:
+    if value is None:
+        os.unsetenv(name)
+        vars(os.environ)["_data"].pop(name, None)  # os.environ.pop would count as a read.
+    else:
+        os.environb[name] = value
+
+
+def try_import(module: str) -> str | None:
+    try:
+        __import__(module)
+    except BaseException as error:
+        first_line = str(error).strip().partition("\n")[0]
+        return f"fails ({type(error).__name__}: {first_line})"
+    return None
+
+
+class Replay:
+    """Make it once the hooks have loaded, and sys.path is the program's."""
+
+    def __init__(self) -> None:
+        self.hook: Any = sys.modules["_dlrun_hooks.imports"]
+        self.hook.recorder.is_on = False
+        self.hashes: dict[str, bytes] = {}  # Of the script's files.
+        self.uncertain: set[bytes] = set()  # Variables that the script may set to anything.
+        self.literals: dict[bytes, set[bytes]] = {}  # The values that it always gives to others.
+        self.has_acted = False  # The script would have done more by now than to import and to define.
+        self.search_path = list(sys.path)  # With every entry that an import has seen.
+        self._launch: dict[bytes, bytes] = self.hook.variables()
+        self._launch_path = list(sys.path)
+        self._files: dict[str, OwnFile] = {}
+        self._events: list[tuple[str, str]] = []
+        self._displaced: dict[bytes, bytes | None] = {}  # By the script's values.
+        self._inserted: list[str] = []
+        self._scripts_settings: dict[str, object] = {}
+
+    def enter(self, module: str, event: str) -> str | None:
+        """Prepares for the event's import, if it has one. Otherwise it completes the sentence "the script ..."."""
+        details = ast.literal_eval(event)
+        problem = self._prepare(*details) if module else self._read(*details)
+        self._event = module, event
+        if not problem and not module:
+            self._events.append(self._event)
+        return problem
+
+    def _read(self, path: str, recorded: bytes) -> str | None:
+        self.hashes[path] = recorded
+        try:
+            source = read_file(path)
+            if self.hook.hash_of(source) != recorded:
+                return f"has changed ({path})"
+            self._files[path] = OwnFile(source)
+        except (OSError, SyntaxError, ValueError, RecursionError):
+            return f"cannot be read ({path})"
+        return None
+
+    def _prepare(
+        self,
+        lines: dict[str, int],
+        changes: dict[bytes, bytes | None],
+        search_path: list[str],
+        surroundings: dict[str, object],
+        settings: dict[str, object],
+    ) -> str | None:
+        for path, file in self._files.items():
+            if problem := self._follow(file, lines.get(path, sys.maxsize)):
+                return f"{problem} ({path})"
+        for what, value in self.hook.surroundings().items():
+            if surroundings[what] != value:
+                return f"changes {what}"
+        rest = iter(search_path)
+        if not all(entry in rest for entry in self._launch_path):
+            return "takes something out of sys.path"
+        for index, entry in enumerate(search_path):
+            if entry not in sys.path[: index + 1] and search_path.count(entry) > sys.path.count(entry):
+                sys.path.insert(index, entry)
+                self._inserted.append(entry)
+                self.search_path.append(entry)
+        self._set_variables(changes)
+        self._scripts_settings = {what: it for what, it in self.hook.settings().items() if settings[what] != it}
+        self._before = self.hook.variables(), _generators()
+        return None
+
+    def _follow(self, file: OwnFile, reached: int) -> str | None:
+        self.has_acted |= any(line <= reached for line in file.actions)
+        for line, name, value in file.variables:
+            if line <= reached and value is None:
+                self.uncertain.add(os.fsencode(name))
+            elif line <= reached and value is not None:
+                self.literals.setdefault(os.fsencode(name), set()).add(os.fsencode(value))
+        for line, name in file.patches:
+            if line <= reached and name.partition(".")[0] in sys.modules:
+                return f"touches {name}"
+        return None
+
+    def _set_variables(self, changes: dict[bytes, bytes | None]) -> None:
+        current = self.hook.variables()
+        for name in {*changes, *self._displaced}:
+            value = changes.get(name, self._launch.get(name))
+            if value != current.get(name):
+                self._displaced.setdefault(name, current.get(name))
+                _set(name, value)
+                if value not in self.literals.get(name, ()):
+                    self.uncertain.add(name)
+
+    def run(self, module: str) -> str | None:
+        """Imports it. If the process is of no use then, it completes the sentence "its import ..."."""
+        if problem := try_import(module):
+            return problem
+        self._events.append(self._event)
+        variables, generators = self._before
+        now = self.hook.variables()
+        for name in {*self.uncertain, *self.literals}:
+            if now.get(name) != variables.get(name):
+                return f"sets {os.fsdecode(name)}, as the script does"
+        for what, value in self.hook.settings().items():
+            if self._scripts_settings.get(what, value) != value:
+                return f"changes {what}, as the script does"
+        for library, state in _generators().items():
+            if self.has_acted and generators.get(library, state) != state:
+                return f"uses the random generator of {library}, which the script may have seeded"
+        return None
+
+    def end(self, launch: dict[bytes, bytes]) -> None:
+        """Takes back what the script will do itself. `launch` has the rank's variables."""
+        for name, value in self._displaced.items():
+            _set(name, launch.get(name) if value == self._launch.get(name) else value)
+        for entry in self._inserted:
+            if entry in sys.path:
+                sys.path.remove(entry)
+        resume_recording(self._events, launch)
+
+
+def resume_recording(events: list[tuple[str, str]] | None, launch: dict[bytes, bytes]) -> None:
+    if hook := sys.modules.get("_dlrun_hooks.imports"):
+        hook.recorder.resume(events, {name: it for name, it in launch.items() if name != b"DLRUN_RECORD_IMPORTS"})
