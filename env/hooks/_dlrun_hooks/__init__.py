@@ -68,6 +68,9 @@ class _Finder:
 
 
 def _on_exit() -> None:
+    # After an import here, Python could forget a KeyboardInterrupt, and exit with 1 instead of dying of SIGINT.
+    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        return
     if hasattr(sys, "last_value"):  # An exception has ended the program.
         from .exceptions import report
 
