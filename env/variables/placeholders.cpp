@@ -1,11 +1,18 @@
 #include "variables/placeholders.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <map>
 
+#include "base/format.hpp"
+#include "base/text.hpp"
+
 namespace dlrun {
 namespace {
+
+constexpr std::array<std::string_view, 5> kPlaceholders{"{output_dir}", "{rank_dir}", "{resume}", "{rank}",
+                                                        "{local_rank}"};
 
 // The length of "NAME" or "{NAME}" at the start of `text`, or 0.
 std::size_t length_of_macro(std::string_view text, std::string_view name) {
@@ -27,7 +34,42 @@ std::vector<std::string> arguments_as_under_torchrun(const RankContext& context)
   return arguments;
 }
 
+// The first {name} that is none of dlrun's, or nothing. JSON and a shell's ${name} do not count.
+std::string_view find_unknown_placeholder(std::string_view text) {
+  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_-";
+  if (text.find("\":") != std::string_view::npos) return {};
+  for (auto start = text.find('{'); start != std::string_view::npos; start = text.find('{', start + 1)) {
+    const auto end = text.find_first_not_of(kLetters, start + 1);
+    if (end == std::string_view::npos || end == start + 1 || text[end] != '}') continue;
+    const std::string_view word = text.substr(start, end + 1 - start);
+    if ((start == 0 || text[start - 1] != '$') && std::ranges::count(kPlaceholders, word) == 0) return word;
+  }
+  return {};
+}
+
+// Transformers takes an empty value of this option for a folder's name. Other options get their empty word, since a
+// script may require them.
+void drop_option_to_resume(std::vector<std::string>& arguments) {
+  for (const std::string option : {"--resume_from_checkpoint", "--resume-from-checkpoint"}) {
+    std::erase(arguments, option + "={resume}");
+    const std::array<std::string, 2> pair{option, "{resume}"};
+    const auto found = std::search(arguments.begin(), arguments.end(), pair.begin(), pair.end());
+    if (found != arguments.end()) arguments.erase(found, found + 2);
+  }
+}
+
 }  // namespace
+
+std::string remark_on_placeholders(const Program& program) {
+  if (!program.expand) return "";
+  const std::string known = join(std::vector<std::string>(kPlaceholders.begin(), kPlaceholders.end()), ", ");
+  for (const auto& argument : program.arguments) {
+    if (const auto unknown = find_unknown_placeholder(argument); !unknown.empty())
+      return format("--expand does not know {}, and passes it on as it is; it fills in {}", unknown, known);
+  }
+  const bool is_used = std::ranges::any_of(kPlaceholders, [&](auto it) { return uses_placeholder(program, it); });
+  return is_used ? "" : format("--expand has no effect, as no argument has one of {}", known);
+}
 
 std::string fill_template(std::string_view text, std::initializer_list<TemplateValue> values) {
   std::string filled;
@@ -57,6 +99,7 @@ bool uses_placeholder(const Program& program, std::string_view placeholder) {
 std::vector<std::string> expand_arguments(const RankContext& context) {
   std::vector<std::string> arguments = arguments_as_under_torchrun(context);
   if (!context.job.program.expand) return arguments;
+  if (context.world.resume_from.empty()) drop_option_to_resume(arguments);
   const std::map<std::string_view, std::string> values = {{"{output_dir}", context.job.output.directory},
                                                           {"{rank_dir}", rank_directory(context.job, context.rank())},
                                                           {"{resume}", context.world.resume_from},

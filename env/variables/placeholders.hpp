@@ -13,6 +13,10 @@ namespace dlrun {
 // False without --expand.
 bool uses_placeholder(const Program& program, std::string_view placeholder);
 
+// What to tell the user about --expand: that it has nothing to fill in, or that a word looks like a placeholder and is
+// none. Empty if all is well.
+std::string remark_on_placeholders(const Program& program);
+
 struct TemplateValue {
   std::string_view name;
   std::string text;

@@ -182,6 +182,8 @@ Result<JobSpec> make_job_spec(const Request& request, const Environment& environ
   if (!directory) return directory.error();
   if (request.directory) directory = resolve_path(*directory, *request.directory);
   notes.insert(notes.end(), request.notes.begin(), request.notes.end());
+  if (std::string remark = remark_on_placeholders(request.program); !remark.empty())
+    notes.push_back({Verbosity::kQuiet, std::move(remark)});
   auto overrides = read_overrides(request, environment, notes);
   if (!overrides) return overrides.error();
   JobSpec job{.id = make_job_id(environment),

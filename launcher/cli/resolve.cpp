@@ -193,6 +193,7 @@ void note_what_is_unusual(const Request& request, const HostChoice& choice, cons
   note_unused(!request.slurm_arguments.empty() && choice.via != Via::kSrun, "--slurm-arg");
   note_unused(request.ssh_command && choice.via != Via::kSsh, "--ssh");
   note_unused(request.remote_dlrun && choice.via == Via::kLocal, "--remote-dlrun");
+  note_unused(request.join.secret_file && choice.via != Via::kJoin, "--secret-file");
   if (choice.via == Via::kSsh && environment.contains("SLURM_JOB_ID")) {
     notes.push_back(
         {Verbosity::kNormal, "the nodes are reached by ssh, so the Slurm job's grant of GPUs and CPUs may not apply"});

@@ -274,6 +274,10 @@ void Attempt::open_output(const NetworkSearch::Choice& network) {
     outbox_.say(format("{} and {} are one machine, so their ranks may share GPUs", first->second, node.host));
     break;
   }
+  const BindOptions& binding = settings_.job.binding;
+  const auto has_gpus = [](const NodePlan& node) { return node.gpus && !node.gpus->ids.empty(); };
+  if (attempt == 0 && binding.one_gpu && !binding.virtual_local_rank && std::ranges::none_of(plan_.nodes, has_gpus))
+    outbox_.say("--gpu-bind has no effect, as no rank has a GPU");
   coordinator_.emplace(settings_.job, plan_, attempt);
   coordinate([&](Coordinator& it) { it.open(earlier_output_); });
 }

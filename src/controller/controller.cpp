@@ -120,7 +120,7 @@ void Controller::on_report(int agent, const Report& message) {
     agents_[agent].unfit |= cleared->is_stuck;
     return;
   }
-  if (const auto* call = std::get_if<HookCall>(&message)) return script_.on_call(agent, *call, outbox_.now);
+  if (const auto* call = std::get_if<HookCall>(&message)) return on_hook_call(agent, *call);
   if (const auto* exited = std::get_if<Exited>(&message)) script_.on_exit(*exited, outbox_.now);
   if (const auto* ready = std::get_if<Ready>(&message)) return on_ready(agent, *ready);
   const auto* refused = std::get_if<Refused>(&message);
@@ -130,6 +130,16 @@ void Controller::on_report(int agent, const Report& message) {
   if (refused == nullptr || attempt_->depends_on(agent)) return attempt_->on_message(agent, message);
   if (!std::exchange(agents_[agent].unfit, true))
     outbox_.warn(format("{} cannot serve as a spare: {}", label(agent), refused->error.message));
+}
+
+void Controller::on_hook_call(int agent, const HookCall& call) {
+  script_.on_call(agent, call, outbox_.now);
+  if (auto warning = lacks_commits() ? unused_flags_.on_hook_call(call.fields) : std::nullopt) outbox_.warn(*warning);
+}
+
+// The job has neither saved a checkpoint through dlrun nor found one.
+bool Controller::lacks_commits() const {
+  return attempt_->coordinator() != nullptr && attempt_->coordinator()->newest_checkpoint().empty();
 }
 
 void Controller::on_ready(int agent, const Ready& ready) {
@@ -429,6 +439,10 @@ void Controller::conclude() {
     std::string& message = outcome.failure->message;
     if (!also_lost_.empty()) message += format("\ncontact with {} was lost while the job stopped", labels(also_lost_));
     if (restarts_used_ > 0 && !halted_) message += format("\ngave up after {}", count_of(restarts_used_, "restart"));
+  }
+  // A job that has failed may not have got as far as its first save.
+  if (lacks_commits() && !outcome.failure) {
+    if (auto warning = unused_flags_.at_end(script_.newest_checkpoint())) outbox_.warn(*warning);
   }
   if (findings_) {
     for (auto& [text, is_warning] : summarise(*findings_))

@@ -15,6 +15,7 @@
 #include "controller/attempt.hpp"
 #include "controller/node_selection.hpp"
 #include "recovery/script_recovery.hpp"
+#include "recovery/unused_flags.hpp"
 
 namespace dlrun {
 
@@ -85,6 +86,8 @@ class Controller {
   AttemptRecord attempt_record() const;
   void record_attempt();
   void take_from_script();
+  void on_hook_call(int agent, const HookCall& call);
+  bool lacks_commits() const;
   void check_start();
   void hang_up(bool only_on_silent);
   bool has_part(int agent) const;
@@ -110,6 +113,7 @@ class Controller {
   AgentTable agents_;
   SignalWaves signals_;
   ScriptRecovery script_;
+  UnusedFlags unused_flags_{settings_.job};
   Phase phase_ = Phase::kAttempting;
   std::unique_ptr<Attempt> attempt_;
   std::vector<AttemptRecord> records_;  // Of the attempts that have been cleared away.

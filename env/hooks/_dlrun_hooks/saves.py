@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from .agent import Connection, not_covered
+from .callers import calling_framework
 from .groups import Group, default_group
 from .stage import Stage, is_hidden
 
@@ -180,4 +181,4 @@ def tell_saved(path: str, step: int | str = "") -> None:
 
 
 def _tell_saved(agent: Connection, path: str, step: int | str) -> None:
-    agent.tell("saved", path, step)
+    agent.tell("saved", path, step, calling_framework())
