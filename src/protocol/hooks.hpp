@@ -6,6 +6,7 @@
 //
 //   To the agent
 //     hello                                -> RANK WORLD_SIZE ATTEMPT WRITER; the last is -1 without --writer-only
+//     store                                -> NODE_RANK RUN_ID PORT HOST...; "none" if dlrun does not serve it
 //     warn TEXT
 //     stage TARGET PATH                    -> ok; the speaker is about to write a save at PATH
 //     unstage PATH
@@ -16,7 +17,7 @@
 //     save PARTY SITE FIRST_WAIT TARGET    -> make | join PATH
 //     made PATH                               An empty path has all write in place.
 //     next                                 -> flush | publish | follow | done | torn
-//     saved TARGET STEP
+//     saved TARGET STEP FRAMEWORK
 //     train PARTY IDENTITY CONTEXT GIVEN EARLIER...  -> CALL [PATH STAMP]...
 //     usable DIGITS                        -> PATH; only if there were paths, with a 0 or 1 for each
 //     resumable CALL PATH STEP STAMP       -> ok, once a requeued job would know of it

@@ -57,18 +57,20 @@ def test_the_old_dialects(dlrun, python):
     assert "dlrun:" not in done.stderr
 
 
-def test_the_current_dialect_and_a_second_init_process_group(dlrun, torch_env):
+def test_the_current_dialect_and_a_second_init_process_group_without_hooks(dlrun, torch_env):
     again = 'input() if rank == 0 else signal.pause()\ndist.init_process_group("gloo")\nsignal.pause()\n'
-    job = dlrun.start("-n2", dlrun.write("worker.py", "import signal\n" + GROUP_AND_STORE + again), env=torch_env)
+    job = dlrun.start(
+        "-n2", "--no-hooks", dlrun.write("worker.py", "import signal\n" + GROUP_AND_STORE + again), env=torch_env
+    )
     job.wait_for("^4 ", count=2)
     assert "dlrun:" not in job.stderr
     job.write("\n")
-    job.wait_for("^dlrun: init_process_group was called again.*\ndlrun: hint: with --store rank0", stream="stderr")
+    job.wait_for("^dlrun: init_process_group was called again.*\ndlrun: hint: dlrun's hooks", stream="stderr")
     job.send_signal(signal.SIGTERM)
     job.wait(-signal.SIGTERM)
 
 
-def test_a_script_with_its_own_port_gets_a_hint_that_works(dlrun, torch_env):
+def test_a_script_with_its_own_port_and_no_hooks_gets_a_hint_that_works(dlrun, torch_env):
     script = """import os, socket, torch.distributed as dist
 reserved = socket.socket()
 reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -78,13 +80,13 @@ dist.init_process_group("gloo")
 dist.destroy_process_group()
 """
     options = {"env": torch_env | {"DLRUN_STORE_HINT_AFTER": "100ms"}}
-    job = dlrun.start(dlrun.write("own.py", script).name, **options)
+    job = dlrun.start("--no-hooks", dlrun.write("own.py", script).name, **options)
     job.wait_for(
         "no rank has called .* line 5 of 'own.py' is .*MASTER_PORT.*\n.*hint: .*--store rank0", stream="stderr"
     )
     job.send_signal(signal.SIGTERM)
     job.wait(-signal.SIGTERM)
-    assert "dlrun:" not in dlrun.run("--store", "rank0", "own.py", **options).stderr
+    assert "dlrun:" not in dlrun.run("--no-hooks", "--store", "rank0", "own.py", **options).stderr
 
 
 # Mapping a file of that name passes for having imported PyTorch.
@@ -94,8 +96,11 @@ AS_IF_TORCH = "import mmap, sys; file = open('libtorch.so', 'r+b'); map = mmap.m
 @pytest.mark.parametrize(
     ("command", "sign"),
     [
-        (["env", "MASTER_PORT=1", "python", "idle.py"], "a worker has 'MASTER_PORT=1'"),
-        (["idle.py", "--dist-url", "tcp://localhost:1"], "a worker has the argument 'tcp://localhost:1'"),
+        (["env", "MASTER_PORT=1", "PYTHONPATH=", "python", "idle.py"], "a worker has 'MASTER_PORT=1'"),
+        (
+            ["python", "-I", "idle.py", "--dist-url", "tcp://localhost:1"],
+            "a worker has the argument 'tcp://localhost:1'",
+        ),
     ],
 )
 def test_other_signs_of_an_address_of_its_own(dlrun, command, sign):
@@ -105,6 +110,16 @@ def test_other_signs_of_an_address_of_its_own(dlrun, command, sign):
     job.wait_for(sign, stream="stderr")
     job.send_signal(signal.SIGTERM)
     job.wait(-signal.SIGTERM)
+
+
+def test_a_worker_with_hooks_is_no_sign(dlrun):
+    dlrun.write("libtorch.so", "x")
+    dlrun.write("idle.py", AS_IF_TORCH.replace("sys.stdin.read()", "print(flush=True); sys.stdin.read()"))
+    script = "cat | python idle.py tcp://localhost:1 | { read _; sleep 600 | python -I idle.py tcp://localhost:2; }"
+    job = dlrun.start("sh", "-c", script, env={"DLRUN_STORE_HINT_AFTER": "20ms"})
+    job.wait_for("no rank has called", stream="stderr")
+    job.send_signal(signal.SIGTERM)
+    assert "tcp://localhost:2" in job.wait(-signal.SIGTERM).stderr
 
 
 def test_lines_that_still_lead_to_the_store_are_no_sign(dlrun):
@@ -119,7 +134,7 @@ init_process_group(init_method="tcp://127.0.0.1:{port}")
 os.environ["MASTER_PORT"] = "{port}0"
 """
     dlrun.write("idle.py", script)
-    job = dlrun.start(f"--master-port={port}", "idle.py", env={"DLRUN_STORE_HINT_AFTER": "20ms"})
+    job = dlrun.start("--no-hooks", f"--master-port={port}", "idle.py", env={"DLRUN_STORE_HINT_AFTER": "20ms"})
     job.wait_for("no rank has called", stream="stderr")
     job.send_signal(signal.SIGTERM)
     assert "line 6 of 'idle.py'" in job.wait(-signal.SIGTERM).stderr

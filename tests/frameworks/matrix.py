@@ -68,6 +68,8 @@ FRAMEWORKS = {
     "Lightning": PythonScript("with_lightning.py", "lightning"),
     "Ignite": PythonScript("with_ignite.py", "pytorch-ignite"),
     "Accelerate": PythonScript("with_accelerate.py", "accelerate"),
+    "Transformers": PythonScript("with_transformers.py", "transformers", "transformers"),
+    "Transformers, a year old": PythonScript("with_transformers.py", "transformers", "old-transformers"),
     "JAX": PythonScript("with_jax.py", "jax"),
     "mpi4py": PythonScript("with_mpi4py.py", "mpi4py"),
     "Open MPI": MpiProgram("mpicc.openmpi", ["ompi_info", "--version"]),

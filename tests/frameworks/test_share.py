@@ -8,7 +8,7 @@ CELLS = [
     ("PyTorch DDP", "mpirun"),
     ("Lightning", "srun"),
     ("Ignite", "sbatch"),  # It compares Slurm's ranks with torchrun's.
-    ("Accelerate", "shell"),
+    ("Transformers", "shell"),  # It starts through Accelerate.
     ("JAX", "mpirun"),  # It believes Open MPI's variables before any others.
     ("mpi4py", "sbatch"),
     *((framework, start) for framework in ["Open MPI", "MPICH"] for start in ["srun", "mpirun"]),

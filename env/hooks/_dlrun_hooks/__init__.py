@@ -10,6 +10,7 @@ import sys
 # Once a module on the left has been imported, `install(module)` of the file on the right is called.
 _HOOKS = {
     "accelerate.accelerator": "for_accelerate",
+    "accelerate.state": "for_accelerate_state",
     "deepspeed.runtime.engine": "for_deepspeed",
     "ignite.handlers.checkpoint": "for_ignite",
     "lightning.fabric.fabric": "for_fabric",
@@ -22,6 +23,7 @@ _HOOKS = {
     "pytorch_lightning": "for_lightning",
     "torch.distributed.checkpoint.state_dict_loader": "for_dcp",
     "torch.distributed.checkpoint.state_dict_saver": "for_dcp",
+    "torch.distributed.rendezvous": "for_torch_distributed",
     "torch.serialization": "for_torch_save",
     "torch.utils.data._utils.signal_handling": "for_data_loaders",
     "transformers.trainer": "for_transformers",

@@ -43,6 +43,18 @@ std::string tidy_up(const std::string& stage, const std::string& target) {
                 printable(parent_of(stage)));
 }
 
+Fields describe_store(const NodeContext& context) {
+  const JobSpec& job = context.job;
+  const World& world = context.world;
+  if (!job.frameworks.hosts_store) return {"none"};
+  return {std::to_string(context.node.node_rank),
+          job.torchrun.run_id.value_or(job.id),
+          std::to_string(world.ports.master),
+          world.master_address,
+          world.hosts.front(),
+          lookup(job.overrides, "MASTER_ADDR").value_or(world.master_name)};
+}
+
 class Hooks : public Feature {
  public:
   explicit Hooks(NodeContext& context) : context_(context), listener_(context.agent.lasting<Listener>()) {
@@ -136,6 +148,7 @@ void Hooks::on_frame(std::int64_t number, Connection& connection, Fields fields)
   const std::string& name = fields[0];
   if (name == "step" && fields.size() == 4) return on_step(connection, fields);
   if (name == "warn" && fields.size() == 2) return context_.report(Warning{printable(fields[1])});
+  if (name == "store") return connection.socket->send(encode_fields(describe_store(context_)));
   if (name == "hello") {
     const int writer = context_.job.guards.writer_only.empty() ? -1 : context_.job.output.writer_rank;
     return connection.socket->send(encode_fields({std::to_string(connection.rank), std::to_string(context_.world.size),

@@ -18,7 +18,7 @@ constexpr std::size_t kPiecesPerWrite = 128;
 const char* advice_for(Fault::Kind kind) {
   switch (kind) {
     case Fault::Kind::kOtherProtocol:
-      return "if the program runs a server of its own on MASTER_PORT, use --store rank0, which leaves that port free";
+      return "if the program runs a server that is no TCPStore on MASTER_PORT, give it another port";
     case Fault::Kind::kUnknownOperation:
       return "upgrade dlrun, or use --store rank0, with which PyTorch serves the store itself";
     case Fault::Kind::kNotANumber:
@@ -69,7 +69,8 @@ void Server::take_turn() {
   if (!database_.was_initialised_again() || std::exchange(told_of_second_group_, true)) return;
   context_.report(Warning{
       "init_process_group was called again, and the store still holds the first group's addresses, so ranks may fail "
-      "or hang\nhint: with --store rank0, the store ends with the group"});
+      "or hang\nhint: dlrun's hooks give each group its own keys, unless they are off or the script passes store=; "
+      "wrap such a store in a new PrefixStore each time"});
 }
 
 void Server::read(ClientId id, Connection& connection) {

@@ -52,9 +52,17 @@ std::optional<std::string> sign_in_script(const std::string& folder, std::string
   return format("line {} of {} is {}", line - lines.begin() + 1, quote(name), quote(trim(*line)));
 }
 
+bool loads_hooks(std::string_view variables, std::string_view arguments) {
+  const auto words = split(arguments, '\0');
+  const bool ignores_them = words.size() > 1 && (words[1] == "-I" || words[1] == "-E" || words[1] == "-S");
+  return holds(variables, "DLRUN_HOOKS=") && holds(variables, "/dlrun/hooks") && !ignores_them;
+}
+
 // What Python has put into os.environ does not show under /proc, hence the look at the script.
 std::optional<std::string> sign_in_process(pid_t pid, int port) {
   const std::string variables = read_process_file(pid, "environ");
+  const std::string arguments = read_process_file(pid, "cmdline");
+  if (loads_hooks(variables, arguments)) return std::nullopt;
   if (!holds(variables, "TORCHELASTIC_USE_AGENT_STORE=True") || !holds(read_process_file(pid, "maps"), "libtorch"))
     return std::nullopt;
   for (const auto variable : split(variables, '\0')) {
@@ -62,7 +70,6 @@ std::optional<std::string> sign_in_process(pid_t pid, int port) {
       return format("a worker has {}", quote(variable));
     }
   }
-  const std::string arguments = read_process_file(pid, "cmdline");
   for (const auto argument : split(arguments, '\0')) {
     if (holds(argument, "tcp://") && !holds_number(argument, port)) {
       return format("a worker has the argument {}", quote(argument));
@@ -99,10 +106,11 @@ void WrongAddressWarning::look() {
                   [this, port](const auto& sign) {
                     if (store_was_used_()) return;
                     if (!sign) return timer_.start(std::exchange(interval_, 2 * interval_));
-                    context_.report(Warning{
-                        format("no rank has called PyTorch's store on port {} yet, and {}\n"
-                               "hint: a script that picks its own address needs --store rank0, or nobody listens there",
-                               port, *sign)});
+                    context_.report(
+                        Warning{format("no rank has called PyTorch's store on port {} yet, and {}\n"
+                                       "hint: that worker runs without dlrun's hooks, so nobody listens at an address "
+                                       "of its own; add --store rank0",
+                                       port, *sign)});
                   });
 }
 

@@ -3,7 +3,7 @@ import socket
 import torch
 from accelerate import Accelerator
 
-accelerator = Accelerator(cpu=True)
+accelerator = Accelerator()
 rank = accelerator.process_index
 assert accelerator.local_process_index == rank % 2
 total = accelerator.reduce(torch.tensor(2.0**rank), "sum").item()
