@@ -10,6 +10,9 @@ from support.gpus import LIBRARIES, Driver, Gpu, split_machine, two_real_cpus
 from support.nccl import CUPY_PATH, PROGRAMS, program
 from support.topologies import describe
 
+TRAINER_DOUBLE = ROOT / "tests/doubles/trainer.py"
+TRAINER_PARTS = ["Trainer, killed at a step", "Trainer, killed in a save", "Trainer, stopped"]
+
 
 @pytest.fixture
 def suite(machine):
@@ -35,10 +38,11 @@ def suite(machine):
 def test_a_sound_machine_passes_and_what_is_missing_is_named(suite):
     parts = suite(f"--allreduce={program('allreduce_doubled')}", env={"PYTHONPATH": CUPY_PATH})
     others = {name: part for name, part in parts.items() if part[0] != "passed"}
-    assert list(others) == ["PyTorch", "PyTorch, 2 simulated nodes"]
+    assert list(others) == ["PyTorch", "PyTorch, 2 simulated nodes", *TRAINER_PARTS]
     assert others["PyTorch"][0] == "not run"
     assert "has PyTorch with CUDA" in others["PyTorch"][1]
-    assert len(parts) == 16
+    assert others[TRAINER_PARTS[0]][0] == "not run"
+    assert len(parts) == 19
 
 
 def test_one_gpu_is_enough(suite):
@@ -70,6 +74,31 @@ def test_training_that_falls_back_to_the_cpu_fails(machine, suite, torch_python)
     liar = machine.write("liar", f'#!/bin/sh\n[ "$1" = -c ] || exec "{torch_python}" "$@"\n')
     parts = suite("PyTorch, 2", env={"PYTHON_EXEC": liar, "CUDA_VISIBLE_DEVICES": "0"}, status=1)
     assert list(parts.values()) == [("FAILED", "the ranks' backends: ['gloo', 'gloo'], but expected ['nccl', 'nccl']")]
+
+
+def trainer_parts(machine, suite, flaw, status):
+    python = machine.write("double", f'#!/bin/sh\n[ "$1" = -c ] || exec python {TRAINER_DOUBLE} "{flaw}" "$@"\n')
+    return suite("Trainer", env={"PYTHON_EXEC": python, "CUDA_VISIBLE_DEVICES": "0"}, status=status)
+
+
+def test_a_trainer_that_resumes_passes(machine, suite):
+    parts = trainer_parts(machine, suite, "none", status=0)
+    assert [parts[name][0] for name in TRAINER_PARTS] == ["passed"] * 3
+
+
+@pytest.mark.parametrize(
+    ("flaw", "complaint"),
+    [("gloo", "the ranks' backends"), ("begins again", "the step after"), ("drifts", "the ranks' weights")],
+)
+def test_a_trainer_with_a_flaw_fails(machine, suite, flaw, complaint):
+    for verdict, detail in trainer_parts(machine, suite, flaw, status=1).values():
+        assert (verdict, detail[: len(complaint)]) == ("FAILED", complaint)
+
+
+def test_a_machine_without_transformers_is_told_so(machine, suite):
+    python = machine.write("torch-only", "#!/bin/sh\ncase $2 in *transformers*) exit 1; esac\n")
+    parts = suite("Trainer", env={"PYTHON_EXEC": python}, status=77)
+    assert [(verdict, "has no Transformers" in detail) for verdict, detail in parts.values()] == [("not run", True)] * 3
 
 
 def test_missing_programs_are_not_run(suite):

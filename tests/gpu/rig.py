@@ -5,6 +5,8 @@ import os
 import shlex
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -25,10 +27,13 @@ def expect(what, found, wanted):
         raise Failed(f"{what}: {found}, but expected {wanted}")
 
 
-def run(*argv, env=None, check=True):
+def run(*argv, env=None, check=True, stop_at=None):
+    """With `stop_at`, the command gets SIGTERM as soon as that file exists."""
     words = [str(word) for word in argv]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(words, env={**os.environ, **(env or {})}, errors="replace", **pipes) as child:
+        if stop_at:
+            threading.Thread(target=stop_when_there, args=[child, stop_at], daemon=True).start()
         try:
             stdout, stderr = child.communicate(timeout=TIMEOUT)
         except subprocess.TimeoutExpired:
@@ -37,6 +42,12 @@ def run(*argv, env=None, check=True):
     if check and child.returncode != 0:
         raise Failed(f"`{shlex.join(words)}` gave status {child.returncode}\n{stdout[-1000:]}{stderr[-3000:]}")
     return subprocess.CompletedProcess(words, child.returncode, stdout, stderr)
+
+
+def stop_when_there(child, path):
+    while child.returncode is None and not path.exists():
+        time.sleep(0.01)
+    child.terminate()
 
 
 def probe(env=None):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import placement
 import programs
+import recovery
 from rig import ROOT, Failed, NotRun, Rig, probe
 
 NOTHING_RAN = 77
@@ -34,8 +35,9 @@ def main():
     parser.add_argument("--allreduce", type=Path, help="another build of examples/allreduce")
     parser.add_argument("--mebibytes", type=int, default=64, help="the size of its buffer")
     parser.add_argument("--pci-devices", type=Path, default=Path("/sys/bus/pci/devices"), help=argparse.SUPPRESS)
+    parser.add_argument("--backend", default="nccl", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    parts = placement.PARTS | programs.PARTS
+    parts = placement.PARTS | programs.PARTS | recovery.PARTS
     names = [name for name in parts if not options.words or any(word.lower() in name.lower() for word in options.words)]
     if not names:
         parser.error("no part has such a name; they are: " + "; ".join(parts))
