@@ -9,16 +9,22 @@ import shutil
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
-from bench import measure
-from bench.figures import Figure, Row, Run
+from bench import faults, measure
+from bench.figures import Figure, NoRecovery, Row, Run
 from bench.page import Page, full_table
 from bench.rows import HEADLINE, HOSTS, MANY_HOSTS, ROWS
 from support import Machine
 from support.cluster import Cluster, why_no_cluster
-from support.paths import ROOT, SEARCH_PATH, TORCH_PREFIX
+from support.paths import FRAMEWORK_PREFIXES, ROOT, SEARCH_PATH, TORCH_PREFIX
 from support.processes import adopt_orphans, reap_orphans
+
+
+def package_version(prefix: Path, package: str) -> list[str | Path]:
+    return [prefix / "bin" / "python", "-c", f"import importlib.metadata as m; print(m.version({package!r}))"]
+
 
 VERSION_COMMANDS: dict[str, list[str | Path]] = {
     "dlrun": ["dlrun", "--version"],
@@ -26,7 +32,10 @@ VERSION_COMMANDS: dict[str, list[str | Path]] = {
     "Hydra": ["mpiexec.hydra", "--version"],
     "Slurm": ["slurmd", "-V"],
     "OpenSSH": ["sh", "-c", "ssh -V 2>&1"],
-    "PyTorch": [TORCH_PREFIX / "bin" / "python", "-c", "import importlib.metadata as m; print(m.version('torch'))"],
+    "PyTorch": package_version(TORCH_PREFIX, "torch"),
+    "Transformers": package_version(FRAMEWORK_PREFIXES["transformers"], "transformers"),
+    "Lightning": package_version(FRAMEWORK_PREFIXES["transformers"], "lightning"),
+    "ft_launcher": package_version(FRAMEWORK_PREFIXES["ft-launcher"], "nvidia-resiliency-ext"),
 }
 
 
@@ -40,7 +49,7 @@ class Places:
         self._clusters: dict[tuple[int, bool], Cluster] = {}
 
     def get(self, name: str) -> Machine:
-        if self.no_cluster:
+        if self.no_cluster or name == "here":
             return self.here
         shape = hosts, slurm = MANY_HOSTS if name == "many hosts" else HOSTS, name == "slurm"
         if shape not in self._clusters:
@@ -50,11 +59,12 @@ class Places:
         return self._clusters[shape]
 
 
-def take_samples(row: Row, places: Places, repetitions: int | None) -> dict[str, list[float] | str]:
-    """Gives each contender's samples, or the reason why it has none. They take turns; turn 0 only warms up."""
+def take_samples(row: Row, places: Places, repetitions: int | None) -> dict[str, Figure | str]:
+    """Gives each contender's figure, or the reason why it has none. They take turns; turn 0 only warms up."""
     results: dict[str, list[float] | str] = {}
+    unrecovered: Counter[str] = Counter()
     for contender in row.contenders:
-        if places.no_cluster and contender.place != "one node":
+        if places.no_cluster and contender.place not in ["one node", "here"]:
             results[contender.name] = "needs root"
         else:
             results[contender.name] = [] if shutil.which(str(contender.argv[0]), path=SEARCH_PATH) else "not installed"
@@ -68,13 +78,21 @@ def take_samples(row: Row, places: Places, repetitions: int | None) -> dict[str,
             try:
                 sample = row.measure(place, contender)
                 samples += [sample] if turn else []
+            except NoRecovery as loss:
+                samples += loss.args
+                unrecovered[contender.name] += 1
+                if not contender.is_peer:
+                    results[contender.name] = "failed"
             except AssertionError as error:
                 print(f"bench: {row.name}: {contender.name} failed: {error}", file=sys.stderr)
                 results[contender.name] = "failed"
             finally:
                 measure.clear(place)
                 reap_orphans()
-    return results
+    return {
+        name: it if isinstance(it, str) else Figure.of(it, unrecovered[name]) if it else "did not recover"
+        for name, it in results.items()
+    }
 
 
 def describe_setting(machine: Machine) -> str:
@@ -96,14 +114,18 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description="Measure dlrun beside other launchers, and print a Markdown table.",
-        epilog="rows:\n" + "\n".join(f"  {row.name:14}{row.title}" for row in ROWS),
+        epilog="rows:\n" + "\n".join(f"  {row.name:19}{row.title}" for row in ROWS),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help="default: all")
     parser.add_argument("-r", "--repetitions", type=int, metavar="N", help="default: by row and launcher")
     parser.add_argument("--save", action="store_true", help="replace these rows in docs/benchmarks.md and the README")
     parser.add_argument("--redraw", action="store_true", help="measure nothing; write the tables from saved figures")
+    parser.add_argument("--short", action="store_true", help="train for less long, to try out the rows that train")
+    parser.add_argument("--seed", type=int, default=faults.SCHEDULE.seed, help="for the faults' moments and ranks")
     arguments = parser.parse_args()
+    if arguments.short and arguments.save:
+        parser.error("the figures of --short are not those that the page describes, so they cannot be saved")
     if unknown := set(arguments.rows) - {row.name for row in ROWS}:
         parser.error(f"no row is named {min(unknown)}; there are: {', '.join(row.name for row in ROWS)}")
     if arguments.redraw and (arguments.rows or arguments.repetitions):
@@ -121,6 +143,9 @@ def chosen_rows(arguments: argparse.Namespace) -> list[Row]:
 
 def main() -> int:
     arguments = parse_arguments()
+    faults.SCHEDULE.seed = arguments.seed
+    if arguments.short:
+        faults.SCHEDULE.shorten()
     adopt_orphans()
     page = Page(ROOT, ROWS, HEADLINE)
     measured = []
@@ -129,8 +154,7 @@ def main() -> int:
         setting = "" if arguments.redraw else describe_setting(places.here)
         for row in chosen_rows(arguments):
             started = time.monotonic()
-            results = take_samples(row, places, arguments.repetitions)
-            run = Run(setting, {name: it if isinstance(it, str) else Figure.of(it) for name, it in results.items()})
+            run = Run(setting, take_samples(row, places, arguments.repetitions))
             measured.append((row, run))
             print(f"bench: {row.name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
             if arguments.save:

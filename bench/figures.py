@@ -9,12 +9,18 @@ from pathlib import Path
 
 from support import Machine
 
+BEST_PEER = "the best peer"
+
+
+class NoRecovery(Exception):
+    """A launcher has not brought the job back. For a peer that is a result. An argument is the sample all the same."""
+
 
 @dataclass
 class Contender:
     name: str
     argv: Sequence[object]
-    place: str = "one node"  # Or "ssh", "slurm" or "many hosts", which need the test cluster.
+    place: str = "one node"  # Or "here"; or "ssh", "slurm" or "many hosts", which need the test cluster.
     within: Sequence[str] = ()  # Gets the allocation; not measured.
     env: dict[str, str] = field(default_factory=dict)
     most_runs: int | None = None  # For one that is slow or steady.
@@ -24,7 +30,9 @@ class Contender:
 @dataclass
 class Target:
     limit: float
-    times: str | None = None  # The contender that `limit` is a multiple of; else it is in the row's unit.
+    times: str | None = (
+        None  # The contender, or BEST_PEER, that `limit` is a multiple of; else it is in the row's unit.
+    )
     of: str = "dlrun"  # In a row without this contender, the target is for the worst of them all.
 
 
@@ -38,6 +46,10 @@ class Row:
     repetitions: int = 3
     target: Target | None = None
     warms_up: bool = True  # Pointless where no start is timed.
+    is_share_kept: bool = False  # A percentage of which more is better. Ratios are then of what is lost.
+
+    def cost(self, figure: float) -> float:
+        return 100 - figure if self.is_share_kept else figure
 
 
 @dataclass
@@ -46,11 +58,12 @@ class Figure:
     least: float
     most: float
     runs: int
+    unrecovered: int = 0  # Runs in which the job did not come back.
 
     @staticmethod
-    def of(samples: Sequence[float]) -> "Figure":
+    def of(samples: Sequence[float], unrecovered: int = 0) -> "Figure":
         median, least, most = (float(f"{it:.5g}") for it in (statistics.median(samples), min(samples), max(samples)))
-        return Figure(median, least, most, len(samples))
+        return Figure(median, least, most, len(samples), unrecovered)
 
 
 @dataclass
@@ -66,23 +79,25 @@ class Run:
 
 
 def best_peer(row: Row, run: Run) -> str | None:
-    """Lower is better in every row."""
     peers = [it.name for it in row.contenders if it.is_peer and it.name in run.medians]
-    return min(peers, key=run.medians.__getitem__, default=None)
+    return min(peers, key=lambda name: row.cost(run.medians[name]), default=None)
 
 
 def ratio_to_best_peer(row: Row, run: Run) -> float | None:
     peer = best_peer(row, run)
-    return run.medians["dlrun"] / run.medians[peer] if peer and "dlrun" in run.medians else None
+    return row.cost(run.medians["dlrun"]) / row.cost(run.medians[peer]) if peer and "dlrun" in run.medians else None
 
 
-def meets(target: Target, run: Run) -> bool | None:
-    """None if a figure that it depends on was not measured."""
+def meets(row: Row, run: Run) -> bool | None:
+    """None if the row has no target, or if a figure that it depends on was not measured."""
+    if not (target := row.target):
+        return None
     judged = [target.of] if target.of in run.figures else list(run.figures)
-    scale = run.medians.get(target.times) if target.times else 1
+    basis = (best_peer(row, run) or BEST_PEER) if target.times == BEST_PEER else target.times
+    scale = run.medians.get(basis) if basis else 1
     if not scale or not run.medians.keys() >= set(judged):
         return None
-    return max(run.medians[name] for name in judged) <= target.limit * scale
+    return max(row.cost(run.medians[name]) for name in judged) <= row.cost(target.limit * scale)
 
 
 def load(path: Path) -> dict[str, Run]:

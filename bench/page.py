@@ -31,7 +31,7 @@ class Page:
     def unexplained_misses(self) -> list[str]:
         """The rows that miss their target and that no item of a list begins with."""
         items = "".join(line.partition(":")[0] for line in self.text.read_text().splitlines() if line.startswith("- "))
-        missed = [row.name for row, run in self._measured({}) if row.target and meets(row.target, run) is False]
+        missed = [row.name for row, run in self._measured({}) if meets(row, run) is False]
         return [name for name in missed if f"`{name}`" not in items]
 
     def _measured(self, new_runs: dict[str, Run]) -> Measured:
@@ -58,7 +58,7 @@ def _number(value: float) -> str:
 
 def _ratio(row: Row, run: Run) -> str:
     ratio = ratio_to_best_peer(row, run)
-    return "" if ratio is None else f"{ratio:.2f}"
+    return "" if ratio is None else f"{ratio:.2f}" + (" of the loss" if row.is_share_kept else "")
 
 
 def _line(*cells: str) -> str:
@@ -80,7 +80,8 @@ def full_table(measured: Measured, with_ranges: bool = False) -> str:
         if isinstance(figure, str):
             return figure
         spread = f" ({_number(figure.least)} to {_number(figure.most)} in {figure.runs} runs)"
-        return _number(figure.median) + (spread if with_ranges and figure.runs > 1 else "")
+        lost = f" ({figure.unrecovered} of its runs did not recover)" if figure.unrecovered else ""
+        return _number(figure.median) + (spread if with_ranges and figure.runs > 1 else "") + lost
 
     lines = [_line("Row", "Work", "Medians", "dlrun / best peer", "Target"), "|---|---|---|--:|---|"]
     rows_of_setting: dict[str, list[str]] = {}
@@ -96,9 +97,10 @@ def full_table(measured: Measured, with_ranges: bool = False) -> str:
 def _verdict(row: Row, run: Run) -> str:
     if not (target := row.target):
         return ""
-    verdict = {None: "not measured", True: "met", False: "**missed**"}[meets(target, run)]
+    verdict = {None: "not measured", True: "met", False: "**missed**"}[meets(row, run)]
     subject = "" if target.of == "dlrun" else f" for {target.of}"
-    return f"{target.limit:g} {f'x {target.times}' if target.times else row.unit}{subject}: {verdict}"
+    bound = "at least " if row.is_share_kept else ""
+    return f"{bound}{target.limit:g} {f'x {target.times}' if target.times else row.unit}{subject}: {verdict}"
 
 
 def chart(measured: Measured) -> str:
@@ -117,7 +119,7 @@ def chart(measured: Measured) -> str:
             continue
         length = min(max((equal - zero) * ratio, 1), longest - zero)
         parts += [
-            text(zero - 8, top + 12, row.title.replace("`", ""), "end"),
+            text(zero - 8, top + 12, row.title.replace("`", "") + (": the loss" if row.is_share_kept else ""), "end"),
             f'<rect x="{zero}" y="{top}" width="{length:.0f}" height="14" fill="{worse if ratio > 1 else better}"/>',
             text(longest + 8, top + 12, f"{ratio:.2f} x {best_peer(row, run)}"),
         ]

@@ -6,15 +6,16 @@ import shutil
 from collections.abc import Sequence
 from typing import Any
 
-from bench import measure
-from bench.figures import Contender, Row, Target
+from bench import faults, measure
+from bench.figures import BEST_PEER, Contender, Row, Target
 from bench.measure import PROGRAMS
 from support import BUILD, Machine
-from support.paths import SEARCH_PATH, TORCH_PREFIX
+from support.paths import FRAMEWORK_PREFIXES, SEARCH_PATH, TORCH_PREFIX
 from support.topologies import describe, server
 
 # The rows that docs/benchmarks.md and the README lead with.
-HEADLINE = ["start", "ssh", "slurm", "pytorch", "mpi", "failure", "restart", "output-slurm", "memory", "slurm-memory"]
+HEADLINE = ["recover-trainer", "recover-lightning", "goodput"]
+HEADLINE += ["start", "ssh", "slurm", "pytorch", "mpi", "failure", "restart", "output-slurm", "memory", "slurm-memory"]
 
 HOSTS = 16
 MANY_HOSTS = 128
@@ -293,6 +294,70 @@ ROWS += [
         measure.printed_number,
         pytorch_launchers("--max-restarts=1", PROGRAMS / "restart.py"),
         target=Target(0.05, times="torchrun"),
+        warms_up=False,
+    ),
+]
+
+# Unchanged scripts whose ranks are killed, and what the hooks cost a script that is left alone.
+
+TRAINER, LIGHTNING = PROGRAMS / "with_trainer.py", PROGRAMS / "with_lightning.py"
+TRAINING_PYTHON = FRAMEWORK_PREFIXES["transformers"] / "bin" / "python"
+WITH_FRAMEWORKS: dict[str, Any] = {"place": "here", "env": {"PATH": f"{TRAINING_PYTHON.parent}:{SEARCH_PATH}"}}
+FT_LAUNCHER = [FRAMEWORK_PREFIXES["ft-launcher"] / "bin/python", "-m", "nvidia_resiliency_ext.fault_tolerance.launcher"]
+
+
+def restarting_launchers(script: object) -> list[Contender]:
+    job = ["--nproc-per-node=2", "--max-restarts=20", script]
+    peers = {
+        "torchrun": [TRAINING_PYTHON, "-m", "torch.distributed.run", "--standalone"],
+        "ft_launcher": [*FT_LAUNCHER, "--nnodes=1", f"--rdzv-endpoint=127.0.0.1:{faults.FREE_PORT}"],
+    }
+    return [
+        dlrun(*job, **WITH_FRAMEWORKS),
+        *(Contender(name, [*argv, *job], is_peer=True, **WITH_FRAMEWORKS) for name, argv in peers.items()),
+    ]
+
+
+def recovery_row(name: str, script: object, title: str) -> Row:
+    contenders = restarting_launchers(script)
+    return Row(name, title, faults.death_to_step_ms, contenders, target=Target(0.1, times=BEST_PEER), warms_up=False)
+
+
+ROWS += [
+    recovery_row("recover-trainer", TRAINER, "From a rank's death to the next step, with Transformers"),
+    recovery_row("recover-lightning", LIGHTNING, "From a rank's death to the next step, with Lightning"),
+    Row(
+        "goodput",
+        "Time spent on steps that were kept, with a fault a minute",
+        faults.goodput_percent,
+        restarting_launchers(TRAINER),
+        unit="%",
+        repetitions=1,
+        target=Target(95),
+        warms_up=False,
+        is_share_kept=True,
+    ),
+    Row(
+        "hook-train",
+        "Train with Transformers and no fault, saves included",
+        faults.healthy_training_ms,
+        [
+            dlrun("--nproc-per-node=2", TRAINER, **WITH_FRAMEWORKS),
+            dlrun("--nproc-per-node=2", "--no-hooks", TRAINER, name="`--no-hooks`", **WITH_FRAMEWORKS),
+        ],
+        repetitions=7,
+        target=Target(1.01, times="`--no-hooks`"),
+        warms_up=False,
+    ),
+    Row(
+        "hook-start",
+        "Time that the hooks add to a plain Python worker",
+        measure.printed_number,
+        [  # The second shows the method's own error.
+            Contender("dlrun", ["python", PROGRAMS / "hook_cost.py"], place="here"),
+            Contender("`--no-hooks`", ["python", PROGRAMS / "hook_cost.py", "--no-hooks"], place="here", most_runs=1),
+        ],
+        target=Target(2),
         warms_up=False,
     ),
 ]

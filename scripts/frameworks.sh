@@ -7,6 +7,8 @@ mpich_from_pip=(mpich==5.0.2) # Debian's sometimes hangs in MPI_Finalize, under 
 deepspeed_from_pip=(deepspeed==0.19.8)
 transformers_from_pip=(transformers==5.27.1 accelerate==1.13.0)
 old_transformers_from_pip=(transformers==4.57.3 accelerate==1.12.0) # Of a year before.
+ft_launcher_from_pip=(nvidia-resiliency-ext==0.7.1 defusedxml nvidia-ml-py psutil grpcio grpcio-tools httpx pydantic
+  pydantic-settings)
 tensorflow_from_pip=(tensorflow-cpu==2.21.0)
 horovod_from_conda=(horovod=0.28.1 'pytorch-cpu=2.1' 'numpy<2' 'setuptools<70' pip wheel)
 horovod_from_source=(horovod==0.28.1)
@@ -42,6 +44,18 @@ install_frameworks() {
   install_lightning && make_environment frameworks create_over_lightning "${frameworks_from_pip[@]}" &&
     make_environment mpich create_over_lightning "${mpich_from_pip[@]}" &&
     make_environment transformers create_over_lightning "${transformers_from_pip[@]}"
+}
+
+# NVIDIA's wheel asks for a newer glibc than its launcher needs, and for packages that only its other parts use.
+create_ft_launcher() {
+  create_over transformers "$1" "${@:3}" &&
+    "$1/bin/python" -m pip install --disable-pip-version-check --no-deps --only-binary=:all: \
+      --platform "manylinux_2_39_$(uname -m)" --target "$(echo "$1"/lib/python*/site-packages)" "$2"
+}
+
+install_for_recovery_benchmarks() {
+  install_lightning && make_environment transformers create_over_lightning "${transformers_from_pip[@]}" &&
+    make_environment ft-launcher create_ft_launcher "${ft_launcher_from_pip[@]}"
 }
 
 install_horovod() {

@@ -4,8 +4,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench.figures import Contender, Figure, Row, Run, Target
-from bench.page import Page, markers
+from bench.faults import Step, percent_kept
+from bench.figures import BEST_PEER, Contender, Figure, Row, Run, Target
+from bench.page import Page, full_table, markers
 
 RIVALS = [Contender("loop", []), Contender("mpirun", [], is_peer=True), Contender("Hydra", [], is_peer=True)]
 ROWS = [
@@ -69,3 +70,22 @@ def test_figures_survive_a_page_without_a_place_for_them(page):
         page.update({"start": run(dlrun=[5], Hydra=[10])})
     assert page.text.read_text() == "Only prose\n"
     assert '"start"' in page.figures.read_text()
+
+
+def test_a_peer_that_does_not_recover_is_shown_and_the_other_sets_the_target():
+    row = Row("recover", "Recovering", None, RIVALS, target=Target(0.1, times=BEST_PEER))
+    figures = {"dlrun": Figure.of([6]), "mpirun": "did not recover", "Hydra": Figure.of([50], unrecovered=2)}
+    medians = "mpirun: did not recover; Hydra: 50 (2 of its runs did not recover)"
+    assert f"{medians} | 0.12 | 0.1 x the best peer: **missed** |" in full_table([(row, Run("", figures))])
+
+
+def test_of_a_share_that_is_kept_more_is_better():
+    row = Row("goodput", "Keeping", None, RIVALS, unit="%", target=Target(95), is_share_kept=True)
+    assert "| 0.20 of the loss | at least 95 %: met |" in full_table([(row, run(dlrun=[96], mpirun=[5], Hydra=[80]))])
+    assert "**missed**" in full_table([(row, run(dlrun=[94]))])
+
+
+def test_steps_that_were_redone_count_once():
+    first = [Step(100 + second, 1, 1 + second) for second in range(9)]
+    resumed = [Step(112 + second, 2, 6 + second) for second in range(20)]
+    assert percent_kept(first + resumed, 20) == 65  # Steps 2 to 14.

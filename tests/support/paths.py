@@ -26,6 +26,7 @@ FRAMEWORK_PREFIXES = {
         "tensorflow",
         "horovod",
         "horovod-gloo",
+        "ft-launcher",
     ]
 }
 
