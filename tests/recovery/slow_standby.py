@@ -14,7 +14,7 @@ def test_lightning_is_started_ahead_on_a_spare_and_with_another_rank(dlrun, ligh
 
     flags = ["-v", "--simulate", "-N2", "--spares=1", "--max-restarts=1"]
     running = dlrun.start(*flags, ROOT / "tests/programs/recovery/standby_lightning.py", "out", env=lightning_env)
-    running.wait_for("standby of .* up to torch.utils.serialization", count=3, stream="stderr", timeout=300)
+    running.wait_for("standby of .* up to sched", count=3, stream="stderr", timeout=300)
     first = {steps(rank)[0][1] for rank in range(2)}
     os.kill(Process.find(int(steps(0)[0][1])).parent, signal.SIGKILL)
     wait_until(lambda: not first & {steps(rank)[-1][1] for rank in range(2)}, "the next attempt", 300)

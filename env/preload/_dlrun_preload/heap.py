@@ -1,4 +1,4 @@
-"""Keeps the ranks' garbage collectors off what was imported, since they would copy every page that they look at.
+"""Keeps the ranks' garbage collectors off what was imported. That takes time, and a fork copies each page looked at.
 
 What is frozen is not finalised at exit either. So a rank thaws it then, unless nothing is left that could tell.
 """
@@ -39,7 +39,7 @@ class Heap:
         atexit.register(self._thaw_if_needed)
 
     def freeze(self) -> None:
-        self._must_thaw = _has_finaliser(gc.get_objects(), only_own=True)
+        self._must_thaw |= _has_finaliser(gc.get_objects(), only_own=True)
         gc.freeze()
 
     def _thaw_if_needed(self) -> None:

@@ -20,6 +20,7 @@ from .agent import Connection, frames, native, parse_variables, read_file, split
 from .effects import Effects
 from .entry import customise, find_agent
 from .hazards import binds_openmp, find_gpu_use, has_children, open_descriptors, standard_streams
+from .heap import Heap
 from .program import Program
 from .rank import Basis, Rank
 from .replay import Replay
@@ -55,6 +56,7 @@ class Standby:
         self._variables, self._arguments, self._cpus = parse_variables(variables), arguments, cpus
         self._basis = Basis(variables, arguments, cpus)
         self._yielding = Yielding()
+        self._heap = Heap()
         self._rank: Rank | None = None
         self._lock = _thread.RLock()
         self._module = ""
@@ -115,7 +117,8 @@ class Standby:
     def _await_news(self) -> bytes:
         """Empty once it has been released."""
         if not self._wait(0.2, self._news, self._release):
-            gc.collect()  # Rather now than in the first step.
+            gc.collect()
+            self._heap.freeze()  # Accelerate and Lightning collect before their first step, which would take 0.1 s.
             self._tell("ready", self._module)
         if self._release.fileno() in self._wait(None, self._news, self._release):
             return b""

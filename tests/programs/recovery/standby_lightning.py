@@ -18,6 +18,8 @@ class Model(lightning.LightningModule):
 
     def training_step(self, batch, _):
         time.sleep(0.05)
+        if self.global_step == 45:  # After the first save, so it is the last import.
+            import sched  # noqa: F401
         with open(f"{sys.argv[1]}.rank{self.global_rank}", "a") as log:
             print(time.time(), os.getpid(), self.global_step, RANK_AT_IMPORT, file=log)
         return self.layer(batch).square().mean()
