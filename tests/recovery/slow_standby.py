@@ -4,7 +4,10 @@ import os
 import signal
 
 from support import ROOT
+from support.paths import FRAMEWORK_PREFIXES, SEARCH_PATH
 from support.processes import Process, wait_until
+
+WITH_SPARE = ["-v", "--simulate", "-N2", "--spares=1", "--max-restarts=1"]
 
 
 def test_lightning_is_started_ahead_on_a_spare_and_with_another_rank(dlrun, lightning_env):
@@ -12,8 +15,7 @@ def test_lightning_is_started_ahead_on_a_spare_and_with_another_rank(dlrun, ligh
         log = dlrun.directory / f"out.rank{rank}"
         return [line.split() for line in log.read_text().split("\n")[:-1]] if log.exists() else []
 
-    flags = ["-v", "--simulate", "-N2", "--spares=1", "--max-restarts=1"]
-    running = dlrun.start(*flags, ROOT / "tests/programs/recovery/standby_lightning.py", "out", env=lightning_env)
+    running = dlrun.start(*WITH_SPARE, ROOT / "tests/programs/recovery/standby_lightning.py", "out", env=lightning_env)
     running.wait_for("standby of .* up to sched", count=3, stream="stderr", timeout=300)
     first = {steps(rank)[0][1] for rank in range(2)}
     os.kill(Process.find(int(steps(0)[0][1])).parent, signal.SIGKILL)
@@ -22,3 +24,20 @@ def test_lightning_is_started_ahead_on_a_spare_and_with_another_rank(dlrun, ligh
     assert [steps(rank)[-1][3] for rank in range(2)] == ["0", "1"]
     running.send_signal(signal.SIGTERM)
     running.wait(None)
+
+
+def test_transformers_is_started_ahead_with_another_rank(dlrun):
+    script = """
+import os, signal
+from transformers import GPT2LMHeadModel, Trainer
+import sched
+print("rank", os.environ["RANK"], os.getppid())
+if os.environ["DLRUN_ATTEMPT"] == "0":
+    signal.pause()
+"""
+    dlrun.write("train.py", script)
+    env = {"PATH": f"{FRAMEWORK_PREFIXES['transformers']}/bin:{SEARCH_PATH}"}
+    running = dlrun.start(*WITH_SPARE, "train.py", env=env)
+    running.wait_for("standby of .* up to sched", count=3, stream="stderr", timeout=300)
+    os.kill(int(running.wait_for(r"rank 0 (\d+)")[0]), signal.SIGKILL)
+    assert running.wait(timeout=300).stderr.count("was started ahead") == 2

@@ -11,7 +11,10 @@ from pathlib import Path
 import pytest
 
 from support import ROOT
+from support.cluster import why_no_cluster
+from support.command import Machine
 from support.gpus import Driver, Gpu
+from support.paths import DLRUN
 from support.processes import Process, wait_until
 
 LIB = "import os, time\nIMPORTED = time.time()\nIMPORTER = os.getpid()\n"
@@ -185,24 +188,40 @@ def test_a_file_that_has_changed_is_read_afresh(job, file):
 
 
 def test_a_fault_during_an_import_does_not_begin_it_again(job):
-    job.install("lib", LIB + "while os.path.exists('slow'): time.sleep(0.01)")
-    job.install("marker", "")
-    job.start("import marker, lib\nopen('slow', 'a').close()", "print(lib.IMPORTER)", settled=None)
-
-    def importing():
-        with contextlib.suppress(OSError):
-            return [it for it in job.standbys() if "nanosleep" in Path(f"/proc/{it}/wchan").read_text()]
-
-    (standby,) = wait_until(importing, "the standby to come to the import")
+    in_a_standby = """
+if os.sched_getscheduler(0) == os.SCHED_BATCH:
+    import tempfile
+    gate = tempfile.mkdtemp(prefix="gate", dir=".")
+    while os.listdir(gate) == []: time.sleep(0.01)
+"""
+    job.install("lib", LIB + in_a_standby)
+    job.start("import lib", "print(lib.IMPORTER)", settled=None)
+    (gate,) = wait_until(lambda: list(job.dlrun.directory.glob("gate*")), "the standby to come to the import")
+    (standby,) = job.standbys()
     os.kill(job.ranks[0][0], signal.SIGKILL)
-    job.running.wait_for("restart 1 of 1", stream="stderr")
-    (job.dlrun.directory / "slow").unlink()
+    job.running.wait_for("rank 0 is at", count=2, stream="stderr")
+    (gate / "open").touch()
     assert job.running.wait().stdout.endswith(f"\n{standby}\n")
+    assert "was started ahead" in job.running.stderr
 
 
 def test_a_killed_standby_harms_nothing(job):
     os.kill(*job.start("import lib", "print('again')").standbys(), signal.SIGKILL)
     job.running.wait_for("a standby was killed", stream="stderr")
+    assert job.restart() == ["again"]
+
+
+def test_a_standby_gives_way_when_memory_is_short(job):
+    if reason := why_no_cluster():
+        pytest.skip(reason)
+    memory = "MemTotal: 10000000 kB\nMemAvailable: {} kB\n"
+    job.dlrun.write("meminfo", memory.format(9000000))
+    with_that_memory = ["unshare", "--mount", "sh", "-c", 'mount --bind meminfo /proc/meminfo && exec "$@"', "sh"]
+    job.dlrun = Machine(job.dlrun.directory, [*with_that_memory, DLRUN])
+    (standby,) = job.start("import lib", "print('again')").standbys()
+    job.dlrun.write("meminfo", memory.format(1000000))
+    job.running.wait_for("no standby: memory is short", stream="stderr")
+    wait_until(lambda: not Process.find(standby), "the standby to end")
     assert job.restart() == ["again"]
 
 

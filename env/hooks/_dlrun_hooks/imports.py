@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 _EXTENSIONS = f"{sys.base_exec_prefix}/{getattr(sys, 'platlibdir', 'lib')}/python"
 _HOOKS = os.path.dirname(__file__) + "/"
+_START = os.getcwd()  # Python 3.8 leaves the script's path relative.
 _MOST_EVENTS = 4000
 
 
@@ -89,7 +90,7 @@ def _running_lines(frame: "FrameType | None") -> "dict[str, int] | None":
             if name == "sitecustomize":
                 break
             if name == "__main__" or not (is_installed(path) or name.partition(".")[0] == "dlrun"):
-                lines[os.path.abspath(path)] = frame.f_lineno
+                lines[os.path.abspath(os.path.join(_START if name == "__main__" else "", path))] = frame.f_lineno
             elif not lines:
                 return None
         frame = frame.f_back
