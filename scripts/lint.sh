@@ -34,7 +34,7 @@ run_mypy() {
 
 # shellcheck disable=SC2034 # check reads the arrays by name.
 lint() {
-  local file listing files=() failed=() cpp=() compiled=() python=() typed=() shell=() man=()
+  local file listing files=() failed=() cpp=() compiled=() python=() typed=() typed_apart=() shell=() man=()
   install_packages "${build_packages[@]}" "${unit_test_packages[@]}" "${lint_packages[@]}"
   install_tools
   for file; do
@@ -55,6 +55,7 @@ lint() {
       *.hpp | *.h) cpp+=("$file"); (($# == 0)) || compiled+=("$file") ;;
       *.cu) cpp+=("$file") ;;
       tests/*.py) python+=("$file") ;;
+      env/hooks/sitecustomize.py) python+=("$file") typed_apart+=("$file") ;; # mypy takes each module's name once.
       *.py) python+=("$file") typed+=("$file") ;;
       man/*.[1-9] | man/*.[1-9].in) man+=("$file") ;;
       *.sh | *.bash) shell+=("$file") ;;
@@ -68,6 +69,7 @@ lint() {
   check shellcheck shell shellcheck --external-sources
   check mandoc man mandoc -T lint -W warning
   check mypy typed run_mypy
+  check mypy typed_apart run_mypy
   check clang-tidy compiled run_clang_tidy
   ((${#failed[@]} == 0)) || die "lint failed:$(printf ' [%s]' "${failed[@]}")"
 }

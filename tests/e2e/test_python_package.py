@@ -99,6 +99,8 @@ def test_it_has_the_version_of_dlrun(dlrun, machine):
     assert version in dlrun.run("--version").stdout.split()
 
 
-def test_the_users_own_python_path_comes_first(dlrun):
-    assert dlrun.run("printenv", "PYTHONPATH").stdout == f"{PACKAGE_PATH}\n"
-    assert dlrun.run("printenv", "PYTHONPATH", env={"PYTHONPATH": "/mine"}).stdout == f"/mine:{PACKAGE_PATH}\n"
+def test_the_users_own_python_path_comes_before_the_package(dlrun):
+    hooks, mine = PACKAGE_PATH.parent / "hooks", {"PYTHONPATH": "/mine"}
+    assert dlrun.run("printenv", "PYTHONPATH").stdout == f"{hooks}:{PACKAGE_PATH}\n"
+    assert dlrun.run("printenv", "PYTHONPATH", env=mine).stdout == f"{hooks}:/mine:{PACKAGE_PATH}\n"
+    assert dlrun.run("--no-hooks", "printenv", "PYTHONPATH", env=mine).stdout == f"/mine:{PACKAGE_PATH}\n"

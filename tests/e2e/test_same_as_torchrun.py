@@ -122,6 +122,7 @@ def observe(directory, stdout, stderr, port):
     for worker in workers.values():
         env = worker["env"]
         env.pop("DLRUN_SHARE_GROUP", None)  # Each test has its own.
+        env["PYTHONPATH"] = env["PYTHONPATH"].removeprefix(f"{PACKAGE_PATH.parent}/hooks:")
         env["MASTER_PORT"] = int(env["MASTER_PORT"]) == port
         env["MASTER_ADDR"] = bool(env["MASTER_ADDR"])
         if env["TORCHELASTIC_RUN_ID"] == "none" or len(env["TORCHELASTIC_RUN_ID"]) > 10:

@@ -1,4 +1,4 @@
-"""What every framework's hook relies on: a staged save is whole or absent, and leaves the files as a plain one would."""
+"""What every framework's hook relies on: a staged save is whole or absent, and ends as a plain one would."""
 
 import itertools
 import os
@@ -77,9 +77,10 @@ def test_modes_and_links_stay(dlrun, tmp_path):
     assert not list(tmp_path.parent.glob(".dlrun*")) + list(tmp_path.rglob(".dlrun*"))
 
 
-# The ioctl stops ext4 as a power loss would, just after its journal has been written: names are on disk, data may not be.
+# The ioctl stops ext4 as a power loss would, just after its journal has been written: names are safe, data is not.
 POWER_LOSS = """set -e
-truncate -s 16M image; /usr/sbin/mkfs.ext4 -q image; mkdir disk; mount -o loop,noauto_da_alloc image disk; mkdir disk/out
+truncate -s 16M image; /usr/sbin/mkfs.ext4 -q image; mkdir disk; mount -o loop,noauto_da_alloc image disk
+mkdir disk/out
 "$@"
 python -c 'import fcntl, os; fcntl.ioctl(os.open("disk", os.O_RDONLY), 0x8004587D, (1).to_bytes(4, "little"))'
 umount disk; mount -o loop image disk; cat disk/out/step-1/a; echo; umount disk

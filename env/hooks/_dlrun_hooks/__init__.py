@@ -70,13 +70,14 @@ class _Finder:
 
 
 def _on_exit() -> None:
+    error = getattr(sys, "last_value", None)  # That has ended the program.
     # After an import here, Python could forget a KeyboardInterrupt, and exit with 1 instead of dying of SIGINT.
-    if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+    if isinstance(error, KeyboardInterrupt):
         return
-    if hasattr(sys, "last_value"):  # An exception has ended the program.
+    if error is not None:
         from .exceptions import report
 
-        report(sys.last_value)
+        report(error)
     if "torch.distributed" in sys.modules:
         from .gloo_threads import await_idle
 

@@ -57,7 +57,7 @@ def _start(start: Callable[[Any], None], process: Any) -> None:
         start(process)
 
 
-@functools.lru_cache(maxsize=None)  # noqa: UP033
+@functools.lru_cache(maxsize=None)
 def _translate_signals() -> None:
     wrap(os, "kill")(_send)
 

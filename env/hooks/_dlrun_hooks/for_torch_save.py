@@ -83,7 +83,7 @@ _budget = _FlushBudget()
 
 
 def _save(save: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
-    given = {**dict(zip(("obj", "f"), arguments)), **named}  # noqa: B905
+    given = {**dict(zip(("obj", "f"), arguments)), **named}
     value, file = given.get("obj"), given.get("f")
     name = _name_of(file)
     if name is None:

@@ -68,10 +68,8 @@ def _save(module: Any, rotation: str, save: Callable[..., Any], self: Any, model
             )
         )
         stage = os.path.dirname(path)
-        with (
-            replaced(self, "_get_output_dir", lambda *_, **__: stage),
-            replaced(self.state, "save_to_json", save_state),
-        ):
+        stack.enter_context(replaced(self.state, "save_to_json", save_state))
+        with replaced(self, "_get_output_dir", lambda *_, **__: stage):
             result = save(self, model, trial, **named)
         self.state.best_model_checkpoint = unstaged(self.state.best_model_checkpoint)
     return result
@@ -118,7 +116,7 @@ def _begin(module: Any, trainer: Any, arguments: dict[str, Any]) -> Training:
     )
 
 
-@functools.lru_cache(maxsize=None)  # noqa: UP033
+@functools.lru_cache(maxsize=None)
 def _allow_numbered_cpu(torch: Any) -> None:
     """Version 4 loads the optimizer onto "cpu:0", which torch.load refuses. No two packages may have one priority."""
     torch.serialization.register_package(9731, lambda _: None, lambda data, where: data if where == "cpu:0" else None)

@@ -101,7 +101,7 @@ class Training:
         self._call, *offers = answer or [""]
         chosen = ""
         if offers:
-            verdicts = [self._is_there(*offer) for offer in zip(offers[::2], offers[1::2])]  # noqa: B905
+            verdicts = [self._is_there(*offer) for offer in zip(offers[::2], offers[1::2])]
             chosen = "".join(self._agent.ask("usable", "".join(str(int(it)) for it in verdicts)))
         self.resume_from = given if not chosen or chosen == path else chosen
         self.is_repeated = bool(chosen) or self._agent.attempt > 0  # The job has probably been here before.

@@ -1,4 +1,4 @@
-"""one_training.py NAME [STEP]: says where its training would resume, and saves that step, as a framework's hook does."""
+"""one_training.py NAME [STEP]: says where its training would resume, and saves that step, as a hook does."""
 
 import sys
 from pathlib import Path
