@@ -22,7 +22,7 @@ class Report(TrainerCallback):
 
 def train(steps, checkpoint=None):
     quiet = {"report_to": "none", "disable_tqdm": True}
-    arguments = TrainingArguments("out", max_steps=steps, per_device_train_batch_size=1, max_grad_norm=0, **quiet)
+    arguments = TrainingArguments("run", max_steps=steps, per_device_train_batch_size=1, max_grad_norm=0, **quiet)
     data = [{"inputs": torch.tensor([2.0**rank])} for rank in range(4)]
     trainer = Trainer(Model(), arguments, train_dataset=data, callbacks=[Report()])
     trainer.train(checkpoint)
@@ -30,5 +30,5 @@ def train(steps, checkpoint=None):
 
 
 train(1)
-train(2, "out/checkpoint-1")
+train(2, "run/checkpoint-1")
 torch.distributed.destroy_process_group()
