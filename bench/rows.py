@@ -275,7 +275,7 @@ ROWS = [
 def pytorch_launchers(*argv: object) -> list[Contender]:
     return [
         dlrun("--nproc-per-node=8", "--preload=torch", *argv, env=WITH_TORCH),
-        dlrun("--nproc-per-node=8", *argv, name="without --preload", env=WITH_TORCH, most_runs=1),
+        dlrun("--nproc-per-node=8", "--preload=none", *argv, name="without --preload", env=WITH_TORCH, most_runs=1),
         torchrun(*argv),
     ]
 
