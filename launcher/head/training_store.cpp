@@ -35,6 +35,7 @@ std::string as_text(const std::vector<TrainingCall>& calls, int restart_count) {
                              {"context", call.context},
                              {"began_with", to_hex(call.began_with)},
                              {"finished", call.has_finished},
+                             {"result", call.result},
                              {"checkpoints", std::move(checkpoints)}});
   }
   return file.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -44,6 +45,7 @@ TrainingCall call_from(const Json& json) {
   const auto path_from = [](const Json& hex) { return from_hex(hex.get<std::string>()).value_or(""); };
   TrainingCall call{json.at("id"), json.at("identity"), json.at("context"), path_from(json.at("began_with"))};
   call.has_finished = json.at("finished");
+  call.result = json.at("result");
   for (const Json& it : json.at("checkpoints"))
     call.checkpoints.push_back({path_from(it.at("path")), it.at("step"), it.at("stamp")});
   return call;

@@ -18,9 +18,10 @@
 //     made PATH                               An empty path has all write in place.
 //     next                                 -> flush | publish | follow | done | torn
 //     saved TARGET STEP FRAMEWORK
-//     train PARTY IDENTITY CONTEXT GIVEN EARLIER...  -> CALL [PATH STAMP]...
+//     train PARTY IDENTITY CONTEXT GIVEN EARLIER...  -> CALL HAS_FINISHED RESULT [PATH STAMP]...
 //     usable DIGITS                        -> PATH; only if there were paths, with a 0 or 1 for each
 //     resumable CALL PATH STEP STAMP       -> ok, once a requeued job would know of it
+//     result CALL RESULT                      What the hook wants back when the call is made again.
 //     trained CALL
 //     loaded PATH ONLY_IF_SAVED
 //     resume_failed PATH EXCEPTION

@@ -44,6 +44,10 @@ void ScriptRecovery::on_call(int agent, const HookCall& call, Milliseconds now) 
   } else if (is("closed", 0)) {
     saves_.on_closed(caller);
   } else if (is("saved", 2)) {
+    if (attempt_.is_stopped && attempt_.saved_at_stop.empty()) {
+      attempt_.saved_at_stop = fields[1];
+      outbox_.notices.push_back(format("saved '{}' before stopping", printable(fields[1])));
+    }
     attempt_.last_save = now;
     newest_checkpoint_ = fields[1];
     saved_[fields[1]].insert(call.rank);
@@ -54,8 +58,11 @@ void ScriptRecovery::on_call(int agent, const HookCall& call, Milliseconds now) 
   } else if (is("resumable", 4)) {
     trainings_.on_resumable(fields[1], {fields[2], number(fields[3]), fields[4]});
     outbox_.answer(caller, {"ok"});
+  } else if (is("result", 2)) {
+    trainings_.on_result(fields[1], fields[2]);
   } else if (is("trained", 1)) {
-    trainings_.on_trained(fields[1]);
+    // A script may answer a stop by ending its training early.
+    if (!attempt_.is_stopped) trainings_.on_trained(fields[1]);
   } else if (is("loaded", 2)) {
     on_loaded(call.rank, fields);
   } else if (is("resume_failed", 2)) {
@@ -116,6 +123,7 @@ void ScriptRecovery::on_exit(const Exited& exited, Milliseconds now) {
 }
 
 void ScriptRecovery::on_attempt_ended(bool has_failed) {
+  attempt_.is_stopped = !has_failed;
   if (has_failed) stop_.forbid_saves();
   saves_.on_attempt_ended(has_failed);
 }

@@ -53,6 +53,8 @@ class ScriptRecovery {
     std::map<int, Raised> raised;      // By rank.
     std::set<int> asked_to_set_aside;  // Agents.
     bool has_set_aside = false;
+    bool is_stopped = false;
+    std::string saved_at_stop;
     std::map<std::string, std::set<int>> failed_loaders;  // Ranks, by path.
   };
 

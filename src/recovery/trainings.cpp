@@ -75,7 +75,7 @@ void Trainings::on_train(const HookCaller& caller, const Request& request) {
     has_changed_ |= !calls_[*call].checkpoints.empty();
   }
   // So a first attempt has no rank wait for another.
-  if (!has_history_) return outbox_.answer(caller, {call ? calls_[*call].id : ""});
+  if (!has_history_) return outbox_.answer(caller, {call ? calls_[*call].id : "", "0", ""});
 
   Start& start = starts_[request.party.group];
   start.members.push_back(caller);
@@ -87,7 +87,8 @@ void Trainings::on_train(const HookCaller& caller, const Request& request) {
     start.usable.assign(start.offers.size(), '1');
   }
   if (!start.call) return;
-  Fields answer{calls_[*start.call].id};
+  const TrainingCall& known = calls_[*start.call];
+  Fields answer{known.id, known.has_finished ? "1" : "0", known.result};
   for (const auto& offer : start.offers) answer.insert(answer.end(), {offer.path, offer.stamp});
   for (; start.offered < start.members.size(); ++start.offered) {
     outbox_.answer(start.members[start.offered], answer);
@@ -152,6 +153,10 @@ void Trainings::on_saved(const std::string& path) {
     const auto is_older = [&](const TrainingCheckpoint& it) { return it.path == path; };
     call.checkpoints.erase(std::remove_if(first + 1, call.checkpoints.end(), is_older), call.checkpoints.end());
   }
+}
+
+void Trainings::on_result(const std::string& id, const std::string& result) {
+  if (TrainingCall* call = call_with(id)) call->result = result;
 }
 
 void Trainings::on_trained(const std::string& id) {

@@ -21,6 +21,7 @@ struct TrainingCall {
   std::string began_with;
   std::vector<TrainingCheckpoint> checkpoints;  // The newest first. Some may be gone, or never have got their name.
   bool has_finished = false;
+  std::string result;  // In the hook's own form, such as the metrics that the call has given.
 };
 
 // Knows which call has saved which checkpoint, and chooses where a call resumes.
@@ -43,6 +44,7 @@ class Trainings {
   void on_usable(const HookCaller& caller, const std::string& digits);
   void on_resumable(const std::string& id, TrainingCheckpoint checkpoint);
   void on_saved(const std::string& path);
+  void on_result(const std::string& id, const std::string& result);
   void on_trained(const std::string& id);
 
   // It counts once in an attempt. True if that makes twice.

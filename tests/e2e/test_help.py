@@ -45,7 +45,7 @@ def test_help_and_the_man_page_have_the_same_choices_and_defaults(dlrun):
         usage, _, about = line.strip().partition("  ")
         choices = set(re.findall(r"(?<=[ |:=])[a-z0-9]+\b", usage))
         words = re.search(r"\bCm (.*)", head)
-        listed = set(re.findall(r"\w+", words[1])) if words else set()
+        listed = set(re.findall(r"\w+", re.sub(r"\| Ar \w+", "", words[1]))) if words else set()
         assert choices <= listed, line
         assert listed <= choices or "|" not in usage, line
         if default := re.search(r"\(default: (\d+s?)\)", about):

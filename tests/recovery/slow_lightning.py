@@ -13,7 +13,7 @@ WAITS, DOC = SCRIPT.with_name("lightning_waits.py"), SCRIPT.with_name("doc_light
 
 def test_two_ranks(dlrun, lightning_env):
     crashes = {"default": 9, "link": 5, "last": 7, "workers": 11, "async": 9, "own_files": 9, "sharded": 9}
-    ends = {"finished": 17, "early": 13}
+    ends = {"finished": 17, "averaged": 17, "early": 13}
     stops = dict.fromkeys(["stop", "stop_stream", "stop_link", "stop_accumulating", "stop_validating"])
     run_cases(dlrun, lightning_env, "pytorch_lightning", 2, crashes | ends | stops)
 

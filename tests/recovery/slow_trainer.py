@@ -44,6 +44,29 @@ def test_each_stage_resumes_its_own_checkpoint_and_a_finished_one_takes_no_step(
     assert weights_of(job.stdout) == weights_of(unbroken.stdout)
 
 
+def test_early_stopping_keeps_its_patience_and_a_finished_call_its_result(train):
+    job = train("out", "99", "--best", "--patience=2", die="step:12,end:15")
+    assert steps_of(job.stdout) == [*range(1, 13), *range(11, 16)]
+    first, second = re.findall("^loss (.*)", job.stdout, re.MULTILINE)
+    assert first == second != "0.0"
+
+
+def test_a_subclass_may_use_the_checkpoints_own_name(dlrun, env, train, tmp_path):
+    arguments = ["out", "20", "--subclass", "--search", "--limit=1"]
+    lost = env | {"DIE": "save:10", "WITH_JOB": "1"}
+    dlrun.run("-n2", SCRIPT, *arguments, env=lost, status=125, timeout=TRAINING_TIMEOUT)
+    assert (tmp_path / "out/checkpoint-10").is_symlink()
+    assert first_steps(train(*arguments, die="save:15").stdout) == [6, 11]
+    (last,) = (tmp_path / "out").iterdir()
+    assert (last / "place").read_text() == "out/checkpoint-20"
+    assert (last / "average.pt").exists() and not last.is_symlink()
+
+
+def test_a_stage_keeps_its_checkpoint_beside_an_earlier_ones_higher_numbers(train):
+    job = train("out", "12", "--stages=2", "--skip-done", "--limit=1", die="step:107")
+    assert first_steps(job.stdout) == [1, 101, 106]
+
+
 def test_a_stage_never_takes_the_checkpoint_of_one_that_is_skipped(train):
     job = train("out", "7", "--stages=2", "--skip-done", die="step:102")
     assert steps_of(job.stdout) == [*range(1, 8), 101, 102, *range(101, 108)]

@@ -22,6 +22,7 @@ def test_kills_and_a_stop_change_neither_the_weights_nor_the_files(dlrun, tmp_pa
     (torn,) = [it for it in tmp_path.glob(".dlrun-save-*/checkpoint-10") if (it / "model.safetensors").exists()]
     assert f"was cut short; what had been written is in '{torn.parent}'" in job.stderr
     last = f"{tmp_path}/out/checkpoint-{steps_of(job.stdout)[-1]}"
+    assert f"saved '{last}' before stopping" in job.stderr
     attempts = json.loads((tmp_path / "report.json").read_text())["attempts"]
     saved = [f"{tmp_path}/out/checkpoint-5", f"{tmp_path}/out/checkpoint-10"]
     assert [it["resumed_from"] for it in attempts] == [None, *saved]

@@ -88,6 +88,8 @@ def _save(save: Callable[..., None], trainer: Any, filepath: Any, *arguments: An
     fit, step = _fits.get(id(trainer)), trainer.global_step
     training = fit.training if fit and not weights_only else None
     note = functools.partial(training.note_save, step=step) if training else None
+    if fit and training:
+        fit.note_metrics()
 
     if for_fabric.saves_folders(trainer.strategy):
         with for_fabric.staged_folder(trainer.strategy, filepath, step=step, before_rename=note) as path:
@@ -125,6 +127,7 @@ class _Fit:
         self._saved_step: int | None = None
         self._is_requeued = False
         self._is_stopping = False
+        self._has_ended = False
 
     def restore(self, restore: Callable[..., None], found: Any = None, *arguments: Any, **named: Any) -> None:
         trainer = self.trainer
@@ -202,7 +205,22 @@ class _Fit:
         finally:
             self._depth -= 1
         if is_resumed and self._must_seek:  # No epoch has begun.
+            self._recall_metrics()
             lightning_loop.validate_again(trainer)
+            if not self._has_ended:
+                lightning_loop.end_again(trainer)
+        if self._depth == 0:
+            self.note_metrics()
+
+    def note_metrics(self) -> None:
+        if self.training:
+            metrics = self.trainer.callback_metrics.items()
+            self.training.note_result(**{name: float(it) for name, it in metrics if _is_number(it)})
+
+    def _recall_metrics(self) -> None:
+        tensor = sys.modules["torch"].tensor
+        for name, value in self.training.earlier_result.items() if self.training else ():
+            self.trainer.callback_metrics.setdefault(name, tensor(value))
 
     def begin_epoch(self, begin: Callable[[Any], None], fetcher: Any) -> None:
         trainer = self.trainer
@@ -217,6 +235,7 @@ class _Fit:
         begin(fetcher)
 
     def call_callbacks(self, call: Callable[..., None], hook: str, *arguments: Any, **named: Any) -> None:
+        self._has_ended |= hook == "on_train_end" and self._depth == 1
         # A last batch is followed by a better place. This comes first for a script that looks at received_sigterm.
         if hook == "on_train_batch_end" and not lightning_loop.is_at_last_batch(self.trainer):
             self._look_for_stop()
@@ -262,6 +281,10 @@ class _Fit:
             lightning_checkpoints.save_at_stop(self.trainer)
         self.training.drop_signal()
         raise self._package.utilities.exceptions.SIGTERMException(_STATUS_AFTER_STOP)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, (int, float)) or (hasattr(value, "numel") and value.numel() == 1)
 
 
 def _is_hpc(path: Any) -> bool:

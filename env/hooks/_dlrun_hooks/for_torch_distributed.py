@@ -48,7 +48,7 @@ def _find_job() -> _Job | None:
 
 
 def _construct_store(construct: Callable[..., None], self: Any, *arguments: Any, **named: Any) -> None:
-    given = {**dict(zip(("host_name", "port", "world_size", "is_master"), arguments)), **named}  # noqa: B905
+    given = {**dict(zip(("host_name", "port", "world_size", "is_master"), arguments)), **named}
     job = _find_job() if given.get("is_master") else None
     if job and job.is_first_node and given.get("port") == job.port:  # There is such a server already.
         if "is_master" in named:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import glob
 import inspect
 import os
 import re
@@ -12,15 +13,19 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .agent import not_covered
+from .loads import earlier_than
 from .patching import postponed, replaced, wrap
 from .saves import Together, staged
-from .stage import remove_whole
+from .stage import is_link_to_stage, remove_whole
 from .training import Training, stamp_of
 
 _STATE = "trainer_state.json"
+_SAVERS = ("save_model", "_save", "_save_optimizer_and_scheduler", "_save_scaler", "_save_rng_state")
 _TOGETHER = Together("transformers", first_wait=60)
 
-_trainings: dict[int, Training] = {}  # By the id of the trainer, which must stay fit for pickle and deepcopy.
+# By the id of the trainer, which must stay fit for pickle and deepcopy.
+_trainings: dict[int, Training] = {}
+_spared: dict[int, str] = {}
 
 
 def install(module: Any) -> None:
@@ -54,8 +59,16 @@ def _save(module: Any, rotation: str, save: Callable[..., Any], self: Any, model
             state.best_model_checkpoint = best
         type(state).save_to_json(state, *arguments)
 
+    def prune(checkpoint: str, *arguments: Any, **options: Any) -> None:
+        """Beside an earlier training's higher numbers, it would remove this one's only checkpoint at once."""
+        if training and os.path.abspath(checkpoint) == os.path.abspath(os.path.join(run_folder, name)):
+            _spared[id(self)] = checkpoint
+        else:
+            remove_whole(checkpoint, *arguments, **options)
+
+    _spared.pop(id(self), None)
     with contextlib.ExitStack() as stack:
-        stack.enter_context(replaced(shutil, "rmtree", remove_whole))
+        stack.enter_context(replaced(shutil, "rmtree", prune))
         stack.enter_context(postponed(module if hasattr(module, rotation) else self, rotation, unstaged))
         stack.enter_context(postponed(self, "_push_from_checkpoint", unstaged))
         path = stack.enter_context(
@@ -64,6 +77,9 @@ def _save(module: Any, rotation: str, save: Callable[..., Any], self: Any, model
                 is_folder=True,
                 together=_TOGETHER if self.args.world_size > 1 else None,
                 step=step,
+                keeps_name=any(
+                    getattr(type(self), it, None) is not getattr(module.Trainer, it, None) for it in _SAVERS
+                ),
                 before_rename=(lambda it: training.note_save(it, step)) if training and is_resumable else None,
             )
         )
@@ -85,12 +101,21 @@ def _train(module: Any, train: Callable[..., Any], self: Any, *arguments: Any, *
     if training is None:
         return train(self, *arguments, **named)
 
-    if training.resume_from:
+    if training.resume_from or is_link_to_stage(_given(module, self, call.arguments) or ""):
         call.arguments["resume_from_checkpoint"] = training.resume_from
     with training, _watched(module, self, training), contextlib.ExitStack() as stack:
         if training.resume_from and training.is_repeated:
-            _correct_resume(module, self, training.resume_from, stack)
-        return train(*call.args, **call.kwargs)
+            _correct_resume(module, self, training, stack)
+        output = train(*call.args, **call.kwargs)
+        if spared := _spared.pop(id(self), None):
+            remove_whole(spared, ignore_errors=True)
+        earlier = training.earlier_result
+        if training.had_finished and earlier:
+            return type(output)(earlier["step"], earlier["loss"], earlier["metrics"])
+        if isinstance(output, module.TrainOutput):
+            metrics = {name: it for name, it in output.metrics.items() if type(it) in (int, float)}
+            training.note_result(step=output.global_step, loss=float(output.training_loss), metrics=metrics)
+        return output
 
 
 def _stamp(checkpoint: str) -> str:
@@ -100,17 +125,24 @@ def _stamp(checkpoint: str) -> str:
     return stamp if stamp and not all(map(others.fullmatch, os.listdir(checkpoint))) else ""
 
 
-def _begin(module: Any, trainer: Any, arguments: dict[str, Any]) -> Training:
-    options, given = trainer.args, arguments.get("resume_from_checkpoint")
+def _given(module: Any, trainer: Any, arguments: dict[str, Any]) -> str | None:
+    folder, given = trainer.args.output_dir, arguments.get("resume_from_checkpoint")
     if given is True:
-        given = module.get_last_checkpoint(options.output_dir) if os.path.isdir(options.output_dir) else None
+        given = module.get_last_checkpoint(folder) if os.path.isdir(folder) else None
+    return os.fspath(given) if given else None
+
+
+def _begin(module: Any, trainer: Any, arguments: dict[str, Any]) -> Training:
+    options, given = trainer.args, _given(module, trainer, arguments)
+    if given and is_link_to_stage(given):  # A save that was cut short when no agent was left to tidy up.
+        given = next(iter(earlier_than(given)), None)
     shapes = [(name, tuple(it.shape), it.requires_grad) for name, it in trainer.model.named_parameters()]
     data = trainer.train_dataset
     return Training(
         directory=options.output_dir,
         settings=["transformers", type(trainer).__name__, shapes, options.learning_rate],
         hints=[options.seed, options.max_steps, options.num_train_epochs, getattr(data, "num_rows", None)],
-        given=os.fspath(given) if given else None,
+        given=given,
         stamp=_stamp,
         is_alone=options.world_size == 1,
     )
@@ -122,23 +154,47 @@ def _allow_numbered_cpu(torch: Any) -> None:
     torch.serialization.register_package(9731, lambda _: None, lambda data, where: data if where == "cpu:0" else None)
 
 
-def _correct_resume(module: Any, trainer: Any, checkpoint: str, stack: contextlib.ExitStack) -> None:
-    """Two faults of the Trainer's that a script would not have met without the restart."""
+def _correct_resume(module: Any, trainer: Any, training: Training, stack: contextlib.ExitStack) -> None:
+    """Faults of the Trainer's resume that a script would not have met without the restart."""
     if trainer.args.device.type == "cpu":
         _allow_numbered_cpu(module.torch)
     plan = getattr(trainer, "set_initial_training_values", None)
     if plan is None:
         return
 
-    def plan_no_further_step(*arguments: Any, **named: Any) -> Any:
+    def load_plan(*arguments: Any, **named: Any) -> Any:
         """From the checkpoint of its last step, it would take one more."""
         epochs, *rest, last_step = plan(*arguments, **named)
-        if module.TrainerState.load_from_json(os.path.join(checkpoint, _STATE)).global_step >= last_step:
-            trainer._load_rng_state(checkpoint)
+        state = module.TrainerState.load_from_json(os.path.join(str(training.resume_from), _STATE))
+        has_stopped_early = training.is_own and _restore_early_stopping(trainer, state)
+        if has_stopped_early or state.global_step >= (_last_step(training) or last_step):
+            trainer._load_rng_state(training.resume_from)
             epochs = 0
         return (epochs, *rest, last_step)
 
-    stack.enter_context(replaced(trainer, "set_initial_training_values", plan_no_further_step))
+    stack.enter_context(replaced(trainer, "set_initial_training_values", load_plan))
+
+
+def _last_step(training: Training) -> int | None:
+    """Of a call that has finished before. A callback may have ended it."""
+    return training.earlier_result.get("step") if training.had_finished else None
+
+
+def _restore_early_stopping(trainer: Any, state: Any) -> bool:
+    """True if its patience had run out."""
+    saved = (getattr(state, "stateful_callbacks", None) or {}).get("EarlyStoppingCallback")
+    for callback in trainer.callback_handler.callbacks:
+        if type(callback).__name__ == "EarlyStoppingCallback" and isinstance(saved, dict):
+            vars(callback).update(saved["attributes"])
+            return bool(callback.early_stopping_patience_counter >= callback.early_stopping_patience)
+    return False
+
+
+def _remove_links_to_stages(folder: str) -> None:
+    """They would count as checkpoints when the Trainer prunes."""
+    for path in filter(is_link_to_stage, glob.glob(os.path.join(glob.escape(folder), "checkpoint-*"))):
+        with contextlib.suppress(OSError):
+            os.unlink(path)
 
 
 @contextlib.contextmanager
@@ -146,13 +202,18 @@ def _watched(module: Any, trainer: Any, training: Training) -> Iterator[None]:
     class DlrunCallback(module.TrainerCallback):  # type: ignore[misc]
         saved_step = None
 
+        def on_train_begin(self, options: Any, *_: Any, **__: Any) -> None:
+            if options.should_save:
+                _remove_links_to_stages(options.output_dir)
+
         def on_step_begin(self, *_: Any, **__: Any) -> None:
             training.note_loaded()
 
         def on_save(self, options: Any, state: Any, *_: Any, **__: Any) -> None:
             self.saved_step = state.global_step
 
-        def on_step_end(self, options: Any, state: Any, *_: Any, **__: Any) -> None:
+        def on_step_end(self, options: Any, state: Any, control: Any, **__: Any) -> None:
+            control.should_training_stop |= state.global_step == _last_step(training)
             training.catch_stop()
             self.on_epoch_end(options, state)
 
@@ -174,4 +235,5 @@ def _watched(module: Any, trainer: Any, training: Training) -> Iterator[None]:
         yield
     finally:
         _trainings.pop(id(trainer), None)
+        _spared.pop(id(trainer), None)
         trainer.pop_callback(callback)

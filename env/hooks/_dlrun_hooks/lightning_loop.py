@@ -141,3 +141,17 @@ def validate_again(trainer: Any) -> None:
     loop.run()
     trainer.training = True
     epochs.load_state_dict(counts)
+
+
+def end_again(trainer: Any) -> None:
+    """After a fit that had nothing left to do. No checkpoint has what on_train_end does, such as averaging."""
+    for callback in trainer.checkpoint_callbacks:
+        callback._last_checkpoint_saved = getattr(callback, "_last_checkpoint_saved", "") or trainer.ckpt_path
+    try:
+        trainer.fit_loop.on_run_start()
+        trainer.fit_loop.on_run_end()
+    except Exception as error:
+        warn(
+            f"a fit that had finished before the restart could not run its on_train_start and on_train_end again "
+            f"({type(error).__name__}: {error}); the model is as its last checkpoint has it"
+        )

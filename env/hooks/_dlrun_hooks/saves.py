@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .agent import Connection, not_covered
 from .callers import calling_framework
 from .groups import Group, default_group
-from .stage import Stage, is_hidden
+from .stage import Stage, is_hidden, target_of
 
 _LONGEST_NAME = 240  # In bytes. A stage makes names longer.
 
@@ -42,13 +42,15 @@ def staged(
     is_checkpoint: bool = True,
     flushes: bool = True,
     unlinks: bool = False,
+    keeps_name: bool = False,
     before_rename: Callable[[Stage], None] | None = None,
 ) -> Iterator[str]:
     """Gives the path to write to in place of `name`, which is `name` itself where no stage is possible or needed.
 
     After the block, the save has its name in every process. `before_rename` runs in one of them. Without
     `flushes`, the save is safe from a kill but not from a power loss. `unlinks` is for a framework that makes a new
-    file, and so keeps nothing of an older one: not its mode, its hard links, or a symbolic link to it.
+    file, and so keeps nothing of an older one: not its mode, its hard links, or a symbolic link to it. With
+    `keeps_name`, a new folder is written through a link under its own name, which the agent removes after a kill.
     """
     name = os.fspath(name)
     if not _needs_stage(name, is_folder):
@@ -57,6 +59,7 @@ def staged(
     with Connection() as agent:
         told_step = ("" if step is None else step) if is_checkpoint else None
         save = _Save(agent, name, is_folder, unlinks, told_step, before_rename)
+        save.keeps_name = keeps_name
         yield from save.alone(flushes) if together is None else save.with_others(together)
 
 
@@ -89,6 +92,7 @@ class _Save:
         self._unlinks = unlinks
         self._step = step
         self._before_rename = before_rename
+        self.keeps_name = False
 
     def alone(self, flushes: bool = True) -> Iterator[str]:
         stage = None if self._agent.is_diverted else self._make_stage()
@@ -96,7 +100,7 @@ class _Save:
             yield self._name
             return
         try:
-            yield stage.path
+            yield from self._write(stage)
             if flushes:
                 stage.flush()
             self._publish(stage, flushes)
@@ -113,7 +117,7 @@ class _Save:
         if group.size == 1:
             yield from self.alone()
             return
-        target = os.path.realpath(self._name)
+        target = target_of(self._name)
         answer = self._agent.ask("save", *group, together.site, round(together.first_wait * 1000), target)
         stage = None
         if answer == ["torn"]:
@@ -136,7 +140,7 @@ class _Save:
                 if order == ["publish"] and os.path.exists(target):
                     self._tell_saved(target)
             return
-        yield stage.path  # If this raises, the connection closes, which tells the others.
+        yield from self._write(stage)  # If this raises, the connection closes, which tells the others.
         while (order := self._agent.ask("next")) != ["done"]:
             if order == ["flush"]:
                 stage.flush()
@@ -147,6 +151,10 @@ class _Save:
             else:
                 raise TornSaveError(self._name)
         self._agent.tell("unstage", stage.path)
+
+    def _write(self, stage: Stage) -> Iterator[str]:
+        with stage.linked() if self.keeps_name else contextlib.nullcontext(False) as is_linked:
+            yield self._name if is_linked else stage.path
 
     def _make_stage(self) -> Stage | None:
         try:

@@ -11,10 +11,13 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 
 from . import overwrite
 
 _MOST_SINGLE_FLUSHES = 256
+
+_linked: set[str] = set()  # The targets that lead to a stage of this process.
 
 
 def _make_hidden_folder(beside: str, purpose: str) -> str:
@@ -34,7 +37,23 @@ def _make_hidden_folder(beside: str, purpose: str) -> str:
 
 def is_hidden(path: str) -> bool:
     """Whether it is in a stage, or in a folder that dlrun's own client makes whole."""
-    return bool(re.search(r"/\.dlrun/|/\.dlrun-save-|/checkpoints/step-[0-9]{8,}-[0-9a-f]{8}(/|$)", path))
+    path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+    return path in _linked or bool(
+        re.search(r"/\.dlrun/|/\.dlrun-save-|/checkpoints/step-[0-9]{8,}-[0-9a-f]{8}(/|$)", path)
+    )
+
+
+def is_link_to_stage(path: str) -> bool:
+    try:
+        return "/.dlrun-save-" in os.readlink(path)
+    except OSError:
+        return False
+
+
+def target_of(name: str) -> str:
+    """The real path that a save to `name` ends at."""
+    folder, last = os.path.split(os.path.abspath(name))
+    return os.path.join(os.path.realpath(folder), last) if is_link_to_stage(name) else os.path.realpath(name)
 
 
 class Stage:
@@ -49,7 +68,7 @@ class Stage:
     @classmethod
     def make(cls, name: str, is_folder: bool, unlinks: bool = False) -> Stage:
         """`name` is the path that the script gave. A folder's own directory is made too."""
-        target, last = os.path.realpath(name), os.path.basename(os.path.abspath(name))
+        target, last = target_of(name), os.path.basename(os.path.abspath(name))
         if unlinks:
             target = os.path.join(os.path.realpath(os.path.dirname(name)), last)
         if not is_folder:
@@ -68,6 +87,19 @@ class Stage:
         os.makedirs(os.path.dirname(self.target), exist_ok=True)
         os.makedirs(self.folder, 0o700, exist_ok=True)
         os.makedirs(self.path, exist_ok=True)
+
+    @contextlib.contextmanager
+    def linked(self) -> Iterator[bool]:
+        """Lets a new folder's own name lead here while it is written, for code that knows that name."""
+        with contextlib.suppress(OSError):  # Another rank has made it, or the folder is not new.
+            os.symlink(self.path, self.target)
+        is_linked = os.path.realpath(self.target) == os.path.realpath(self.path)
+        if is_linked:
+            _linked.add(self.target)
+        try:
+            yield is_linked
+        finally:
+            _linked.discard(self.target)
 
     def flush(self) -> None:
         paths = [self.path] if os.path.isfile(self.path) else []
@@ -95,6 +127,9 @@ class Stage:
 
     def _rename(self) -> None:
         is_file = os.path.isfile(self.path)
+        if is_link_to_stage(self.target):
+            with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+                os.unlink(self.target)
         if self._unlinks or not os.path.exists(self.target):
             try:
                 return os.rename(self.path, self.target)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import linecache
 import os
 import re
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from types import TracebackType
@@ -23,6 +25,7 @@ from .stage import Stage
 
 _TIME_STAMP = re.compile(r"[0-9](?:[-_:.T /]?[0-9]){5,}")
 _LOADER = re.compile(r"(^|_)(load|restore|resume)(_|$)")
+_TIME_FOR_SIGNAL = 5
 _catching: list[Training] = []
 
 
@@ -98,7 +101,7 @@ class Training:
         path = os.path.realpath(given) if given else ""
         earlier = earlier_than(path) if given and self._group.member == 0 else []
         answer = self._agent.ask("train", *self._group, *_describe_call(directory, settings, hints), path, *earlier)
-        self._call, *offers = answer or [""]
+        self._call, has_finished, result, *offers = answer or ["", "0", ""]
         chosen = ""
         if offers:
             verdicts = [self._is_there(*offer) for offer in zip(offers[::2], offers[1::2])]
@@ -106,6 +109,8 @@ class Training:
         self.resume_from = given if not chosen or chosen == path else chosen
         self.is_repeated = bool(chosen) or self._agent.attempt > 0  # The job has probably been here before.
         self.is_own = any(offers[at] == chosen and offers[at + 1] for at in range(0, len(offers), 2))  # By its stamp.
+        self.had_finished = self.is_own and has_finished == "1"
+        self.earlier_result: dict[str, Any] = json.loads(result) if self.is_own and result else {}
         if self.resume_from:
             repair(self.resume_from)
 
@@ -134,6 +139,11 @@ class Training:
         if not self._has_loaded and self.resume_from and self._group.member == 0:
             self._agent.tell("loaded", os.path.realpath(self.resume_from), 0)
         self._has_loaded = True
+
+    def note_result(self, /, **result: object) -> None:
+        """Numbers that the script may read after the call. If it is made again, it may have no step left to take."""
+        if self._group.member == 0:
+            self._agent.tell("result", self._call, json.dumps(result))
 
     def note_save(self, stage: Stage, step: int) -> None:
         """Call before the rename, as an older checkpoint may be pruned before dlrun could hear of this one."""
@@ -183,7 +193,13 @@ class Training:
             signal.raise_signal(signal.SIGTERM)
 
     def drop_signal(self) -> None:
-        """For a framework that has its own way to end after SIGTERM."""
+        """For a framework that has its own way to end after SIGTERM.
+
+        A member that has not had the signal lets those that have end first, or it would get the blame.
+        """
+        deadline = time.monotonic() + _TIME_FOR_SIGNAL
+        while not self._is_signalled and time.monotonic() < deadline:
+            time.sleep(0.01)
         self._is_signalled = False
 
     def _release(self) -> None:

@@ -20,9 +20,9 @@
 namespace dlrun {
 namespace {
 
-constexpr std::array kForTheHead{"save",        "made",      "next",    "saved",  "train",
-                                 "usable",      "resumable", "trained", "loaded", "resume_failed",
-                                 "load_failed", "set_aside", "raised"};
+constexpr std::array kForTheHead{"save",          "made",        "next",      "saved",   "train",
+                                 "usable",        "resumable",   "result",    "trained", "loaded",
+                                 "resume_failed", "load_failed", "set_aside", "raised"};
 
 // The address is the same in every attempt, since processes for the next one may be started ahead.
 struct Listener {
@@ -36,6 +36,7 @@ struct Listener {
 // After a save that did not end. It blocks, and gives what there is to say.
 std::string tidy_up(const std::string& stage, const std::string& target) {
   rmdir(target.c_str());  // A script that has made the folder ahead would take it for a checkpoint.
+  if (real_path(target).value_or("") == real_path(stage) && target != stage) unlink(target.c_str());  // A link to it.
   rmdir(stage.c_str());
   rmdir(parent_of(stage).c_str());
   if (access(parent_of(stage).c_str(), F_OK) != 0) return "";

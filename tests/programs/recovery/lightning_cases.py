@@ -109,6 +109,7 @@ def cases(folder):
         "weights_only": ("crash at step 10", saving(save_weights_only=True)),
         "hpc": ("crash at step 10", {"model": Requeued}),
         "finished": (None, {}),
+        "averaged": (None, {"callbacks": [pl.callbacks.StochasticWeightAveraging(0.05, 1, 1, device=None)]}),
         "early": (None, {"callbacks": [early]}),
         "async": ("crash at step 10", {"plugins": [pl.plugins.io.AsyncCheckpointIO(SlowFiles())]}),
         "own_files": ("crash at step 10", {"plugins": [OwnFiles()]}),

@@ -12,7 +12,15 @@ import time
 from pathlib import Path
 
 import torch
-from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainerCallback, TrainingArguments, set_seed
+from transformers import (
+    EarlyStoppingCallback,
+    GPT2Config,
+    GPT2LMHeadModel,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+    set_seed,
+)
 from transformers.trainer_utils import get_last_checkpoint
 
 parser = argparse.ArgumentParser()
@@ -30,6 +38,8 @@ parser.add_argument("--limit", type=int, default=2)
 parser.add_argument("--slow-until", help="take slow steps while this file is missing")
 parser.add_argument("--spoil", type=int, help="damage that step's checkpoint once")
 parser.add_argument("--each-node", action="store_true")
+parser.add_argument("--subclass", action="store_true", help="add a file under the checkpoint's own name")
+parser.add_argument("--patience", type=int, help="stop early")
 options = parser.parse_args()
 rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
@@ -44,6 +54,10 @@ def once(moment):
 def die_at(kind):
     moment = f"{kind}:{100 * stage + trainer.state.global_step}"
     if moment in os.environ.get("DIE", "").split(",") and once(moment):
+        if "WITH_JOB" in os.environ:  # As a power loss would: the agent and its watchdog go first.
+            agent = os.getppid()
+            for pid in int(Path(f"/proc/{agent}/stat").read_text().rpartition(")")[2].split()[1]), agent:
+                os.kill(pid, signal.SIGKILL)
         os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -68,6 +82,13 @@ class Adam(torch.optim.Adam):
         if rank == 0:
             die_at("save")
         return super().state_dict()
+
+
+class Subclass(Trainer):
+    def _save(self, output_dir=None, state_dict=None):
+        super()._save(output_dir, state_dict)
+        torch.save(self.model.state_dict(), f"{self.args.output_dir}/checkpoint-{self.state.global_step}/average.pt")
+        Path(output_dir, "place").write_text(output_dir)
 
 
 def leave(*_):
@@ -104,9 +125,12 @@ for stage in range(options.stages):
         **(best if options.best else {}),
     )
     optimizers = (Adam(model.parameters()), None)
-    trainer = Trainer(model, arguments, None, data, data[:8], callbacks=[Steps()], optimizers=optimizers)
-    trainer.train(get_last_checkpoint(out) if options.search and os.path.isdir(out) else options.begin_with)
+    callbacks = [Steps(), *([EarlyStoppingCallback(options.patience)] if options.patience else [])]
+    kind = Subclass if options.subclass else Trainer
+    trainer = kind(model, arguments, None, data, data[:8], callbacks=callbacks, optimizers=optimizers)
+    result = trainer.train(get_last_checkpoint(out) if options.search and os.path.isdir(out) else options.begin_with)
     if rank == 0:
+        print("loss", result.training_loss)
         die_at("end")
         Path(f"done{stage}").touch()
 if rank == 0:

@@ -155,13 +155,13 @@ TEST_CASE("the ranks stop at the latest tick, if all of them can") {
 
 TEST_CASE("a call resumes from the newest checkpoint that every rank can see") {
   Job job(2);
-  CHECK(job.train(1, "a", "x") == Answers{"1: "});
-  CHECK(job.train(0, "a", "x") == Answers{"0: j/0"});
+  CHECK(job.train(1, "a", "x") == Answers{"1:  0 "});
+  CHECK(job.train(0, "a", "x") == Answers{"0: j/0 0 "});
   job.checkpoint("j/0", "/5", "s5");
   job.checkpoint("j/0", "/10", "s10");
   job.script.begin_attempt();
   CHECK(job.train(1, "a", "x").empty());
-  CHECK(job.train(0, "a", "x") == Answers{"1: j/0 /10 s10 /5 s5", "0: j/0 /10 s10 /5 s5"});
+  CHECK(job.train(0, "a", "x") == Answers{"1: j/0 0  /10 s10 /5 s5", "0: j/0 0  /10 s10 /5 s5"});
   CHECK(job.call(0, {"usable", "11"}).empty());
   CHECK(job.call(1, {"usable", "01"}) == Answers{"1: /5", "0: /5"});
   CHECK(job.said.find("cannot resume from '/10'") != std::string::npos);
@@ -173,37 +173,49 @@ TEST_CASE("a call gets only its own checkpoints") {
   job.checkpoint("j/0", "/0", "s0");
   SUBCASE("if the script gives the first checkpoint again") {
     job.script.begin_attempt();
-    CHECK(job.train(0, "a", "fold 0", "/first") == Answers{"0: j/0 /0 s0 /first "});
+    CHECK(job.train(0, "a", "fold 0", "/first") == Answers{"0: j/0 0  /0 s0 /first "});
   }
   SUBCASE("unless the script has chosen another") {
     job.script.begin_attempt();
-    CHECK(job.train(0, "a", "fold 0", "/other") == Answers{"0: j/0"});
+    CHECK(job.train(0, "a", "fold 0", "/other") == Answers{"0: j/0 0 "});
   }
   SUBCASE("also after an edit") {
     job.script.begin_attempt();
-    CHECK(job.train(0, "a", "edited") == Answers{"0: j/0 /0 s0"});
+    CHECK(job.train(0, "a", "edited") == Answers{"0: j/0 0  /0 s0"});
   }
   SUBCASE("not those of other settings") {
     job.script.begin_attempt();
-    CHECK(job.train(0, "b", "fold 0") == Answers{"0: j/1"});
+    CHECK(job.train(0, "b", "fold 0") == Answers{"0: j/1 0 "});
     CHECK(job.said.find("it is not the one that saved '/0'") != std::string::npos);
   }
   SUBCASE("not those of a finished call that is left out") {
     job.call(0, {"trained", "j/0"});
     job.script.begin_attempt();
-    CHECK(job.train(0, "a", "fold 1") == Answers{"0: j/1"});
+    CHECK(job.train(0, "a", "fold 1") == Answers{"0: j/1 0 "});
+  }
+  SUBCASE("with its result, if it has finished") {
+    job.call(0, {"result", "j/0", "loss"});
+    job.call(0, {"trained", "j/0"});
+    job.script.begin_attempt();
+    CHECK(job.train(0, "a", "fold 0") == Answers{"0: j/0 1 loss /0 s0"});
+  }
+  SUBCASE("as unfinished, if a stop has ended it") {
+    job.script.on_attempt_ended(false);
+    job.call(0, {"trained", "j/0"});
+    job.script.begin_attempt();
+    CHECK(job.train(0, "a", "fold 0") == Answers{"0: j/0 0  /0 s0"});
   }
   SUBCASE("in their order, where two look the same") {
     job.train(0, "a", "fold 0");
     job.checkpoint("j/1", "/1", "s1");
     job.script.begin_attempt();
-    CHECK(job.train(0, "a", "fold 0") == Answers{"0: j/0 /0 s0"});
+    CHECK(job.train(0, "a", "fold 0") == Answers{"0: j/0 0  /0 s0"});
     job.call(0, {"usable", "1"});
-    CHECK(job.train(0, "a", "fold 0") == Answers{"0: j/1 /1 s1"});
+    CHECK(job.train(0, "a", "fold 0") == Answers{"0: j/1 0  /1 s1"});
   }
   SUBCASE("after a requeue") {
     Job next(1, job.script.take_changed_trainings().value());
-    CHECK(next.train(0, "a", "fold 0") == Answers{"0: j/0 /0 s0"});
+    CHECK(next.train(0, "a", "fold 0") == Answers{"0: j/0 0  /0 s0"});
   }
 }
 
