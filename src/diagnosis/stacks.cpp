@@ -18,8 +18,8 @@ bool is_under(const Frame& frame, std::initializer_list<std::string_view> folder
 
 const Frame& own_frame(const std::vector<Frame>& stack) {
   const auto own = std::find_if(stack.begin(), stack.end(), [](const Frame& frame) {
-    return frame.line > 0 &&
-           !is_under(frame, {"-packages/", "/lib/python", "<frozen", "/dlrun/_", "/_dlrun_hooks/", "/sysdeps/", "/nptl/", "/csu/"});
+    return frame.line > 0 && !is_under(frame, {"-packages/", "/lib/python", "<frozen", "/dlrun/_", "/_dlrun_hooks/",
+                                               "/sysdeps/", "/nptl/", "/csu/"});
   });
   return own == stack.end() ? stack.front() : *own;
 }

@@ -45,8 +45,8 @@ def test_each_stage_resumes_its_own_checkpoint_and_a_finished_one_takes_no_step(
 
 
 def test_early_stopping_keeps_its_patience_and_a_finished_call_its_result(train):
-    job = train("out", "99", "--best", "--patience=2", die="step:12,end:15")
-    assert steps_of(job.stdout) == [*range(1, 13), *range(11, 16)]
+    job = train("out", "99", "--best", "--patience=2", die="step:17,end:20")  # The loss is lowest at step 10.
+    assert steps_of(job.stdout) == [*range(1, 18), *range(16, 21)]
     first, second = re.findall("^loss (.*)", job.stdout, re.MULTILINE)
     assert first == second != "0.0"
 

@@ -31,7 +31,8 @@ std::string why_without_hooks(pid_t pid, const std::string& folder) {
       if (entry == folder) return "";
       const std::string own = resolve_path(resolve_path(format("/proc/{}/cwd", pid), entry), "sitecustomize.py");
       if (variable.find(folder) != std::string_view::npos && check_file(own, R_OK) == 0 && !entry.ends_with("/preload"))
-        return format("the sitecustomize.py in {} comes before dlrun's on PYTHONPATH; put that folder last", quote(entry));
+        return format("the sitecustomize.py in {} comes before dlrun's on PYTHONPATH; put that folder last",
+                      quote(entry));
     }
   }
   return "a script has replaced PYTHONPATH; set it as PYTHONPATH=DIR:$PYTHONPATH";
@@ -41,7 +42,8 @@ std::string why_without_hooks(pid_t pid, const std::string& folder) {
 std::optional<std::string> examine(const std::map<pid_t, int>& ranks, const std::string& folder) {
   for (const auto& [leader, rank] : ranks) {
     for (const pid_t pid : list_family(leader)) {
-      if (read_process_file(pid, "maps").find("libtorch_python") != std::string::npos) return why_without_hooks(pid, folder);
+      if (read_process_file(pid, "maps").find("libtorch_python") != std::string::npos)
+        return why_without_hooks(pid, folder);
     }
   }
   return std::nullopt;
@@ -56,11 +58,14 @@ MissingHooksWarning::MissingHooksWarning(const NodeContext& context) : context_(
 void MissingHooksWarning::look() {
   const std::string list = lookup(context_.command.environment, "PYTHONPATH").value_or("");
   background_.run(
-      [ranks = context_.workers.ranks_by_process(), folder = list.substr(0, list.find(':'))] { return examine(ranks, folder); },
+      [ranks = context_.workers.ranks_by_process(), folder = list.substr(0, list.find(':'))] {
+        return examine(ranks, folder);
+      },
       [this](const std::optional<std::string>& reason) {
         if (!reason && interval_ < kLongestInterval) timer_.start(interval_ *= 2);
         if (reason.value_or("").empty()) return;
-        context_.report(Warning{"dlrun cannot protect this script's saves or resume it, as its hooks are not loaded: " + *reason});
+        context_.report(
+            Warning{"dlrun cannot protect this script's saves or resume it, as its hooks are not loaded: " + *reason});
       });
 }
 
