@@ -103,7 +103,7 @@ class Campaign:
         return plan
 
     def _start(self, name, steps, restarts, *arguments):
-        folder = self._folder = self._dlrun.directory / name
+        folder = self._dlrun.directory / name
         (folder / "tmp").mkdir(parents=True, exist_ok=True)
         listener = socket.socket(socket.AF_UNIX)
         listener.bind("\0" + str(folder)[-100:])
@@ -143,7 +143,7 @@ class Campaign:
         if kill is None:
             return
         if kill.cut:
-            sizes = [path.lstat().st_size for path in self._folder.rglob("*")]
+            sizes = [path.lstat().st_size for path in self._dlrun.directory.rglob("*")]  # A stage may be higher up.
             assert kill.cut in sizes, f"no file was cut off at {kill.cut} bytes: {job}"
         self.counts.update(["kills", kill.phase, *["whole job"] * kill.is_of_job])
 
