@@ -46,6 +46,7 @@ def test_a_kill_at_any_change_leaves_only_whole_saves(dlrun, tmp_path, target, s
             dlrun.run("-n1", "python", "-c", "from _dlrun_hooks import loads; loads.repair('out/last')")
         seen.append(contents(tmp_path / "out"))
         assert seen[-1] in states
+        assert not list(tmp_path.glob("out/.dlrun*")), "a script may parse every name there"
         if job.status == 0:
             break
     assert all(state in seen for state in states)
@@ -98,3 +99,18 @@ umount disk; mount -o loop image disk; cat disk/out/step-1/a; echo; umount disk
 )
 def test_a_save_that_has_its_name_survives_a_power_loss(machine, save, left):
     assert machine.run("unshare", "--mount", "sh", "-c", POWER_LOSS, "sh", *save).stdout == left
+
+
+def test_a_stage_that_cannot_be_renamed_into_place_is_copied(dlrun, tmp_path):
+    script = """import errno, os, sys
+from _dlrun_hooks import saves
+def refuse(event, paths):
+    if event == "os.rename" and os.path.exists(paths[0]) and "/out/" not in paths[0]:
+        raise OSError(errno.EXDEV, "another quota")
+sys.addaudithook(refuse)
+with saves.staged("out/step-1", is_folder=True) as path, open(f"{path}/a", "w") as file:
+    file.write("whole")
+"""
+    dlrun.run("-n1", "python", "-c", script)
+    assert contents(tmp_path) == {"out/step-1/a": "whole"}
+    assert not list(tmp_path.rglob(".dlrun*"))

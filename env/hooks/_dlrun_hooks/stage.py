@@ -9,6 +9,7 @@ import glob
 import os
 import re
 import shutil
+import stat
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -20,19 +21,35 @@ _MOST_SINGLE_FLUSHES = 256
 _linked: set[str] = set()  # The targets that lead to a stage of this process.
 
 
-def _make_hidden_folder(beside: str, purpose: str) -> str:
+def _inheritance(folder: str) -> object:
+    """What a new folder in it takes over: its disk, group, quota, default permissions and striping."""
+    status = os.stat(folder)
+    attributes = {}
+    with contextlib.suppress(OSError):
+        attributes = {name: os.getxattr(folder, name) for name in os.listxattr(folder)}
+    return status.st_dev, status.st_mode & stat.S_ISGID and status.st_gid + 1, os.statvfs(folder).f_blocks, attributes
+
+
+def _make_hidden_folder(beside: str, purpose: str, may_leave: bool = True) -> str:
     """Scripts list a checkpoint's folder and parse every name in it, so this lies one level higher where it can.
 
-    It is made in that folder all the same, to inherit its group, default permissions, quota and striping.
+    It begins in that folder only if it must inherit from it, since a kill could leave it there.
     """
     parent, name = os.path.dirname(beside), f".dlrun-{purpose}-{os.urandom(6).hex()}"
     inside, outside = os.path.join(parent, name), os.path.join(os.path.dirname(parent), name)
+    with contextlib.suppress(OSError):
+        if may_leave and _inheritance(parent) == _inheritance(os.path.dirname(parent)):
+            with contextlib.suppress(FileNotFoundError):
+                os.rename(inside, outside)  # Between two mounts it fails with EXDEV, before it looks for the name.
+            if os.access(parent, os.W_OK):
+                os.mkdir(outside, 0o700)
+                return outside
     os.mkdir(inside, 0o700)
-    try:
-        os.rename(inside, outside)
-    except OSError:
-        return inside
-    return outside
+    with contextlib.suppress(OSError):
+        if may_leave:
+            os.rename(inside, outside)
+            return outside
+    return inside
 
 
 def is_hidden(path: str) -> bool:
@@ -120,9 +137,19 @@ class Stage:
             if flushes and os.access(os.path.dirname(self.target), os.R_OK):
                 overwrite.flush(os.path.dirname(self.target))
         except OSError as error:
+            if error.errno == errno.EXDEV and os.path.dirname(self.folder) != os.path.dirname(self.target):
+                return self._publish_copy()
             _refresh(os.path.dirname(self.folder))
             if error.errno not in (errno.ENOENT, errno.ESTALE) or os.path.lexists(self.path):
                 raise
+        self.drop()
+
+    def _publish_copy(self) -> None:
+        """The two folders have quotas of their own, which nothing showed."""
+        folder = _make_hidden_folder(self.target, "save", may_leave=False)
+        copy = Stage(self.target, shutil.move(self.path, folder), self._unlinks)
+        copy.flush()
+        copy.publish()
         self.drop()
 
     def _rename(self) -> None:
