@@ -67,7 +67,7 @@ class Campaign:
 
     def run(self, kills):
         """Half of the kills fall inside a save, and a fifth take the whole job."""
-        steps = STEPS_PER_SAVE * (2 * kills + 2) + 1
+        steps = STEPS_PER_SAVE * ((1 + self._script.saves_in_flight) * kills + 2) + 1
         job, events = self._start("unbroken", steps, 0)
         operations = collections.Counter(phase_of(event) for event in events if event["is_training"])
         expected = _weights(job)
@@ -95,7 +95,7 @@ class Campaign:
         for index, phase in enumerate(phases):
             # Attempts that save nothing would make dlrun back off, so never two of them follow each other.
             is_early = index % 2 == 0 and draw.random() < 0.5
-            steps = 1 if is_early else STEPS_PER_SAVE + 1
+            steps = 1 if is_early else STEPS_PER_SAVE * self._script.saves_in_flight + 1
             passes = draw.randrange(per_save.get(phase, STEPS_PER_SAVE))
             cuts = phase == "writing" and index not in of_job and draw.random() < 0.5
             cut = draw.randrange(1, 600) if cuts else 0
