@@ -353,9 +353,10 @@ ROWS += [
         "watch-step",
         "Time that watching its collectives adds to a DDP step",
         measure.printed_number,
-        [
-            dlrun("-n2", PROGRAMS / "step_time.py", 112, 140, **WITH_FRAMEWORKS),
-            dlrun("-n2", PROGRAMS / "step_time.py", 0, 56, name="a job's first 110 s", **WITH_FRAMEWORKS),
+        [  # The last shows the method's own error.
+            dlrun("-n2", PROGRAMS / "step_time.py", "coarsely", 200, **WITH_FRAMEWORKS),
+            dlrun("-n2", PROGRAMS / "step_time.py", "finely", 100, name="while a rank is suspected", **WITH_FRAMEWORKS),
+            dlrun("-n2", PROGRAMS / "step_time.py", "never", 200, name="unwatched", **WITH_FRAMEWORKS),
         ],
         unit="%",
         repetitions=1,

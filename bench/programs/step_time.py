@@ -1,4 +1,4 @@
-"""step_time.py WAIT PAIRS: prints the percentage that watching adds to a DDP step that keeps the interpreter busy.
+"""step_time.py coarsely|finely|never PAIRS: prints the percentage that such sampling adds to a CPU-bound DDP step.
 
 Two jobs differ by more than that. So one job alternates between blocks with the hook's thread running and held.
 """
@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 STEPS = 50  # In a block.
-wait, pairs = map(int, sys.argv[1:])
+sampling, pairs = sys.argv[1], int(sys.argv[2])
 
 dist.init_process_group("gloo")
 torch.set_num_threads(1)
@@ -24,7 +24,7 @@ batch = torch.randn(512, 64)
 
 
 def seconds_of_block(is_watched: bool) -> float:
-    with contextlib.nullcontext() if is_watched else watcher._lock:
+    with contextlib.nullcontext() if is_watched and sampling != "never" else watcher._lock:
         started = time.perf_counter()
         for _ in range(STEPS):
             optimizer.zero_grad()
@@ -39,7 +39,8 @@ def percent_added(pair: int) -> float:
 
 
 (watcher,) = (it for it in gc.get_objects() if type(it).__name__ == "_Watcher")
-time.sleep(wait)
+if sampling == "finely":
+    watcher._interval = sys.modules[watcher.__module__]._SAMPLE_INTERVALS[sampling]
 percent = statistics.median(map(percent_added, range(pairs)))
 if dist.get_rank() == 0:
     print(percent)

@@ -286,7 +286,7 @@ void NodeAttempt::inspect(const Inspect& request) {
 
 void NodeAttempt::count(const Count& request) {
   Progress answer{.round = request.round, .ranks = context_.node.workers};
-  for (const auto& feature : context_.features) feature->count(answer);
+  for (const auto& feature : context_.features) feature->count(request, answer);
   report(std::move(answer));
 }
 

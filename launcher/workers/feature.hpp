@@ -65,7 +65,7 @@ class Feature {
   // The answer is sent when the last copy of it has been dropped.
   virtual void inspect(const Inspect& /*request*/, const std::shared_ptr<Inspected>& /*answer*/) {}
   // Adds what it knows of the ranks' collectives. The head asks only once it has had a Progress with round 0.
-  virtual void count(Progress& /*answer*/) {}
+  virtual void count(const Count& /*request*/, Progress& /*answer*/) {}
   // Comes before the head hears of the exit.
   virtual void on_exit(int /*local_rank*/, int /*wait_status*/) {}
   // Children of the agent that outlive the attempt, and are left alone with all that they have started.

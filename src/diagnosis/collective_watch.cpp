@@ -62,7 +62,7 @@ std::optional<Count> CollectiveWatch::take_count(Milliseconds now) {
   sum_.emplace(Progress{.nodes = 0});  // A round that some node has not answered is dropped: that node will be lost.
   was_announced_ = false;
   next_count_ = now + kCountInterval;
-  return Count{++round_};
+  return Count{++round_, stragglers_.wants_fine_samples()};
 }
 
 void CollectiveWatch::on_progress(Progress progress, Milliseconds now) {

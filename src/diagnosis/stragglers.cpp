@@ -13,9 +13,9 @@ namespace {
 
 constexpr std::size_t kSlices = 10;
 constexpr std::size_t kOddSlices = 1;
-// After so long the hook takes few samples, and only the longest slices have enough to rule out chance.
-constexpr Milliseconds kEarlyTime = 100 * kSecond;
-constexpr int kLeastShare = 10;  // In percent, as the next.
+constexpr int kFineSlices = kSlices + 2;
+constexpr int kCoarseRoundsPerFine = 9;  // In a large job chance gives hints all the time.
+constexpr int kLeastShare = 10;          // In percent, as the next.
 constexpr int kLeastShareInSlice = 4;
 constexpr std::size_t kMostStragglers = 64;
 constexpr Milliseconds kInspectionLimit = 5 * kSecond;
@@ -93,8 +93,14 @@ std::string describe(const Straggler& straggler) { return describe_together({str
 Stragglers::Stragglers(const Plan& plan) : plan_(plan), scales_{{1}, {4}, {16}} {}
 
 void Stragglers::on_shares(const std::vector<WaitingShares>& shares, bool has_moved, Milliseconds now) {
-  if (!began_) began_ = now;
-  if (now > *began_ + kEarlyTime) scales_.erase(scales_.begin(), scales_.end() - 1);
+  if (wants_fine_samples()) {
+    ++fine_rounds_;
+    --fine_rounds_left_;
+    coarse_rounds_owed_ += kCoarseRoundsPerFine;
+  } else {
+    fine_rounds_ = 0;
+    coarse_rounds_owed_ = std::max(0, coarse_rounds_owed_ - 1);
+  }
   std::vector<int> percents(plan_.world_size, WaitingShares::kUnknown);
   for (const auto& [first_rank, own] : shares) {
     if (first_rank >= 0 && first_rank + own.size() <= percents.size())
@@ -141,7 +147,13 @@ void Stragglers::look_for_suspects(const Scale& scale, Milliseconds now) {
     if (left_alone_.contains(rank) && now < left_alone_.at(rank)) continue;
     if (suspects.empty() || &plan_.node_of(rank) == &plan_.node_of(suspects[0])) suspects.push_back(rank);
   }
-  if (!suspects.empty()) suspicion_ = {std::move(suspects), std::move(waiting), scale.rounds_in_slice * kCountInterval};
+  if (suspects.empty()) return;
+  // The longest slices have enough samples in any case.
+  if (&scale == &scales_.back() || fine_rounds_ >= std::ssize(scale.slices) * scale.rounds_in_slice) {
+    suspicion_ = {std::move(suspects), std::move(waiting), scale.rounds_in_slice * kCountInterval};
+  } else if (!wants_fine_samples() && coarse_rounds_owed_ == 0) {
+    fine_rounds_left_ = kFineSlices * scale.rounds_in_slice;
+  }
 }
 
 std::optional<Inspect> Stragglers::take_request() {
@@ -195,6 +207,7 @@ std::optional<std::string> Stragglers::on_inspection(const Inspection& inspectio
     const double share = (suspicion.waiting[*suspicion.peer] - suspicion.waiting[rank]) / 100.0;
     found_.push_back({rank, plan_.node_of(rank).host, share});
   }
+  coarse_rounds_owed_ = fine_rounds_left_ = 0;  // The next node's straggler need not wait.
   Straggler& first = found_[found_.size() - suspicion.ranks.size()];
   first.frames = frames;
   if (slow != nullptr) first.gpu_trouble = slow->gpu_trouble;

@@ -3,6 +3,9 @@
 //
 // A save or an evaluation makes the others wait too, but not all the time. So time is cut into ten slices, and the
 // difference must show in nine. Slices come in three lengths, for short and long steps.
+//
+// Each sample delays a busy rank a little, so the ranks usually take few. In short slices those can only give a hint,
+// which fine samples must then bear out.
 #pragma once
 
 #include <deque>
@@ -30,6 +33,7 @@ class Stragglers {
 
   // One round's. `has_moved` tells whether any collective was made in it.
   void on_shares(const std::vector<WaitingShares>& shares, bool has_moved, Milliseconds now);
+  bool wants_fine_samples() const { return fine_rounds_left_ > 0; }
   // Once it has a suspect. The answer may be news for the user.
   std::optional<Inspect> take_request();
   std::optional<std::string> on_inspection(const Inspection& inspection, Milliseconds now);
@@ -59,8 +63,10 @@ class Stragglers {
   void choose_peer(const Inspection& inspection);
 
   const Plan& plan_;
-  std::optional<Milliseconds> began_;
   std::vector<Scale> scales_;  // The longest slices come last.
+  int fine_rounds_ = 0;        // In a row, up to now.
+  int fine_rounds_left_ = 0;
+  int coarse_rounds_owed_ = 0;  // Before the samples may be fine again.
   std::optional<Suspicion> suspicion_;
   std::map<int, Milliseconds> left_alone_;  // Until when.
   std::vector<Straggler> found_;

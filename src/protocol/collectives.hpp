@@ -16,6 +16,7 @@ inline constexpr Milliseconds kCountInterval = 2 * kSecond;
 // Asks every node for its Progress.
 struct Count {
   int round = 0;
+  bool samples_finely = false;  // Until the next, the ranks are to take more samples of their waiting.
 };
 
 // How much of the time since the last Count each of a node's ranks has spent waiting in collectives.

@@ -23,12 +23,9 @@ from .flight_recorder import Entry, Kind, Recorder, find_recorders
 from .patching import wrap
 
 _REPORT_INTERVAL = 0.5
-_SAMPLE_INTERVAL = 0.25
-# Each sample delays a busy rank a little, so only the first minutes get many. See diagnosis/stragglers.cpp.
-_EARLY_SAMPLE_INTERVAL = 0.025
-_EARLY_TIME = 110
+_SAMPLE_INTERVALS = {"coarsely": 0.25, "finely": 0.025}  # The head chooses; see diagnosis/stragglers.hpp.
 _LONGEST_WAIT_AT_EXIT = 2
-_GOLDEN_RATIO = 0.618034  # It spreads the samples, so that they do not keep in step with the training.
+_GOLDEN_RATIO = 0.618034
 _MOST_CALLS_IN_JOB = 200_000  # In all ranks' records together.
 _FEWEST_CALLS = 16
 _RELAXED_CAPTURE_MODE = 2
@@ -55,6 +52,7 @@ class _Watcher:
         self._agent: Connection | None = None
         self._pid = os.getpid()
         self._main_thread = 0
+        self._interval = _SAMPLE_INTERVALS["coarsely"]
         # Group names begin anew with each default group. These are the times at which one was made or destroyed.
         self._generations: list[int] = []
         self._members: dict[tuple[int, str], str] = {}
@@ -98,35 +96,30 @@ class _Watcher:
         news = select.poll()
         news.register(agent.fileno(), select.POLLIN)
         used: list[Recorder] = []
-        last_total, waited, phase = -1, 0.0, 0.0
-        began = unused = sampled = moved = reported = time.monotonic()
+        last_total, waited = -1, 0.0
+        began = moved = reported = time.monotonic()
         while True:
-            phase = (phase + _GOLDEN_RATIO) % 1
-            is_early = sampled < unused + _EARLY_TIME
-            pause = (_EARLY_SAMPLE_INTERVAL if is_early else _SAMPLE_INTERVAL) * (0.5 + phase)
-            is_asked = bool(news.poll(pause * 1000))
-            if is_asked and not agent.receive():
+            order = agent.receive() if news.poll(1000 * _time_to_next_sample(self._interval)) else None
+            if order == []:
                 return
+            if order and order[0] == "sample":
+                self._interval = _SAMPLE_INTERVALS[order[1]]
+                continue
             with self._lock:
                 now = time.monotonic()
-                is_due = is_asked or now - reported >= _REPORT_INTERVAL
-                if is_due:
-                    used = [recorder for recorder in self._recorders if recorder.status().total]
-                    self._note_members()
-                states = [(recorder, recorder.status()) for recorder in used]
+                is_due = order is not None or now - reported >= _REPORT_INTERVAL
+                states = [(recorder, recorder.status()) for recorder in (self._recorders if is_due else used)]
                 total = sum(status.total for _, status in states)
-                if total == 0:
-                    unused = now
                 if total != last_total:
                     last_total, moved = total, now
-                if any(it.is_running and (recorder.is_on_gpu or self._is_in_wait()) for recorder, it in states):
-                    waited += min(now - sampled, 2 * pause)  # A late sample was kept back by work.
-                sampled = now
+                if not order and any(it.is_running and (of.is_on_gpu or self._is_in_wait()) for of, it in states):
+                    waited += self._interval
                 if is_due:
-                    reported = now
+                    reported, used = now, [recorder for recorder, status in states if status.total]
+                    self._note_members()
                     times = (int(1000 * span) for span in (now - moved, waited, now - began))
                     agent.tell("counts", total, int(any(status.is_pending for _, status in states)), *times)
-                if is_asked:
+                if order:
                     self._send_record(agent)
 
     def _is_in_wait(self) -> bool:
@@ -189,6 +182,16 @@ class _Watcher:
         handled = by_thread.get(self._main_thread)
         error = handled[1] if isinstance(handled, tuple) else handled
         return "" if error is None else traceback.format_exception_only(type(error), error)[-1].strip()[:300]
+
+
+def _time_to_next_sample(interval: float) -> float:
+    """Each interval of the clock has one, at a place that varies, so that samples do not keep step with the training.
+
+    Ranks whose clocks agree thus sample together. That delays the job only once, and makes their shares comparable.
+    """
+    number, place = divmod(time.time() / interval, 1)
+    first, second = (later + (number + later) * _GOLDEN_RATIO % 1 - place for later in (0, 1))
+    return interval * (first if first > 0 else second)
 
 
 def _as_ranges(ranks: list[int]) -> str:

@@ -122,10 +122,12 @@ void CollectiveCounts::on_exit(int rank, int wait_status) {
   answer_for(found->second);
 }
 
-void CollectiveCounts::count(Progress& answer) {
+void CollectiveCounts::count(const Count& request, Progress& answer) {
   WaitingShares shares{context_.node.first_rank, std::string(context_.node.workers, WaitingShares::kUnknown)};
   for (auto& [number, rank] : ranks_) {
     if (rank.speaker.socket == nullptr || rank.total == 0) continue;
+    if (std::exchange(rank.samples_finely, request.samples_finely) != request.samples_finely)
+      rank.speaker.socket->send(encode_fields({"sample", request.samples_finely ? "finely" : "coarsely"}));
     const Milliseconds still = since_progress(rank);
     answer.since_progress = sooner(answer.since_progress, still);
     // A rank that has fallen silent may have come out of its call first.

@@ -24,7 +24,7 @@ class CollectiveCounts {
   void on_closed(const Speaker& speaker);
   void on_exit(int rank, int wait_status);
 
-  void count(Progress& answer);
+  void count(const Count& request, Progress& answer);
   void inspect(const Inspect& request, const std::shared_ptr<Inspected>& answer);
 
  private:
@@ -32,6 +32,7 @@ class CollectiveCounts {
     Speaker speaker;  // Without a socket once the process has ended.
     std::int64_t total = 0;
     bool is_pending = false;
+    bool samples_finely = false;
     Milliseconds moved = 0;
     Milliseconds heard = 0;
     Milliseconds waited = 0;  // Both since it began.

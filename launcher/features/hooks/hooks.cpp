@@ -54,7 +54,7 @@ class Hooks : public Feature {
   void prepare(const Hold& /*hold*/) override { context_.command.environment["DLRUN_HOOKS"] = listener_.address; }
   void before_spawn(const Hold& /*hold*/) override { missing_hooks_warning_.emplace(context_); }
   void on_stop() override { missing_hooks_warning_.reset(); }
-  void count(Progress& answer) override { collectives_.count(answer); }
+  void count(const Count& request, Progress& answer) override { collectives_.count(request, answer); }
   void inspect(const Inspect& request, const std::shared_ptr<Inspected>& answer) override {
     collectives_.inspect(request, answer);
   }

@@ -68,7 +68,7 @@ class NcclRas : public Feature {
   }
 
   // Much traffic is not counted, so the head hears of counts only during a wait, and output stays a sign of progress.
-  void count(Progress& answer) override {
+  void count(const Count& /*request*/, Progress& answer) override {
     // The hooks come earlier in the list of features.
     has_hook_counts_ = answer.since_progress.has_value();
     const auto since = waiting_since();

@@ -245,18 +245,20 @@ struct Training {
       stragglers.on_shares({{0, {50, 52}}, {2, {static_cast<char>(50 - late(round)), 49}}}, true,
                            round * kCountInterval);
       if (const auto request = stragglers.take_request()) return request->ranks.at(0);
+      fine_rounds += stragglers.wants_fine_samples() ? 1 : 0;
     }
     return std::nullopt;
   }
 
   Plan plan{{{.host = "n0", .workers = 2}, {.host = "n1", .first_rank = 2, .workers = 2}}, 4};
   Stragglers stragglers{plan};
+  int fine_rounds = 0;
 };
 
 }  // namespace
 
 TEST_CASE_FIXTURE(Training, "a straggler is named once, with the line of its extra time and its GPU's trouble") {
-  REQUIRE(suspect_within(10, [](int) { return 20; }) == 2);
+  REQUIRE(suspect_within(20, [](int) { return 20; }) == 2);
   CHECK_FALSE(stragglers.on_inspection({.collectives = {record_of(2, "aa", 4, true)}}, 0));
   const auto request = stragglers.take_request();
   CHECK(request->ranks == std::vector{0, 2});
@@ -270,7 +272,7 @@ TEST_CASE_FIXTURE(Training, "a straggler is named once, with the line of its ext
 }
 
 TEST_CASE_FIXTURE(Training, "a rank that is late with its calls is a straggler only if its GPU runs dry") {
-  REQUIRE(suspect_within(10, [](int) { return 20; }) == 2);
+  REQUIRE(suspect_within(20, [](int) { return 20; }) == 2);
   stragglers.on_inspection({.collectives = {record_of(2, "aa", 4, true)}}, 0);
   RankView slow{.rank = 2, .profile = {{kAtSync, 75}, {kLogging, 25}}};
   SUBCASE("it is busy") { slow.gpu_busy_percent = 99; }
@@ -280,7 +282,7 @@ TEST_CASE_FIXTURE(Training, "a rank that is late with its calls is a straggler o
 }
 
 TEST_CASE_FIXTURE(Training, "a rank that still has data is no straggler beside one that has joined") {
-  REQUIRE(suspect_within(10, [](int) { return 20; }) == 2);
+  REQUIRE(suspect_within(20, [](int) { return 20; }) == 2);
   stragglers.on_inspection({.collectives = {record_of(2, "aa", 4, false)}}, 0);
   const RankView peer{.rank = 0,
                       .profile = {{{{"/site-packages/torch/distributed/algorithms/join.py", 9, "__exit__"}}, 100}}};
@@ -291,13 +293,23 @@ TEST_CASE_FIXTURE(Training, "a straggler is found in steps that are longer than 
   CHECK(suspect_within(200, [](int round) { return round % 4 == 0 ? 50 : 0; }) == 2);
 }
 
-TEST_CASE_FIXTURE(Training, "later on, a rank must be late for minutes") {
-  SUBCASE("one") {
-    CHECK_FALSE(suspect_within(400, [](int round) { return round > 100 && round < 130 ? 20 : 0; }));
-  }
-  SUBCASE("six") {
-    CHECK(suspect_within(280, [](int round) { return round > 100 ? 20 : 0; }) == 2);
-  }
+TEST_CASE_FIXTURE(Training, "samples are fine only once a rank seems late, however old the job is") {
+  CHECK_FALSE(suspect_within(1000, [](int) { return 0; }));
+  CHECK(fine_rounds == 0);
+  CHECK(suspect_within(20, [](int) { return 20; }) == 2);
+  CHECK(fine_rounds >= 10);
+}
+
+TEST_CASE_FIXTURE(Training, "hints that fine samples do not bear out make no suspect, and take a tenth of the time") {
+  const auto by_chance = [&](int round) { return round % 40 < 15 && !stragglers.wants_fine_samples() ? 20 : 0; };
+  CHECK_FALSE(suspect_within(2400, by_chance));
+  CHECK(fine_rounds > 0);
+  CHECK(fine_rounds <= 240);
+}
+
+TEST_CASE_FIXTURE(Training, "the longest slices need no fine samples") {
+  CHECK(suspect_within(160, [](int round) { return round % 16 < 4 ? 50 : 0; }) == 2);
+  CHECK(fine_rounds == 0);
 }
 
 TEST_CASE_FIXTURE(Training, "small delays and occasional pauses make no straggler") {
@@ -306,7 +318,7 @@ TEST_CASE_FIXTURE(Training, "small delays and occasional pauses make no straggle
 }
 
 TEST_CASE_FIXTURE(Training, "a rank is not compared with those that it makes no collectives with") {
-  REQUIRE(suspect_within(10, [](int) { return 20; }) == 2);
+  REQUIRE(suspect_within(20, [](int) { return 20; }) == 2);
   CollectiveRecord record = record_of(2, "aatt", 4, true);
   record.groups[1].members = {{2, 1}};
   CHECK_FALSE(stragglers.on_inspection({.collectives = {record}}, 0));

@@ -68,6 +68,7 @@ TEST_CASE("the messages have the fields that their protocol's number stands for"
       {12, "77f685df65"},
       {13, "d6da54aaaa"},
       {14, "5917f03db5"},
+      {15, "1eb8733fdb"},
   };
   const std::string digest = short_digest(shape_of(LinkMessage()) + shape_of(Order()) + shape_of(Report()));
   CHECK(digest == (digests.contains(kProtocol) ? digests.at(kProtocol) : "none yet"));
@@ -80,6 +81,7 @@ TEST_CASE("the messages of terminal and head have the fields that their protocol
       {12, "d5771999bb"},
       {13, "d5771999bb"},
       {14, "9e606b7292"},
+      {15, "9e606b7292"},
   };
   const std::string digest = short_digest(shape_of(TerminalMessage()) + shape_of(HeadMessage()));
   CHECK(digest == (digests.contains(kProtocol) ? digests.at(kProtocol) : "none yet"));
