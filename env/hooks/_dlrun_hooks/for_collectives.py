@@ -18,7 +18,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from .agent import Connection, not_covered
+from .agent import Connection, not_covered, warn
 from .flight_recorder import Entry, Kind, Recorder, find_recorders
 from .patching import wrap
 
@@ -64,6 +64,8 @@ class _Watcher:
             return
         self._recorders = find_recorders(sys.modules["torch._C._distributed_c10d"])
         if not self._recorders:
+            if group.size() > 1:
+                warn("this PyTorch has no flight recorder, so dlrun cannot watch its collectives for hangs")
             return
         agent = Connection()
         # Ranks are named by dlrun's numbers, so a group that a rank has started for itself is not watched.
