@@ -123,7 +123,8 @@ void NodeAttempt::obey(Order order) {
           [&](Start& share) { start(std::move(share.node)); }, [&](Signal& signal) { pass_signal(signal.number); },
           [&](Inspect& request) { inspect(request); }, [&](Count& request) { count(request); },
           [&](Stop& end) { stop(end.signal); }, [&](FreePorts&) { free_ports(); },
-          [&](Input& input) { input_.feed(std::move(input.bytes)); }, [&](InputLineWanted) { input_.take_back_line(); },
+          [&](Input& input) { input_.feed(std::move(input.bytes)); },
+          [&](InputLineWanted wanted) { wanted.is_typed_ahead ? input_.take_back_unread() : input_.take_back_line(); },
           [&](PeerMessage& message) { deliver(std::move(message)); },
           [&](StandBy& spare) {
             dlrun::obey(context_, spare);

@@ -96,8 +96,8 @@ void Head::receive(TerminalMessage message) {
                      [&](ToPrompt& order) {
                        branches_.send({order.id.agent, std::move(order)});
                      },
-                     [&](InputLineWanted) {
-                       input_agent_ ? branches_.send({*input_agent_, InputLineWanted{}}) : send_(InputLine{});
+                     [&](InputLineWanted wanted) {
+                       input_agent_ ? branches_.send({*input_agent_, wanted}) : send_(InputLine{});
                      },
                      [&](Flushed it) {
                        flushed_ = it;

@@ -84,7 +84,6 @@ void Prompts::on_left(const PromptLeft& left) {
   first_command_.stop();
   sent_.erase(0, left.keys_received);
   typed_ = left.keys_unread + std::exchange(sent_, {}) + typed_;
-  typed_until_ = monotonic_now() + kTimeToStep;
 
   is_stepping_ = left.how == PromptLeft::How::kStep;
   if (left.how == PromptLeft::How::kContinue) return pass_turn();
@@ -101,6 +100,7 @@ void Prompts::drop(int first, int end) {
 void Prompts::drop_all() {
   drop(0, INT_MAX);
   free_keyboard();
+  if (keys_) typed_.clear();
   turn_.stop();
   last_holder_.reset();
   is_stepping_ = has_input_ended_ = false;
@@ -109,7 +109,6 @@ void Prompts::drop_all() {
 // It goes round in the order of the ranks, so that a rank in a loop does not keep it.
 void Prompts::pass_turn() {
   is_stepping_ = false;
-  if (keys_ && monotonic_now() >= typed_until_) typed_.clear();
   if (waiting_.empty()) return free_keyboard();
   const int last = last_holder_ ? last_holder_->rank : -1;
   const auto next =
@@ -127,11 +126,12 @@ void Prompts::pass_turn() {
 void Prompts::grant() {
   if (keys_ && keyboard_ == Keyboard::kFree) {
     keyboard_ = Keyboard::kAskedFor;
+    left_over_ = typed_.size();
     modes_.remember();
     write_all(keys_.descriptor(), {&kTakeKeyboard, 1});
     keys_.want({.read = true});
   }
-  if (keyboard_ == Keyboard::kAskedFor) return;
+  if (keys_ && keyboard_ != Keyboard::kTaken) return;
   tell(PromptGranted{keyboard_ == Keyboard::kTaken, window_size()});
   send_keys();
 }
@@ -161,11 +161,19 @@ void Prompts::read_keyboard() {
     keys_ = {};
     keyboard_ = Keyboard::kFree;
     typed_.clear();
-    if (holder_ && before == Keyboard::kTaken) tell(PromptKeys{});
+    if (holder_) before == Keyboard::kTaken ? tell(PromptKeys{}) : grant();
   } else if (is_taken && before == Keyboard::kAskedFor) {
-    keyboard_ = Keyboard::kTaken;
+    keyboard_ = Keyboard::kAwaitsTypedAhead;
+    send_(InputLineWanted{.is_typed_ahead = true});
   }
-  holder_&& before == Keyboard::kAskedFor ? grant() : send_keys();
+  send_keys();
+}
+
+void Prompts::on_typed_ahead(const std::string& lines) {
+  typed_.insert(std::min(left_over_, typed_.size()), lines);
+  if (keyboard_ != Keyboard::kAwaitsTypedAhead) return;
+  keyboard_ = Keyboard::kTaken;
+  if (holder_) grant();
 }
 
 void Prompts::send_keys() {
@@ -190,6 +198,7 @@ void Prompts::answer_with_command() {
 }
 
 void Prompts::on_input_line(std::string line) {
+  if (keys_) return on_typed_ahead(line);
   first_command_.stop();
   has_had_command_ |= !line.empty();
   if (line.empty() && !std::exchange(has_input_ended_, true))

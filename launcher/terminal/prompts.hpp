@@ -30,7 +30,7 @@ class Prompts {
   struct Prompt : PromptWanted {
     PromptId id;
   };
-  enum class Keyboard { kFree, kAskedFor, kTaken };
+  enum class Keyboard { kFree, kAskedFor, kAwaitsTypedAhead, kTaken };
 
   void on_wanted(Prompt prompt);
   void on_text(const std::string& bytes);
@@ -42,6 +42,7 @@ class Prompts {
   void name_those_waiting();
 
   void read_keyboard();
+  void on_typed_ahead(const std::string& lines);
   void send_keys();
   void free_keyboard();
   void answer_with_command();
@@ -61,9 +62,9 @@ class Prompts {
   Watch keys_;
   TerminalModes modes_;
   Keyboard keyboard_ = Keyboard::kFree;
-  std::string typed_;  // Yet to be sent.
-  std::string sent_;   // To the holder.
-  Milliseconds typed_until_ = 0;
+  std::string typed_;          // Yet to be sent.
+  std::string sent_;           // To the holder.
+  std::size_t left_over_ = 0;  // So much of typed_ is from before the keyboard was last freed.
 
   bool wants_command_ = false;
   bool has_had_command_ = false;

@@ -152,13 +152,22 @@ void RankInput::write() {
   if (unwritten_.empty()) handlers_.on_room();
 }
 
+// Opened anew, since a copy would make the rank's own stdin non-blocking.
+Descriptor RankInput::open_reader() const {
+  const std::string path = "/proc/self/fd/" + std::to_string(read_end_.get());
+  return Descriptor(must(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC), "open a pipe"));
+}
+
+void RankInput::take_back_unread() {
+  std::string bytes(kLongestLine, '\0');
+  bytes.resize(read_end_ ? read_some(open_reader().get(), bytes.data(), bytes.size()).value_or(0) : 0);
+  handlers_.on_line(std::move(bytes));
+}
+
 void RankInput::take_back_line() {
   if (!line_) line_.emplace();
   if (!read_end_) return;
-  // Opened anew, since a copy would make the rank's own stdin non-blocking.
-  const std::string path = "/proc/self/fd/" + std::to_string(read_end_.get());
-  Descriptor reader(must(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC), "open a pipe"));
-  line_reader_ = Watch(std::move(reader), [this] { read_line(); });
+  line_reader_ = Watch(open_reader(), [this] { read_line(); });
   line_reader_.want({.read = true});
   read_line();
 }

@@ -118,8 +118,11 @@ class RankInput {
 
   // Hands on_line the next line that the rank has not read, or nothing at the end of the input.
   void take_back_line();
+  // Hands it all that the rank has not read, at once.
+  void take_back_unread();
 
  private:
+  Descriptor open_reader() const;
   void write();
   void read_line();
 

@@ -333,7 +333,7 @@ Actions Controller::advance() {
   }
   take_from_script();
   if (phase_ == Phase::kAttempting && attempt_->has_ended()) stop_attempt();
-  if (phase_ == Phase::kClearing && restarts_ && agents_.all_cleared() && !end_crash_loop()) plan_restart();
+  if (phase_ == Phase::kClearing && restarts_ && agents_.all_cleared() && !give_up()) plan_restart();
   if (phase_ == Phase::kPausing && restarts_) try_restart();
   // Until its last rank has gone, the job may need the store or another service on any node.
   const bool is_ending = (phase_ == Phase::kClearing || phase_ == Phase::kPausing) && !restarts_;

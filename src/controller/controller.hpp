@@ -92,7 +92,7 @@ class Controller {
   void prepare(int agent);
 
   // In controller_restarts.cpp.
-  bool end_crash_loop();
+  bool give_up();
   void plan_restart();
   void try_restart();
 

@@ -27,18 +27,19 @@ std::vector<int> without(const std::vector<int>& agents, const std::vector<int>&
 }  // namespace
 
 // Once the ranks are gone, and all that they have said is known.
-bool Controller::end_crash_loop() {
+bool Controller::give_up() {
   if (grows_) return false;
   AttemptRecord record = attempt_->record();
-  const auto& cause = record.outcome.cause;
-  if (!script_.is_crash_loop(cause ? cause->rank : std::nullopt, attempt_->has_committed(), record.duration))
-    return false;
-  // The exception may be that node's own, as for a file that only it lacks.
-  if (agents_.is_replaced_after_fault(cause.value().agent.value(), fewest_nodes(), settings_.nodes)) return false;
-
+  const Cause cause = record.outcome.cause.value_or(Cause());
+  if (!cause.is_final) {
+    if (!script_.is_crash_loop(cause.rank, attempt_->has_committed(), record.duration, cause.mistake)) return false;
+    // The fault may be that node's own, as for a file that only it lacks.
+    if (agents_.is_replaced_after_fault(cause.agent.value(), fewest_nodes(), settings_.nodes)) return false;
+    record.outcome.failure.value().message +=
+        format("\nthe same {} has come twice with no progress in between, so dlrun does not restart the job again",
+               cause.mistake ? "failure" : "exception");
+  }
   record_attempt();
-  record.outcome.failure.value().message +=
-      "\nthe same exception has come twice with no progress in between, so dlrun does not restart the job again";
   halt(std::move(record.outcome), 0);
   return true;
 }

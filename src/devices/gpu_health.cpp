@@ -176,6 +176,14 @@ std::optional<int> GpuHealth::busy_percent_of(int rank) const {
   return count == 0 ? std::nullopt : std::optional(sum / count);
 }
 
+bool GpuHealth::spins(int rank) const {
+  return std::ranges::any_of(gpus_, [&](const auto& entry) {
+    const Watched& gpu = entry.second;
+    if (!gpu.ranks.contains(rank) || gpu.readings.empty()) return false;
+    return gpu.readings.back().busy_percent >= 99 && gpu.readings.back().memory_busy_percent == 0;
+  });
+}
+
 std::int64_t GpuHealth::held_bytes(const std::string& id) const {
   const auto found = gpus_.find(id);
   if (found == gpus_.end() || found->second.ranks.empty() || found->second.readings.empty()) return 0;

@@ -35,6 +35,8 @@ class GpuHealth {
 
   // How much of the time the rank's GPU has lately had a kernel running.
   std::optional<int> busy_percent_of(int rank) const;
+  // Whether a kernel runs on one of its GPUs all the time and touches no memory, as one that waits for a peer does.
+  bool spins(int rank) const;
 
   // What the attempt's processes still have of a GPU's memory, once they have ended.
   std::int64_t held_bytes(const std::string& gpu) const;

@@ -65,8 +65,10 @@ GpuReading GpuSensor::read(const Gpu& gpu) {
   if (ask("nvmlDeviceGetEnforcedPowerLimit", opened.device, &present) &&
       ask("nvmlDeviceGetPowerManagementDefaultLimit", opened.device, &most))
     reading.power_limit_percent = percent_of(present, most);
-  if (nvml::Utilization use{}; ask("nvmlDeviceGetUtilizationRates", opened.device, &use))
+  if (nvml::Utilization use{}; ask("nvmlDeviceGetUtilizationRates", opened.device, &use)) {
     reading.busy_percent = static_cast<int>(use.gpu);
+    reading.memory_busy_percent = static_cast<int>(use.memory);
+  }
 
   const nvml::Handle own_part = opened.instance != nullptr ? opened.instance : opened.device;
   if (nvml::Memory memory{}; ask("nvmlDeviceGetMemoryInfo", own_part, &memory)) reading.used_bytes = memory.used;

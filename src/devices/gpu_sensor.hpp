@@ -25,6 +25,7 @@ struct GpuReading {
   std::int64_t used_bytes = -1;
   std::vector<nvml::Process> processes;
   int busy_percent = -1;  // Of the last second or less.
+  int memory_busy_percent = -1;
 };
 
 struct XidEvent {

@@ -28,24 +28,6 @@ std::string in_words(int signal) {
   }
 }
 
-// The script may have caught BdbQuit, and failed of something else later. From Python 3.14 on, pdb exits instead.
-bool is_ended_by_debugger(const Exited& exited) {
-  if (exited.debugging != Debugging::kQuit && exited.debugging != Debugging::kUnattended) return false;
-  if (join(exited.symptom.lines, "").find("BdbQuit") != std::string::npos) return true;
-  return exited.code == 1 && exited.symptom.kind == Symptom::Kind::kNone;
-}
-
-Cause end_by_debugger(const Exited& exited, const Plan& plan) {
-  const bool has_quit = exited.debugging == Debugging::kQuit;
-  Cause cause =
-      blame_rank(Cause::Kind::kExit, std::max(exited.code, 1), plan, exited.rank,
-                 has_quit ? "was ended from its debugger" : "reached a breakpoint, with nobody at the prompt");
-  if (exited.symptom.kind == Symptom::Kind::kException) cause.lines = exited.symptom.lines;
-  if (!has_quit) cause.hint = "remove the breakpoint, or start dlrun in a terminal to get its prompt";
-  cause.is_final = true;
-  return cause;
-}
-
 }  // namespace
 
 Cause blame_rank(Cause::Kind kind, int status, const Plan& plan, int rank, const std::string& what) {
@@ -61,13 +43,31 @@ Cause blame_rank(Cause::Kind kind, int status, const Plan& plan, int rank, const
       .gpu = gpu};
 }
 
+// The script may have caught BdbQuit, and failed of something else later. From Python 3.14 on, pdb exits instead.
+std::optional<Cause> end_by_debugger(const Exited& exited, bool was_stopped, const Plan& plan) {
+  const bool has_quit = exited.debugging == Debugging::kQuit;
+  if (!has_quit && exited.debugging != Debugging::kUnattended) return std::nullopt;
+  const bool has_raised_quit = join(exited.symptom.lines, "").find("BdbQuit") != std::string::npos;
+  const bool has_no_other_reason = was_stopped ? exited.symptom.kind != Symptom::Kind::kException
+                                               : exited.code == 1 && exited.symptom.kind == Symptom::Kind::kNone;
+  if (!has_raised_quit && !has_no_other_reason) return std::nullopt;
+
+  Cause cause =
+      blame_rank(Cause::Kind::kExit, was_stopped ? 1 : std::max(exited.code, 1), plan, exited.rank,
+                 has_quit ? "was ended from its debugger" : "reached a breakpoint, with nobody at the prompt");
+  if (exited.symptom.kind == Symptom::Kind::kException) cause.lines = exited.symptom.lines;
+  if (!has_quit) cause.hint = "remove the breakpoint, or start dlrun in a terminal to get its prompt";
+  cause.is_final = true;
+  return cause;
+}
+
 Cause exit_of(const Exited& exited, const Plan& plan) {
   if (const auto& error = exited.spawn_error) {
     Cause cause = blame_rank(Cause::Kind::kSpawn, error->status, plan, exited.rank, "did not start: " + error->message);
     cause.hint = error->hint;
     return cause;
   }
-  if (is_ended_by_debugger(exited)) return end_by_debugger(exited, plan);
+  if (auto cause = end_by_debugger(exited, false, plan)) return *cause;
   const bool killed = exited.signal != 0;
   const std::string what = killed ? format("was killed by {}{}", signal_name(exited.signal), in_words(exited.signal))
                                   : format("exited with status {}", exited.code);

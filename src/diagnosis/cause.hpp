@@ -27,6 +27,12 @@ struct StuckCollective {
   std::vector<int> missing;
 };
 
+// A proven fault in how the ranks' calls fit together. The same script, from the same start, would make it again.
+struct Mistake {
+  std::string what;        // Equal in two attempts if it has come again.
+  bool is_placed = false;  // It would differ at another step of the script.
+};
+
 // The one fault that ended an attempt.
 struct Cause {
   enum class Kind { kExit, kSignal, kSpawn, kHang, kNodeLost, kGpu };
@@ -50,6 +56,7 @@ struct Cause {
   std::optional<MissingFile> missing_file;
   std::optional<StuckCollective> collective;
   std::optional<GpuTrouble> gpu_trouble;
+  std::optional<Mistake> mistake;
 
   std::vector<int> victims;
   std::vector<int> alike;  // They failed with the same exception.
@@ -60,6 +67,8 @@ struct Cause {
 Cause blame_rank(Cause::Kind kind, int status, const Plan& plan, int rank, const std::string& what);
 
 Cause exit_of(const Exited& exited, const Plan& plan);
+// Absent unless a quit in its debugger explains why the rank has exited, or was leaving when dlrun stopped it.
+std::optional<Cause> end_by_debugger(const Exited& exited, bool was_stopped, const Plan& plan);
 Cause abort_of(const Aborted& aborted, const Plan& plan);
 Cause loss_of(int agent, const std::string& host, const std::string& reason);
 // In place of the first loss, when other nodes have fallen silent with that one.

@@ -94,6 +94,10 @@ Cause deadlock_of(const WaitGraph& graph, const OpenCollective& collective, int 
   cause.hint = words.hint;
   cause.lines = std::move(lines);
   cause.collective = facts_of(collective);
+  // RAS gives no source line. A job that it watches may also have saved unseen, and counts from 0 after each resume.
+  const RecordedCall& call = collective.waiting[0];
+  cause.mistake = {format("rank {} in call {}", rank, call.call->sequence),
+                   call.call->sequence > 0 && !call.kind().place.empty()};
   const CollectiveRecord* record = graph.record_of(rank);
   if (record == nullptr || record->exception.empty()) return cause;
   cause.lines.push_back(format("rank {} is handling {}", rank, record->exception));
@@ -190,6 +194,8 @@ std::string describe_absent(const RankView* view, bool is_silent) {
     text = is_silent ? "stopped, as by SIGSTOP" : "held up by a child that is stopped, as by SIGSTOP";
   } else if (view->state == RankState::kUninterruptible) {
     text += format("{}in uninterruptible sleep, as on a stalled file system or driver", text.empty() ? "" : " and ");
+  } else if (is_being_debugged(*view)) {
+    text = "in a debugger";
   } else if (is_silent && is_in_script(view->stack)) {
     text += format("{}in a call that holds Python's interpreter lock", text.empty() ? "" : " and ");
   }

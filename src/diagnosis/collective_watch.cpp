@@ -14,18 +14,11 @@ constexpr int kMostDoublings = 2;  // Of that, in a job that often pauses: a loo
 constexpr Milliseconds kSecondLook = 3 * kSecond;
 constexpr Milliseconds kLongestBetweenLooks = 15 * kSecond;
 constexpr Milliseconds kLookLimit = 5 * kSecond;
-constexpr Milliseconds kTimeToExplain = 20 * kSecond;
 constexpr int kUnusualFactor = 3;  // Times the longest pause at that place.
 
-std::string in_seconds(Milliseconds span) { return describe_duration(std::max(kSecond, span / kSecond * kSecond)); }
-
-// Python's own queues, locks and futures are waited for in its library, and a collective never is.
-bool is_in_other_wait(const std::vector<Frame>& stack) {
-  if (stack.empty()) return false;
-  const Frame& frame = stack.front();
-  const bool is_pythons =
-      frame.file.find("/lib/python") != std::string::npos && frame.file.find("-packages/") == std::string::npos;
-  return is_pythons || frame.function == "send" || frame.function == "recv";
+std::string rounded_down(Milliseconds span) {
+  const Milliseconds unit = span < 2 * kMinute ? kSecond : kMinute;
+  return describe_duration(std::max(unit, span / unit * unit));
 }
 
 // Whether its main thread may be waiting for a collective. Gloo sleeps meanwhile, and CUDA usually spins.
@@ -37,7 +30,7 @@ bool seems_blocked(const WaitGraph& graph, const Inspection& inspection, int ran
     return !call.is_done && RecordedCall{record, &call}.group().is_on_gpu;
   });
   if (is_on_gpu && is_waiting_for_ranks(view->stack)) return true;
-  if (is_in_other_wait(view->stack)) return false;
+  if (is_in_pythons_library(view->stack) || is_in_send_or_recv(view->stack)) return false;
   if (record->main_thread == ThreadState::kUnknown) return is_on_gpu || is_waiting_for_ranks(view->stack);
   return record->main_thread == ThreadState::kOnFutex || (is_on_gpu && record->main_thread == ThreadState::kRunning);
 }
@@ -86,7 +79,7 @@ void CollectiveWatch::end_round(Milliseconds now) {
   if (pause_ || sum.longest_wait < kShortestPause) return;
   const Milliseconds began = now - sum.longest_wait;
   const Milliseconds delay = kFirstLook << std::min(harmless_pauses_, kMostDoublings);
-  pause_ = {.began = began, .next_look = began + std::min(delay, time_to_explain())};
+  pause_ = {.began = began, .next_look = began + std::min(delay, time_to_explain(timeouts_))};
 }
 
 void CollectiveWatch::end_pause(Milliseconds now) {
@@ -95,11 +88,7 @@ void CollectiveWatch::end_pause(Milliseconds now) {
   for (const std::string& place : pause.places)
     known_pauses_[place] = std::max(known_pauses_[place], now - pause.began);
   if (pause.is_explained && last_progress_)
-    warnings_.push_back(format("that wait ended after about {}", in_seconds(now - pause.began)));
-}
-
-Milliseconds CollectiveWatch::time_to_explain() const {
-  return timeouts_.stall_warning > 0 ? std::min(timeouts_.stall_warning, kTimeToExplain) : kTimeToExplain;
+    warnings_.push_back(format("that wait ended after about {}", rounded_down(now - pause.began)));
 }
 
 std::optional<Milliseconds> CollectiveWatch::deadline() const {
@@ -109,7 +98,8 @@ std::optional<Milliseconds> CollectiveWatch::deadline() const {
 std::optional<Inspect> CollectiveWatch::take_request(Milliseconds now) {
   if (!pause_ || is_looking_ || !pause_->next_look || now < *pause_->next_look) return std::nullopt;
   is_looking_ = true;
-  const bool will_explain = !pause_->is_explained && !pause_->is_known && now - pause_->began >= time_to_explain();
+  const bool will_explain =
+      !pause_->is_explained && !pause_->is_known && now - pause_->began >= time_to_explain(timeouts_);
   return Inspect{
       .depth = Inspect::Depth::kStacks, .limit = kLookLimit, .with_collectives = true, .may_use_tools = will_explain};
 }
@@ -121,11 +111,14 @@ void CollectiveWatch::on_inspection(Inspection inspection, const std::vector<int
   const Milliseconds since_look = now - std::exchange(pause_->looked, now);
   pause_->next_look = now + std::clamp((now - pause_->began) / 2, kSecondLook, kLongestBetweenLooks);
   pause_->wait.reset();
-  if (!inspection.silent_hosts.empty() || std::ranges::any_of(inspection.ranks, is_being_debugged)) return;
+  if (!inspection.silent_hosts.empty()) return;
 
   const WaitGraph graph(inspection.collectives, {exited_ranks.begin(), exited_ranks.end()});
   const auto is_blocked = [&](int rank) { return seems_blocked(graph, inspection, rank); };
-  auto deadlock = prove_deadlock(graph, inspection, earlier ? *earlier : inspection, earlier ? since_look : 0);
+  const bool is_debugged = std::ranges::any_of(inspection.ranks, is_being_debugged);
+  auto deadlock = is_debugged
+                      ? std::nullopt
+                      : prove_deadlock(graph, inspection, earlier ? *earlier : inspection, earlier ? since_look : 0);
   if (deadlock && earlier) {
     deadlock_ = std::move(deadlock);
     deadlock_->stacks = group_stacks(inspection.ranks);
@@ -136,8 +129,8 @@ void CollectiveWatch::on_inspection(Inspection inspection, const std::vector<int
     pause_->next_look = now + kSecondLook;
     pause_->suspicious = std::move(inspection);
   } else if (pause_->wait && timeouts_.stall_warning > 0) {
-    pause_->next_look =
-        sooner(pause_->next_look, sooner(explain(inspection, now), warn_of_timeout(graph, inspection, now)));
+    if (!is_debugged) pause_->next_look = sooner(pause_->next_look, explain(inspection, now));
+    pause_->next_look = sooner(pause_->next_look, warn_of_timeout(graph, inspection, is_debugged, now));
   }
 }
 
@@ -176,13 +169,13 @@ std::optional<Milliseconds> CollectiveWatch::explain(const Inspection& inspectio
     usual = std::max(usual, known_pauses_.contains(seen) ? known_pauses_.at(seen) : 0);
   const bool is_stopped = absent != nullptr && absent->state == RankState::kStopped;
   if (is_stopped) usual = 0;
-  const Milliseconds due = pause_->began + std::max(time_to_explain(), kUnusualFactor * usual);
+  const Milliseconds due = pause_->began + std::max(time_to_explain(timeouts_), kUnusualFactor * usual);
   pause_->is_known = usual > 0 && now < due;
   if (now < due) return due;
 
   pause_->is_explained = true;
   const std::string waited =
-      format("{} waited {}", with_verb(wait.waiting, "has", "have"), in_seconds(now - pause_->began));
+      format("{} waited {}", with_verb(wait.waiting, "has", "have"), rounded_down(now - pause_->began));
   const std::string heading = wait.absent.empty() ? waited + " in a collective that every member has called"
                                                   : format("{} for {}", waited, describe_absent(wait.absent, plan_));
   const std::string_view advice = timeouts_.hang > 0 ? "" : "; --hang-timeout would end such a wait";
@@ -192,9 +185,10 @@ std::optional<Milliseconds> CollectiveWatch::explain(const Inspection& inspectio
   return std::nullopt;
 }
 
-// Gives the time at which it would speak.
+// Gives the time at which it would speak. A call keeps the timeout with which it was made, so a user in a debugger can
+// only be told.
 std::optional<Milliseconds> CollectiveWatch::warn_of_timeout(const WaitGraph& graph, const Inspection& inspection,
-                                                             Milliseconds now) {
+                                                             bool is_debugged, Milliseconds now) {
   const CollectiveWait& wait = *pause_->wait;
   const auto is_working = [&](int rank) {
     const RankView* view = inspection.view_of(rank);
@@ -210,14 +204,15 @@ std::optional<Milliseconds> CollectiveWatch::warn_of_timeout(const WaitGraph& gr
   const Milliseconds timeout = graph.record_of(first)->timeout;
   const Milliseconds notice = std::clamp(timeout / 4, 10 * kSecond, 2 * kMinute);
   if (timeout == 0 || time_left(first) <= 0) return std::nullopt;
-  if (time_left(first) > notice) return now + time_left(first) - notice;
+  const bool is_news = is_debugged && !std::exchange(has_told_debugger_, true);
+  pause_->has_told_of_timeout = time_left(first) <= notice;
+  if (!pause_->has_told_of_timeout && !is_news) return now + time_left(first) - notice;
 
-  pause_->has_told_of_timeout = true;
-  warnings_.push_back(
-      format("PyTorch's timeout of {} will end this job in about {}, unless {} {} by then:\n  {}\nhint: if that work "
-             "needs longer, give init_process_group a longer `timeout`; Transformers calls it ddp_timeout",
-             describe_duration(timeout), in_seconds(time_left(first)), describe_absent(wait.absent, plan_),
-             wait.absent.size() == 1 ? "comes" : "come", join(wait.lines, "\n  ")));
+  warnings_.push_back(format(
+      "PyTorch's timeout of {} will end this job in about {}, unless {} {} by then:\n  {}\nhint: if {} "
+      "needs longer, give init_process_group a longer `timeout`; Transformers calls it ddp_timeout",
+      describe_duration(timeout), rounded_down(time_left(first)), describe_absent(wait.absent, plan_),
+      wait.absent.size() == 1 ? "comes" : "come", join(wait.lines, "\n  "), is_debugged ? "debugging" : "that work"));
   return std::nullopt;
 }
 

@@ -44,9 +44,9 @@ class CollectiveWatch {
   void end_pause(Milliseconds now);
   std::optional<Cause> prove_deadlock(const WaitGraph& graph, const Inspection& inspection, const Inspection& earlier,
                                       Milliseconds since_earlier) const;
-  Milliseconds time_to_explain() const;
   std::optional<Milliseconds> explain(const Inspection& inspection, Milliseconds now);
-  std::optional<Milliseconds> warn_of_timeout(const WaitGraph& graph, const Inspection& inspection, Milliseconds now);
+  std::optional<Milliseconds> warn_of_timeout(const WaitGraph& graph, const Inspection& inspection, bool is_debugged,
+                                              Milliseconds now);
 
   const Plan& plan_;
   const Timeouts& timeouts_;
@@ -60,6 +60,7 @@ class CollectiveWatch {
 
   std::optional<Pause> pause_;
   bool is_looking_ = false;
+  bool has_told_debugger_ = false;  // Of the timeout, long before it.
   int harmless_pauses_ = 0;
   std::map<std::string, Milliseconds> known_pauses_;  // The longest at each place.
   std::vector<std::string> warnings_;

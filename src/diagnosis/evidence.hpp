@@ -10,6 +10,19 @@ namespace dlrun {
 
 inline bool has_raised(const RankView& view) { return view.symptom.kind == Symptom::Kind::kException; }
 
+// How long ranks must have been seen to wait before the user is told.
+inline Milliseconds time_to_explain(const Timeouts& timeouts) {
+  constexpr Milliseconds kLongest = 20 * kSecond;
+  return timeouts.stall_warning > 0 ? std::min(timeouts.stall_warning, kLongest) : kLongest;
+}
+
+// In a list that is ascending by rank. Null if it is not there.
+template <typename Item>
+const Item* find_rank(const std::vector<Item>& items, int rank) {
+  const auto found = std::ranges::lower_bound(items, rank, {}, &Item::rank);
+  return found == items.end() || found->rank != rank ? nullptr : &*found;
+}
+
 // All the nodes' answers to one Inspect.
 struct Inspection {
   std::vector<RankView> ranks;  // Ascending, like the next three.
@@ -19,10 +32,8 @@ struct Inspection {
   std::vector<CollectiveRecord> collectives;
 
   // Null if it does not run, or its node has not answered.
-  const RankView* view_of(int rank) const {
-    const auto found = std::ranges::lower_bound(ranks, rank, {}, &RankView::rank);
-    return found == ranks.end() || found->rank != rank ? nullptr : &*found;
-  }
+  const RankView* view_of(int rank) const { return find_rank(ranks, rank); }
+  const CollectiveRecord* record_of(int rank) const { return find_rank(collectives, rank); }
 
   std::vector<int> ranks_where(const std::function<bool(const RankView&)>& test) const {
     std::vector<int> found;

@@ -1,5 +1,6 @@
-// Watches a running attempt for --stall-warning and --hang-timeout. It asks the nodes only when one of the two may have
-// run out, so a job costs one round of messages a minute. Nothing is said or ended on a single look.
+// Watches a running attempt for --stall-warning and --hang-timeout, and so for the hangs that leave no counts. It looks
+// at the ranks' states every ten seconds, and at their stacks only when those may show something. Nothing is said or
+// ended on a single look.
 #pragma once
 
 #include <set>
@@ -24,11 +25,15 @@ class HangDetector {
  private:
   struct Stall {
     std::optional<std::string> warning;
-    bool must_confirm = false;  // There is something to look at again.
+    bool must_confirm = false;    // There is something to look at again.
+    bool is_unexplained = false;  // No rank works, and only their stacks can show why.
   };
 
+  void plan_look(bool is_soon, Milliseconds now);
   Stall check_stall(const Inspection& inspection, const CallState& calls, Milliseconds quiet);
-  std::vector<std::string> describe(const Inspection& inspection, const CallState& calls, bool is_quiet) const;
+  std::vector<std::string> describe(const Inspection& inspection, const CallState& calls, Milliseconds quiet) const;
+  bool is_idle(const RankView& view) const;
+  bool stands_still(const Inspection& inspection) const;
   std::vector<int> stuck_in_kernel(const Inspection& inspection) const;
   Cause explain_hang(const Inspection& inspection, const CallState& calls) const;
 
@@ -37,8 +42,11 @@ class HangDetector {
 
   Milliseconds last_progress_;
   std::optional<Milliseconds> next_inspection_;
-  bool wants_stacks_ = false;
+  Inspect request_;  // For that look.
+  bool is_overdue_ = false;
   Inspection previous_;
+  Milliseconds looked_ = 0;
+  Milliseconds since_previous_ = 0;
   std::vector<std::string> previous_facts_;
   bool has_warned_ = false;  // Since the last progress.
   std::set<std::vector<std::string>> told_;

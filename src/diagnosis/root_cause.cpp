@@ -42,13 +42,22 @@ bool has_waited_out(const CollectiveRecord& record) {
   return record.timeout > 0 && record.age >= record.timeout && (is_open || record.age < record.timeout + kTimeToFail);
 }
 
+bool may_have_given_up(const Exited& exited) {
+  return !exited.spawn_error && !exited.out_of_memory && (exited.signal == 0 || exited.signal == SIGABRT);
+}
+
+// The one look that follows a rank's own failure.
+Inspect look_after(const Exited& exited) {
+  if (exited.signal != SIGABRT) return {.limit = kQuickLookLimit};
+  return {.limit = complains_of_size(exited.symptom) ? kStackLimit : kInspectionLimit, .with_collectives = true};
+}
+
 }  // namespace
 
 // What it printed earlier does not explain a crash or a kill. SIGABRT is how native libraries give up.
 bool RootCause::Failure::is_victim() const {
   if (exited.signal == SIGPIPE) return true;
-  if (exited.spawn_error || exited.out_of_memory || (exited.signal != 0 && exited.signal != SIGABRT)) return false;
-  return refused_for || has_timed_out || exited.symptom.is_consequence();
+  return may_have_given_up(exited) && (refused_for || has_timed_out || exited.symptom.is_consequence());
 }
 
 void RootCause::on_last_record(CollectiveRecord record) {
@@ -64,44 +73,31 @@ void RootCause::on_exit(const Exited& exited, std::optional<int> refused_for, Mi
     if (other != failures_.end() && other->second.refused_for == exited.rank) refused_for.reset();
     const bool has_timed_out = exited.symptom.kind == Symptom::Kind::kTimeout ||
                                (last_records_.contains(exited.rank) && has_waited_out(last_records_.at(exited.rank)));
-    const Failure& failure = failures_[exited.rank] = {exited, refused_for, has_timed_out};
+    const Failure& failure = failures_[exited.rank] = {exited, refused_for, has_timed_out, cause_.has_value()};
     if (cause_) return;
-    if (!failure.is_victim() && !own_failure_) {
-      const bool may_have_given_up =
-          !exited.spawn_error && !exited.out_of_memory && (exited.signal == 0 || exited.signal == SIGABRT);
-      if (!may_have_given_up) return accept(exit_of(exited, plan_));
-      first_ = own_failure_ = exited.rank;
-      next_inspection_ = now;
-    }
     // If a look has found an exception in it, it has survived that.
     if (const RankView* view = seen_.view_of(exited.rank); view != nullptr && exited.symptom.is_consequence())
       seen_.ranks[view - seen_.ranks.data()].symptom = exited.symptom;
-    if (!first_) {
+    if (!first_ || (!failure.is_victim() && failures_.at(*first_).is_victim())) {
+      if (!may_have_given_up(exited) && !failure.is_victim()) return accept(exit_of(exited, plan_));
       first_ = exited.rank;
-      opened_ = now;
+      next_inspection_ = opened_ = now;
       search_deadline_ = opened_ + kSearchTimeout;
-      next_inspection_ = now;
     }
   }
-  if (is_open() && std::ssize(failures_) + std::ssize(finished_) == plan_.world_size) close();
+  if (std::ssize(failures_) + std::ssize(finished_) == plan_.world_size) close();
 }
 
-void RootCause::accept(Cause cause) { cause_ = own_failure_ ? check_own_failure() : std::move(cause); }
+void RootCause::accept(Cause cause) { cause_ = has_own_failure() ? check_own_failure() : std::move(cause); }
 
 void RootCause::close() {
-  if (is_open()) cause_ = own_failure_ ? check_own_failure() : best_guess();
+  if (is_open()) accept(best_guess());
 }
 
 std::optional<Inspect> RootCause::take_request(Milliseconds now) {
   if (!is_open() || !next_inspection_ || now < *next_inspection_) return std::nullopt;
   next_inspection_.reset();
-  if (own_failure_) {
-    const Exited& exited = failures_.at(*own_failure_).exited;
-    const bool has_aborted = exited.signal == SIGABRT;
-    if (has_aborted && complains_of_size(exited.symptom))
-      return Inspect{.limit = kStackLimit, .with_collectives = true};
-    return Inspect{.limit = has_aborted ? kInspectionLimit : kQuickLookLimit, .with_collectives = has_aborted};
-  }
+  if (has_own_failure()) return look_after(failures_.at(*first_).exited);
   if (has_any_timed_out())
     return Inspect{.depth = Inspect::Depth::kStacks, .limit = kStackLimit, .with_collectives = true};
   return Inspect{.limit = kInspectionLimit};
@@ -109,23 +105,24 @@ std::optional<Inspect> RootCause::take_request(Milliseconds now) {
 
 void RootCause::on_inspection(Inspection inspection, Milliseconds now) {
   if (!is_open()) return;
-  const bool had_raiser = !seen_.ranks_where(has_raised).empty();
+  if (seen_.ranks_where(has_raised).empty() && !inspection.ranks_where(has_raised).empty())
+    search_deadline_ = now + kTimeToDie;
   seen_ = std::move(inspection);
-  const bool has_raiser = !seen_.ranks_where(has_raised).empty();
-  if (has_raiser && !had_raiser) search_deadline_ = now + kTimeToDie;
-  if (own_failure_ ? !next_inspection_ : !seen_.ranks_where(is_frozen).empty()) return close();
-  if (own_failure_) return;
+  if (next_inspection_) return;  // A failure since this look began has asked for another.
+  if (is_search_over(now)) return close();
+  next_inspection_ = now + std::clamp<Milliseconds>((now - opened_) / 2, 20, 500);
+}
 
+bool RootCause::is_search_over(Milliseconds now) const {
+  if (has_own_failure() || !seen_.ranks_where(is_frozen).empty()) return true;
   // An exit is reported before any inspection that misses the rank, so none is under way. A silent node will turn out
   // to be lost, or answer in the end.
   const bool all_heard = seen_.silent_hosts.empty();
-  const bool timed_out = failures_.at(*first_).has_timed_out;
-  if (all_heard && !has_raiser && (timed_out || suspects().empty())) return close();
+  const bool has_raiser = !seen_.ranks_where(has_raised).empty();
+  if (all_heard && !has_raiser && (failures_.at(*first_).has_timed_out || suspects().empty())) return true;
   // A node that can send but not receive goes on with its heartbeats until it gives up, so its loss takes two timeouts.
   const Milliseconds time_to_lose_node = 2 * (node_timeout_ * 5 / 4);
-  if (now >= (all_heard || has_raiser ? search_deadline_ : opened_ + time_to_lose_node + kSearchTimeout))
-    return close();
-  next_inspection_ = now + std::clamp<Milliseconds>((now - opened_) / 2, 20, 500);
+  return now >= (all_heard || has_raiser ? search_deadline_ : opened_ + time_to_lose_node + kSearchTimeout);
 }
 
 // The ranks that run and have shown no sign of missing another.
@@ -142,13 +139,13 @@ bool RootCause::has_any_timed_out() const {
                              [](const RankView& view) { return view.symptom.kind == Symptom::Kind::kTimeout; });
 }
 
-std::vector<CollectiveRecord> RootCause::records() const {
+WaitGraph RootCause::graph_of(std::set<int> exited, const WaitGraph::RankTest& has_given_up) const {
   std::vector<CollectiveRecord> all;
   for (const auto& [rank, record] : last_records_) all.push_back(record);
   std::ranges::copy_if(seen_.collectives, std::back_inserter(all),
                        [&](const CollectiveRecord& record) { return !last_records_.contains(record.rank); });
   std::ranges::sort(all, {}, &CollectiveRecord::rank);
-  return all;
+  return {std::move(all), std::move(exited), has_given_up};
 }
 
 std::set<int> RootCause::exited_ranks() const {
@@ -158,14 +155,13 @@ std::set<int> RootCause::exited_ranks() const {
 }
 
 Cause RootCause::check_own_failure() const {
-  const Exited& exited = failures_.at(*own_failure_).exited;
+  const Exited& exited = failures_.at(*first_).exited;
   Cause own = exit_of(exited, plan_);
   std::optional<Cause> other;
   if (const auto frozen = seen_.ranks_where(is_frozen); !frozen.empty()) {
     other = blame_frozen(frozen[0], plan_);
   } else if (exited.signal == SIGABRT) {
-    const auto all = records();
-    const WaitGraph graph(all, exited_ranks(), [](int) { return true; });
+    const WaitGraph graph = graph_of(exited_ranks(), [](int) { return true; });
     other = find_mismatch(graph, plan_);
     if (!other && complains_of_size(exited.symptom)) other = blame_size_abort(graph, exited.rank, plan_);
   }
@@ -176,12 +172,11 @@ Cause RootCause::check_own_failure() const {
 }
 
 std::optional<Cause> RootCause::blame_by_counts() const {
-  const auto all = records();
   const auto has_given_up = [&](int rank) {
     const RankView* view = seen_.view_of(rank);
     return failures_.contains(rank) || (view != nullptr && view->symptom.is_consequence());
   };
-  const WaitGraph graph(all, exited_ranks(), has_given_up);
+  const WaitGraph graph = graph_of(exited_ranks(), has_given_up);
   // When a connection breaks, ranks that are yet to come may be merely slower.
   if (auto mismatch = find_mismatch(graph, plan_); mismatch || !has_any_timed_out()) return mismatch;
   const auto any_rank = [](int) { return true; };
@@ -197,8 +192,8 @@ std::optional<Cause> RootCause::blame_by_counts() const {
 }
 
 Cause RootCause::blame_early_exit(Cause victim) const {
-  const auto all = records();
-  const WaitGraph graph(all, {finished_.begin(), finished_.end()}, [&](int rank) { return failures_.contains(rank); });
+  const WaitGraph graph =
+      graph_of({finished_.begin(), finished_.end()}, [&](int rank) { return failures_.contains(rank); });
   const auto by_counts = find_leaver(graph, plan_);
   std::vector<int> finished = finished_;
   std::sort(finished.begin(), finished.end());
@@ -209,15 +204,18 @@ Cause RootCause::blame_early_exit(Cause victim) const {
     cause.signal = victim.signal;
     return cause;
   }
+  const Mistake mistake = by_counts ? by_counts->mistake.value() : Mistake{format("rank {} has left", finished[0])};
   // Of two halves, the one that has left is at fault if the other is known to have been in a collective.
   if (2 * std::ssize(finished) - (by_counts ? 1 : 0) >= plan_.world_size) {
     victim.hint =
         format("{} had already exited with 0; all ranks must make the same collective calls", describe_ranks(finished));
+    victim.mistake = mistake;
     return victim;
   }
   Cause cause = blame_rank(Cause::Kind::kExit, victim.status, plan_, finished_[0],
                            "exited with status 0 while the others still needed it");
   cause.hint = "all ranks must make the same collective calls; does this one have less data, or an early return?";
+  cause.mistake = mistake;
   if (by_counts) {
     cause.lines = by_counts->lines;
     cause.collective = by_counts->collective;
@@ -287,6 +285,11 @@ Cause RootCause::blame_raiser(const RankView& view) const {
 
 Cause RootCause::final_cause() const {
   Cause cause = cause_.value();
+  // A rank that is slow to leave after a quit is first taken for one that has raised, or that the others hang on.
+  for (const auto& [rank, failure] : failures_) {
+    if (cause.kind != Cause::Kind::kHang && rank != cause.rank) continue;
+    if (auto quit = end_by_debugger(failure.exited, failure.was_stopped, plan_)) cause = std::move(*quit);
+  }
   const auto own = cause.rank ? failures_.find(*cause.rank) : failures_.end();
   const RankView* view = cause.rank ? seen_.view_of(*cause.rank) : nullptr;
   const bool raised = (view != nullptr && has_raised(*view)) ||

@@ -16,6 +16,7 @@
 
 #include "diagnosis/cause.hpp"
 #include "diagnosis/evidence.hpp"
+#include "diagnosis/wait_graph.hpp"
 
 namespace dlrun {
 
@@ -51,13 +52,16 @@ class RootCause {
     Exited exited;
     std::optional<int> refused_for;
     bool has_timed_out = false;
+    bool was_stopped = false;  // It has come after the verdict.
 
     bool is_victim() const;
   };
 
+  bool has_own_failure() const { return first_ && !failures_.at(*first_).is_victim(); }
+  bool is_search_over(Milliseconds now) const;
   std::vector<int> suspects() const;
   bool has_any_timed_out() const;
-  std::vector<CollectiveRecord> records() const;
+  WaitGraph graph_of(std::set<int> exited, const WaitGraph::RankTest& has_given_up) const;
   std::set<int> exited_ranks() const;
   Cause blame_early_exit(Cause victim) const;
   Cause check_own_failure() const;
@@ -72,8 +76,7 @@ class RootCause {
   std::map<int, Failure> failures_;
   std::vector<int> finished_;  // In the order of their exits with 0.
   std::map<int, CollectiveRecord> last_records_;
-  std::optional<int> first_;
-  std::optional<int> own_failure_;  // The first that is no victim's.
+  std::optional<int> first_;  // The first to fail for a reason of its own, or else the first victim.
   Milliseconds opened_ = 0;
   Milliseconds search_deadline_ = 0;
   std::optional<Milliseconds> next_inspection_;

@@ -74,6 +74,14 @@ bool is_waiting_for_ranks(const std::vector<Frame>& stack) {
                                                     "/dlrun/_", "/_dlrun_hooks/agent.py", "/horovod/"});
 }
 
+bool is_in_pythons_library(const std::vector<Frame>& stack) {
+  return !stack.empty() && is_under(stack.front(), {"/lib/python"}) && !is_under(stack.front(), {"-packages/"});
+}
+
+bool is_in_send_or_recv(const std::vector<Frame>& stack) {
+  return !stack.empty() && (stack.front().function == "send" || stack.front().function == "recv");
+}
+
 bool is_being_debugged(const RankView& view) {
   return view.state == RankState::kDebugged ||
          std::any_of(view.stack.begin(), view.stack.end(), [](const Frame& frame) {

@@ -22,6 +22,10 @@ const StackGroup* odd_group(const std::vector<StackGroup>& groups);
 // Whether its innermost frame is in a collective, or in a call to dlrun.
 bool is_waiting_for_ranks(const std::vector<Frame>& stack);
 
+// Python's own queues, locks and futures are waited for in its library, and a collective never is.
+bool is_in_pythons_library(const std::vector<Frame>& stack);
+bool is_in_send_or_recv(const std::vector<Frame>& stack);
+
 bool is_being_debugged(const RankView& view);
 
 // False once Python has left the main module, and for a stack that is not Python's.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "diagnosis/evidence.hpp"
+
 namespace dlrun {
 namespace {
 
@@ -39,10 +41,10 @@ bool OpenCollective::is_mismatch() const {
   return std::ranges::any_of(made, [&](const RecordedCall& it) { return are_incompatible(it.kind(), made[0].kind()); });
 }
 
-WaitGraph::WaitGraph(const std::vector<CollectiveRecord>& records, std::set<int> exited, const RankTest& has_given_up)
-    : records_(records), exited_(std::move(exited)) {
+WaitGraph::WaitGraph(std::vector<CollectiveRecord> records, std::set<int> exited, const RankTest& has_given_up)
+    : records_(std::move(records)), exited_(std::move(exited)) {
   std::map<std::tuple<std::string, std::int64_t, std::optional<int>>, OpenCollective> by_place;
-  for (const CollectiveRecord& record : records) {
+  for (const CollectiveRecord& record : records_) {
     const bool gave_up = has_given_up && has_given_up(record.rank);
     if (record.has_left && !gave_up) continue;
     auto calls = first_unfinished_calls(record, gave_up);
@@ -56,10 +58,7 @@ WaitGraph::WaitGraph(const std::vector<CollectiveRecord>& records, std::set<int>
   }
 }
 
-const CollectiveRecord* WaitGraph::record_of(int rank) const {
-  const auto found = std::ranges::lower_bound(records_, rank, {}, &CollectiveRecord::rank);
-  return found == records_.end() || found->rank != rank ? nullptr : &*found;
-}
+const CollectiveRecord* WaitGraph::record_of(int rank) const { return find_rank(records_, rank); }
 
 void WaitGraph::classify_members(OpenCollective& collective) const {
   static const std::vector<RecordedCall> kNone;

@@ -41,9 +41,11 @@ class WaitGraph {
  public:
   using RankTest = std::function<bool(int)>;
 
-  // `records` are ascending, and outlive this. A call that fails counts as finished in a record, so `has_given_up`
+  // `records` are ascending. A call that fails counts as finished in a record, so `has_given_up`
   // tells whose last call is to be taken as unfinished.
-  WaitGraph(const std::vector<CollectiveRecord>& records, std::set<int> exited, const RankTest& has_given_up = {});
+  WaitGraph(std::vector<CollectiveRecord> records, std::set<int> exited, const RankTest& has_given_up = {});
+  WaitGraph(const WaitGraph&) = delete;  // Its calls point into its records.
+  WaitGraph& operator=(const WaitGraph&) = delete;
 
   const std::vector<OpenCollective>& collectives() const { return collectives_; }
   const CollectiveRecord* record_of(int rank) const;
@@ -61,7 +63,7 @@ class WaitGraph {
   void classify_members(OpenCollective& collective) const;
   bool has_left(int rank, const ProcessGroup& group) const;
 
-  const std::vector<CollectiveRecord>& records_;
+  const std::vector<CollectiveRecord> records_;
   std::set<int> exited_;
   std::map<int, std::vector<RecordedCall>> unfinished_;  // Each rank's first in each group, the oldest first.
   std::vector<OpenCollective> collectives_;

@@ -64,6 +64,7 @@ struct RankView {
   std::string stack_problem;            // Why there is none.
   std::string gpu_trouble;              // "its GPU is throttled to 40% of its clock because it is too hot".
   std::optional<int> gpu_busy_percent;  // Of the time in its last readings.
+  bool gpu_spins = false;               // It is busy and touches no memory, as while NCCL waits for other ranks.
   std::vector<StackSamples> profile;
 };
 

@@ -73,10 +73,12 @@ struct ToPrompt {
   std::variant<PromptGranted, PromptKeys, PromptCommand, PromptShown> event;
 };
 
-// Commands that are piped to dlrun have been sent ahead to the rank that reads stdin. They are taken back from its pipe
-// one at a time, as if all ranks shared that.
+// Commands that are piped to dlrun, or typed ahead of a prompt, have been sent to the rank that reads stdin. They are
+// taken back from its pipe, as if all ranks shared that.
 
-struct InputLineWanted {};
+struct InputLineWanted {
+  bool is_typed_ahead = false;  // All that the pipe holds now is wanted, and not the next line.
+};
 
 struct InputLine {
   std::string line;  // Empty at the end of stdin.

@@ -86,6 +86,18 @@ def test_waits_are_explained_and_only_the_hang_timeout_ends_one_although_a_threa
     assert report_of(dlrun)["cause"]["rank"] == 0
 
 
+def test_without_a_flight_recorder_that_is_said_and_ranks_that_all_receive_are_found_by_their_stacks(dlrun, torch_env):
+    script = """import torch, torch.distributed as dist
+for name in ("_dump_fr_trace_json", "_dump_nccl_trace_json"): vars(torch._C._distributed_c10d).pop(name, None)
+dist.init_process_group("gloo")
+dist.recv(torch.ones(1), 1 - dist.get_rank())
+"""
+    job = dlrun.start(*FLAGS, "-n2", "--stall-warning=2", dlrun.write("train.py", script), env=torch_env)
+    job.wait_for(r"0, 1 seem to wait for other ranks\n.*0, 1 are at \S*train.py:4 in", stream="stderr", timeout=TIMEOUT)
+    job.send_signal(15)
+    assert job.wait(-15).stderr.count("this PyTorch has no flight recorder") == 1
+
+
 def test_a_straggler_is_named_with_its_line_and_kept_in_the_status_and_the_report(dlrun, machine, torch_env):
     case = draw_case(["slow"], 0, 0, [2]) | {"model": "plain", "step_time": 0.2, "delay": 0.2}
     job = dlrun.start(*FLAGS, "-n2", SCRIPT, json.dumps(case), env=torch_env)

@@ -1,4 +1,4 @@
-"""PyTorch's own breakpoint."""
+"""Breakpoints in a PyTorch job."""
 
 from support.paths import TORCH_PREFIX
 
@@ -17,5 +17,14 @@ def test_the_prompt_of_torch_distributed(dlrun):
     job.wait_for(r"\(Pdb\) ")
     job.write("up\rp secret\r")
     job.wait_for(r"^4101\s+\(Pdb\) ")
+    job.write("c\r")
+    job.wait()
+
+
+def test_the_prompt_says_when_pytorchs_timeout_will_end_the_job(dlrun):
+    dlrun.write("train.py", SCRIPT.replace("dist.breakpoint(1)", "if secret == 4101: breakpoint()\ndist.barrier()"))
+    job = dlrun.start("-n2", TORCH_PREFIX / "bin" / "python", "train.py", terminal=True)
+    job.wait_for(r"PyTorch's timeout of 30m will end this job in about 29m, unless rank 1")
+    job.wait_for(r"rank 1 is in a debugger, at \S*train.py:5")
     job.write("c\r")
     job.wait()

@@ -160,6 +160,57 @@ except KeyboardInterrupt:
     assert "saved" in shell.terminal.stdout
 
 
+def test_what_is_typed_ahead_reaches_the_prompt_in_order(machine, shell):
+    script = """import select
+if rank == 0:
+    print("started")
+    select.select([0], [], [])
+    open("typed", "w")
+if rank == 2:
+    await_file("typed"); breakpoint(); pass
+    await_file("go"); breakpoint(); pass
+    open("done", "w")
+await_file("done")
+"""
+    machine.write("train.py", PRELUDE + script)
+    with shell:
+        shell.type(f"{JOB} train.py\n")
+        shell.expect("started")
+        shell.type("p rank + 500\np rank")
+        shell.terminal.wait_for(r"^502\s+\(Pdb\) p rank\Z")
+        ask(shell, " + 600\r", r"\n602\r")
+        shell.type("c\rp rank + 700\r")
+        outlast(1)
+        machine.write("go", "")
+        shell.expect("702")
+        shell.type("c\r")
+        assert shell.status() == 0
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize(
+    "ending",
+    ["atexit.register(linger); stop()", "try: stop()\n    finally: linger()"],
+    ids=["raised", "handling"],
+)
+def test_a_rank_that_is_slow_to_leave_after_quit_is_not_restarted(dlrun, python, ending):
+    script = f"""import atexit
+def stop():
+    breakpoint()
+    pass
+def linger(): open("left", "w"); await_file("never")
+if rank == 1:
+    {ending}
+await_file("left")
+raise RuntimeError("[gloo/transport/tcp/unbound_buffer.cc:78] Timed out waiting 9ms for recv operation to complete")
+"""
+    dlrun.write("train.py", PRELUDE + script)
+    done = dlrun.run("-n2", "--max-restarts=1", python, "train.py", input="q\ny\n", status=1)
+    assert re.search(r"rank 1 on \S+ was ended from its debugger", done.stderr)
+    assert "Timed out" in done.stderr
+    assert "restart 1" not in done.stderr
+
+
 def test_a_job_in_the_background_asks_for_fg(machine, shell):
     machine.write("train.py", "breakpoint()\npass\n")
     with shell:

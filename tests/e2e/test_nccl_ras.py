@@ -40,6 +40,22 @@ def test_a_wait_is_explained_with_the_trouble_of_the_absent_ranks_gpu_and_the_jo
     job.wait(0)
 
 
+def test_equal_counts_are_a_wait_only_if_the_gpus_are_busy_without_touching_memory(dlrun):
+    gpus = [Gpu(0x10), Gpu(0x20)]
+    driver = Driver(dlrun, gpus)
+    for gpu in gpus:
+        driver.set(gpu, busy=100, memory_busy=40)
+    job = dlrun.start(*TWO_NODES, "--stall-warning=1", *WORKER, *["AllReduce await:go"] * 2, env=driver.env)
+    await_queries(dlrun, 2)
+    assert "wait" not in job.stderr
+    for gpu in gpus:
+        driver.set(gpu, memory_busy=0)
+    job.wait_for("ranks 0, 1 seem to wait for other ranks, with a GPU that is busy", stream="stderr")
+    job.wait_for(r"ranks 0, 1 are at \S+with_nccl.py:\d+ in await_file", stream="stderr")
+    dlrun.write("go", "")
+    job.wait(0)
+
+
 def test_each_node_gets_a_port_unless_the_user_has_named_one(dlrun):
     show = ["sh", "-c", "echo $NCCL_RAS_ADDR"]
     first, second = dlrun.run(*TWO_NODES, *show).lines

@@ -64,7 +64,8 @@ class Driver:
         self._write(f"load-{gpu.bus}", host, f"{mebibytes}{listed}")
 
     def set(self, gpu, **values):
-        """NVML's answers from now on: status, errors, reasons, clock (of 2000) and power_limit (of 700000)."""
+        """NVML's answers from now on: status, errors, reasons, busy, memory_busy, clock (of 2000) and
+        power_limit (of 700000)."""
         for name, value in values.items():
             self._write(f"{name.replace('_', '-')}-{gpu.bus}", None, str(value))
 

@@ -18,6 +18,7 @@
 namespace dlrun {
 namespace {
 
+constexpr Milliseconds kLongestExit = kMinute;
 constexpr char kInterruptKey = '\x03';
 constexpr std::string_view kEraseLine = "\x05\x15";  // Ctrl-E and Ctrl-U.
 
@@ -26,7 +27,7 @@ class Debugger : public Feature {
   explicit Debugger(NodeContext& context) : context_(context) {}
 
   void on_hook_connection(int rank, const Fields& fields, int socket) override;
-  void on_stop() override { stop_.start(0); }  // After the signal, which ends most ranks without a word.
+  void on_stop() override;
   void on_exit(int /*local_rank*/, int /*wait_status*/) override {
     for (auto next = prompts_.begin(); next != prompts_.end();) read((next++)->second);
   }
@@ -57,6 +58,7 @@ class Debugger : public Feature {
 
   NodeContext& context_;
   std::map<int, Prompt> prompts_;
+  std::map<int, Milliseconds> quits_;  // By rank.
   int count_ = 0;
   Timer stop_{[this] { end_unattended(); }};
 };
@@ -144,11 +146,20 @@ void Debugger::leave(Prompt& prompt, std::string_view how) {
 
   const int rank = prompt.rank;
   const Debugging end = prompt.lacks_commands ? Debugging::kUnattended : Debugging::kQuit;
-  const Debugging state = how == "quit" ? end : Debugging::kNone;
+  const Debugging state = how == "quit" && !context_.is_stopping ? end : Debugging::kNone;
   prompts_.erase(int{prompt.number});
+  if (state != Debugging::kNone) quits_[rank] = monotonic_now();
   context_.last_calls[rank] = monotonic_now();
   const bool has_another = std::ranges::any_of(prompts_, [&](const auto& it) { return it.second.rank == rank; });
   if (state != Debugging::kNone || !has_another) context_.debugging[rank] = state;
+}
+
+// A script that still runs long after a quit has caught that.
+void Debugger::on_stop() {
+  for (const auto& [rank, time] : quits_) {
+    if (monotonic_now() - time > kLongestExit && !context_.exceptions.contains(rank)) context_.debugging.erase(rank);
+  }
+  stop_.start(0);  // After the signal, which ends most ranks without a word.
 }
 
 // A user at the keyboard may still let the rank go on, and so save its work.

@@ -53,6 +53,7 @@ class GpuWatch : public Feature {
     if (!is_watching_) return;
     view.gpu_trouble = watcher_.health.trouble_of(view.rank, monotonic_now());
     view.gpu_busy_percent = watcher_.health.busy_percent_of(view.rank);
+    view.gpu_spins = watcher_.health.spins(view.rank);
     const Milliseconds silence = watcher_.sensor.waiting_time().value_or(0);
     if (view.gpu_trouble.empty() && silence > throttle_time(context_.timeouts) / 4)
       view.gpu_trouble = "the GPU driver on its node does not answer";

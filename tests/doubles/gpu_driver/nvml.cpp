@@ -219,7 +219,7 @@ EXPORTED int nvmlDeviceGetMaxClockInfo(Gpu* gpu, int /*type*/, unsigned* megaher
 
 // The share of the time with a kernel running comes first, and that of memory traffic second.
 EXPORTED int nvmlDeviceGetUtilizationRates(Gpu* gpu, unsigned* percents) {
-  percents[1] = 0;
+  query("memory-busy", gpu, percents + 1, 0U);
   return query("busy", gpu, percents, 0U);
 }
 

@@ -4,6 +4,8 @@
 
 #include <doctest/doctest.h>
 
+#include <csignal>
+
 namespace dlrun {
 namespace {
 
@@ -63,6 +65,17 @@ TEST_CASE_FIXTURE(FourRanks, "a rank that dies as a victim has survived the exce
   fail(1, Kind::kPeerGone);
   fail(2, Kind::kPeerGone);
   CHECK(verdict() == "rank 3 on n0 exited with status 0 while the others still needed it");
+}
+
+TEST_CASE_FIXTURE(FourRanks, "a quit explains a hang on a rank that is slow to leave, but not another rank's crash") {
+  Cause::Kind kind = Cause::Kind::kHang;
+  SUBCASE("a hang") {}
+  SUBCASE("a crash") { kind = Cause::Kind::kSignal; }
+  root_cause.accept(blame_rank(kind, kExitHang, plan, 0, "has failed"));
+  root_cause.on_exit({.rank = 2, .signal = SIGTERM, .debugging = Debugging::kQuit}, std::nullopt, 0);
+  const Cause cause = root_cause.final_cause();
+  CHECK(cause.is_final == (kind == Cause::Kind::kHang));
+  CHECK(cause.summary == (cause.is_final ? "rank 2 on n0 was ended from its debugger" : "rank 0 on n0 has failed"));
 }
 
 }  // namespace dlrun
