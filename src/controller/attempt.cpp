@@ -72,8 +72,7 @@ void Attempt::inspect_if_asked() {
     inspections_.begin(*request,
                        [this](Inspection found) { root_cause_.on_inspection(std::move(found), outbox_.now); });
   }
-  if (auto request = hang_detector_->take_request(outbox_.now)) {
-    request->counts_output = !call_state().last_collective;
+  if (const auto request = hang_detector_->take_request(collectives_.last_progress(), outbox_.now)) {
     inspections_.begin(*request, [this](Inspection found) {
       if (auto warning = hang_detector_->on_inspection(std::move(found), call_state(), outbox_.now))
         outbox_.warn(std::move(*warning));

@@ -22,6 +22,7 @@ class CollectiveWatch {
 
   std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
   const std::optional<Cause>& deadlock() const { return deadlock_; }
+  std::optional<Milliseconds> last_progress() const { return last_progress_; }
   void add_to(CallState& state) const;
   Stragglers& stragglers() { return stragglers_; }
   const Stragglers& stragglers() const { return stragglers_; }

@@ -65,15 +65,24 @@ HangDetector::HangDetector(const Plan& plan, const Timeouts& timeouts, Milliseco
     : plan_(plan),
       timeouts_(timeouts),
       last_progress_(now),
-      request_{.depth = Inspect::Depth::kWaits, .limit = kInspectionLimit} {
+      request_{.depth = Inspect::Depth::kWaits, .limit = kInspectionLimit},
+      looked_(now) {
   plan_look(false, now);
 }
 
-std::optional<Inspect> HangDetector::take_request(Milliseconds now) {
+std::optional<Inspect> HangDetector::take_request(std::optional<Milliseconds> last_collective, Milliseconds now) {
   if (!next_inspection_ || now < *next_inspection_) return std::nullopt;
   if (now > *next_inspection_ + kSuspension) last_progress_ = now;
   next_inspection_.reset();
-  return is_overdue_ ? Inspect{.depth = Inspect::Depth::kStacks, .limit = kStackLimit} : request_;
+  const bool is_moving = last_collective && now - *last_collective < 2 * kCountInterval;
+  if (is_moving && timeouts_.hang == 0 && !request_.with_collectives && now - looked_ < timeouts_.stall_warning) {
+    last_progress_ = std::max(last_progress_, *last_collective);
+    plan_look(false, now);
+    return std::nullopt;
+  }
+  Inspect request = is_overdue_ ? Inspect{.depth = Inspect::Depth::kStacks, .limit = kStackLimit} : request_;
+  request.counts_output = !last_collective;
+  return request;
 }
 
 std::optional<std::string> HangDetector::on_inspection(Inspection inspection, const CallState& calls,

@@ -1,6 +1,6 @@
 // Watches a running attempt for --stall-warning and --hang-timeout, and so for the hangs that leave no counts. It looks
-// at the ranks' states every ten seconds, and at their stacks only when those may show something. Nothing is said or
-// ended on a single look.
+// at the ranks' states every ten seconds, or once a minute while counts move, and at their stacks only when those may
+// show something. Nothing is said or ended on a single look.
 #pragma once
 
 #include <set>
@@ -16,7 +16,7 @@ class HangDetector {
 
   // At deadline(), it wants the ranks inspected. Pass the result to on_inspection, which may have a warning for the
   // user.
-  std::optional<Inspect> take_request(Milliseconds now);
+  std::optional<Inspect> take_request(std::optional<Milliseconds> last_collective, Milliseconds now);
   std::optional<std::string> on_inspection(Inspection inspection, const CallState& calls, Milliseconds now);
   std::optional<Milliseconds> deadline() const { return next_inspection_; }
 
@@ -45,7 +45,7 @@ class HangDetector {
   Inspect request_;  // For that look.
   bool is_overdue_ = false;
   Inspection previous_;
-  Milliseconds looked_ = 0;
+  Milliseconds looked_;
   Milliseconds since_previous_ = 0;
   std::vector<std::string> previous_facts_;
   bool has_warned_ = false;  // Since the last progress.

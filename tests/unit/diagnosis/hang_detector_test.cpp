@@ -1,4 +1,4 @@
-// What is said under the default timeouts of a job that has no counts.
+// What is said under the default timeouts of hangs that no count shows.
 
 #include "diagnosis/hang_detector.hpp"
 
@@ -12,8 +12,8 @@ const std::vector<Frame> kInRecv{{"/site-packages/torch/distributed/distributed_
 const std::vector<Frame> kInScript{{"train.py", 8, "main"}};
 
 // Two ranks that have worked for a while.
-struct UncountedJob {
-  UncountedJob() { pass(kMinute + kSecond); }
+struct TwoRanks {
+  TwoRanks() { pass(kMinute + kSecond); }
 
   void pass(Milliseconds span) {
     for (const Milliseconds end = now + span; now < end; now += 100) {
@@ -22,11 +22,13 @@ struct UncountedJob {
         view.cpu += view.state == RankState::kRunning ? 100 : 1;
         view.since_progress = is_suspended ? 0 : now - printed;
       }
-      if (const auto request = detector.take_request(now)) look(*request);
+      if (is_counted && ranks[0].state == RankState::kRunning) calls.last_collective = now;
+      if (const auto request = detector.take_request(calls.last_collective, now)) look(*request);
     }
   }
 
   void look(const Inspect& request) {
+    ++looks;
     Inspection seen{.ranks = ranks};
     if (request.with_collectives) seen.collectives = records;
     if (request.depth == Inspect::Depth::kStacks) ++looks_at_stacks;
@@ -60,15 +62,17 @@ struct UncountedJob {
   CallState calls;
   bool prints = true;
   bool is_suspended = false;
+  bool is_counted = false;
   Milliseconds now = 0;
   Milliseconds printed = 0;
+  int looks = 0;
   int looks_at_stacks = 0;
   std::vector<std::string> said;
 };
 
 }  // namespace
 
-TEST_CASE_FIXTURE(UncountedJob, "ranks that all wait to receive are named, although a thread prints") {
+TEST_CASE_FIXTURE(TwoRanks, "ranks that all wait to receive are named, although a thread prints") {
   CHECK(looks_at_stacks == 0);
   sleep_at(0, kInRecv);
   sleep_at(1, kInScript);
@@ -78,7 +82,16 @@ TEST_CASE_FIXTURE(UncountedJob, "ranks that all wait to receive are named, altho
         "at train.py:8 in main");
 }
 
-TEST_CASE_FIXTURE(UncountedJob, "a receive from a rank that has left or idles is named") {
+TEST_CASE_FIXTURE(TwoRanks, "counts that move spare most looks, and do not delay the warning") {
+  is_counted = true;
+  looks = 0;
+  pass(10 * kMinute);
+  CHECK(looks == 10);
+  for (const int rank : {0, 1}) sleep_at(rank, kInRecv);
+  CHECK(warning().starts_with("the job may stall:\n  ranks 0, 1 seem to wait"));
+}
+
+TEST_CASE_FIXTURE(TwoRanks, "a receive from a rank that has left or idles is named") {
   sleep_at(0, kInRecv);
   SUBCASE("it has left") {
     ranks.pop_back();
@@ -92,7 +105,7 @@ TEST_CASE_FIXTURE(UncountedJob, "a receive from a rank that has left or idles is
   }
 }
 
-TEST_CASE_FIXTURE(UncountedJob, "a rank that is stopped or stuck in the kernel is named while the others spin") {
+TEST_CASE_FIXTURE(TwoRanks, "a rank that is stopped or stuck in the kernel is named while the others spin") {
   SUBCASE("stopped") {
     ranks[1].state = RankState::kStopped;
     ranks[0].gpu_spins = true;
@@ -104,14 +117,14 @@ TEST_CASE_FIXTURE(UncountedJob, "a rank that is stopped or stuck in the kernel i
   }
 }
 
-TEST_CASE_FIXTURE(UncountedJob, "ranks whose GPUs all spin are named") {
+TEST_CASE_FIXTURE(TwoRanks, "ranks whose GPUs all spin are named") {
   ranks[0].gpu_spins = ranks[1].gpu_spins = true;
   CHECK(warning() ==
         "the job may stall:\n  ranks 0, 1 seem to wait for other ranks, with a GPU that is busy but touches no "
         "memory\n  ranks 0, 1 are at train.py:8 in main");
 }
 
-TEST_CASE_FIXTURE(UncountedJob, "waits that something is about to end get no warning") {
+TEST_CASE_FIXTURE(TwoRanks, "waits that something is about to end get no warning") {
   prints = false;
   sleep_at(0, kInRecv);
   SUBCASE("the sender computes") {}
