@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t kSlices = 10;
 constexpr std::size_t kOddSlices = 1;
 constexpr int kFineSlices = kSlices + 2;
-constexpr int kCoarseRoundsPerFine = 9;  // In a large job chance gives hints all the time.
+constexpr int kRoundsPerFineRound = 12;  // For each scale. In a large job chance gives hints all the time.
 constexpr int kLeastShare = 10;          // In percent, as the next.
 constexpr int kLeastShareInSlice = 4;
 constexpr std::size_t kMostStragglers = 64;
@@ -93,14 +93,8 @@ std::string describe(const Straggler& straggler) { return describe_together({str
 Stragglers::Stragglers(const Plan& plan) : plan_(plan), scales_{{1}, {4}, {16}} {}
 
 void Stragglers::on_shares(const std::vector<WaitingShares>& shares, bool has_moved, Milliseconds now) {
-  if (wants_fine_samples()) {
-    ++fine_rounds_;
-    --fine_rounds_left_;
-    coarse_rounds_owed_ += kCoarseRoundsPerFine;
-  } else {
-    fine_rounds_ = 0;
-    coarse_rounds_owed_ = std::max(0, coarse_rounds_owed_ - 1);
-  }
+  fine_rounds_ = wants_fine_samples() ? fine_rounds_ + 1 : 0;
+  fine_rounds_left_ = std::max(0, fine_rounds_left_ - 1);
   std::vector<int> percents(plan_.world_size, WaitingShares::kUnknown);
   for (const auto& [first_rank, own] : shares) {
     if (first_rank >= 0 && first_rank + own.size() <= percents.size())
@@ -151,8 +145,10 @@ void Stragglers::look_for_suspects(const Scale& scale, Milliseconds now) {
   // The longest slices have enough samples in any case.
   if (&scale == &scales_.back() || fine_rounds_ >= std::ssize(scale.slices) * scale.rounds_in_slice) {
     suspicion_ = {std::move(suspects), std::move(waiting), scale.rounds_in_slice * kCountInterval};
-  } else if (!wants_fine_samples() && coarse_rounds_owed_ == 0) {
-    fine_rounds_left_ = kFineSlices * scale.rounds_in_slice;
+  } else if (Milliseconds& ignored_until = hints_ignored_[scale.rounds_in_slice]; now >= ignored_until) {
+    const int rounds = kFineSlices * scale.rounds_in_slice;
+    fine_rounds_left_ = std::max(fine_rounds_left_, rounds);
+    ignored_until = now + kCountInterval * kRoundsPerFineRound * rounds;
   }
 }
 
@@ -207,7 +203,8 @@ std::optional<std::string> Stragglers::on_inspection(const Inspection& inspectio
     const double share = (suspicion.waiting[*suspicion.peer] - suspicion.waiting[rank]) / 100.0;
     found_.push_back({rank, plan_.node_of(rank).host, share});
   }
-  coarse_rounds_owed_ = fine_rounds_left_ = 0;  // The next node's straggler need not wait.
+  fine_rounds_left_ = 0;
+  hints_ignored_.clear();  // The next node's straggler need not wait.
   Straggler& first = found_[found_.size() - suspicion.ranks.size()];
   first.frames = frames;
   if (slow != nullptr) first.gpu_trouble = slow->gpu_trouble;

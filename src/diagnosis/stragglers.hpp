@@ -66,7 +66,7 @@ class Stragglers {
   std::vector<Scale> scales_;  // The longest slices come last.
   int fine_rounds_ = 0;        // In a row, up to now.
   int fine_rounds_left_ = 0;
-  int coarse_rounds_owed_ = 0;  // Before the samples may be fine again.
+  std::map<int, Milliseconds> hints_ignored_;  // Until when, by the rounds in a slice.
   std::optional<Suspicion> suspicion_;
   std::map<int, Milliseconds> left_alone_;  // Until when.
   std::vector<Straggler> found_;

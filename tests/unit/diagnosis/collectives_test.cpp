@@ -332,11 +332,15 @@ TEST_CASE_FIXTURE(Training, "samples are fine only once a rank seems late, howev
   CHECK(fine_rounds >= 10);
 }
 
-TEST_CASE_FIXTURE(Training, "hints that fine samples do not bear out make no suspect, and take a tenth of the time") {
+TEST_CASE_FIXTURE(Training, "hints that fine samples do not bear out make no suspect, and are seldom followed") {
   const auto by_chance = [&](int round) { return round % 40 < 15 && !stragglers.wants_fine_samples() ? 20 : 0; };
   CHECK_FALSE(suspect_within(2400, by_chance));
   CHECK(fine_rounds > 0);
   CHECK(fine_rounds <= 240);
+}
+
+TEST_CASE_FIXTURE(Training, "a vain hint in short slices does not hold up a longer one") {
+  CHECK(suspect_within(85, [](int round) { return round < 10 || round % 4 != 0 ? 20 : 0; }) == 2);
 }
 
 TEST_CASE_FIXTURE(Training, "the longest slices need no fine samples") {
