@@ -175,6 +175,13 @@ def test_a_module_of_a_branch_that_the_restart_does_not_take_is_not_imported(job
     assert "was started ahead" in job.said
 
 
+def test_a_module_of_a_function_that_the_restart_does_not_call_changes_no_setting(job):
+    job.install("numpy", "ERRORS = 'warn'\ndef geterr(): return ERRORS")
+    job.install("einops", "import numpy\nnumpy.ERRORS = 'raise'")
+    script = f"import numpy, os\ndef prepare(): import einops\nif {ATTEMPT} == '0': prepare()"
+    assert job.start(script, "print(numpy.geterr())", settled="changes what numpy.geterr gives").restart() == ["warn"]
+
+
 def test_an_import_does_nothing_beside_the_running_attempt(job):
     job.install("lib", LIB + "with open('log', 'a') as log: log.write('x')")
     job.start("import lib", "", settled="waits within lib, whose import changes")

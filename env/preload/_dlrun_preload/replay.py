@@ -7,6 +7,7 @@ and the replay ends where the order of an import and the script's lines could ma
 from __future__ import annotations
 
 import ast
+import contextlib
 import os
 import sys
 
@@ -18,16 +19,35 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _generators() -> dict[str, object]:
+# With the random generators, these decide what a call of the script's computes, whether it comes before or after.
+_SETTINGS = (
+    *("numpy.geterr", "torch.are_deterministic_algorithms_enabled", "torch.backends.flags_frozen"),
+    *(
+        "torch.get_default_dtype",
+        "torch.get_float32_matmul_precision",
+        "torch.is_anomaly_enabled",
+        "torch.is_grad_enabled",
+    ),
+    *(f"torch._C._get_cudnn_{it}" for it in ("benchmark", "deterministic", "enabled")),
+)
+
+
+def _shared_state() -> dict[str, object]:
     loaded: dict[str, Any] = sys.modules
     states: dict[str, object] = {}
+    for name in _SETTINGS:
+        module, _, function = name.rpartition(".")
+        with contextlib.suppress(AttributeError, KeyError, RuntimeError):  # Not loaded, or not in this version.
+            states[f"what {name} gives"] = getattr(loaded[module], function)()
     if hasattr(loaded.get("random"), "getstate"):
-        states["random"] = loaded["random"].getstate()
+        states["the random generator of Python"] = loaded["random"].getstate()
     if hasattr(loaded.get("numpy.random"), "get_state"):
         state = loaded["numpy.random"].get_state(legacy=False)["state"]
-        states["NumPy"] = [it.tobytes() if hasattr(it, "tobytes") else it for it in state.values()]
+        states["the random generator of NumPy"] = [
+            it.tobytes() if hasattr(it, "tobytes") else it for it in state.values()
+        ]
     if hasattr(loaded.get("torch"), "default_generator"):
-        states["PyTorch"] = loaded["torch"].default_generator.get_state().tolist()
+        states["the random generator of PyTorch"] = loaded["torch"].default_generator.get_state().tolist()
     return states
 
 
@@ -112,7 +132,7 @@ class Replay:
         self._scripts_settings = {what: it for what, it in self.hook.settings().items() if settings[what] != it}
         self._before = (
             self.hook.variables(),
-            _generators(),
+            _shared_state(),
             self.script.taken() if self.script.is_unknown(module) else {},
         )
         return None
@@ -137,7 +157,7 @@ class Replay:
         if problem := try_import(module):
             return problem
         self._events.append(self._event)
-        variables, generators, taken = self._before
+        variables, shared, taken = self._before
         now = self.hook.variables()
         texts = {text for _, text in self.script.passed("texts")}
         for name in {name for name, _ in now.items() ^ variables.items()}:
@@ -149,9 +169,9 @@ class Replay:
         for what, value in self.hook.settings().items():
             if self._scripts_settings.get(what, value) != value:
                 return f"changes {what}, as the script does"
-        for library, state in _generators().items():
-            if self.script.has_acted and generators.get(library, state) != state:
-                return f"uses the random generator of {library}, which the script may have seeded"
+        for what, state in _shared_state().items():
+            if self.script.has_acted and shared.get(what, state) != state:
+                return f"changes {what}, which the script may depend on"
         return None
 
     def end(self, launch: dict[bytes, bytes]) -> None:
