@@ -77,6 +77,21 @@ def test_horovod_gloo_says_that_nobody_called_unless_the_job_was_cut_short(dlrun
     assert "no effect" not in dlrun.run("-n2", "--horovod-gloo", "false", status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("program", "is_told"),
+    [
+        (["python", "-c", "import os; os.environ.copy(), dict(os.environ.items())"], True),
+        (["python", "-c", "import os; os.environ.get('TF_CONFIG')"], False),
+        (["sh", "-c", "python -c pass; python -c 'import os; os.getenv(\"TF_CONFIG\"); os._exit(0)'"], False),
+        (["python", "-c", "exit(1)"], False),
+        (["printenv", "TF_CONFIG"], False),
+    ],
+)
+def test_tf_config_says_that_a_python_script_has_not_read_it(dlrun, program, is_told):
+    said = dlrun.run("-n2", "--tf-config", *program, status=int("exit(1)" in program)).stderr
+    assert said.count("dlrun: --tf-config had no effect") == is_told
+
+
 @pytest.mark.parametrize("flag", ["--secret-file=secret", "--gpu-bind=one"])
 def test_other_flags_with_nothing_to_act_on(dlrun, flag):
     done = dlrun.run("-n1", flag, "true", env={"CUDA_VISIBLE_DEVICES": ""})

@@ -109,5 +109,7 @@ sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
 atexit.register(_on_exit)
 if sys.excepthook is sys.__excepthook__:  # Libraries compare the two, and scripts call the second.
     vars(sys).update(excepthook=excepthook, __excepthook__=excepthook)
+if b"TF_CONFIG" in vars(os.environ)["_data"]:  # The fork server would take a look-up for an import's.
+    from . import tf_config  # noqa: F401
 if os.environ.pop("DLRUN_RECORD_IMPORTS", None):  # Not for the rank's children.
     from . import imports  # noqa: F401

@@ -40,6 +40,21 @@ class TfConfig : public Service {
                context_.node.first_rank + local_rank);
   }
 
+  void on_hook_frame(int /*local_rank*/, const Fields& fields) override {
+    if (fields.size() == 2 && fields[0] == "tf_config") (fields[1] == "read" ? was_read_ : was_watched_) = true;
+  }
+  void on_exit(int /*local_rank*/, int wait_status) override {
+    ended_well_ += wait_status == 0 && !context_.is_asked_to_stop ? 1 : 0;
+  }
+
+  // A job that was cut short may not have got as far, and only a Python with the hooks can tell.
+  void finish(const Hold& /*hold*/) override {
+    if (context_.node.node_rank != 0 || was_read_ || !was_watched_ || ended_well_ < context_.node.workers) return;
+    context_.report(Warning{
+        "--tf-config had no effect: the script never read TF_CONFIG\n"
+        "hint: TensorFlow's workers train together only under a strategy, such as MultiWorkerMirroredStrategy"});
+  }
+
  private:
   void collect(int node_rank, const std::string& endpoints) {
     if (node_rank < 0 || node_rank >= std::ssize(by_node_)) return;
@@ -59,6 +74,9 @@ class TfConfig : public Service {
   std::size_t heard_ = 0;
   std::string workers_;
   Hold hold_;
+  int ended_well_ = 0;
+  bool was_watched_ = false;
+  bool was_read_ = false;
 };
 
 }  // namespace
