@@ -10,6 +10,9 @@
 //     warn TEXT
 //     stage TARGET PATH                    -> ok; the speaker is about to write a save at PATH
 //     unstage PATH;  provisional TARGET MARK  While the file MARK exists, the save has its name but is not whole.
+//     append PATH SIZE                     -> ok; until `unstage`, what lies beyond SIZE in that file is not whole
+//     opened PATH                             If that file is empty after a failure, its save did not take place.
+//     tf_config watched|read                  For features/tf_config.
 //     imported INDEX MODULE EVENT             For features/preload.
 //     step TICK STEP ""|catches|signalled  -> hold, and later a TICK; only once SIGTERM has come to some member
 //     counts TOTAL IS_PENDING STILL_MS WAITED_MS OBSERVED_MS    Of collectives, twice a second. `uncounted` takes it

@@ -11,17 +11,24 @@ from support.saves import PROGRAMS, TIMEOUT, compare_with_no_hooks, env_of
 def test_the_hooks_change_no_file_result_or_random_number(dlrun):
     plain, hooked = compare_with_no_hooks(dlrun, "-n2", PROGRAMS / "saves_layouts.py", env=env_of() | {"IGNITE": 1})
     assert hooked.stdout == plain.stdout
-    (warning,) = [line for line in hooked.stderr.splitlines() if line.startswith("dlrun:")]
-    assert "do not cover torch.save to a file that was not opened by its name" in warning
+    assert "dlrun:" not in hooked.stderr
 
 
 def test_a_kill_in_a_save_leaves_the_one_before(dlrun, tmp_path):
     (work := tmp_path / "work").mkdir()
     argv = ["-n2", "--report=../report.json", PROGRAMS / "saves_kills.py"]
-    job = dlrun.run(*argv, env=env_of(), cwd="work", timeout=TIMEOUT)
+    job = dlrun.run(*argv, env=env_of(), cwd="work", status=1, timeout=TIMEOUT)
     assert job.lines.count("check 0") == 2, job
     killed = [line.split()[0].removeprefix("with_") for line in job.lines if line.endswith(" -9")]
-    assert killed == sorted(["accelerate", "async_dcp", "dcp", "ignite", *["data", "open_file", "torch_save"] * 2])
+    by_both = ["data", "open_file", "torch_save"]
+    assert killed == sorted(["accelerate", "async_dcp", "dcp", "ignite", "reused_folder", *by_both * 2])
+    assert job.lines.count("with_unusual_files 0") == 2, job
+    assert os.listdir(work / "unusual/new") == []
+    old, expected = (
+        {it.name: it.read_bytes() for it in work.glob(f"unusual/{name}/*")} for name in ("old", "expected")
+    )
+    assert old == expected and len(old) == 24
+    assert [link.resolve() for link in work.glob(".dlrun-save-*/*") if link.is_symlink()] == [work / "reused/last"]
     assert job.lines.count("with_exception 0") == 2, job
     assert sorted(os.listdir(work / "opened0")) == ["fsspec", "legacy", "path", "plain", "step1"]
     assert os.listdir(work / "accelerate/checkpoints") == ["checkpoint_0"]
@@ -72,6 +79,51 @@ load(max(Path("out").iterdir()))
     assert "has failed to load twice" in job.stderr
     assert names_in(tmp_path / "out") == ["1.pt"]
     assert [path.read_text() for path in tmp_path.glob(".dlrun-unloadable-*/2.pt")] == ["spoilt"]
+
+
+def test_a_checkpoint_whose_callbacks_were_cut_short_with_dlrun_is_in_no_later_listing(dlrun, tmp_path):
+    source = """
+import glob, signal
+from _dlrun_hooks.additions import Additions
+
+def show():
+    Path("seen").write_text(" ".join([*sorted(os.listdir("out")), *sorted(glob.glob("out/*"))]))
+
+for step in sys.argv[1:]:
+    additions = Additions(f"out/checkpoint-{step}", are_expected=True)
+    with staged(f"out/checkpoint-{step}", is_folder=True) as path:
+        additions.note_stage(path)
+        Path(path, "weights").touch()
+    with additions.awaited(None, int(step)):
+        if step == "2":
+            show()
+            agent = os.getppid()
+            watchdog = int(Path(f"/proc/{agent}/stat").read_text().rpartition(")")[2].split()[1])
+            for pid in watchdog, agent, os.getpid():
+                os.kill(pid, signal.SIGKILL)
+show()
+"""
+    script = dlrun.write("script.py", PRELUDE + source)
+    dlrun.run("-n1", script, "1", "2", status=125)
+    assert (tmp_path / "seen").read_text() == "checkpoint-1 checkpoint-2 out/checkpoint-1 out/checkpoint-2"
+    dlrun.run("-n1", script)
+    assert (tmp_path / "seen").read_text() == "checkpoint-1 out/checkpoint-1"
+    assert names_in(tmp_path / "out") == ["checkpoint-1", "checkpoint-2"]
+
+
+def test_a_file_that_others_may_write_to_keeps_its_name_during_a_save(dlrun):
+    source = """
+import fcntl
+from _dlrun_hooks.in_place import kept_whole
+for mode, locks in ("wb", False), ("ab", False), ("wb", True):
+    with open("out/file", mode) as file:
+        locks and fcntl.flock(file, fcntl.LOCK_EX)
+        with kept_whole(file, os.path.realpath("out/file")):
+            print(os.path.exists("out/file"))
+"""
+    job = run(dlrun, source, "-n1")
+    assert job.stdout.split() == ["False", "True", "True"]
+    assert job.stderr.count("a file that the script has locked") == 1
 
 
 def test_a_file_that_loads_at_the_scripts_second_try_stays(dlrun, tmp_path):

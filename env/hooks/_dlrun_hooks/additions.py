@@ -2,7 +2,8 @@
 
 A callback may move, archive or remove the checkpoint, so that must be a real folder under its own name by then. It is
 provisional until the callbacks of every rank have returned. A mark in its stage's folder says so, and has the folder's
-inode in its name. After a failure, the agent moves a marked checkpoint back into the stage.
+inode in its name. After a failure, the agent moves a marked checkpoint back into the stage. In case it cannot, the
+mark also names the attempt, and all others leave the checkpoint out of their listings.
 """
 
 from __future__ import annotations
@@ -13,12 +14,10 @@ from collections.abc import Iterator
 
 from . import overwrite
 from .agent import Connection, tell, warn
-from .listings import find_all
+from .listings import PROVISIONAL_MARK, find_all, find_provisional, this_attempt
 from .loads import earlier_than
 from .saves import Together, adding_to, tell_saved
 from .stage import Stage, is_hidden, target_of
-
-_MARK = ".provisional-"
 
 
 class Additions:
@@ -42,10 +41,11 @@ class Additions:
         if not (self._stage and self._are_expected):
             return
         with contextlib.suppress(FileNotFoundError), Connection() as agent:  # The trainer wrote nothing on this disk.
-            mark = f"{self._stage.path}{_MARK}{os.stat(folder).st_ino}"
+            mark = f"{self._stage.path}{PROVISIONAL_MARK}{os.stat(folder).st_ino}"
             self._marks.add(mark)
             agent.ask("provisional", self._target, mark)
-            os.close(os.open(mark, os.O_CREAT, 0o600))
+            with open(os.open(mark, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:  # Every rank writes the same.
+                file.write(this_attempt())
             overwrite.flush(self._stage.folder)
 
     @contextlib.contextmanager
@@ -77,7 +77,7 @@ class Additions:
 
 
 def _marks_of(stage: Stage) -> list[str]:
-    return find_all(stage.folder, os.path.basename(stage.path) + _MARK)
+    return find_all(stage.folder, os.path.basename(stage.path) + PROVISIONAL_MARK)
 
 
 def _unmark(stage: Stage) -> None:
@@ -93,12 +93,8 @@ def stage_of_provisional(checkpoint: str) -> Stage | None:
     """For a checkpoint whose callbacks were cut short when no agent was left. None for any other."""
     target = os.path.realpath(checkpoint)
     parent, name = os.path.split(target)
-    with contextlib.suppress(OSError):
-        mark = f"{name}{_MARK}{os.stat(target).st_ino}"
-        for folder in (*find_all(parent, ".dlrun-save-"), *find_all(os.path.dirname(parent), ".dlrun-save-")):
-            if os.path.exists(os.path.join(folder, mark)):
-                return Stage(target, os.path.join(folder, name))
-    return None
+    mark = find_provisional(parent).get(name)
+    return Stage(target, mark.rpartition(PROVISIONAL_MARK)[0]) if mark else None
 
 
 def take_back(checkpoint: str) -> None:

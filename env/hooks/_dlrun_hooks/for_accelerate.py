@@ -12,10 +12,11 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .listings import find_all
 from .loads import loading
 from .patching import wrap
 from .saves import Together, staged
-from .stage import remove_whole
+from .stage import Stage, remove_whole
 
 _FIRST_WAIT = 3  # Many scripts save in the main process only.
 _MOST_FRAMES = 4
@@ -57,11 +58,35 @@ def _save(logger: Any, save: Callable[..., Any], self: Any, output_dir: Any = No
             return save(self, output_dir, *rest, **named)
         together = Together(_site(), _FIRST_WAIT) if self.num_processes > 1 else None
         has_hooks = bool(getattr(self, "_save_model_state_pre_hook", None))  # They may store the path.
-        with staged(output_dir, is_folder=True, together=together, keeps_name=has_hooks) as path:
+        before = _publish_neighbours if has_hooks else None
+        with staged(output_dir, is_folder=True, together=together, keeps_name=has_hooks, before_rename=before) as path:
             if path == os.fspath(output_dir):
                 return save(self, output_dir, *rest, **named)
             result = save(self, type(output_dir)(path), *rest, **named)  # type: ignore[call-arg]
+        if has_hooks:
+            _keep_alive(path, os.path.realpath(output_dir))
         return result and type(result)(os.fspath(output_dir))
+
+
+def _publish_neighbours(stage: Stage) -> None:
+    """Those that a hook has named after the path that it got, such as f"{folder}.json"."""
+    for path in set(find_all(stage.folder, "")) - {stage.path}:
+        neighbour = Stage(os.path.join(os.path.dirname(stage.target), os.path.basename(path)), path)
+        neighbour.flush()
+        neighbour.publish()
+
+
+def _keep_alive(stage: str, target: str) -> None:
+    """An existing folder's name cannot lead to its stage. So the stage's path, which the hooks got, now leads to it."""
+    folder = os.path.dirname(stage)
+    with contextlib.suppress(OSError):  # Another rank has been faster.
+        os.makedirs(folder, 0o700, exist_ok=True)
+        os.symlink(target, stage)
+        for other in find_all(os.path.dirname(folder), ".dlrun-save-"):
+            for link in filter(os.path.islink, find_all(other, "")):
+                if link != stage and (os.readlink(link) == target or not os.path.exists(link)):
+                    os.unlink(link)
+                    os.rmdir(other)
 
 
 @contextlib.contextmanager

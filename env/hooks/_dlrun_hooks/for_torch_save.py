@@ -10,17 +10,17 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import open_files, overwrite, renames
-from .agent import not_covered
 from .budget import Budget
+from .in_place import kept_whole
 from .loads import loading
 from .open_files import StagedFile
 from .patching import wrap
 from .saves import staged, tell_saved
-from .stage import is_hidden, is_link_to_stage, is_open_for_writing
+from .stage import is_hidden, is_link_to_stage, is_open_for_writing, path_of
 
 _PARAMETER = re.compile(r"\.(weight|bias|lora_)")
 _MOST_ITEMS = 32  # That are looked at in each container.
@@ -75,13 +75,13 @@ def _save(save: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         return _save_to_open_file(lambda: save(*arguments, **named), value, file, is_zip)
 
     is_state = _is_training_state(value)
-    if os.path.isfile(name):  # An empty file has nothing to lose.
-        needs_stage = is_link_to_stage(name) or not (_is_empty(name) or is_open_for_writing(name))
-    else:
-        needs_stage = is_state
-    if not needs_stage:
+    exists = os.path.isfile(name)
+    # Whoever has made it empty, as tempfile does, may hold it open and would not see a new one.
+    is_held = exists and not is_link_to_stage(name) and (_is_empty(name) or is_open_for_writing(name))
+    if not is_state and (is_held or not exists):
         return save(*arguments, **named)
-    with staged(name, is_folder=False, is_checkpoint=is_state, flushes=is_state or _budget.take()) as path:
+    flushes = is_state or _budget.take()
+    with _held(name) if is_held else staged(name, is_folder=False, is_checkpoint=is_state, flushes=flushes) as path:
         # The archive inside is named after the file only if the path is in ASCII.
         if name.isascii() and not path.isascii():
             path = os.path.relpath(path)
@@ -92,6 +92,17 @@ def _save(save: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
     if is_state and path != name and renames.is_temporary(real := os.path.realpath(name)):
         renames.follow(real)
     return result
+
+
+@contextlib.contextmanager
+def _held(name: str) -> Iterator[str]:
+    real = os.path.realpath(name)
+    if is_hidden(real) or not os.access(real, os.R_OK | os.W_OK):
+        yield name
+        return
+    with io.FileIO(real, "r+") as file, kept_whole(file, real) as path:
+        yield name if path == real else path
+    tell_saved(real)
 
 
 def _is_empty(name: str) -> bool:
@@ -106,16 +117,15 @@ def _name_of(file: object) -> str | None:
 
 
 def _underlying(file: object) -> Any:
-    """Python's own file, also within one of fsspec or gzip. None if there is none."""
-    for name in ("f", "fileobj"):
+    """Python's own file, also within one of fsspec, tempfile, gzip, bz2 or lzma. None if there is none."""
+    for name in ("f", "fileobj", "_fp", "file"):
         file = getattr(file, name, file)
     return file if isinstance(file, (io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)) else None
 
 
 def _path_of(opened: Any) -> str | None:
     with contextlib.suppress(OSError, ValueError, AttributeError):  # It is closed, or a member of an archive.
-        path = os.readlink(f"/proc/self/fd/{opened.fileno()}")
-        return path if os.path.isfile(path) and not is_hidden(path) else None
+        return path_of(opened.fileno())
     return None
 
 
@@ -134,17 +144,11 @@ def _save_to_open_file(save: Callable[[], Any], value: object, file: object, is_
             opened.publish()
         return result
 
-    result = save()
-    if opened is not None and _is_training_state(value) and (path := _path_of(opened)):
-        if renames.is_temporary(path):
-            opened.flush()
-            overwrite.flush(path)
-        elif not isinstance(opened, StagedFile) and not open_files.expect_more_like(path):
-            not_covered(
-                "torch.save to a file that was not opened by its name with the mode 'wb'",
-                "a kill can leave half a checkpoint; give torch.save the path instead, and dlrun keeps it whole",
-            )
-        _note_open_file(path)
+    if opened is None or not _is_training_state(value) or not (path := _path_of(opened)):
+        return save()
+    with kept_whole(opened, path):
+        result = save()
+    _note_open_file(path)
     return result
 
 

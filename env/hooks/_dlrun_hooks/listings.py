@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 LINK_MARK = ".dlrun-link-"  # Before the name of a link to a stage, so that a listing need not look at every entry.
 _HIDDEN = (".dlrun-save-", ".dlrun-pruned-", ".dlrun-unloadable-", LINK_MARK)
+PROVISIONAL_MARK = ".provisional-"  # In a stage's folder, between a checkpoint's name and its inode (additions.py).
+_CHECKPOINT = "checkpoint-"
 
 
 def _is_filtered(path: "Any") -> bool:
@@ -23,7 +25,13 @@ def _is_filtered(path: "Any") -> bool:
 class _ListDir(StandIn):
     def call(self, path: "Any" = None) -> "Any":
         names = self.__wrapped__(path)
-        if not _is_filtered(path) or ".dlrun-" not in "".join(names):
+        if not _is_filtered(path):
+            return names
+        joined = "/" + "/".join(names)
+        if "/" + _CHECKPOINT in joined:
+            unfinished = _unfinished_in(path or ".")
+            names = [name for name in names if name not in unfinished]
+        if "/.dlrun-" not in joined:
             return names
         marked = [name[len(LINK_MARK) :] for name in names if name.startswith(LINK_MARK)]
         links = [name for name in marked if os.path.islink(os.path.join(path or "", name))]
@@ -34,6 +42,7 @@ class _Entries:
     def __init__(self, entries: "Any") -> None:
         self._entries = entries
         self._marks: list[str] | None = None
+        self._unfinished: list[str] | None = None
         self.close = entries.close
 
     def __enter__(self) -> "_Entries":
@@ -47,9 +56,17 @@ class _Entries:
 
     def __next__(self) -> "Any":
         for entry in self._entries:
-            if not entry.name.startswith(_HIDDEN) and not (entry.is_symlink() and self._is_marked(entry)):
+            if not self._is_hidden(entry):
                 return entry
         raise StopIteration
+
+    def _is_hidden(self, entry: "Any") -> bool:
+        if entry.name.startswith(_CHECKPOINT):
+            if self._unfinished is None:
+                self._unfinished = _unfinished_in(os.path.dirname(entry.path))
+            if entry.name in self._unfinished:
+                return True
+        return bool(entry.name.startswith(_HIDDEN) or (entry.is_symlink() and self._is_marked(entry)))
 
     def _is_marked(self, link: "Any") -> bool:
         if self._marks is None:  # One more listing costs less than a look at each link of a data set.
@@ -69,6 +86,38 @@ def find_all(folder: str, prefix: str) -> "list[str]":
         return [os.path.join(folder, name) for name in _listdir.__wrapped__(folder) if name.startswith(prefix)]
     except OSError:
         return []
+
+
+def this_attempt() -> bytes:
+    return b" ".join(os.environb.get(it, b"") for it in (b"DLRUN_JOB_ID", b"DLRUN_ATTEMPT"))
+
+
+def find_provisional(folder: str) -> "dict[str, str]":
+    """The names of its checkpoints whose callbacks have not all returned, each with its mark."""
+    folder = os.path.realpath(folder)
+    found = {}
+    for stage in (*find_all(folder, ".dlrun-save-"), *find_all(os.path.dirname(folder), ".dlrun-save-")):
+        for mark in find_all(stage, _CHECKPOINT):
+            name, _, inode = os.path.basename(mark).partition(PROVISIONAL_MARK)
+            try:
+                if inode and inode == str(os.stat(os.path.join(folder, name)).st_ino):
+                    found[name] = mark
+            except OSError:
+                continue
+    return found
+
+
+def _unfinished_in(folder: str) -> "list[str]":
+    """Only the attempt that is saving a provisional checkpoint sees it. No agent may be left to take it back."""
+    names = []
+    for name, mark in find_provisional(folder).items():
+        try:
+            with open(mark, "rb") as file:
+                if file.read() != this_attempt():
+                    names.append(name)
+        except OSError:  # It has just become whole.
+            continue
+    return names
 
 
 _listdir = _ListDir(os, "listdir")

@@ -15,17 +15,17 @@ import pathlib
 import re
 import stat
 import sys
-import traceback
 import weakref
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
+from . import intent
+from .agent import tell
 from .budget import Budget
 from .patching import wrap
 from .renames import is_temporary
 from .saves import staged
-from .stage import Stage, is_link_to_stage, is_open_for_writing, target_of
+from .stage import Stage, is_hidden, is_link_to_stage, is_open_for_writing, path_of, target_of
 from .stand_in import StandIn
 
 _MODES = ("wb", "bw", "w+b", "wb+")
@@ -34,10 +34,10 @@ _BEGINNING = re.compile(
     rb"PK\x03\x04.*/data\.pkl|\x80.{1,10}\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", re.DOTALL
 )  # Or legacy.
 _LONGEST_HEADER = 512  # That gzip and its like write before they are given anything.
-_OPENERS = (__package__, "pathlib", "fsspec", "gzip", "bz2", "lzma")
 
 _budget = Budget()
 _expected: set[str] = set()
+_untruncated: dict[int, str] = {}  # Descriptors that are about to become files, with their paths.
 _files: weakref.WeakSet[StagedFile] = weakref.WeakSet()
 
 
@@ -48,6 +48,7 @@ def install() -> None:
     if sys.version_info < (3, 11):
         # It has stored the original, or passes an opener that ignores the path.
         wrap(pathlib.Path, "open")(lambda _, *arguments, **named: stand_in(*arguments, **named))
+    os.supports_dir_fd.add(_OpenDescriptor(os, "open"))
     atexit.register(_flush_all)
 
 
@@ -60,15 +61,48 @@ def _flush_all() -> None:
 
 class _Open(StandIn):
     def call(self, file: Any, mode: str = "r", *rest: Any, **named: Any) -> Any:
-        opened = _open_staged(file, mode, *rest, **named) if mode in _MODES else None
-        return self.__wrapped__(file, mode, *rest, **named) if opened is None else opened
+        if named.get("opener") and mode in _MODES and type(file) is not int and intent.of_caller().saves:
+            flags = os.O_CREAT | os.O_CLOEXEC | (os.O_RDWR if "+" in mode else os.O_WRONLY)
+            opened = self._truncate(named.pop("opener")(os.fspath(file), flags), mode, *rest, **named)
+            getattr(opened, "raw", opened).name = os.fspath(file)
+            return opened
+        if type(file) is int and (place := _untruncated.pop(file, None)) and place == path_of(file):
+            return self._truncate(file, mode, *rest, **named)
+        if mode in _MODES and (opened := _open_staged(file, None, mode, *rest, **named)):
+            return opened
+        return self._open_plainly(file, mode, *rest, **named)
+
+    def _truncate(self, descriptor: int, mode: str, *rest: Any, **named: Any) -> Any:
+        """For a descriptor that was opened without O_TRUNC, in case its file can be staged."""
+        if mode in _MODES and (opened := _open_staged(path_of(descriptor), descriptor, mode, *rest, **named)):
+            return opened
+        if os.fstat(descriptor).st_size > 0:
+            os.ftruncate(descriptor, 0)
+        return self._open_plainly(descriptor, mode, *rest, **named)
+
+    def _open_plainly(self, file: Any, mode: str, *rest: Any, **named: Any) -> Any:
+        plain = self.__wrapped__(file, mode, *rest, **named)
+        is_for_save = "b" in mode and plain.writable() and intent.of_caller().saves
+        if is_for_save and _budget.take() and (path := path_of(plain.fileno())):
+            tell("opened", path)
+        return plain
 
 
-def expect_more_like(path: str) -> bool:
-    """Paths that differ from this real one only in numbers will be staged. False if that was so already."""
-    is_new = _pattern(path) not in _expected
+class _OpenDescriptor(StandIn):
+    def call(self, path: Any, flags: int, *rest: Any, **named: Any) -> int:
+        """Leaves it to open() to empty a checkpoint, or to stage it."""
+        waits = flags & os.O_TRUNC and intent.of_caller().wraps and named.get("dir_fd") is None
+        place = os.path.realpath(os.fsdecode(path)) if waits else ""
+        if not waits or is_hidden(place) or not _holds_checkpoint(place):
+            return self.__wrapped__(path, flags, *rest, **named)  # type: ignore[no-any-return]
+        descriptor: int = self.__wrapped__(path, flags & ~os.O_TRUNC, *rest, **named)
+        _untruncated[descriptor] = place
+        return descriptor
+
+
+def expect_more_like(path: str) -> None:
+    """Paths that differ from this real one only in numbers will be staged."""
     _expected.update([_pattern(path), _pattern(os.path.basename(path))])  # The second is quicker to check.
-    return is_new
 
 
 def _pattern(path: str) -> str:
@@ -86,19 +120,19 @@ def _holds_checkpoint(name: str) -> bool:
     return bool(beginning and (_BEGINNING.match(beginning) or _CHECKPOINT.search(os.path.basename(name))))
 
 
-def _is_opener(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in _OPENERS
+def _is_meant_for_save(name: str, is_named_so: bool) -> bool:
+    """A download that has failed is the script's to tidy up.
+
+    Any other new file can wait for torch.save (in_place.py), but a packed one is whole only when it is closed.
+    """
+    caller = intent.of_caller()
+    return caller.may_save if is_named_so else caller.saves and (os.path.isfile(name) or intent.is_packed())
 
 
-def _caller_saves() -> bool:
-    """Whether the function that opens the file names `save`. A download that has failed is the script's to tidy up."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    callers = (frame for frame in frames if not _is_opener(frame))
-    caller = next(callers, None)
-    return caller is not None and "save" in caller.f_code.co_names
-
-
-def _open_staged(file: Any, mode: str, buffering: int = -1, *rest: Any, **named: Any) -> StagedFile | None:
+def _open_staged(
+    file: Any, descriptor: int | None, mode: str, buffering: int = -1, *rest: Any, **named: Any
+) -> StagedFile | None:
+    """If the script has a `descriptor` of that file, it will be the staged one's."""
     name = os.fspath(file) if isinstance(file, (str, os.PathLike)) else None
     if not isinstance(name, str) or any(it not in (None, True) for it in (*rest, *named.values())):
         return None
@@ -107,10 +141,10 @@ def _open_staged(file: Any, mode: str, buffering: int = -1, *rest: Any, **named:
     is_expected = _pattern(last) in _expected and _pattern(target_of(name)) in _expected
     if os.path.lexists(name) and (_holds_checkpoint(name) or is_link_to_stage(name)):
         # The script may rename a temporary file before it closes it.
-        if (is_temporary(last) and not is_named_so) or is_open_for_writing(name):
+        if (is_temporary(last) and not is_named_so) or is_open_for_writing(name, descriptor):
             return None
         flushes = is_expected or _budget.take()
-    elif is_expected or (is_named_so and _caller_saves() and _budget.take()):
+    elif is_expected or (_is_meant_for_save(name, is_named_so) and _budget.take()):
         if is_temporary(last) or is_open_for_writing(name):
             return None
         flushes = True
@@ -121,14 +155,15 @@ def _open_staged(file: Any, mode: str, buffering: int = -1, *rest: Any, **named:
         path = stack.enter_context(staged(name, is_folder=False, is_checkpoint=False, flushes=flushes))
         if path == name:
             return None
-        opened: Any
-        if buffering == 0:
-            opened = raw = _Unbuffered(path, mode)
-        else:
-            raw = io.FileIO(path, mode)  # type: ignore[assignment]
+        if descriptor is not None:
+            with io.FileIO(path, mode) as new:
+                os.dup2(new.fileno(), descriptor, inheritable=False)
+        raw = (io.FileIO if buffering else _Unbuffered)(path if descriptor is None else descriptor, mode)
+        opened: Any = raw
+        if buffering:
             size = buffering if buffering > 1 else max(os.stat(path).st_blksize, io.DEFAULT_BUFFER_SIZE)
             opened = (_Random if "+" in mode else _Writer)(raw, size)
-        raw.name = name
+        raw.name = name if descriptor is None else descriptor
         stage = Stage(target_of(name), path)
         stack.enter_context(stage.linked())  # The script may look at a new name, or change its mode.
         opened.begin(stage, stack.pop_all())
@@ -164,7 +199,7 @@ class StagedFile:
         return super().fileno()  # type: ignore[misc, no-any-return]
 
     def _note_use(self) -> None:
-        if self.is_staged() and not self.is_writing and not _is_opener(sys._getframe(2)):
+        if self.is_staged() and not self.is_writing and not intent.is_opener(sys._getframe(2)):
             self.publish()
 
     def flush(self) -> None:

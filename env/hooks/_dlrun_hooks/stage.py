@@ -78,11 +78,19 @@ def remove_link_to_stage(path: str) -> None:
             os.unlink(_mark_of_link(path))
 
 
-def is_open_for_writing(name: str) -> bool:
+def path_of(descriptor: int) -> str | None:
+    """The real one, if this is a regular file that has a name outside any stage."""
+    with contextlib.suppress(OSError):
+        path = os.readlink(f"/proc/self/fd/{descriptor}")
+        return path if os.path.isfile(path) and not is_hidden(path) else None
+    return None
+
+
+def is_open_for_writing(name: str, apart_from: int | None = None) -> bool:
     """In this process. Whoever holds a file open, as tempfile does, would not see a new one."""
     path = os.path.realpath(name)
     with contextlib.suppress(OSError):
-        for number in os.listdir("/proc/self/fd"):
+        for number in set(os.listdir("/proc/self/fd")) - {str(apart_from)}:
             link = f"/proc/self/fd/{number}"
             with contextlib.suppress(OSError):
                 if os.readlink(link) == path and os.lstat(link).st_mode & stat.S_IWUSR:

@@ -173,6 +173,11 @@ void Hooks::on_frame(std::int64_t number, Connection& connection, Fields fields)
     (name == "stage" ? open_saves_.stages : open_saves_.marks)[fields[2]] = fields[1];
     connection.socket->send(encode_fields({"ok"}));
   }
+  if (name == "append" && fields.size() == 3) {
+    if (const auto size = parse_natural(fields[2])) open_saves_.appended[fields[1]] = *size;
+    connection.socket->send(encode_fields({"ok"}));
+  }
+  if (name == "opened" && fields.size() == 2) open_saves_.opened.insert(fields[1]);
   if (name == "unstage" && fields.size() == 2) open_saves_.close(fields[1]);
   if (!ScriptRecovery::takes(name)) {
     for (const auto& feature : context_.features)
@@ -231,7 +236,7 @@ void Hooks::obey(const HookAnswer& answer) {
 
 void Hooks::finish(const Hold& hold) {
   read_all();
-  if (open_saves_.stages.empty() && open_saves_.marks.empty()) return;
+  if (open_saves_.is_empty()) return;
   background_.run([saves = open_saves_, has_failed = has_failed_] { return saves.tidy_up(has_failed); },
                   [this, hold](const std::set<std::string>& warnings) {
                     for (const auto& warning : warnings) context_.report(Warning{warning});

@@ -18,6 +18,12 @@ void remove_link_to_stage(const std::string& stage, const std::string& target) {
   unlink(format("{}/.dlrun-link-{}", parent_of(target), target.substr(target.rfind('/') + 1)).c_str());
 }
 
+// -1 if there is no such file.
+std::int64_t size_of(const std::string& path) {
+  struct stat status {};
+  return lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : -1;
+}
+
 }  // namespace
 
 std::set<std::string> OpenSaves::tidy_up(bool has_failed) const {
@@ -41,6 +47,16 @@ std::set<std::string> OpenSaves::tidy_up(bool has_failed) const {
     if (access(parent_of(stage).c_str(), F_OK) != 0) continue;
     warnings.insert(format("the save of '{}' was cut short; what had been written is in '{}'", printable(target),
                            printable(parent_of(stage))));
+  }
+  if (!has_failed) return warnings;
+  std::set<std::string> maybe_empty = opened;
+  for (const auto& [path, size] : appended) {
+    maybe_empty.insert(path);
+    if (size_of(path) > size && truncate(path.c_str(), size) == 0)
+      warnings.insert(format("a save at the end of '{}' was cut short, and has been taken back", printable(path)));
+  }
+  for (const auto& path : maybe_empty) {
+    if (size_of(path) == 0) unlink(path.c_str());
   }
   return warnings;
 }

@@ -4,9 +4,12 @@ Each case runs in a fork, so that the frameworks are imported once.
 """
 
 import contextlib
+import gzip
 import os
 import posix
 import signal
+import sys
+import tempfile
 import traceback
 from pathlib import Path
 
@@ -70,6 +73,63 @@ def with_open_file():
         torch.save(model.state_dict(), file)
 
 
+def with_unusual_files():
+    """One fork for each way to open a file, which is new in one folder, and holds a save in the other."""
+
+    def by_mode(name, mode):
+        with open(name, mode) as file:
+            torch.save(get_state(), file)
+
+    def by_descriptor(name, flags):
+        descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | flags)
+        with os.fdopen(descriptor, "wb") as file:
+            torch.save(get_state(), file)
+
+    def nested(name):
+        with os.fdopen(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            torch.save(get_state(), file)
+
+    def by_opener(name):
+        with open(name, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            torch.save(get_state(), file)
+
+    def packed(name):
+        with gzip.open(name, "wb") as file:
+            torch.save(get_state(), file)
+
+    def by_tempfile(name, by_name):
+        with tempfile.NamedTemporaryFile(dir=os.path.dirname(name), delete=False) as file:
+            torch.save(get_state(), file.name if by_name else file)
+
+    def get_state():
+        if moment == "before":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return [model, torch.rand(9999), (it for it in ()) if moment == "raises" else None]  # More than a buffer.
+
+    ways = [(by_mode, "wb"), (by_mode, "ab"), (by_descriptor, 0), (by_descriptor, os.O_TRUNC)]
+    ways += [(nested,), (by_opener,), (packed,)]
+    cases = [("new", *it) for it in [*ways, (by_mode, "xb")]] + [("old", *it) for it in [*ways, (by_mode, "r+b")]]
+    cases = [(moment, *it) for moment in ("before", "within", "raises") for it in cases]
+    cases += [("within", "new", by_tempfile, by_name) for by_name in (False, True)]
+    for number, (moment, folder, way, *rest) in list(enumerate(cases))[rank::2]:
+        name = f"unusual/{folder}/{moment}-{way.__name__}-{number}"
+        os.makedirs(os.path.dirname(name), exist_ok=True)
+        if folder == "old":
+            torch.save(model.state_dict(), f"whole{rank}")
+            whole = Path(f"whole{rank}").read_bytes()
+            for copy in name, name.replace("/old/", "/expected/"):
+                os.makedirs(os.path.dirname(copy), exist_ok=True)
+                Path(copy).write_bytes(gzip.compress(whole, mtime=0) if way is packed else whole)
+        if child := os.fork():
+            assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == (3 if moment == "raises" else -9), name
+            continue
+        arm(rank)
+        try:
+            way(name, *rest)
+        except TypeError:
+            os._exit(3)
+
+
 def with_exception():
     torch.save(model.state_dict(), f"failed{rank}")
     for name in f"failed{rank}", f"absent{rank}.pt":
@@ -93,6 +153,21 @@ def with_accelerate():
     accelerator.save_state()
     arm(1)
     accelerator.save_state()
+
+
+def with_reused_folder():
+    def note_place(models, weights, folder):
+        Path(folder, f"place{rank}").write_text(folder)
+        Path(f"{folder}.{rank}").write_text("beside")
+
+    accelerator = Accelerator(cpu=True)
+    accelerator.register_for_checkpointing(model)
+    accelerator.register_save_state_pre_hook(note_place)
+    os.makedirs("reused/last", exist_ok=True)
+    for _ in range(3):
+        accelerator.save_state("reused/last")
+    arm(1)
+    accelerator.save_state("reused/last")
 
 
 def with_dcp():
@@ -128,6 +203,9 @@ def check():
         dcp.load(loaded, checkpoint_id=folder)
         assert loaded[f"own {rank}"] == 1, folder
     assert not os.listdir("async/2")
+    place = Path(f"reused/last/place{rank}").read_text()
+    assert os.path.samefile(place, "reused/last") and torch.load(f"{place}/custom_checkpoint_0.pkl")["bias"] == 1
+    assert sorted(os.listdir("reused")) == ["last", "last.0", "last.1"]
     if rank == 0:
         check_flushes()
     print("checked", flush=True)
@@ -150,7 +228,7 @@ def check_flushes():
     replace = os.replace
     with open("opened.tmp", "wb") as opened:
         torch.save(model, opened)
-    assert flushed[-1][0].name == "opened.tmp"
+    assert flushed[-1][0].name == "opened.part"
     os.rename("opened.tmp", "opened.pt")
     torch.save(model, "renamed.pt.tmp")
     Path("renamed.pt.tmp").replace("renamed.pt")
@@ -171,3 +249,6 @@ for case in [*(it for name, it in globals().items() if name.startswith("with_"))
     except BaseException:
         traceback.print_exc()
         os._exit(1)
+dist.init_process_group("gloo")
+dist.barrier()
+sys.exit(1)  # After a failure, the agent tidies up.

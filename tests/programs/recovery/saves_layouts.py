@@ -101,6 +101,41 @@ def with_open_files():
     show(pickle.loads(pickle.dumps(functions)) == functions, type("Stores", (), {"it": open})().it is io.open)
 
 
+def with_ordinary_files():
+    for value in (state, newer):
+        with open("appended", "ab") as file:
+            torch.save(value, file)
+        with open(f"unusual.{'x' * value['step']}", "xb") as file:
+            before = os.stat(file.name).st_ino
+            torch.save(value, file, _use_new_zipfile_serialization=False)
+            show(os.stat(file.name).st_ino == before, os.path.getsize(file.name) == file.tell())
+            os.replace(file.name, "moved")
+        with open("moved", "r+b") as file:
+            show(failure_of(torch.save, [value, (it for it in ())], file))
+            file.seek(0)
+            torch.save(value, file)
+            file.truncate()
+        with open("by-opener", "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            torch.save([value, torch.ones(999 // value["step"])], file)
+            show(file.name)
+        descriptor, name = tempfile.mkstemp(dir=".")
+        with os.fdopen(descriptor, "wb") as file:
+            show(failure_of(torch.save, [value, (it for it in ())], file), os.path.exists(name))
+            file.seek(0), file.truncate()
+            torch.save(value, file)
+            os.fsync(descriptor)
+        os.replace(name, "from-mkstemp")
+    for mode, buffering in ("wb", -1), ("wb", 0), ("ab", -1):
+        torch.save([state, torch.ones(999)], name := f"shorter-{mode}{buffering}")
+        descriptor = os.open(name, os.O_WRONLY | os.O_TRUNC)
+        with os.fdopen(descriptor, mode, buffering) as file:
+            torch.save(state, file)
+            show(file.name == file.fileno() == descriptor, os.path.getsize(name))
+    descriptor = os.open("shorter-wb0", os.O_WRONLY | os.O_TRUNC)
+    torch.save(state, io.BytesIO())
+    os.write(descriptor, b"raw"), os.close(descriptor)
+
+
 def with_other_writes():
     def write_rows():
         with open("rows.pt", "wb") as file:
@@ -198,6 +233,7 @@ def with_dcp():
 if rank == 0:
     with_torch_save()
     with_open_files()
+    with_ordinary_files()
     with_other_writes()
 for _ in range(5):
     torch.save(state, "by-all.pt")

@@ -147,7 +147,10 @@ for stage in range(options.stages):
     callbacks = [Steps(), *([EarlyStoppingCallback(options.patience)] if options.patience else [])]
     kind = Subclass if options.subclass else Trainer
     trainer = kind(model, arguments, None, data, data[:8], callbacks=callbacks, optimizers=optimizers)
-    result = trainer.train(get_last_checkpoint(out) if options.search and os.path.isdir(out) else options.begin_with)
+    last = get_last_checkpoint(out) if options.search and os.path.isdir(out) else options.begin_with
+    if last and options.on_save == "add":
+        torch.load(f"{last}/added.pt")
+    result = trainer.train(last)
     if rank == 0:
         print("loss", result.training_loss)
         die_at("end")
