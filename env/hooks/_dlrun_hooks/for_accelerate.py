@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from . import seed
 from .listings import find_all
 from .loads import loading
 from .patching import wrap
@@ -20,6 +21,8 @@ from .stage import Stage, remove_whole
 
 _FIRST_WAIT = 3  # Many scripts save in the main process only.
 _MOST_FRAMES = 4
+
+_staged = functools.partial(staged, is_folder=True)
 
 
 def install(module: Any) -> None:
@@ -57,15 +60,28 @@ def _save(logger: Any, save: Callable[..., Any], self: Any, output_dir: Any = No
         if not isinstance(output_dir, (str, os.PathLike)):
             return save(self, output_dir, *rest, **named)
         together = Together(_site(), _FIRST_WAIT) if self.num_processes > 1 else None
-        has_hooks = bool(getattr(self, "_save_model_state_pre_hook", None))  # They may store the path.
-        before = _publish_neighbours if has_hooks else None
-        with staged(output_dir, is_folder=True, together=together, keeps_name=has_hooks, before_rename=before) as path:
+        has_hooks = bool(getattr(self, "_save_model_state_pre_hook", None))
+        with (_staged_for_hooks if has_hooks else _staged)(os.fspath(output_dir), together=together) as path:
             if path == os.fspath(output_dir):
                 return save(self, output_dir, *rest, **named)
             result = save(self, type(output_dir)(path), *rest, **named)  # type: ignore[call-arg]
-        if has_hooks:
-            _keep_alive(path, os.path.realpath(output_dir))
         return result and type(result)(os.fspath(output_dir))
+
+
+@contextlib.contextmanager
+def _staged_for_hooks(name: str, together: Together | None) -> Iterator[str]:
+    """The script's pre-save hooks may store the path, and use what the folder holds."""
+    removed: list[str] = []
+
+    def before_rename(stage: Stage) -> None:
+        removed.extend(seed.unseed(stage))
+        _publish_neighbours(stage)
+
+    with _staged(name, together=together, keeps_name=True, after_making=seed.seed, before_rename=before_rename) as path:
+        yield path
+    seed.remove(removed)
+    if path != name:
+        _keep_alive(path, os.path.realpath(name))
 
 
 def _publish_neighbours(stage: Stage) -> None:

@@ -71,8 +71,7 @@ def _save(save: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
     value, file = given.get("obj"), given.get("f")
     name = _name_of(file)
     if name is None:
-        is_zip = named.get("_use_new_zipfile_serialization", True)
-        return _save_to_open_file(lambda: save(*arguments, **named), value, file, is_zip)
+        return _save_to_open_file(lambda: save(*arguments, **named), value, file)
 
     is_state = _is_training_state(value)
     exists = os.path.isfile(name)
@@ -129,7 +128,7 @@ def _path_of(opened: Any) -> str | None:
     return None
 
 
-def _save_to_open_file(save: Callable[[], Any], value: object, file: object, is_zip: bool) -> Any:
+def _save_to_open_file(save: Callable[[], Any], value: object, file: object) -> Any:
     opened = _underlying(file)
     if isinstance(opened, StagedFile) and opened.is_staged():
         opened.stage.unlink()
@@ -139,8 +138,7 @@ def _save_to_open_file(save: Callable[[], Any], value: object, file: object, is_
         if _is_training_state(value):
             overwrite.flush(opened.stage.path)
             opened.on_named = functools.partial(_note_open_file, opened.stage.target)
-        # The old format may be followed by more, and gzip has yet to write its end.
-        if is_zip and getattr(file, "f", file) is opened:
+        if getattr(file, "f", file) is opened:  # gzip has yet to write its end.
             opened.publish()
         return result
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import builtins
 import contextlib
+import fcntl
 import io
 import os
 import pathlib
@@ -25,7 +26,7 @@ from .budget import Budget
 from .patching import wrap
 from .renames import is_temporary
 from .saves import staged
-from .stage import Stage, is_hidden, is_link_to_stage, is_open_for_writing, path_of, target_of
+from .stage import Stage, is_hidden, is_link_to_stage, is_open_for_writing, path_of, remove_link_to_stage, target_of
 from .stand_in import StandIn
 
 _MODES = ("wb", "bw", "w+b", "wb+")
@@ -45,6 +46,8 @@ def install() -> None:
     original, stand_in = io.open, _Open(io, "open")
     if builtins.open is original:
         builtins.open = stand_in
+    if getattr(sys.modules.get("bz2"), "_builtin_open", None) is original:
+        vars(sys.modules["bz2"])["_builtin_open"] = stand_in
     if sys.version_info < (3, 11):
         # It has stored the original, or passes an opener that ignores the path.
         wrap(pathlib.Path, "open")(lambda _, *arguments, **named: stand_in(*arguments, **named))
@@ -174,6 +177,10 @@ def _failure() -> BaseException | None:
     return sys.exc_info()[1] or getattr(sys, "last_value", None)
 
 
+def _version(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 class StagedFile:
     """To be mixed with one of Python's own classes, which call `flush` when they close."""
 
@@ -181,10 +188,13 @@ class StagedFile:
     has_save = False
     on_named: Callable[[], None] | None = None
     _save: contextlib.ExitStack | None = None
+    _old_version: tuple[int, int, int] | None = None
 
     def begin(self, stage: Stage, save: contextlib.ExitStack) -> None:
         self.stage, self._save = stage, save
         self._pid, self._mode, self._earlier_failure = os.getpid(), os.stat(stage.path).st_mode, _failure()
+        with contextlib.suppress(OSError):
+            self._old_version = _version(os.lstat(stage.target))
         _files.add(self)
 
     def is_staged(self) -> bool:
@@ -221,7 +231,10 @@ class StagedFile:
 
     def publish(self) -> None:
         super().flush()  # type: ignore[misc]
-        mode, target = os.fstat(self.fileno()).st_mode, self.stage.target
+        status, target = os.fstat(self.fileno()), self.stage.target
+        mode = status.st_mode
+        if status.st_size == 0:
+            return self._open_target(mode)
         if mode != self._mode and os.path.isfile(target):  # The new file will get the old one's.
             os.chmod(target, stat.S_IMODE(mode))
         self._take_save().close()
@@ -232,6 +245,21 @@ class StagedFile:
                     os.dup2(named.fileno(), self.fileno(), inheritable=False)
         if self.on_named:
             self.on_named()
+
+    def _open_target(self, mode: int) -> None:
+        """Does what open() would have done, except to a save that has taken the name since."""
+        self._abandon()
+        tell("unstage", self.stage.path)
+        remove_link_to_stage(self.stage.target)
+        access = fcntl.fcntl(self.fileno(), fcntl.F_GETFL) & os.O_ACCMODE
+        descriptor = os.open(self.stage.target, os.O_CREAT | access, 0o666)
+        if _version(os.fstat(descriptor)) == self._old_version:
+            os.ftruncate(descriptor, 0)
+        if mode != self._mode:
+            os.fchmod(descriptor, stat.S_IMODE(mode))
+        os.lseek(descriptor, os.lseek(self.fileno(), 0, os.SEEK_CUR), os.SEEK_SET)
+        os.dup2(descriptor, self.fileno(), inheritable=False)
+        os.close(descriptor)
 
     def _abandon(self) -> None:
         self.stage.unlink()

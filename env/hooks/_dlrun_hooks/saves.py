@@ -45,13 +45,14 @@ def staged(
     flushes: bool = True,
     unlinks: bool = False,
     keeps_name: bool = False,
+    after_making: Callable[[Stage], None] | None = None,
     before_rename: Callable[[Stage], None] | None = None,
 ) -> Iterator[str]:
     """Gives the path to write to in place of `name`, which is `name` itself where no stage is possible or needed.
 
-    After the block, the save has its name in every process. `before_rename` runs in one of them. Without
-    `flushes`, the save is safe from a kill but not from a power loss. `unlinks` is for a framework that makes a new
-    file, and so keeps nothing of an older one: not its mode, its hard links, or a symbolic link to it. With
+    After the block, the save has its name in every process. `after_making` and `before_rename` each run in one of
+    them. Without `flushes`, the save is safe from a kill but not from a power loss. `unlinks` is for a framework that
+    makes a new file, and so keeps nothing of an older one: not its mode, its hard links, or a symbolic link to it. With
     `keeps_name`, a new folder is written through a link under its own name, which the agent removes after a kill.
     """
     name = os.fspath(name)
@@ -61,7 +62,7 @@ def staged(
     with Connection() as agent:
         told_step = ("" if step is None else step) if is_checkpoint else None
         save = _Save(agent, name, is_folder, unlinks, told_step, before_rename)
-        save.keeps_name = keeps_name
+        save.keeps_name, save.after_making = keeps_name, after_making
         yield from save.alone(flushes) if together is None else save.with_others(together)
 
 
@@ -109,6 +110,7 @@ class _Save:
         self._step = step
         self._before_rename = before_rename
         self.keeps_name = False
+        self.after_making: Callable[[Stage], None] | None = None
         self.is_in_place = False
 
     def alone(self, flushes: bool = True) -> Iterator[str]:
@@ -186,6 +188,8 @@ class _Save:
             not_covered(f"saves to {self._name}", error.strerror)
             return None
         self._agent.ask("stage", stage.target, stage.path)
+        if self.after_making:
+            self.after_making(stage)
         return stage
 
     def _publish(self, stage: Stage, flushes: bool = True) -> None:

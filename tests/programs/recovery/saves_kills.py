@@ -3,6 +3,7 @@
 Each case runs in a fork, so that the frameworks are imported once.
 """
 
+import bz2
 import contextlib
 import gzip
 import os
@@ -94,7 +95,7 @@ def with_unusual_files():
             torch.save(get_state(), file)
 
     def packed(name):
-        with gzip.open(name, "wb") as file:
+        with (bz2 if moment == "within" else gzip).open(name, "wb") as file:
             torch.save(get_state(), file)
 
     def by_tempfile(name, by_name):

@@ -9,6 +9,7 @@ import os
 import pickle
 import random
 import shutil
+import subprocess
 import tempfile
 import warnings
 from pathlib import Path
@@ -110,6 +111,9 @@ def with_ordinary_files():
             torch.save(value, file, _use_new_zipfile_serialization=False)
             show(os.stat(file.name).st_ino == before, os.path.getsize(file.name) == file.tell())
             os.replace(file.name, "moved")
+        with open("old-format.pt", "wb") as file:
+            torch.save(value, file, _use_new_zipfile_serialization=False)
+            show(torch.load("old-format.pt")["step"])
         with open("moved", "r+b") as file:
             show(failure_of(torch.save, [value, (it for it in ())], file))
             file.seek(0)
@@ -125,6 +129,7 @@ def with_ordinary_files():
             torch.save(value, file)
             os.fsync(descriptor)
         os.replace(name, "from-mkstemp")
+    os.remove("old-format.pt")  # It holds memory addresses.
     for mode, buffering in ("wb", -1), ("wb", 0), ("ab", -1):
         torch.save([state, torch.ones(999)], name := f"shorter-{mode}{buffering}")
         descriptor = os.open(name, os.O_WRONLY | os.O_TRUNC)
@@ -134,6 +139,25 @@ def with_ordinary_files():
     descriptor = os.open("shorter-wb0", os.O_WRONLY | os.O_TRUNC)
     torch.save(state, io.BytesIO())
     os.write(descriptor, b"raw"), os.close(descriptor)
+
+
+def with_idle_files():
+    """Whoever only holds a name open must not empty what is saved under it."""
+    for value in (state, newer, state):
+        with open(name := f"by-name{rank}.pt", "wb"):
+            torch.save(value, name)
+        with open(f"copied{rank}.pt", "wb") as file:
+            subprocess.run(["cp", name, file.name], check=True)
+            os.fsync(file.fileno())
+        with open("by-one.pt", "wb") as file:
+            dist.barrier()
+            if rank == 0:
+                torch.save(value, file)
+                file.flush()
+            dist.barrier()
+        dist.barrier()
+        show([torch.load(it)["step"] for it in ("by-one.pt", "by-name0.pt", "copied0.pt")])
+        dist.barrier()
 
 
 def with_other_writes():
@@ -200,6 +224,24 @@ def with_accelerate():
             accelerator.save_state("by-one")
     dist.barrier()
 
+    def update(models, weights, folder):
+        if rank == 0:
+            with open(f"{folder}/history", "a") as file:
+                file.write("saved\n")
+            shutil.rmtree(f"{folder}/shards", ignore_errors=True)
+            os.mkdir(f"{folder}/shards")
+            Path(folder, "shards", str(len(Path(folder, "history").read_text()))).touch()
+            show(os.listdir(f"{folder}/checkpoint-1"))
+
+    os.makedirs("updated/run/checkpoint-1/inner", exist_ok=True)
+    with accelerator.register_save_state_pre_hook(update):
+        for _ in range(3):
+            accelerator.save_state("updated/run")
+            dist.barrier()
+    dist.barrier()
+    if rank == 0:  # The link for hooks that have stored their path.
+        subprocess.run("rm -rf .dlrun-save-*", shell=True, check=True)
+
     project = accelerator.project_configuration
     project.set_directories("project")
     project.automatic_checkpoint_naming, project.total_limit, project.iteration = True, 2, 8
@@ -238,6 +280,7 @@ if rank == 0:
 for _ in range(5):
     torch.save(state, "by-all.pt")
 dist.barrier()
+with_idle_files()
 if "IGNITE" in os.environ:
     with_ignite()
 with_accelerate()
