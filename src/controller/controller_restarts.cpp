@@ -32,12 +32,11 @@ bool Controller::give_up() {
   AttemptRecord record = attempt_->record();
   const Cause cause = record.outcome.cause.value_or(Cause());
   if (!cause.is_final) {
-    if (!script_.is_crash_loop(cause.rank, attempt_->has_committed(), record.duration, cause.mistake)) return false;
-    // The fault may be that node's own, as for a file that only it lacks.
+    if (!script_.is_crash_loop(cause.rank, attempt_->has_committed(), record.duration)) return false;
+    // The exception may be that node's own, as for a file that only it lacks.
     if (agents_.is_replaced_after_fault(cause.agent.value(), fewest_nodes(), settings_.nodes)) return false;
     record.outcome.failure.value().message +=
-        format("\nthe same {} has come twice with no progress in between, so dlrun does not restart the job again",
-               cause.mistake ? "failure" : "exception");
+        "\nthe same exception has come twice with no progress in between, so dlrun does not restart the job again";
   }
   record_attempt();
   halt(std::move(record.outcome), 0);

@@ -27,12 +27,6 @@ struct StuckCollective {
   std::vector<int> missing;
 };
 
-// A proven fault in how the ranks' calls fit together. The same script, from the same start, would make it again.
-struct Mistake {
-  std::string what;        // Equal in two attempts if it has come again.
-  bool is_placed = false;  // It would differ at another step of the script.
-};
-
 // The one fault that ended an attempt.
 struct Cause {
   enum class Kind { kExit, kSignal, kSpawn, kHang, kNodeLost, kGpu };
@@ -56,7 +50,6 @@ struct Cause {
   std::optional<MissingFile> missing_file;
   std::optional<StuckCollective> collective;
   std::optional<GpuTrouble> gpu_trouble;
-  std::optional<Mistake> mistake;
 
   std::vector<int> victims;
   std::vector<int> alike;  // They failed with the same exception.

@@ -94,10 +94,6 @@ Cause deadlock_of(const WaitGraph& graph, const OpenCollective& collective, int 
   cause.hint = words.hint;
   cause.lines = std::move(lines);
   cause.collective = facts_of(collective);
-  // RAS gives no source line. A job that it watches may also have saved unseen, and counts from 0 after each resume.
-  const RecordedCall& call = collective.waiting[0];
-  cause.mistake = {format("rank {} in call {}", rank, call.call->sequence),
-                   call.call->sequence > 0 && !call.kind().place.empty()};
   const CollectiveRecord* record = graph.record_of(rank);
   if (record == nullptr || record->exception.empty()) return cause;
   cause.lines.push_back(format("rank {} is handling {}", rank, record->exception));

@@ -69,7 +69,6 @@ Cause GpuFaults::blame(const GpuTrouble& trouble, Cause effect) const {
   std::erase(cause.victims, trouble.rank);
   std::ranges::sort(cause.victims);
   if (cause.rank != trouble.rank) cause.signal = 0;
-  cause.mistake.reset();
   cause.kind = Cause::Kind::kGpu;
   cause.summary = describe(trouble);
   cause.hint =

@@ -204,18 +204,15 @@ Cause RootCause::blame_early_exit(Cause victim) const {
     cause.signal = victim.signal;
     return cause;
   }
-  const Mistake mistake = by_counts ? by_counts->mistake.value() : Mistake{format("rank {} has left", finished[0])};
   // Of two halves, the one that has left is at fault if the other is known to have been in a collective.
   if (2 * std::ssize(finished) - (by_counts ? 1 : 0) >= plan_.world_size) {
     victim.hint =
         format("{} had already exited with 0; all ranks must make the same collective calls", describe_ranks(finished));
-    victim.mistake = mistake;
     return victim;
   }
   Cause cause = blame_rank(Cause::Kind::kExit, victim.status, plan_, finished_[0],
                            "exited with status 0 while the others still needed it");
   cause.hint = "all ranks must make the same collective calls; does this one have less data, or an early return?";
-  cause.mistake = mistake;
   if (by_counts) {
     cause.lines = by_counts->lines;
     cause.collective = by_counts->collective;

@@ -185,8 +185,7 @@ void ScriptRecovery::on_attempt_ended(bool has_failed) {
 }
 
 // One fallback is tried. If the checkpoint before fails as well, the fault is not in the checkpoints.
-bool ScriptRecovery::is_crash_loop(std::optional<int> rank, bool has_committed, Milliseconds duration,
-                                   const std::optional<Mistake>& mistake) {
+bool ScriptRecovery::is_crash_loop(std::optional<int> rank, bool has_committed, Milliseconds duration) {
   if (has_committed || has_saved()) {
     last_failure_.reset();
     has_fallen_back_ = false;
@@ -194,10 +193,9 @@ bool ScriptRecovery::is_crash_loop(std::optional<int> rank, bool has_committed, 
   const bool falls_back =
       (attempt_.has_set_aside || trainings_.will_fall_back()) && !std::exchange(has_fallen_back_, true);
   const auto raised = attempt_.raised.find(rank.value_or(-1));
-  if (!mistake && (raised == attempt_.raised.end() || is_fault_of_machines(raised->second.exception))) return false;
-  const std::pair failure(mistake ? Raised{mistake->what} : raised->second, attempt_.step);
-  const bool is_counted = mistake ? mistake->is_placed : !raised->second.counters.empty();
-  const bool is_placed = attempt_.step || is_counted || duration < kLongUnseenRun;
+  if (raised == attempt_.raised.end() || is_fault_of_machines(raised->second.exception)) return false;
+  const std::pair failure(raised->second, attempt_.step);
+  const bool is_placed = attempt_.step || !raised->second.counters.empty() || duration < kLongUnseenRun;
   return std::exchange(last_failure_, failure) == failure && is_placed && !falls_back;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "diagnosis/cause.hpp"
 #include "recovery/shared_saves.hpp"
 #include "recovery/stop_agreement.hpp"
 #include "recovery/trainings.hpp"
@@ -35,11 +34,9 @@ class ScriptRecovery {
   const std::string& loaded() const { return attempt_.loaded; }
   bool has_saved() const { return attempt_.last_save.has_value(); }
 
-  // Call once for each failed attempt, with the rank that was its cause. True if that rank raised the exception or made
-  // the mistake of an earlier attempt, with no progress since. `has_committed` is about checkpoints that were saved
-  // through dlrun.
-  bool is_crash_loop(std::optional<int> rank, bool has_committed, Milliseconds duration,
-                     const std::optional<Mistake>& mistake = {});
+  // Call once for each failed attempt, with the rank that was its cause. True if that rank raised the exception of an
+  // earlier attempt, with no progress since. `has_committed` is about checkpoints that were saved through dlrun.
+  bool is_crash_loop(std::optional<int> rank, bool has_committed, Milliseconds duration);
 
   // What a restart will redo, for an attempt that ran between these times. Empty if that is not worth saying.
   std::string describe_loss(Milliseconds began, Milliseconds ended) const;

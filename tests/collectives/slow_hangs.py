@@ -22,8 +22,8 @@ def test_ranks_that_all_wait_for_a_message_are_named_although_a_thread_prints(dl
     job.wait(-15)
 
 
-def test_the_same_deadlock_twice_ends_the_job(dlrun, torch_env):
+def test_a_deadlock_is_restarted_even_if_it_looks_like_the_last(dlrun, torch_env):
+    """The script may have got on, with saves that dlrun does not see."""
     dlrun.write("train.py", PRELUDE + "dist.barrier() if rank else dist.all_reduce(total)\n")
-    done = dlrun.run("-n2", "--max-restarts=3", "train.py", env=torch_env, status=124, timeout=TIMEOUT)
-    assert re.findall(r"restart (\d) of", done.stderr) == ["1"]
-    assert "the same failure has come twice" in done.stderr
+    done = dlrun.run("-n2", "--max-restarts=2", "train.py", env=torch_env, status=124, timeout=TIMEOUT)
+    assert re.findall(r"restart (\d) of", done.stderr) == ["1", "2"]

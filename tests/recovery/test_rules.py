@@ -46,13 +46,6 @@ def test_other_failures_use_the_restarts(dlrun, body, flags):
     assert "same exception" not in said
 
 
-def test_the_same_early_exit_twice_ends_the_job(dlrun):
-    count, said = attempts(dlrun, "import dlrun\nif os.environ['RANK'] != '1': dlrun.current().barrier('a')", "-n3")
-    assert count == 2
-    assert "exited with status 0 while the others still needed it" in said.split("restart 1 of 2")[1]
-    assert "the same failure has come twice with no progress in between" in said
-
-
 def test_a_spare_is_tried_when_the_exception_may_be_one_nodes(dlrun):
     body = "if os.environ['DLRUN_HOST'] == 'sim1': raise FileNotFoundError('data')"
     assert attempts(dlrun, body, "--simulate", "-N2", "-g1", "--spares=1", status=0)[0] == 3

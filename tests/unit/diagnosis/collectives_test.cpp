@@ -233,24 +233,6 @@ TEST_CASE("a user in a debugger is told of the timeout at once, and again shortl
   CHECK(job.said.size() == 2);
 }
 
-TEST_CASE("a deadlock is the same mistake only at the same call, however it shows") {
-  const auto mistake_in = [](const std::vector<std::string_view>& calls) {
-    return Job(calls).deadlock().mistake.value();
-  };
-  CHECK(mistake_in({"aaaB", "aaaA"}).is_placed);
-  CHECK(mistake_in({"aaaB", "aaaA"}).what != mistake_in({"aaaaB", "aaaaA"}).what);
-  CHECK(mistake_in({"aaaB", "aaaA"}).what != mistake_in({"aaaA", "aaaB"}).what);
-
-  Job job({"aaaA", "aaa"});
-  RootCause root_cause(job.plan, 30 * kSecond, 0);
-  root_cause.on_exit({.rank = 1}, std::nullopt, 0);
-  root_cause.on_last_record(job.seen.collectives[0]);
-  root_cause.on_exit({.rank = 0, .code = 1, .symptom = {Symptom::Kind::kPeerGone}}, std::nullopt, 0);
-  job.seen.collectives.pop_back();
-  job.exited = {1};
-  CHECK(job.deadlock().mistake.value().what == root_cause.final_cause().mistake.value().what);
-}
-
 TEST_CASE("a rank that has waited out its timeout is a victim, whatever it says") {
   Job job({"aA", "aA", "a"});
   RootCause root_cause(job.plan, 30 * kSecond, 0);
@@ -265,7 +247,6 @@ TEST_CASE("a rank that has waited out its timeout is a victim, whatever it says"
   root_cause.on_inspection(job.seen, 0);
   CHECK(root_cause.final_cause().summary == "rank 2 on n0 did not come to where the others waited for it");
   CHECK(root_cause.final_cause().victims == std::vector{0});
-  CHECK_FALSE(root_cause.final_cause().mistake);
 }
 
 namespace {

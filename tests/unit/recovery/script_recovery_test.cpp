@@ -257,20 +257,6 @@ TEST_CASE("one fallback is tried, and then the job ends") {
   CHECK(fails_to_load("/10"));
 }
 
-TEST_CASE("the same mistake twice is a crash loop, unless the script may have got on") {
-  Job job;
-  const auto repeats = [&](const Mistake& mistake, bool has_committed = false) {
-    job.script.begin_attempt();
-    return job.script.is_crash_loop(0, has_committed, kHour, mistake);
-  };
-  CHECK_FALSE(repeats({"in call 7", true}));
-  CHECK_FALSE(repeats({"in call 9", true}));
-  CHECK_FALSE(repeats({"in call 9", true}, true));
-  CHECK(repeats({"in call 9", true}));
-  CHECK_FALSE(repeats({"has left"}));
-  CHECK_FALSE(repeats({"has left"}));
-}
-
 TEST_CASE("a long run with no sign of where it was may have got on") {
   Job job;
   const auto fails_after = [&](Milliseconds duration, const std::string& counters) {
