@@ -98,7 +98,8 @@ std::optional<Inspect> RootCause::take_request(Milliseconds now) {
   if (!is_open() || !next_inspection_ || now < *next_inspection_) return std::nullopt;
   next_inspection_.reset();
   if (has_own_failure()) return look_after(failures_.at(*first_).exited);
-  if (has_any_timed_out())
+  has_asked_for_records_ = has_any_timed_out();
+  if (has_asked_for_records_)
     return Inspect{.depth = Inspect::Depth::kStacks, .limit = kStackLimit, .with_collectives = true};
   return Inspect{.limit = kInspectionLimit};
 }
@@ -115,6 +116,7 @@ void RootCause::on_inspection(Inspection inspection, Milliseconds now) {
 
 bool RootCause::is_search_over(Milliseconds now) const {
   if (has_own_failure() || !seen_.ranks_where(is_frozen).empty()) return true;
+  if (has_any_timed_out() && !has_asked_for_records_) return false;
   // An exit is reported before any inspection that misses the rank, so none is under way. A silent node will turn out
   // to be lost, or answer in the end.
   const bool all_heard = seen_.silent_hosts.empty();

@@ -80,6 +80,7 @@ class RootCause {
   Milliseconds opened_ = 0;
   Milliseconds search_deadline_ = 0;
   std::optional<Milliseconds> next_inspection_;
+  bool has_asked_for_records_ = false;
   Inspection seen_;
   std::optional<Cause> cause_;
 };

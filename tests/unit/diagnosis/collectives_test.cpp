@@ -233,6 +233,20 @@ TEST_CASE("a user in a debugger is told of the timeout at once, and again shortl
   CHECK(job.said.size() == 2);
 }
 
+TEST_CASE("a timeout that shows only in the first look is followed by one at the records") {
+  Job job({"aaA", "aaA", "aaB"});
+  RootCause root_cause(job.plan, 30 * kSecond, 0);
+  root_cause.on_last_record(job.seen.collectives[0]);
+  root_cause.on_exit({.rank = 0, .code = 1, .symptom = {Symptom::Kind::kPeerGone}}, std::nullopt, 0);
+  job.seen.ranks.erase(job.seen.ranks.begin());
+  for (RankView& view : job.seen.ranks) view.symptom.kind = Symptom::Kind::kTimeout;
+  REQUIRE_FALSE(root_cause.take_request(0)->with_collectives);
+  root_cause.on_inspection({job.seen.ranks}, 0);
+  REQUIRE(root_cause.take_request(kSecond).value().with_collectives);
+  root_cause.on_inspection(job.seen, kSecond);
+  CHECK(root_cause.final_cause().rank == 2);
+}
+
 TEST_CASE("a rank that has waited out its timeout is a victim, whatever it says") {
   Job job({"aA", "aA", "a"});
   RootCause root_cause(job.plan, 30 * kSecond, 0);
