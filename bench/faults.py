@@ -128,5 +128,6 @@ def goodput_percent(place: Machine, contender: Contender) -> float:
 
 
 def healthy_training_ms(place: Machine, contender: Contender) -> float:
-    _saving_every_2_s(place, contender, SCHEDULE.healthy_steps).command.wait(timeout=600)
+    # Without the hooks, Gloo sometimes aborts as the script exits. The file is there only if it has trained to the end.
+    _saving_every_2_s(place, contender, SCHEDULE.healthy_steps).command.wait(None, timeout=600)
     return float((place.directory / f"{FOLDER}.seconds").read_text()) * 1000

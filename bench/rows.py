@@ -353,13 +353,12 @@ ROWS += [
         "watch-step",
         "Time that watching its collectives adds to a DDP step",
         measure.printed_number,
-        [  # The last shows the method's own error.
-            dlrun("-n2", PROGRAMS / "step_time.py", "coarsely", 200, **WITH_FRAMEWORKS),
-            dlrun("-n2", PROGRAMS / "step_time.py", "finely", 100, name="while a rank is suspected", **WITH_FRAMEWORKS),
-            dlrun("-n2", PROGRAMS / "step_time.py", "never", 200, name="unwatched", **WITH_FRAMEWORKS),
+        [  # The second shows the method's own error.
+            dlrun("-n2", PROGRAMS / "step_time.py", "watched", 40, **WITH_FRAMEWORKS),
+            dlrun("-n2", PROGRAMS / "step_time.py", "held", 40, name="unwatched", **WITH_FRAMEWORKS),
         ],
         unit="%",
-        repetitions=1,
+        repetitions=3,
         target=Target(1),
         warms_up=False,
     ),

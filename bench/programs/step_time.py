@@ -1,9 +1,9 @@
-"""step_time.py coarsely|finely|never PAIRS: prints the percentage that such sampling adds to a CPU-bound DDP step.
+"""step_time.py watched|held SECONDS: prints the percentage of a CPU-bound DDP job's time that the hook's thread takes.
 
-Two jobs differ by more than that. So one job alternates between blocks with the hook's thread running and held.
+Two jobs differ by more than that, and so do two seconds of one job. But the thread runs at moments that the clock
+decides. So the steps from each such moment on are compared with those just before it.
 """
 
-import contextlib
 import gc
 import statistics
 import sys
@@ -12,8 +12,9 @@ import time
 import torch
 import torch.distributed as dist
 
-STEPS = 50  # In a block.
-sampling, pairs = sys.argv[1], int(sys.argv[2])
+WINDOW = 3  # In steps. A delay of one rank reaches the other in the next.
+WARM_UP = 100
+mode, seconds = sys.argv[1], int(sys.argv[2])
 
 dist.init_process_group("gloo")
 torch.set_num_threads(1)
@@ -23,25 +24,29 @@ optimizer = torch.optim.AdamW(model.parameters())
 batch = torch.randn(512, 64)
 
 
-def seconds_of_block(is_watched: bool) -> float:
-    with contextlib.nullcontext() if is_watched and sampling != "never" else watcher._lock:
-        started = time.perf_counter()
-        for _ in range(STEPS):
-            optimizer.zero_grad()
-            model(batch).square().mean().backward()
-            optimizer.step()
-        return time.perf_counter() - started
-
-
-def percent_added(pair: int) -> float:
-    seconds = {is_watched: seconds_of_block(is_watched) for is_watched in (pair % 2 == 0, pair % 2 == 1)}
-    return 100 * (seconds[True] / seconds[False] - 1)
+def seconds_of_step() -> float:
+    started = time.perf_counter()
+    optimizer.zero_grad()
+    model(batch).square().mean().backward()
+    optimizer.step()
+    return time.perf_counter() - started
 
 
 (watcher,) = (it for it in gc.get_objects() if type(it).__name__ == "_Watcher")
-if sampling == "finely":
-    watcher._interval = sys.modules[watcher.__module__]._SAMPLE_INTERVALS[sampling]
-percent = statistics.median(map(percent_added, range(pairs)))
+time_to_sample = sys.modules[watcher.__module__]._time_to_next_sample
+if mode == "held":
+    watcher._lock.acquire()
+usual = torch.tensor(statistics.median(seconds_of_step() for _ in range(WARM_UP)))
+dist.broadcast(usual, 0)
+step = usual.item()
+
+times, middles = [], []
+for number in range(round(seconds / step)):
+    times.append(seconds_of_step())
+    # A long step is more likely to be the last before such a moment, so that one is on neither side.
+    if time_to_sample(watcher._interval) < step and number > (middles[-1] if middles else 0) + 2 * WINDOW:
+        middles.append(number)
+delays = [sum(times[it + 1 : it + 1 + WINDOW]) - sum(times[it - WINDOW : it]) for it in middles[:-1]]
 if dist.get_rank() == 0:
-    print(percent)
+    print(100 * statistics.mean(delays) / watcher._interval)
 dist.destroy_process_group()
