@@ -40,7 +40,8 @@ usual = torch.tensor(statistics.median(seconds_of_step() for _ in range(WARM_UP)
 dist.broadcast(usual, 0)
 step = usual.item()
 
-times, middles = [], []
+times: list[float] = []
+middles: list[int] = []
 for number in range(round(seconds / step)):
     times.append(seconds_of_step())
     # A long step is more likely to be the last before such a moment, so that one is on neither side.
