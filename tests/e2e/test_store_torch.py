@@ -54,7 +54,7 @@ def test_the_old_dialects(dlrun, python):
     done = dlrun.run("-n2", dlrun.write("worker.py", GROUP_AND_STORE), env={"PYTHON_EXEC": python})
     print(done.stdout)
     assert [line.split()[0] for line in done.lines] == ["4", "4"]
-    assert "dlrun:" not in done.stderr
+    assert done.stderr.count("dlrun:") == done.stderr.count("dlrun: this PyTorch has no flight recorder")
 
 
 def test_the_current_dialect_and_a_second_init_process_group_without_hooks(dlrun, torch_env):

@@ -44,7 +44,7 @@ def test_they_form_under_an_old_pytorch(dlrun, taken_port):
         pytest.skip(f"{OLD_PYTHON} has no PyTorch, such as Debian 12's python3-torch")
     done = dlrun.run("-n2", SCRIPT, taken_port, *CASES, env={"PYTHON_EXEC": OLD_PYTHON}, timeout=300)
     assert done.lines == DONE
-    assert "dlrun:" not in done.stderr
+    assert done.stderr.count("dlrun:") == done.stderr.count("dlrun: this PyTorch has no flight recorder")
 
 
 def test_localhost_is_the_whole_job_on_several_nodes(ssh_cluster, torch_env):
