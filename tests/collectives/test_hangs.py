@@ -86,6 +86,13 @@ def test_waits_are_explained_and_only_the_hang_timeout_ends_one_although_a_threa
     assert report_of(dlrun)["cause"]["rank"] == 0
 
 
+def test_a_wrong_size_right_after_the_start_is_blamed_on_its_rank(dlrun, torch_env):
+    case = draw_case(["other size"], 0, 0, [3]) | {"model": "plain", "rank": 1, "step": 5, "step_time": 0}
+    case |= {"elements": 8, "timeout": 0}
+    dlrun.run(*FLAGS, "-n3", SCRIPT, json.dumps(case), env=torch_env, status=None, timeout=TIMEOUT)
+    assert report_of(dlrun)["cause"]["rank"] == 1
+
+
 def test_without_a_flight_recorder_that_is_said_and_ranks_that_all_receive_are_found_by_their_stacks(dlrun, torch_env):
     script = """import torch, torch.distributed as dist
 for name in ("_dump_fr_trace_json", "_dump_nccl_trace_json"): vars(torch._C._distributed_c10d).pop(name, None)

@@ -72,6 +72,7 @@ class _Watcher:
         if group.size() == 1 or (group.rank(), group.size()) != (agent.rank, agent.world_size):
             return agent.close()
         self._agent, self._pid, self._main_thread = agent, os.getpid(), _thread.get_ident()
+        agent.tell("counts", 0, 0, 0, 0, 0)  # The agent asks only ranks that it has heard from for their records.
         atexit.register(self._leave)
         _thread.start_new_thread(self._run, (agent,))
 
