@@ -26,7 +26,16 @@ from .budget import Budget
 from .patching import wrap
 from .renames import is_temporary
 from .saves import staged
-from .stage import Stage, is_hidden, is_link_to_stage, is_open_for_writing, path_of, remove_link_to_stage, target_of
+from .stage import (
+    Stage,
+    is_hidden,
+    is_link_to_stage,
+    is_open_for_writing,
+    path_of,
+    remove_link_to_stage,
+    target_of,
+    version_of,
+)
 from .stand_in import StandIn
 
 _MODES = ("wb", "bw", "w+b", "wb+")
@@ -177,10 +186,6 @@ def _failure() -> BaseException | None:
     return sys.exc_info()[1] or getattr(sys, "last_value", None)
 
 
-def _version(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
-
-
 class StagedFile:
     """To be mixed with one of Python's own classes, which call `flush` when they close."""
 
@@ -188,13 +193,13 @@ class StagedFile:
     has_save = False
     on_named: Callable[[], None] | None = None
     _save: contextlib.ExitStack | None = None
-    _old_version: tuple[int, int, int] | None = None
+    _old_version: list[int] | None = None
 
     def begin(self, stage: Stage, save: contextlib.ExitStack) -> None:
         self.stage, self._save = stage, save
         self._pid, self._mode, self._earlier_failure = os.getpid(), os.stat(stage.path).st_mode, _failure()
         with contextlib.suppress(OSError):
-            self._old_version = _version(os.lstat(stage.target))
+            self._old_version = version_of(os.lstat(stage.target))
         _files.add(self)
 
     def is_staged(self) -> bool:
@@ -253,7 +258,7 @@ class StagedFile:
         remove_link_to_stage(self.stage.target)
         access = fcntl.fcntl(self.fileno(), fcntl.F_GETFL) & os.O_ACCMODE
         descriptor = os.open(self.stage.target, os.O_CREAT | access, 0o666)
-        if _version(os.fstat(descriptor)) == self._old_version:
+        if version_of(os.fstat(descriptor)) == self._old_version:
             os.ftruncate(descriptor, 0)
         if mode != self._mode:
             os.fchmod(descriptor, stat.S_IMODE(mode))

@@ -8,14 +8,9 @@ import os
 import shutil
 
 from .listings import find_all
-from .stage import Stage
+from .stage import Stage, version_of
 
 _MANIFEST = ".dlrun-seeded"  # Beside the stage, since another process may publish it.
-
-
-def _version(path: str) -> list[int]:
-    status = os.lstat(path)
-    return [status.st_ino, status.st_size, status.st_mtime_ns]
 
 
 def seed(stage: Stage) -> None:
@@ -35,7 +30,7 @@ def seed(stage: Stage) -> None:
                 shutil.copy2(source, path)
             else:  # Other checkpoints are large, and no part of this one.
                 os.symlink(source, path)
-            versions[name] = _version(path)
+            versions[name] = version_of(os.lstat(path))
 
     copy("")
     if versions:
@@ -55,7 +50,7 @@ def unseed(stage: Stage) -> list[str]:
         path = os.path.join(stage.path, name)
         if not os.path.lexists(path):
             removed.append(os.path.join(stage.target, name))
-        elif _version(path) == version:
+        elif version_of(os.lstat(path)) == version:
             with contextlib.suppress(IsADirectoryError):
                 os.unlink(path)
     return removed

@@ -98,6 +98,11 @@ def is_open_for_writing(name: str, apart_from: int | None = None) -> bool:
     return False
 
 
+def version_of(status: os.stat_result) -> list[int]:
+    """It changes when the file is written to or replaced."""
+    return [status.st_ino, status.st_size, status.st_mtime_ns]
+
+
 def target_of(name: str) -> str:
     """The real path that a save to `name` ends at."""
     folder, last = os.path.split(os.path.abspath(name))
