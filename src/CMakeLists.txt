@@ -12,7 +12,7 @@ dlrun_folder(diagnosis PURE USES protocol)
 dlrun_folder(audit PURE USES protocol)
 dlrun_folder(coordinator PURE USES protocol)
 dlrun_folder(recovery PURE USES diagnosis)
-dlrun_folder(controller PURE USES audit coordinator recovery)
+dlrun_folder(controller PURE USES audit coordinator recovery tree)
 dlrun_folder(node PURE USES tree)
 
 dlrun_folder(os USES plan LINKS libuv)

@@ -131,8 +131,8 @@ void NodeAttempt::obey(Order order) {
             begin_delivering();
           },
           [&](FeatureOrder auto& own) { dlrun::obey(context_, std::move(own)); },
-          Ignore<Prepare, Probe, CheckOrder>(),  // For Agent.
-          Ignore<Dismiss, Replies>(),            // For AgentCore.
+          Ignore<Prepare, Probe, CheckOrder, ControlAnswer>(),                       // For Agent.
+          Ignore<Dismiss, Replies, Replicate, OutputKept, HoldReports, TakeOver>(),  // For AgentCore.
       },
       order);
 }

@@ -54,7 +54,8 @@ Head::Head(Setup setup, std::function<void(HeadMessage)> send)
                      [this](int agent, const Member& member) {
                        return bootstrap_set_.link_to(agent, member, launch_.settings.timeouts.rejoin > 0);
                      },
-                 .explain_broken_stdio = explain_broken_stdio}),
+                 .explain_broken_stdio = explain_broken_stdio,
+                 .lease_age = [this] { return decider_->lease_age(); }}),
       bootstraps_(std::move(setup.bootstraps)),
       bootstrap_set_(bootstraps_, std::move(setup.started), launch_.settings.hosts,
                      launch_.settings.timeouts.start + kStopTimeout,
@@ -137,6 +138,7 @@ void Head::on_announced(int agent, Member member) {
 
 void Head::on_report(ReportEnvelope envelope) {
   if (auto* output = std::get_if<Output>(&envelope.message)) {
+    output->attempt = envelope.attempt;
     show(std::move(*output));
   } else if (std::holds_alternative<InputWanted>(envelope.message)) {
     send_(InputWanted{});

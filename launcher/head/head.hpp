@@ -41,6 +41,8 @@ class Decider {
   virtual void begin() = 0;
   virtual void handle(HeadEvent event) = 0;
   virtual bool is_stopping() const = 0;
+  // The age of the lease that the agents' own leases depend on (tree/abstract_link.hpp).
+  virtual Milliseconds lease_age() const { return 0; }
   // The last call, after the event loop. It may block. Returns the status to exit with.
   virtual int finish(const Outcome& /*outcome*/, int status) { return status; }
 };

@@ -145,7 +145,10 @@ void FollowerProxy::begin() {
 
 void FollowerProxy::on_link_message(LinkEnvelope envelope) {
   LinkMessage& message = envelope.message;
-  if (const auto* adoption = std::get_if<Adopt>(&message)) return connection_.link->keep_alive(adoption->timeouts.node);
+  if (const auto* adoption = std::get_if<Adopt>(&message)) {
+    connection_.link->keep_alive(adoption->timeouts.node);
+    if (adoption->timeouts.rejoin > 0) connection_.link->keep_lease({});
+  }
   if (auto* result = std::get_if<JoinResult>(&message)) {
     // An outer launcher gathers all the nodes' streams, and the leader has written the report to its own.
     if (result->failure && !rendezvous_.outer.empty()) result->failure->message.clear();

@@ -44,6 +44,7 @@ class FollowerProxy : public Decider {
   void begin() override;
   void handle(HeadEvent event) override;
   bool is_stopping() const override { return stop_signal_ != 0 || stopping_; }
+  Milliseconds lease_age() const override { return connection_.link->lease_age(); }
 
   // At the end: it has lost the leader, in a job that may go on.
   bool should_rejoin() const { return should_rejoin_; }

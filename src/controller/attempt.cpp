@@ -54,7 +54,8 @@ void Attempt::on_message(int agent, const Report& message) {
                      },
                      // The Controller, or the head before it, deals with these.
                      Ignore<Cleared, Lost, Returned, Interrupted, Signalled, Unheard, Remark, Warning, Output,
-                            InputWanted, FromPrompt, InputLine, HookCall, CheckAnswer>(),
+                            InputWanted, FromPrompt, InputLine, HookCall, CheckAnswer, ControlCall, Replicated,
+                            LeaseExpired, Superseded, ReportsHeld, HandedOver>(),
                  },
                  message);
   take_verdict();

@@ -9,6 +9,7 @@
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
 #include "controller/node_selection.hpp"
+#include "tree/abstract_link.hpp"
 
 namespace dlrun {
 namespace {
@@ -18,15 +19,8 @@ constexpr Milliseconds kSlowStartReminder = 30 * kSecond;
 constexpr Milliseconds kSlowStop = 3 * kSecond;
 constexpr Milliseconds kWaitForSlurm = 500;
 constexpr Milliseconds kWaitForMoreNodes = 2 * kSecond;  // They tend to come together.
-constexpr Milliseconds kTimeToKill = 2 * kSecond;
 constexpr Milliseconds kTimeForSparesToLeave = kSecond;
 constexpr int kOwnSource = -1;
-
-// A node notices its parent's silence within the timeout and two heartbeats, and its parent may have been heard until
-// that noticed in turn.
-Milliseconds time_to_fence(const Timeouts& timeouts, int depth) {
-  return depth * (timeouts.node + timeouts.node / 4) + kTimeToKill;
-}
 
 }  // namespace
 
@@ -271,7 +265,7 @@ void Controller::on_lost(int agent, const Lost& lost) {
     if (!known.lost && attempt_->depends_on(below)) {
       needed.push_back(below);
       if (had_ranks && !known.cleared)
-        known.fence = outbox_.now + time_to_fence(settings_.timeouts, below == agent ? 1 : lost.depth);
+        known.fence = outbox_.now - lost.unheard + time_to_fence(settings_.timeouts.node);
     }
     if (!known.lost) known.cut_off = below != agent;
     agents_.note_lost(below);

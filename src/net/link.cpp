@@ -7,7 +7,6 @@
 #include <cerrno>
 #include <vector>
 
-#include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/spawn.hpp"
 
@@ -20,12 +19,13 @@ constexpr std::size_t kMostHeldBytes = 16384;
 bool is_reading = false;
 std::vector<std::weak_ptr<Link>> holding_links;
 
-Milliseconds pulse_period(Milliseconds timeout) { return std::clamp<Milliseconds>(timeout / 8, 1, 2 * kSecond); }
-
 }  // namespace
 
 Link::Link(Channel channel, Descriptor input, Descriptor output)
-    : channel_(std::move(channel)), input_(std::move(input), [this] { on_ready(); }), pulse_([this] { beat(); }) {
+    : channel_(std::move(channel)), input_(std::move(input), [this] { on_ready(); }), pulse_([this] {
+        const auto keep = shared_from_this();
+        beat();
+      }) {
   if (output) output_ = Watch(std::move(output), [this] { flush(); });
   flush();
 }
@@ -39,15 +39,7 @@ void Link::send_frame(const Encoded& frame) {
   if (!std::exchange(holds_bytes_, true)) holding_links.push_back(weak_from_this());
 }
 
-void Link::keep_alive(Milliseconds timeout) {
-  timeout_ = timeout;
-  pulse_.start(pulse_period(timeout));
-}
-
-void Link::announce_pause() {
-  pause_due_ = monotonic_now() + 10 * kSecond;
-  send({.message = Heartbeat{true}});
-}
+Milliseconds Link::now() const { return monotonic_now(); }
 
 void Link::close() {
   flush();
@@ -77,7 +69,7 @@ void Link::read() {
     const int error = write_error_ != 0 ? write_error_ : count < 0 ? errno : 0;
     return fail(error == 0 || error == EPIPE || error == ECONNRESET ? std::string(kClosedByPeer) : error_text(error));
   }
-  silence_ = 0;
+  note_heard();
   channel_.receive({buffer.data(), static_cast<std::size_t>(count)});
 
   while (input_) {
@@ -107,20 +99,6 @@ void Link::flush() {
   const bool blocked = !channel_.outgoing().empty();
   input_.want({.read = true, .write = blocked && !output_});
   if (output_) output_.want({.write = blocked});
-}
-
-// Silence is counted in beats, not read from the clock, so a stall of this process is not blamed on the peer.
-void Link::beat() {
-  const auto keep = shared_from_this();
-  if (silence_ >= timeout_) return fail(format("{} for {}", kSilence, describe_duration(timeout_)));
-  if (!peer_may_pause_) silence_ += pulse_period(timeout_);
-  pulse_.start(pulse_period(timeout_));
-  send({.message = Heartbeat{monotonic_now() < pause_due_}});
-}
-
-void Link::fail(const std::string& reason) {
-  close();
-  if (const auto on_broken = handlers_.on_broken) on_broken(reason);
 }
 
 }  // namespace dlrun

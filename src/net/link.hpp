@@ -23,18 +23,14 @@ class Link final : public AbstractLink, public std::enable_shared_from_this<Link
 
   bool is_open() const override { return input_ && channel_.is_open(); }
   void close() override;
-  void keep_alive(Milliseconds timeout) override;
-  bool is_peer_overdue() const override { return timeout_ > 0 && 2 * silence_ > timeout_; }
-  void announce_pause() override;
 
  private:
   void send_frame(const Encoded& frame) override;
-  void on_heartbeat(Heartbeat heartbeat) override { peer_may_pause_ = heartbeat.may_pause; }
+  Milliseconds now() const override;
+  void schedule_beat(Milliseconds delay) override { pulse_.start(delay); }
   void on_ready();
   void read();
   void flush();
-  void beat();
-  void fail(const std::string& reason);
 
   Channel channel_;
   Watch input_;
@@ -42,10 +38,6 @@ class Link final : public AbstractLink, public std::enable_shared_from_this<Link
   bool holds_bytes_ = false;  // Of its own accord, and not for lack of room.
   int write_error_ = 0;
   Timer pulse_;
-  Milliseconds timeout_ = 0;
-  Milliseconds silence_ = 0;
-  Milliseconds pause_due_ = 0;  // An announced pause begins before this time, or not at all.
-  bool peer_may_pause_ = false;
 };
 
 }  // namespace dlrun

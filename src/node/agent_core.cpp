@@ -48,6 +48,7 @@ void AgentCore::take_place(const std::shared_ptr<AbstractLink>& link, const Adop
                       .on_order = [this](OrderEnvelope order) { on_order(std::move(order)); },
                       .on_broken = on_broken});
   link->keep_alive(adoption.timeouts.node);
+  if (adoption.timeouts.rejoin > 0) link->keep_lease({.on_beat = [this] { check_lease(); }});
   system_.on_adopted(adoption);
 
   const int index = adoption.agent;
@@ -55,7 +56,8 @@ void AgentCore::take_place(const std::shared_ptr<AbstractLink>& link, const Adop
   Branches::Handlers handlers{.on_report = [this](ReportEnvelope report) { pass_up(std::move(report)); },
                               .on_branch_done = [this] { on_progress(); },
                               .has_room = [this] { return has_room(); },
-                              .dial = std::bind_front(&NodeSystem::dial, &system_)};
+                              .dial = std::bind_front(&NodeSystem::dial, &system_),
+                              .lease_age = [this] { return place_->uplink.link().lease_age(); }};
   place_ = std::make_unique<Place>(
       Place{index, adoption.members.at(0).name, adoption.timeouts, Uplink(link, agents),
             Branches(divide_into_branches(index + 1, index + agents, adoption.fan_out), adoption.fan_out,
@@ -64,14 +66,25 @@ void AgentCore::take_place(const std::shared_ptr<AbstractLink>& link, const Adop
 }
 
 void AgentCore::pass_up(ReportEnvelope envelope) {
-  // A node that hears neither its child nor its parent has the fault itself, and must not have the child blamed.
-  if (std::holds_alternative<Lost>(envelope.message) && place_->uplink.link().is_peer_overdue()) {
+  // A node that does not hear its parent has the fault itself, and must not have another blamed.
+  const bool is_complaint =
+      std::holds_alternative<Lost>(envelope.message) || std::holds_alternative<LeaseExpired>(envelope.message);
+  if (is_complaint && place_->uplink.link().is_peer_overdue()) {
     report(Lost{"it could no longer hear the other nodes"});
     parent_hung_up_ = false;
     return on_parent_gone(true);
   }
   place_->uplink.send(std::move(envelope), system_.now());
   reschedule();
+}
+
+// The head takes the ranks for dead soon after their lease has run out, and does not wait to be told.
+void AgentCore::check_lease() {
+  if (!attempt_ || attempt_->stage > Attempt::Stage::kStopping || attempt_->has_lease_expired) return;
+  if (place_->timeouts.rejoin == 0 || place_->uplink.link().lease_age() < lease_length(place_->timeouts.node)) return;
+  attempt_->has_lease_expired = true;
+  stop(SIGKILL);
+  pass_up({place_->index, LeaseExpired{}, attempt_->number});
 }
 
 void AgentCore::on_link_message(const LinkEnvelope& envelope) {
@@ -83,7 +96,7 @@ void AgentCore::on_link_message(const LinkEnvelope& envelope) {
             place_->branches.grant_credit();
             attempt_ ? system_.resume_output() : on_progress();
           },
-          Ignore<Adopt>(),                                                 // Only as the first message.
+          Ignore<Adopt, Poll, PollAnswer>(),                               // Only as the first message.
           Ignore<Heartbeat, Bundle>(),                                     // For AbstractLink.
           Ignore<Finished>(),                                              // For Branches.
           Ignore<JoinRequest, JoinAccepted, JoinResult>(),                 // For launcher/rendezvous.
@@ -98,7 +111,8 @@ void AgentCore::on_order(OrderEnvelope envelope) {
   if ((envelope.agent != place_->index && envelope.agent != kEveryAgent) || stage_ == Stage::kReturning) return;
 
   Order& order = envelope.message;
-  if (std::holds_alternative<Probe>(order) || std::holds_alternative<CheckOrder>(order))
+  if (std::holds_alternative<Probe>(order) || std::holds_alternative<CheckOrder>(order) ||
+      std::holds_alternative<ControlAnswer>(order))
     return system_.obey(std::move(order));
   if (std::holds_alternative<Dismiss>(order)) {
     stage_ = Stage::kDismissed;
@@ -131,6 +145,7 @@ void AgentCore::obey(Order order) {
   if (const auto* end = std::get_if<Stop>(&order)) return stop(end->signal);
   // The tree stands and the network is chosen, so a job that cannot restart needs no port open to strangers.
   if (std::holds_alternative<PackedWorld>(order) && place_->timeouts.rejoin == 0) system_.stop_listening();
+  if (std::holds_alternative<Start>(order)) check_lease();
   if (attempt_) system_.obey(std::move(order));
 }
 

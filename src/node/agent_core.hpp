@@ -100,12 +100,14 @@ class AgentCore {
     Stage stage = Stage::kLive;
     bool is_stuck = false;  // Something of it could not be ended or removed.
     bool is_reported_cleared = false;
+    bool has_lease_expired = false;
     std::optional<Milliseconds> clean_up_deadline;
     std::map<int, Milliseconds> signalled_by_slurm;  // By signal.
   };
 
   void take_place(const std::shared_ptr<AbstractLink>& link, const Adopt& adoption);
   void pass_up(ReportEnvelope envelope);
+  void check_lease();
   void on_link_message(const LinkEnvelope& envelope);
   void on_order(OrderEnvelope envelope);
   void obey_held_orders();

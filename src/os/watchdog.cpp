@@ -17,7 +17,7 @@ namespace dlrun {
 
 // In memory that the watchdog and the child share.
 struct Pulse {
-  static constexpr int kBeatsToLimit = 4;
+  static constexpr int kBeatsToLimit = 8;
 
   std::atomic<Milliseconds> period;  // 0 until the child asks to be watched.
   std::atomic<int> missed_beats;

@@ -32,9 +32,4 @@ std::vector<Branch> first_branches(Branch agents, int first_spare, int fan_out) 
   return branches;
 }
 
-int count_levels(Branch branch, int fan_out) {
-  const auto below = divide_into_branches(branch.first + 1, branch.end, fan_out);
-  return below.empty() ? 1 : 1 + count_levels(below.back(), fan_out);
-}
-
 }  // namespace dlrun

@@ -21,6 +21,4 @@ std::vector<Branch> divide_into_branches(int first, int end, int fan_out);
 // The branches below the head. Spares have branches of their own, since a branch waits for its slowest node.
 std::vector<Branch> first_branches(Branch agents, int first_spare, int fan_out);
 
-int count_levels(Branch branch, int fan_out);
-
 }  // namespace dlrun

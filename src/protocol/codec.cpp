@@ -14,6 +14,7 @@ using packing::unpack_kind;
 using Discovery = std::variant<Machine, Error>;
 
 constexpr std::size_t kNumberSize = 4;
+constexpr std::size_t kSequenceSize = 6;
 constexpr std::size_t kHeadSize = 1 + 2 * kNumberSize;
 
 int read_number(std::string_view bytes) { return static_cast<int>(read_integer(bytes.substr(0, kNumberSize))); }
@@ -35,6 +36,7 @@ Encoded encode_from(std::size_t first_kind, const Envelope<Content>& envelope) {
   std::visit(Overloaded{[&](const Output& output) {
                           append_integer(encoded.head, output.rank, kNumberSize);
                           append_integer(encoded.head, output.stream == Stream::kOut ? 0 : 1, 1);
+                          append_integer(encoded.head, output.sequence, kSequenceSize);
                           encoded.body = output.bytes;
                         },
                         [&](const auto& message) { pack(encoded.head, message); }},
@@ -48,9 +50,10 @@ std::optional<AnyEnvelope> decode_as(std::size_t kind, std::string_view frame) {
   frame.remove_prefix(kHeadSize);
   if constexpr (std::is_same_v<Content, Report>) {
     if (static const std::size_t kOutput = Report(Output{}).index(); kind == kOutput) {
-      if (frame.size() <= kNumberSize) return std::nullopt;
+      if (frame.size() <= kNumberSize + kSequenceSize) return std::nullopt;
       envelope.message = Output{read_number(frame), frame[kNumberSize] == 0 ? Stream::kOut : Stream::kErr,
-                                std::string(frame.substr(kNumberSize + 1))};
+                                std::string(frame.substr(kNumberSize + 1 + kSequenceSize)),
+                                static_cast<std::int64_t>(read_integer(frame.substr(kNumberSize + 1, kSequenceSize)))};
       return envelope;
     }
   }

@@ -1,7 +1,7 @@
 // An envelope as bytes: the kind of message (1 byte, counting through link messages, orders and reports), the agent
 // (4), the attempt (4), and its fields in their order. Numbers are LEB128. A string or list follows its size, an
-// optional value a 0 or 1, and a variant its index. Output is simpler: its rank (4), its stream (1) and its bytes
-// follow as they are.
+// optional value a 0 or 1, and a variant its index. Output is simpler: its rank (4), its stream (1), its sequence
+// (6) and its bytes follow as they are.
 
 #pragma once
 

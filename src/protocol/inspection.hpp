@@ -51,6 +51,17 @@ struct StackSamples {
   int count = 0;
 };
 
+// What a live view shows of a rank. Each is absent if it is not known.
+struct RankActivity {
+  std::optional<std::int64_t> step;         // As the script's framework counts.
+  std::optional<std::int64_t> collectives;  // How many it has called.
+  std::optional<Milliseconds> waited;       // In them, during `observed`.
+  Milliseconds observed = 0;
+  std::optional<int> gpu_percent;
+  std::optional<std::int64_t> gpu_used_bytes;
+  std::optional<std::int64_t> gpu_total_bytes;
+};
+
 struct RankView {
   int rank = 0;
   int pid = 0;
@@ -66,6 +77,7 @@ struct RankView {
   std::optional<int> gpu_busy_percent;  // Of the time in its last readings.
   bool gpu_spins = false;               // It is busy and touches no memory, as while NCCL waits for other ranks.
   std::vector<StackSamples> profile;
+  RankActivity activity;
 };
 
 struct StoreWait {
@@ -84,6 +96,7 @@ struct Inspect {
   bool counts_output = true;      // As progress.
   bool may_use_tools = true;      // A debugger that shows a native stack stops the rank for a moment.
   Milliseconds profile_time = 0;  // For how long to sample the ranks' stacks. It is part of `limit`.
+  bool with_activity = false;
 
   bool concerns(int rank) const { return ranks.empty() || std::binary_search(ranks.begin(), ranks.end(), rank); }
 };

@@ -27,30 +27,23 @@
 #include "protocol/hooks.hpp"
 #include "protocol/inspection.hpp"
 #include "protocol/join.hpp"
+#include "protocol/members.hpp"
 #include "protocol/prompts.hpp"
 #include "protocol/python_installation.hpp"
 #include "protocol/spec.hpp"
+#include "protocol/succession.hpp"
 #include "protocol/writes.hpp"
 
 namespace dlrun {
-
-// Where an agent listens. The id tells it from another agent that answers at the same address.
-struct Contact {
-  std::uint64_t id = 0;
-  int port = 0;
-  std::vector<std::string> addresses;
-};
-
-struct Member {
-  std::string name;
-  Contact contact;
-  std::string key;  // What the agent and the head have agreed on. Its first parent calls it with that.
-};
 
 // Between a parent and its child.
 
 struct Heartbeat {
   bool may_pause = false;  // Silence after this one is no sign of a loss.
+  // For leases (tree/abstract_link.hpp); 0 on a link without one.
+  std::int64_t beat = 0;
+  std::int64_t echo = 0;  // The last beat that the sender has had.
+  Milliseconds lease_age = 0;
 };
 
 // Lets the child send this many more bytes of Output.
@@ -65,6 +58,7 @@ struct Adopt {
   int fan_out = 0;
   Timeouts timeouts;
   std::string secret;  // The job's, which every later caller must prove.
+  HeadClaim head;
 };
 
 // The child's whole branch has no process left and has sent all its output. The parent then closes the link.
@@ -190,7 +184,19 @@ struct Replies {
   Fields fields;
 };
 
+// The answer to a ControlCall.
+struct ControlAnswer {
+  std::int64_t call = 0;
+  Fields fields;
+};
+
 // Reports, from agents to the head.
+
+// A request of dlrun-ctl on the agent's node (launcher/ctl/protocol.hpp); without fields, its caller has gone.
+struct ControlCall {
+  std::int64_t call = 0;
+  Fields fields;
+};
 
 // A request of docs/client-protocol.md; without fields, the end of that connection.
 struct Call {
@@ -259,7 +265,10 @@ struct Unheard {
 };
 
 // An agent that was lost has been called back, and has no process left.
-struct Returned {};
+struct Returned {
+  Milliseconds fence = 0;  // For how long the heads before this one may still have ranks, as far as the agent knows.
+  LogPosition last_entry;  // Of its Replica.
+};
 
 // Someone has sent SIGUSR1 or SIGUSR2 to the node's agent, or to the dlrun that joined the job there.
 struct Signalled {
@@ -300,8 +309,8 @@ inline constexpr std::string_view kSilence = "it was silent";
 // A parent has lost the envelope's agent, and with it that agent's branch.
 struct Lost {
   std::string reason;
-  int end = 0;    // Of the branch.
-  int depth = 1;  // Its levels.
+  int end = 0;               // Of the branch.
+  Milliseconds unheard = 0;  // For how long the parent had not heard from it.
 };
 
 enum class Stream : std::uint8_t { kOut, kErr };
@@ -309,7 +318,9 @@ enum class Stream : std::uint8_t { kOut, kErr };
 struct Output {
   int rank = 0;
   Stream stream = Stream::kOut;
-  std::string bytes;  // Empty when the stream has ended in the middle of a line.
+  std::string bytes;          // Empty when the stream has ended in the middle of a line.
+  std::int64_t sequence = 0;  // It counts the agent's Output from 1.
+  int attempt = 0;            // The head copies it from the envelope.
 };
 
 // From a feature on one node to the same on another, by way of the head.
@@ -341,16 +352,18 @@ struct OneOf : std::variant<Kinds...> {
 // Concerns only the two ends of a link.
 #define DLRUN_LINK_MESSAGES                                                                                         \
   Heartbeat, Bundle, Adopt, Credit, Finished, JoinRequest, JoinAccepted, JoinResult, LogIn, CancelLogin, EndLogins, \
-      LoginSaid, LoginEnded
+      LoginSaid, LoginEnded, Poll, PollAnswer
 // Goes down the tree.
 #define DLRUN_ORDERS                                                                                                   \
   Prepare, Reserve, Probe, PackedWorld, Start, StandBy, Signal, Stop, FreePorts, Dismiss, Input, FileOperation, Reply, \
-      Replies, PeerMessage, Inspect, Count, WritesTaken, HookAnswer, ToPrompt, InputLineWanted, CheckOrder
+      Replies, PeerMessage, Inspect, Count, WritesTaken, HookAnswer, ToPrompt, InputLineWanted, CheckOrder,            \
+      ControlAnswer, Replicate, OutputKept, HoldReports, TakeOver
 // Goes up the tree.
 #define DLRUN_REPORTS                                                                                            \
   Ready, Reserved, Refused, Probed, Exited, Cleared, Unheard, Returned, Signalled, Aborted, Interrupted, Remark, \
       Warning, InputWanted, Lost, Output, FileOperationDone, Calls, PeerMessage, Inspected, Writes, HookCall,    \
-      Progress, CollectiveRecord, GpuTrouble, FromPrompt, InputLine, CheckAnswer
+      Progress, CollectiveRecord, GpuTrouble, FromPrompt, InputLine, CheckAnswer, ControlCall, Replicated,       \
+      LeaseExpired, Superseded, ReportsHeld, HandedOver
 
 using LinkMessage = OneOf<DLRUN_LINK_MESSAGES>;
 using Order = OneOf<DLRUN_ORDERS>;

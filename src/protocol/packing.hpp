@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "base/environment.hpp"
 
@@ -79,6 +80,9 @@ template <typename Value>
 concept List = requires(Value value) {
   value.emplace_back();
 };
+
+template <typename Value>
+concept Set = std::is_same_v<typename Value::key_type, typename Value::value_type>;
 
 template <typename Value>
 concept Parsed = requires(Value value) {
@@ -162,7 +166,7 @@ void pack(std::string& bytes, const Value& value) {
       pack(bytes, name);
       pack(bytes, text);
     }
-  } else if constexpr (List<Value>) {
+  } else if constexpr (List<Value> || Set<Value>) {
     put_number(bytes, value.size());
     for (const auto& item : value) pack(bytes, item);
   } else {
@@ -211,6 +215,10 @@ void unpack(Reader& reader, Value& value) {
     for (std::size_t left = reader.count(); left > 0 && !reader.has_failed(); --left) {
       unpack(reader, value.emplace_back());
     }
+  } else if constexpr (Set<Value>) {
+    std::vector<typename Value::value_type> items;
+    unpack(reader, items);
+    value = {items.begin(), items.end()};
   } else {
     with_fields(value, [&](auto&... fields) { (unpack(reader, fields), ...); });
   }

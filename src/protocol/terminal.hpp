@@ -71,6 +71,7 @@ struct Notice {
 struct AttemptStarted {
   TorchrunOptions torchrun;
   Plan plan;
+  int attempt = 0;
 };
 
 // The agents from `first` up to `end`, and so their prompts.

@@ -94,11 +94,13 @@ void Branches::adopt(Child& child, std::shared_ptr<AbstractLink> link) {
 }
 
 void Branches::greet(Child& child) {
-  Adopt adoption{child.branch.first, {}, fan_out_, timeouts_, secret_};
+  Adopt adoption{child.branch.first, {},      fan_out_,
+                 timeouts_,          secret_, handlers_.claim ? handlers_.claim() : HeadClaim()};
   for (auto& [agent, member] : std::exchange(child.members, {})) adoption.members.push_back(std::move(member));
   child.link->send({child.branch.first, std::move(adoption)});
   for (const auto& order : std::exchange(child.unsent, {})) child.link->send(order);
   child.link->keep_alive(timeouts_.node);
+  if (timeouts_.rejoin > 0) child.link->keep_lease({.own_age = handlers_.lease_age});
 }
 
 void Branches::hang_up(const std::vector<int>& agents) {
@@ -129,13 +131,25 @@ void Branches::grant_credit() {
   for (auto& child : children_) grant_credit(child);
 }
 
+std::optional<Milliseconds> Branches::unconfirmed(int agent) const {
+  const auto index = router_.child_of(agent);
+  if (!index) return std::nullopt;
+  const Child& child = children_[*index];
+  if (child.branch.first != agent || !child.link || !child.link->is_open()) return std::nullopt;
+  return child.link->unconfirmed();
+}
+
 void Branches::close() {
   for (auto& child : children_) retire(child);
 }
 
-void Branches::deliver(Child& child, const OrderEnvelope& order) {
+void Branches::deliver(Child& child, const OrderEnvelope& order) const {
   if (child.done) return;
-  if (child.link && child.link->is_open()) return child.link->send(order);
+  if (child.link && child.link->is_open()) {
+    // An attempt must not begin under a lease that ran out before the head had its voters back.
+    if (timeouts_.rejoin > 0 && std::holds_alternative<Prepare>(order.message)) child.link->send_heartbeat();
+    return child.link->send(order);
+  }
   // A spare that comes late has no use for the attempts that it has missed.
   if (order.agent == kEveryAgent && std::holds_alternative<Prepare>(order.message))
     std::erase_if(child.unsent, [](const auto& old) { return !std::holds_alternative<Signal>(old.message); });
@@ -160,9 +174,10 @@ void Branches::grant_credit(Child& child) const {
 }
 
 void Branches::lose(Child& child, const std::string& reason) {
+  const Milliseconds unheard = child.link ? child.link->unheard() : 0;
   if (child.link) child.link->close();
   retire(child);
-  handlers_.on_report({child.branch.first, Lost{reason, child.branch.end, count_levels(child.branch, fan_out_)}});
+  handlers_.on_report({child.branch.first, Lost{reason, child.branch.end, unheard}});
   handlers_.on_branch_done();
 }
 

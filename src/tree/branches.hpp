@@ -38,6 +38,8 @@ class Branches {
     std::function<std::shared_ptr<AbstractLink>(int agent, const Member&)> stdio_link;
     // For the head: why such a link has broken, in better words.
     std::function<std::string(const std::string& reason)> explain_broken_stdio;
+    std::function<Milliseconds()> lease_age;  // The parent's own, in a job that can restart.
+    std::function<HeadClaim()> claim;         // For the head.
   };
 
   Branches(std::vector<Branch> branches, int fan_out, Timeouts timeouts, std::string secret, Handlers handlers);
@@ -63,6 +65,9 @@ class Branches {
   // Call when has_room may have turned true.
   void grant_credit();
 
+  // The time since the agent last confirmed a heartbeat. Absent unless it is a child, with an open link.
+  std::optional<Milliseconds> unconfirmed(int agent) const;
+
   bool all_done() const { return done_count_ == children_.size(); }
   void close();
 
@@ -83,7 +88,7 @@ class Branches {
   Child& child_of(int agent) { return children_[router_.child_of(agent).value()]; }
   void adopt(Child& child, std::shared_ptr<AbstractLink> link);
   void greet(Child& child);
-  static void deliver(Child& child, const OrderEnvelope& order);
+  void deliver(Child& child, const OrderEnvelope& order) const;
   void receive(Child& child, ReportEnvelope envelope);
   void grant_credit(Child& child) const;
   void lose(Child& child, const std::string& reason);

@@ -49,25 +49,25 @@ std::shared_ptr<void> SimulatedNode::dial(const Member& child, Milliseconds limi
 }
 
 void SimulatedNode::obey(Order order) {
-  handle_message(
-      Overloaded{
-          [&](const Prepare& preparation) { prepare(preparation); },
-          [&](const Probe& probe) {
-            after(probe.delay + 1, [this, probe] {
-              report(Probed{probe.round, {{probe.target.addresses[0], address()}}});
-            });
-          },
-          [&](const Start& share) { start(share.node); },
-          [&](const Inspect& request) { after(1, [this, request] { inspect(request); }); },
-          [&](const Stop& stop) {
-            if (!stop_) stop_.emplace(grace_);
-            stop_->request(stop.signal, now());
-            advance_stop();
-          },
-          Ignore<Reserve, PackedWorld, StandBy, Signal, FreePorts, Dismiss, Input, FileOperation, Reply, Replies,
-                 PeerMessage, Count, WritesTaken, HookAnswer, ToPrompt, InputLineWanted, CheckOrder>(),
-      },
-      order);
+  handle_message(Overloaded{
+                     [&](const Prepare& preparation) { prepare(preparation); },
+                     [&](const Probe& probe) {
+                       after(probe.delay + 1, [this, probe] {
+                         report(Probed{probe.round, {{probe.target.addresses[0], address()}}});
+                       });
+                     },
+                     [&](const Start& share) { start(share.node); },
+                     [&](const Inspect& request) { after(1, [this, request] { inspect(request); }); },
+                     [&](const Stop& stop) {
+                       if (!stop_) stop_.emplace(grace_);
+                       stop_->request(stop.signal, now());
+                       advance_stop();
+                     },
+                     Ignore<Reserve, PackedWorld, StandBy, Signal, FreePorts, Dismiss, Input, FileOperation, Reply,
+                            Replies, PeerMessage, Count, WritesTaken, HookAnswer, ToPrompt, InputLineWanted, CheckOrder,
+                            ControlAnswer, Replicate, OutputKept, HoldReports, TakeOver>(),
+                 },
+                 order);
 }
 
 void SimulatedNode::prepare(const Prepare& order) {

@@ -5,12 +5,24 @@
 namespace dlrun::sim {
 
 bool Clock::run_next() {
-  if (events_.empty()) return false;
-  const auto event = events_.extract(events_.begin());
-  now_ = std::max(now_, event.key());
-  event.mapped()();
+  const auto time_of_link_event = [&] { return now_ + link_events_.begin()->first - link_time_; };
+  const bool is_of_link = !link_events_.empty() && link_events_.begin()->first <= link_time_limit_ &&
+                          (events_.empty() || time_of_link_event() < events_.begin()->first);
+  if (!is_of_link && events_.empty()) return false;
+  const Milliseconds time = std::max(now_, is_of_link ? time_of_link_event() : events_.begin()->first);
+  link_time_ = std::min(link_time_ + time - now_, link_time_limit_);
+  now_ = time;
+  auto& queue = is_of_link ? link_events_ : events_;
+  queue.extract(queue.begin()).mapped()();
   return true;
 }
+
+void Clock::after_link_time(Milliseconds delay, std::function<void()> event) {
+  link_events_.emplace(link_time_ + delay, std::move(event));
+}
+
+// Long enough for a link to break and a lease to run out.
+void Clock::note_fault() { link_time_limit_ = link_time_ + 40 * kSecond; }
 
 void Alarm::set(std::optional<Milliseconds> time) {
   if (std::exchange(time_, time) == time || !time) return;
@@ -31,23 +43,28 @@ std::pair<SimulatedLink::Pointer, SimulatedLink::Pointer> SimulatedLink::connect
 
 void SimulatedLink::close() {
   if (!std::exchange(is_open_, false)) return;
+  clock_.note_fault();
   if (is_on_lossy_path) return mute();
   tell_peer([](SimulatedLink& peer) { peer.fail(std::string(kClosedByPeer)); });
 }
 
-void SimulatedLink::keep_alive(Milliseconds timeout) {
-  timeout_ = timeout;
-  expect_silence();
+// The first beat comes early, as it would on a link that has been up for a while.
+void SimulatedLink::schedule_beat(Milliseconds delay) {
+  clock_.after_link_time(std::exchange(has_beaten_, true) ? delay : 1 + clock_.pick(delay),
+                         [self = shared_from_this()] {
+                           if (self->is_open_) self->beat();
+                         });
 }
 
 void SimulatedLink::mute() {
-  const auto other = peer();
-  if (other && !std::exchange(other->hears_nothing_, true)) other->expect_silence();
+  clock_.note_fault();
+  if (const auto other = peer()) other->hears_nothing_ = true;
 }
 
 void SimulatedLink::send_frame(const Encoded& frame) {
   if (!is_open_) return;
   tell_peer([bytes = frame.head + std::string(frame.body)](SimulatedLink& peer) {
+    peer.note_heard();
     if (!peer.receive_frame(bytes)) FAIL("a frame cannot be read");
   });
 }
@@ -57,20 +74,6 @@ void SimulatedLink::tell_peer(std::function<void(SimulatedLink&)> event) {
   clock_.after(last_arrival_ - clock_.now(), [other = peer(), happen = std::move(event)] {
     if (other && other->is_open_ && !other->hears_nothing_) happen(*other);
   });
-}
-
-// A real link counts from the last heartbeat, which came up to a period before, and looks once a period.
-void SimulatedLink::expect_silence() {
-  if (!hears_nothing_ || timeout_ == 0) return;
-  silent_since_ = clock_.now();
-  const Milliseconds period = std::min(timeout_ / 8, 2 * kSecond);
-  clock_.after(timeout_ - period + clock_.pick(3 * period), [self = shared_from_this()] { self->fail("silence"); });
-}
-
-void SimulatedLink::fail(const std::string& reason) {
-  if (!is_open_) return;
-  close();
-  if (const auto on_broken = handlers_.on_broken) on_broken(reason);
 }
 
 }  // namespace dlrun::sim

@@ -20,10 +20,18 @@ class Clock {
   // False if nothing is left to happen.
   bool run_next();
 
+  // Hours of heartbeats would take too long. So the links' own time stands still, except for a while after a fault.
+  Milliseconds link_time() const { return link_time_; }
+  void after_link_time(Milliseconds delay, std::function<void()> event);
+  void note_fault();
+
  private:
   std::mt19937 random_;
   Milliseconds now_ = 1;
   std::multimap<Milliseconds, std::function<void()>> events_;
+  Milliseconds link_time_ = 0;
+  Milliseconds link_time_limit_ = 0;
+  std::multimap<Milliseconds, std::function<void()>> link_events_;
 };
 
 // One timer, as NodeSystem::wake_at and Controller::deadline want it.
@@ -38,7 +46,7 @@ class Alarm {
   std::optional<Milliseconds> time_;
 };
 
-// One end of a link. Heartbeats are not sent one by one: an end whose peer is cut off breaks after its timeout.
+// One end of a link.
 class SimulatedLink final : public AbstractLink, public std::enable_shared_from_this<SimulatedLink> {
  public:
   using Pointer = std::shared_ptr<SimulatedLink>;
@@ -48,9 +56,6 @@ class SimulatedLink final : public AbstractLink, public std::enable_shared_from_
 
   bool is_open() const override { return is_open_; }
   void close() override;
-  void keep_alive(Milliseconds timeout) override;
-  bool is_peer_overdue() const override { return hears_nothing_ && 2 * (clock_.now() - silent_since_) > timeout_; }
-  void announce_pause() override {}
 
   // Nothing that this end sends, or has sent, arrives any more.
   void mute();
@@ -60,15 +65,14 @@ class SimulatedLink final : public AbstractLink, public std::enable_shared_from_
  private:
   void send_frame(const Encoded& frame) override;
   void tell_peer(std::function<void(SimulatedLink& peer)> event);
-  void expect_silence();
-  void fail(const std::string& reason);
+  Milliseconds now() const override { return clock_.link_time(); }
+  void schedule_beat(Milliseconds delay) override;
 
   Clock& clock_;
   std::weak_ptr<SimulatedLink> peer_;
-  Milliseconds timeout_ = 0;
-  Milliseconds silent_since_ = 0;
   Milliseconds last_arrival_ = 0;
   bool is_open_ = true;
+  bool has_beaten_ = false;
   bool hears_nothing_ = false;
 };
 

@@ -31,8 +31,7 @@ TEST_CASE("small jobs are flat and 4096 nodes take two levels") {
   CHECK(depth_of(0, 14, 2) == 3);
 }
 
-TEST_CASE("a branch knows its depth, and spares share none with other nodes") {
-  for (int size = 1; size < 100; ++size) CHECK(count_levels({5, 5 + size}, 3) == 1 + depth_of(1, size, 3));
+TEST_CASE("spares share no branch with other nodes") {
   const auto branches = first_branches({0, 130}, 128, kDefaultFanOut);
   CHECK(branches.size() == 12 + 2);
   CHECK(branches[11].end == 128);

@@ -69,6 +69,7 @@ TEST_CASE("the messages have the fields that their protocol's number stands for"
       {13, "d6da54aaaa"},
       {14, "5917f03db5"},
       {15, "c7ed0e9e7f"},
+      {16, "a53656f843"},
   };
   const std::string digest = short_digest(shape_of(LinkMessage()) + shape_of(Order()) + shape_of(Report()));
   CHECK(digest == (digests.contains(kProtocol) ? digests.at(kProtocol) : "none yet"));
@@ -82,6 +83,7 @@ TEST_CASE("the messages of terminal and head have the fields that their protocol
       {13, "d5771999bb"},
       {14, "9e606b7292"},
       {15, "11919b8ef5"},
+      {16, "1699766ef6"},
   };
   const std::string digest = short_digest(shape_of(TerminalMessage()) + shape_of(HeadMessage()));
   CHECK(digest == (digests.contains(kProtocol) ? digests.at(kProtocol) : "none yet"));
