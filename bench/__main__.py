@@ -44,7 +44,7 @@ class Places:
 
     def __init__(self, exit_stack: contextlib.ExitStack) -> None:
         self.no_cluster = why_no_cluster()
-        self.here = Machine(exit_stack.enter_context(tempfile.TemporaryDirectory()))
+        self.here = Machine(tempfile.mkdtemp(dir=exit_stack.enter_context(tempfile.TemporaryDirectory())))
         self._exit_stack = exit_stack
         self._clusters: dict[tuple[int, bool], Cluster] = {}
 

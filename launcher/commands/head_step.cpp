@@ -248,7 +248,7 @@ bool read_front_event(int socket, pid_t batch_shell, HeadProcess& process) {
   });
   front.want({.read = true});
   JobDriver job(process.head());
-  _exit(process.run(job));
+  exit_promptly(process.run(job));
 }
 
 }  // namespace

@@ -105,7 +105,7 @@ Bootstrap own_bootstrap(int agent, const std::optional<Share>& pooled, Launch& l
       settings.one_machine ? InterfaceFilter() : std::exchange(settings.interfaces, {});
   HeadProcess process(std::move(setup), std::move(front));
   Leader leader(process.head(), *phase.server(), nodes, own_interfaces);
-  _exit(process.run(leader));
+  exit_promptly(process.run(leader));
 }
 
 // Returns if it has lost the leader, and should come again.

@@ -30,7 +30,7 @@ Result<int> run_job(const Launch& launch, const Environment& environment) {
   return run_front(launch, [&](FromFront front) {
     HeadProcess process(set_up_head(launch, std::move(*bootstraps)), std::move(front));
     JobDriver job(process.head());
-    _exit(process.run(job));
+    exit_promptly(process.run(job));
   });
 }
 

@@ -3,7 +3,7 @@
 // The head listens on an abstract socket, which leaves no file and is listed in /proc/net/unix. Anyone can make or
 // call such a socket, so each end checks the other's user id. A call is one frame of base/bytes.hpp each way:
 //
-//   describe | status [json] | stacks | signal NAME | stop
+//   describe | status [json] | stacks | signal NAME | stop | journal
 //   ok TEXT | error MESSAGE HINT
 //
 // The head words the answers, so the two need not be of one release. That to "describe" is "ok" and the columns of

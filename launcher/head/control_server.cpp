@@ -10,7 +10,7 @@
 #include "base/text.hpp"
 #include "ctl/protocol.hpp"
 #include "ctl/table.hpp"
-#include "head/report.hpp"
+#include "head/descriptions.hpp"
 #include "net/secret.hpp"
 #include "os/paths.hpp"
 #include "os/sockets.hpp"
@@ -180,9 +180,11 @@ ControlServer::Session::Session(ControlServer& server, int number, Descriptor co
       timeout([&server, number] { server.on_inspected(number, {}); }) {}
 
 // The random part keeps someone who knows the job's id from taking the name first.
-ControlServer::ControlServer(const JobSpec& job, const Controller& controller, Handlers handlers)
+ControlServer::ControlServer(const JobSpec& job, const Controller& controller, const Journal& journal,
+                             Handlers handlers)
     : job_(job),
       controller_(controller),
+      journal_(journal),
       handlers_(std::move(handlers)),
       began_(monotonic_now()),
       listener_(listen_on_abstract_address(format("{}{}/{:x}", control_socket_prefix(), job.id, random_id())),
@@ -220,6 +222,7 @@ std::optional<Fields> ControlServer::serve(int number, const Fields& request) {
     answer.insert(answer.begin(), "ok");
     return answer;
   }
+  if (request == Fields{"journal"}) return Fields{"ok", journal_.text()};
   if (request == Fields{"stop"}) return send_signal("TERM");
   if (request.size() == 2 && request[0] == "signal") return send_signal(request[1]);
   if (request == Fields{"status"} || request == Fields{"status", "json"}) {

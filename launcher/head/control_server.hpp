@@ -7,6 +7,7 @@
 
 #include "base/bytes.hpp"
 #include "controller/controller.hpp"
+#include "head/journal.hpp"
 #include "os/buffered_socket.hpp"
 
 namespace dlrun {
@@ -27,7 +28,7 @@ class ControlServer {
     std::function<void(int signal)> stop;
   };
 
-  ControlServer(const JobSpec& job, const Controller& controller, Handlers handlers);
+  ControlServer(const JobSpec& job, const Controller& controller, const Journal& journal, Handlers handlers);
 
   // The nodes will answer no more.
   void on_concluded();
@@ -55,6 +56,7 @@ class ControlServer {
 
   const JobSpec& job_;
   const Controller& controller_;
+  const Journal& journal_;
   const Handlers handlers_;
   const Milliseconds began_;
   Watch listener_;

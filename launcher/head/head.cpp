@@ -120,6 +120,12 @@ void Head::show(Output output) {
   send_(std::move(output));
 }
 
+void Head::say(Verbosity verbosity, std::string text) {
+  Notice notice{verbosity, std::move(text)};
+  if (on_notice_) on_notice_(notice);
+  send_(std::move(notice));
+}
+
 void Head::on_attempt_started(Plan plan) {
   bootstrap_set_.on_launched();
   input_agent_.reset();

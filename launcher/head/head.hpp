@@ -73,8 +73,10 @@ class Head {
   Branches& branches() { return branches_; }
   BootstrapSet& bootstraps() { return bootstrap_set_; }
   void show(Output output);
-  void say(Verbosity verbosity, std::string text) { send_(Notice{verbosity, std::move(text)}); }
+  void say(Verbosity verbosity, std::string text);
   void say_finally(FinalNotice notice) { send_(std::move(notice)); }
+  // For all that is said, the head's own notices too.
+  void listen(std::function<void(const Notice&)> on_notice) { on_notice_ = std::move(on_notice); }
   void on_attempt_started(Plan plan);
   // For a stop that no signal began: waits no longer for it than for one that did.
   void limit_stop();
@@ -94,6 +96,7 @@ class Head {
 
   const Launch& launch_;
   const std::function<void(HeadMessage)> send_;
+  std::function<void(const Notice&)> on_notice_;
   const Secret secret_;
   Branches branches_;
   const std::vector<Bootstrap> bootstraps_;

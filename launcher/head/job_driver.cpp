@@ -5,7 +5,6 @@
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
-#include "head/report.hpp"
 #include "launch/report_file.hpp"
 #include "os/spawn.hpp"
 
@@ -52,13 +51,17 @@ JobDriver::JobDriver(Head& head, OrderFilter filter)
                     head_.branches().add_child(agent);
                     head_.branches().attach(agent, std::move(member), std::move(link));
                   }),
-      control_(launch_.settings.job, controller_,
+      control_(launch_.settings.job, controller_, journal_,
                {.inspect =
                     [this](Inspect::Depth depth, Milliseconds limit, Inspections::Handler on_done) {
                       perform(controller_.inspect(depth, limit, std::move(on_done), monotonic_now()));
                     },
-                .pass_signal = [this](int signal) { perform(controller_.on_signal(signal, monotonic_now())); },
+                .pass_signal = [this](int signal) { handle(UserSignal{signal}); },
                 .stop = [this](int signal) { stop_for_owner(signal); }}) {
+  head.listen([this](const Notice& notice) {
+    if (notice.verbosity != Verbosity::kVerbose)
+      recorder_.on_message(notice.text, notice.verbosity == Verbosity::kQuiet);
+  });
   if (const JobSpec& job = launch_.settings.job; job.recovery.requeue || job.frameworks.requeues_itself)
     requeuer_.emplace(launch_, [this](Milliseconds left) { on_time_running_out(left); });
 }
@@ -88,6 +91,7 @@ void JobDriver::perform(Actions actions) {
               on_launch(launched);
             },
             [&](StoreTrainings& it) { trainings_.write(std::move(it.history)); },
+            [&](const Milestone& milestone) { recorder_.on_milestone(milestone); },
             [&](CallBack& call) { call_backs_.begin(call.agent, std::move(call.member)); },
             [&](const Bypass& bypass) { head_.branches().bypass(bypass.agent); },
             [&](const HangUp& hang_up) {
@@ -95,20 +99,24 @@ void JobDriver::perform(Actions actions) {
               head_.branches().hang_up(hang_up.agents);
               has_hung_up = true;
             },
-            [&](Conclude& conclusion) {
+            [&](const Conclude& conclusion) {
               send_orders();
               call_backs_.cancel_all();
               control_.on_concluded();
               if (requeuer_) requeuer_->close();
-              conclusion_ = std::move(conclusion);
-              head_.conclude(conclusion_.outcome, conclusion_.any_node_lost);
+              recorder_.on_concluded(conclusion);
+              if (std::string line = recorder_.time_account(); !line.empty())
+                head_.say(Verbosity::kNormal, std::move(line));
+              head_.conclude(conclusion.outcome, conclusion.any_node_lost);
             },
         },
         action);
   }
   send_orders();
   controller_timer_.set(controller_.deadline());
-  save_interim_report();
+  recorder_.set_queued(!controller_.attempt().has_ended() &&
+                       (awaits_allocation_ || controller_.attempt().waits_for_gpus()));
+  record_foreseen_end();
   if (has_hung_up && head_.branches().all_done()) handle(BranchesDone{});
 }
 
@@ -117,6 +125,7 @@ void JobDriver::handle(HeadEvent event) {
   std::visit(Overloaded{
                  [&](const ReportEnvelope& envelope) { on_report(envelope); },
                  [&](const AgentAnnounced& it) {
+                   if (std::exchange(awaits_allocation_, false)) recorder_.set_queued(false);
                    controller_.expect_agents(now);
                    controller_.on_announced(it.agent, it.name);
                    controller_timer_.set(controller_.deadline());
@@ -128,7 +137,10 @@ void JobDriver::handle(HeadEvent event) {
                  [&](BranchesDone) { perform(controller_.on_branches_done(now)); },
                  [&](StopRequested it) { on_stop_signal(it.signal); },
                  [&](StopTimedOut) { perform(controller_.on_branches_done(now)); },
-                 [&](UserSignal it) { perform(controller_.on_signal(it.number, now)); },
+                 [&](UserSignal it) {
+                   recorder_.on_signal(it.number);
+                   perform(controller_.on_signal(it.number, now));
+                 },
              },
              event);
 }
@@ -142,11 +154,14 @@ void JobDriver::on_report(const ReportEnvelope& envelope) {
   } else if (const auto* warning = std::get_if<Warning>(&envelope.message)) {
     if (remarks_.insert(warning->text).second) head_.say(Verbosity::kQuiet, warning->text);
   } else {
-    perform(controller_.on_message(envelope, monotonic_now()));
+    Actions actions = controller_.on_message(envelope, monotonic_now());
+    recorder_.on_report(envelope);
+    perform(std::move(actions));
   }
 }
 
 void JobDriver::on_stop_signal(int signal) {
+  recorder_.on_signal(signal);
   wants_requeue_ = false;
   perform(controller_.on_stop_signal(signal, monotonic_now()));
 }
@@ -154,6 +169,7 @@ void JobDriver::on_stop_signal(int signal) {
 void JobDriver::stop_for_owner(int signal) {
   head_.limit_stop();
   if (signal != SIGTERM) return on_stop_signal(signal);
+  recorder_.on_signal(signal);
   wants_requeue_ = false;
   perform(controller_.stop(stopped_because("the job was stopped by dlrun-ctl"), monotonic_now()));
 }
@@ -170,6 +186,8 @@ void JobDriver::on_time_running_out(Milliseconds left) {
 }
 
 int JobDriver::finish(const Outcome& outcome, int status) {
+  recorder_.on_end(outcome, status);
+  journal_.flush();
   const int final_status = save_report(status);
   // A rank may have failed just before the stop.
   if (wants_requeue_ && outcome.was_stopped) {
@@ -184,27 +202,26 @@ int JobDriver::finish(const Outcome& outcome, int status) {
 }
 
 // Slurm kills the head when its KillWait is over, which may be before a slow rank's --grace is.
-void JobDriver::save_interim_report() {
-  if (!launch_.report_path || !launch_.settings.under_slurm || has_interim_report_) return;
+void JobDriver::record_foreseen_end() {
+  if (!launch_.settings.under_slurm || has_foreseen_end_) return;
   const auto conclusion = controller_.foresee_conclusion();
   if (!conclusion) return;
-  has_interim_report_ = true;
-  const JobSpec& job = launch_.settings.job;
-  write_interim_report(*launch_.report_path, job.id,
-                       report_as_json(job, conclusion->outcome.exit_status(), *conclusion));
+  has_foreseen_end_ = true;
+  recorder_.on_foreseen(*conclusion);
+  if (launch_.report_path) write_interim_report(*launch_.report_path, launch_.settings.job.id, recorder_.report());
 }
 
 // The job's own status stays, unless it would hide that the report is missing.
 int JobDriver::save_report(int status) {
   if (!launch_.report_path) return status;
-  const JobSpec& job = launch_.settings.job;
-  const auto written = write_report(*launch_.report_path, job.id, report_as_json(job, status, conclusion_));
+  const auto written = write_report(*launch_.report_path, launch_.settings.job.id, recorder_.report());
   if (!written) head_.say_finally({written.error()});
   return written || status != 0 ? status : kExitOwnFailure;
 }
 
 void JobDriver::on_launch(const Launched& launched) {
   held_answers_.clear();
+  recorder_.on_launch(launched);
   if (!first_checkpoint_) first_checkpoint_ = launched.world.resume_from;
   head_.on_attempt_started(launched.plan);
   head_.say(Verbosity::kVerbose, format("job {}: {}; rank 0 is at {} port {}", launch_.settings.job.id,

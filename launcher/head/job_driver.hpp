@@ -8,6 +8,7 @@
 #include "controller/controller.hpp"
 #include "head/control_server.hpp"
 #include "head/head.hpp"
+#include "head/recorder.hpp"
 #include "head/requeuer.hpp"
 #include "head/training_store.hpp"
 #include "net/dial.hpp"
@@ -43,7 +44,7 @@ class CallBacks {
 };
 
 // Runs a job: it feeds the head's events to the Controller, and carries out its actions. It also answers dlrun-ctl,
-// writes the report and requeues.
+// keeps the journal, writes the report and requeues.
 class JobDriver : public Decider {
  public:
   // Adds to `orders` what is to be sent for one of the Controller's.
@@ -63,7 +64,7 @@ class JobDriver : public Decider {
   void on_report(const ReportEnvelope& envelope);
   void on_stop_signal(int signal);
   void on_launch(const Launched& launched);
-  void save_interim_report();
+  void record_foreseen_end();
   int save_report(int status);
   void stop_for_owner(int signal);
   void on_time_running_out(Milliseconds left);
@@ -77,11 +78,13 @@ class JobDriver : public Decider {
   Timer controller_timer_;
   CallBacks call_backs_;
   std::set<std::string> remarks_;
-  Conclude conclusion_;
+  Journal journal_{launch_.settings, ""};
+  Recorder recorder_{journal_, controller_, launch_.settings.job};
   ControlServer control_;
   std::optional<Requeuer> requeuer_;
   std::optional<std::string> first_checkpoint_;  // What the first attempt resumed from.
-  bool has_interim_report_ = false;
+  bool has_foreseen_end_ = false;
+  bool awaits_allocation_ = launch_.transport.allocate;
   bool wants_requeue_ = false;  // The time limit has stopped the job, and nobody else has asked for its end.
 };
 

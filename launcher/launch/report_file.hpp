@@ -1,4 +1,4 @@
-// The file of --report. head/report.hpp makes its text.
+// The file of --report. record/report.hpp makes its text.
 #pragma once
 
 #include <string>

@@ -38,6 +38,8 @@ void Outbox::send(int agent, Order message) { actions.emplace_back(OrderEnvelope
 
 void Outbox::say(std::string text) { actions.emplace_back(Say{std::move(text)}); }
 
+void Outbox::note(Milestone milestone) { actions.emplace_back(std::move(milestone)); }
+
 void Outbox::warn(std::string text) { actions.emplace_back(Say{std::move(text), true}); }
 
 }  // namespace dlrun

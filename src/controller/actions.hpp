@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "coordinator/commit.hpp"
 #include "diagnosis/cause.hpp"
 #include "diagnosis/stragglers.hpp"
 #include "plan/placement.hpp"
@@ -79,6 +80,7 @@ struct StoreTrainings {
 };
 
 struct AttemptRecord {
+  int number = 0;
   std::vector<std::string> hosts;
   int world_size = 0;  // 0 if no worker was started.
   std::string resumed_from;
@@ -86,7 +88,33 @@ struct AttemptRecord {
   Outcome outcome;
   std::vector<SuspectCheckpoint> suspect_checkpoints;
   std::string last_checkpoint;  // The job's, at the attempt's end.
-  std::vector<Straggler> stragglers;
+};
+
+struct AttemptBegan {
+  int number = 0;
+};
+
+// The ranks have stood still for so long that the user was told.
+struct Stalled {
+  Milliseconds duration = 0;
+  Milliseconds ago = 0;  // Its end.
+};
+
+// It is known how the attempt ends. Its ranks have yet to be stopped.
+struct AttemptEnded {
+  Outcome outcome;
+  Milliseconds unnoticed = 0;  // How long ago its fault began.
+};
+
+// Its ranks are gone, and another attempt is to follow.
+struct AttemptCleared {
+  AttemptRecord record;
+  std::shared_ptr<const Findings> findings;  // So far. Null if no rank was guarded.
+};
+
+// For the job's journal.
+struct Milestone {
+  std::variant<AttemptBegan, Commit, Straggler, Stalled, AttemptEnded, AttemptCleared> what;
 };
 
 // The last action: close the links and report.
@@ -97,7 +125,8 @@ struct Conclude {
   std::shared_ptr<const Findings> findings;  // Null if no rank was guarded.
 };
 
-using Action = std::variant<OrderEnvelope, Say, Launched, CallBack, Bypass, HangUp, StoreTrainings, Conclude>;
+using Action =
+    std::variant<OrderEnvelope, Say, Launched, CallBack, Bypass, HangUp, StoreTrainings, Milestone, Conclude>;
 using Actions = std::vector<Action>;
 
 // The time of the present event, and the actions that it has led to so far.
@@ -108,6 +137,7 @@ struct Outbox {
   void send(int agent, Order message);
   void say(std::string text);
   void warn(std::string text);
+  void note(Milestone milestone);
 };
 
 }  // namespace dlrun

@@ -19,7 +19,9 @@ Attempt::Attempt(Outbox& outbox, const JobSettings& settings, int number, std::v
       participants_(std::move(participants)),
       began_(outbox.now),
       earlier_output_(previous != nullptr ? previous->output_history() : OutputHistory()),
-      world_{.attempt = number} {}
+      world_{.attempt = number} {
+  outbox_.note({AttemptBegan{number}});
+}
 
 Attempt::~Attempt() = default;
 
@@ -77,6 +79,7 @@ void Attempt::inspect_if_asked() {
     inspections_.begin(*request, [this](Inspection found) {
       if (auto warning = hang_detector_->on_inspection(std::move(found), call_state(), outbox_.now))
         outbox_.warn(std::move(*warning));
+      note_stall(hang_detector_->take_stall());
     });
   }
 }
@@ -90,10 +93,28 @@ void Attempt::watch_collectives() {
   }
   if (const auto request = collectives_.stragglers().take_request()) {
     inspections_.begin(*request, [this](const Inspection& found) {
+      const std::size_t known = stragglers().size();
       if (auto news = collectives_.stragglers().on_inspection(found, outbox_.now)) outbox_.warn(std::move(*news));
+      for (std::size_t index = known; index < stragglers().size(); ++index) outbox_.note({stragglers()[index]});
     });
   }
   for (auto& warning : collectives_.take_warnings()) outbox_.warn(std::move(warning));
+  note_stall(collectives_.take_stall());
+}
+
+void Attempt::note_stall(std::optional<Standstill> stall) {
+  if (stall) outbox_.note({Stalled{stall->end - stall->begin, outbox_.now - stall->end}});
+}
+
+Milliseconds Attempt::fault_time() const {
+  if (!outcome_->cause || !has_launched()) return ended_;
+  const Cause& cause = *outcome_->cause;
+  std::optional<Milliseconds> time = root_cause_.opened();
+  if (cause.kind == Cause::Kind::kHang)
+    time = sooner(time, sooner(collectives_.wait_began(), hang_detector_->hang_began()));
+  if (cause.kind == Cause::Kind::kNodeLost && cause.summary.find(kSilence) != std::string::npos)
+    time = sooner(time, ended_ - settings_.timeouts.node);
+  return time.value_or(ended_);
 }
 
 CallState Attempt::call_state() {
@@ -118,6 +139,10 @@ void Attempt::end(Outcome outcome) {
   outcome_ = root_cause_.cause() ? failed_by(*root_cause_.cause()) : std::move(outcome);
   ended_ = outbox_.now;
   was_running_ = running_;
+  if (const auto since =
+          has_launched() ? sooner(collectives_.stalled_since(), hang_detector_->stalled_since()) : std::nullopt)
+    note_stall(Standstill{*since, ended_});
+  outbox_.note({AttemptEnded{*outcome_, ended_ - fault_time()}});
 }
 
 void Attempt::fail(Cause cause) {
@@ -189,11 +214,11 @@ std::vector<int> Attempt::running_ranks() const {
 }
 
 AttemptRecord Attempt::record() const {
-  AttemptRecord record{.world_size = has_launched() ? plan_.world_size : 0,
+  AttemptRecord record{.number = number(),
+                       .world_size = has_launched() ? plan_.world_size : 0,
                        .resumed_from = world_.resume_from,
                        .duration = ended_ - began_,
-                       .outcome = outcome_.value(),
-                       .stragglers = stragglers()};
+                       .outcome = outcome_.value()};
   for (const int agent : participants_) record.hosts.push_back(host_label(settings_.hosts[agent], agent));
   if (coordinator_) record.suspect_checkpoints = coordinator_->checkpoints().suspects();
   if (!record.outcome.cause) return record;
@@ -324,6 +349,7 @@ void Attempt::coordinate(const std::function<void(Coordinator&)>& event) {
   }
   for (auto& notice : context.take_notices())
     notice.is_warning ? outbox_.warn(std::move(notice.text)) : outbox_.say(std::move(notice.text));
+  if (auto commit = std::exchange(context.last_commit, std::nullopt)) outbox_.note({std::move(*commit)});
   const auto& opened = coordinator_->opened();
   if (has_launched() || has_ended() || !opened) return;
   if (!*opened) return end({opened->error()});

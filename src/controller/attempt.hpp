@@ -85,6 +85,8 @@ class Attempt {
   void on_writes(int agent, const Writes& writes);
   void inspect_if_asked();
   void watch_collectives();
+  void note_stall(std::optional<Standstill> stall);
+  Milliseconds fault_time() const;
   CallState call_state();
   void take_verdict();
   bool is_rank(int rank) const { return rank >= 0 && rank < std::ssize(running_); }

@@ -48,6 +48,7 @@ void Controller::plan_restart() {
   notice_time_.reset();
   record_attempt();
   const AttemptRecord& record = records_.back();
+  outbox_.note({AttemptCleared{record, findings_}});
   restart_time_ = outbox_.now;
   if (settings_.nodes_join) outbox_.send(kEveryAgent, FreePorts{});
   if (grows_) return;

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/commit.hpp"
 #include "coordinator/task.hpp"
 #include "protocol/messages.hpp"
 
@@ -85,6 +86,8 @@ class CoordinatorContext {
 
   // The agent that holds the lease on each agent's output directory; empty without one.
   std::map<int, int> holder_of;
+
+  std::optional<Commit> last_commit;  // For the head to take.
 
   void reply(const std::vector<Caller>& callers, Fields fields = {});
   void refuse(const std::vector<Caller>& callers, const Refusal& refusal);

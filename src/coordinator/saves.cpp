@@ -31,6 +31,7 @@ void Saves::begin(const Caller& caller, std::int64_t step, Timeout timeout) {
   const bool is_new = found == open_.end();
   const Shared save = is_new ? open_.emplace_back(std::make_shared<Save>(Save{checkpoints_.reserve(step)})) : *found;
   save->joined.insert(caller.rank);
+  save->last_joined = context_.now();
   wait(save, caller, timeout);
   if (save->failure) return end_failed(save);
   if (is_new) return context_.keep(create(save));
@@ -101,6 +102,8 @@ Task<> Saves::commit(Shared save) {
   for (const auto& [name, given] : save->metrics) save->checkpoint.summary.metrics.push_back({name, given.second});
   const auto committed = co_await checkpoints_.commit(save->checkpoint);
   if (committed) {
+    context_.last_commit = {checkpoint_path(context_.output().directory, save->checkpoint.name), save->step(),
+                            context_.now() - save->last_joined};
     context_.reply(take_waiters(*save));
   } else {
     context_.refuse(take_waiters(*save), io_refusal(committed.error()));

@@ -35,6 +35,7 @@ class Saves {
     std::optional<Refusal> failure;
     bool timed_out = false;
     std::set<int> joined;
+    Milliseconds last_joined = 0;
     std::set<int> voted;
     std::set<Caller> writers;  // They have the directory, and have neither voted nor aborted.
     Waiters waiters;           // For the directory, or after their vote.

@@ -87,6 +87,8 @@ void CollectiveWatch::end_pause(Milliseconds now) {
   if (pause.looked > 0) ++harmless_pauses_;
   for (const std::string& place : pause.places)
     known_pauses_[place] = std::max(known_pauses_[place], now - pause.began);
+  // It has ended at some time since the last count.
+  if (pause.is_explained) stall_ = {pause.began, std::max(pause.began, now - kCountInterval / 2)};
   if (pause.is_explained && last_progress_)
     warnings_.push_back(format("that wait ended after about {}", rounded_down(now - pause.began)));
 }

@@ -23,6 +23,12 @@ class CollectiveWatch {
   std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
   const std::optional<Cause>& deadlock() const { return deadlock_; }
   std::optional<Milliseconds> last_progress() const { return last_progress_; }
+  // Of the wait that is going on. It is a stall once the user has been told of it.
+  std::optional<Milliseconds> wait_began() const { return pause_ ? std::optional(pause_->began) : std::nullopt; }
+  std::optional<Milliseconds> stalled_since() const {
+    return pause_ && pause_->is_explained ? wait_began() : std::nullopt;
+  }
+  std::optional<Standstill> take_stall() { return std::exchange(stall_, std::nullopt); }
   void add_to(CallState& state) const;
   Stragglers& stragglers() { return stragglers_; }
   const Stragglers& stragglers() const { return stragglers_; }
@@ -60,6 +66,7 @@ class CollectiveWatch {
   std::optional<Milliseconds> last_progress_;
 
   std::optional<Pause> pause_;
+  std::optional<Standstill> stall_;
   bool is_looking_ = false;
   bool has_told_debugger_ = false;  // Of the timeout, long before it.
   int harmless_pauses_ = 0;

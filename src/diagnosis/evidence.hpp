@@ -23,6 +23,12 @@ const Item* find_rank(const std::vector<Item>& items, int rank) {
   return found == items.end() || found->rank != rank ? nullptr : &*found;
 }
 
+// A wait that the user was told of, and that is over.
+struct Standstill {
+  Milliseconds begin = 0;
+  Milliseconds end = 0;
+};
+
 // All the nodes' answers to one Inspect.
 struct Inspection {
   std::vector<RankView> ranks;  // Ascending, like the next three.

@@ -100,6 +100,7 @@ std::optional<std::string> HangDetector::on_inspection(Inspection inspection, co
     return std::nullopt;
   }
   const Stall stall = timeouts_.stall_warning > 0 ? check_stall(inspection, calls, quiet) : Stall();
+  time_stall(inspection, stall.warning.has_value(), now);
   const bool wants_stacks = stall.must_confirm || stall.is_unexplained;
   plan_look(is_overdue_ || stall.must_confirm || (wants_stacks && !request_.with_collectives), now);
   request_.depth = wants_stacks ? Inspect::Depth::kStacks : Inspect::Depth::kWaits;
@@ -107,6 +108,20 @@ std::optional<std::string> HangDetector::on_inspection(Inspection inspection, co
   request_.may_use_tools = stall.must_confirm && std::ranges::any_of(inspection.ranks, spins);
   previous_ = std::move(inspection);
   return stall.warning;
+}
+
+// Either end is known only to lie between two looks, unless progress shows it.
+void HangDetector::time_stall(const Inspection& inspection, bool warns, Milliseconds now) {
+  const bool all_work =
+      std::ranges::none_of(inspection.ranks, [&](const RankView& view) { return is_idle(view) || view.gpu_spins; });
+  const Milliseconds between = now - since_previous_ / 2;
+  if (stalled_since_ && (last_progress_ > now - since_previous_ || all_work)) {
+    stall_ = {*stalled_since_, last_progress_ > now - since_previous_ ? std::min(last_progress_, between) : between};
+    stalled_since_.reset();
+  }
+  if (all_work) last_work_ = between;
+  if (warns && !stalled_since_ && !all_work && last_progress_ <= now - since_previous_)
+    stalled_since_ = std::max(last_progress_, last_work_);
 }
 
 void HangDetector::plan_look(bool is_soon, Milliseconds now) {

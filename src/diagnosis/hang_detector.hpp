@@ -21,6 +21,10 @@ class HangDetector {
   std::optional<Milliseconds> deadline() const { return next_inspection_; }
 
   const std::optional<Cause>& hang() const { return hang_; }
+  std::optional<Milliseconds> hang_began() const { return hang_ ? std::optional(last_progress_) : std::nullopt; }
+  // Of a stall that it has warned of.
+  std::optional<Milliseconds> stalled_since() const { return stalled_since_; }
+  std::optional<Standstill> take_stall() { return std::exchange(stall_, std::nullopt); }
 
  private:
   struct Stall {
@@ -29,6 +33,7 @@ class HangDetector {
     bool is_unexplained = false;  // No rank works, and only their stacks can show why.
   };
 
+  void time_stall(const Inspection& inspection, bool warns, Milliseconds now);
   void plan_look(bool is_soon, Milliseconds now);
   Stall check_stall(const Inspection& inspection, const CallState& calls, Milliseconds quiet);
   std::vector<std::string> describe(const Inspection& inspection, const CallState& calls, Milliseconds quiet) const;
@@ -50,6 +55,9 @@ class HangDetector {
   std::vector<std::string> previous_facts_;
   bool has_warned_ = false;  // Since the last progress.
   std::set<std::vector<std::string>> told_;
+  Milliseconds last_work_ = 0;  // The last look at which every rank had used the processor.
+  std::optional<Milliseconds> stalled_since_;
+  std::optional<Standstill> stall_;
   std::optional<Cause> hang_;
 };
 

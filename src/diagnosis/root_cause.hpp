@@ -33,6 +33,8 @@ class RootCause {
 
   // A rank has failed, and the cause is yet to be found.
   bool is_open() const { return first_ && !cause_; }
+  // When the search for the cause began, if there was one.
+  std::optional<Milliseconds> opened() const { return first_ ? std::optional(opened_) : std::nullopt; }
   // Settles on what is known.
   void close();
   // For a cause that has been found elsewhere. A rank that has failed by itself before keeps the blame.

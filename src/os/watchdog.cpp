@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,6 +22,7 @@ struct Pulse {
 
   std::atomic<Milliseconds> period;  // 0 until the child asks to be watched.
   std::atomic<int> missed_beats;
+  std::atomic<int> exit_status = -1;  // Once the child is exiting.
 };
 
 namespace {
@@ -34,6 +36,7 @@ Pulse* make_pulse() {
 }
 
 constexpr Milliseconds kTimeToLeave = 3 * kSecond;
+constexpr Milliseconds kTimeToExit = 500;
 constexpr Milliseconds kSweepLimit = 5 * kSecond;
 
 }  // namespace
@@ -62,21 +65,27 @@ int Watchdog::watch(const std::function<void(ReceivedSignal)>& on_signal, int up
   // A shell can leave children to us, as in `dlrun train > >(tee log)`. No process of the job shares our session.
   const pid_t session = getsid(0);
   const auto is_spared = [&](pid_t pid) {
-    return getsid(pid) == session || std::count(inherited_children_.begin(), inherited_children_.end(), pid) > 0;
+    return (is_child_stuck_ && pid == child_) || getsid(pid) == session ||
+           std::count(inherited_children_.begin(), inherited_children_.end(), pid) > 0;
   };
   await_children(respite, is_spared);
   kill_descendants(kSweepLimit, is_spared);
   return status;
 }
 
-int Watchdog::wait_for_child(const std::function<void(ReceivedSignal)>& on_signal, int upstream) const {
+int Watchdog::wait_for_child(const std::function<void(ReceivedSignal)>& on_signal, int upstream) {
   const Descriptor signals = open_signal_source();
   std::array<pollfd, 2> watched{{{signals.get(), POLLIN, 0}, {upstream, POLLRDHUP, 0}}};
   std::optional<Milliseconds> kill_time;
+  std::optional<Milliseconds> exit_time;
   std::optional<int> child_status;
   while (!child_status) {
+    if (!exit_time && pulse_->exit_status >= 0) exit_time = monotonic_now() + kTimeToExit;
+    is_child_stuck_ = exit_time && monotonic_now() >= *exit_time;
+    if (is_child_stuck_) return W_EXITCODE(pulse_->exit_status, 0);
     const Milliseconds period = pulse_->period;
-    const Milliseconds wait = kill_time    ? std::max<Milliseconds>(*kill_time - monotonic_now(), 0)
+    const auto deadline = sooner(kill_time, exit_time);
+    const Milliseconds wait = deadline     ? std::max<Milliseconds>(*deadline - monotonic_now(), 0)
                               : period > 0 ? period
                                            : -1;
     if (poll(watched.data(), watched.size(), static_cast<int>(wait)) == 0 &&
@@ -96,6 +105,14 @@ int Watchdog::wait_for_child(const std::function<void(ReceivedSignal)>& on_signa
     });
   }
   return *child_status;
+}
+
+void exit_promptly(int status) {
+  if (shared_pulse != nullptr) {
+    shared_pulse->exit_status = status;
+    kill(getppid(), SIGCHLD);  // Wakes it.
+  }
+  _exit(status);
 }
 
 WatchdogLink::WatchdogLink(Descriptor lifeline, Handlers handlers)

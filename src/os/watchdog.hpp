@@ -36,13 +36,18 @@ class Watchdog {
   int watch(const std::function<void(ReceivedSignal)>& on_signal, int upstream, Milliseconds respite = 0);
 
  private:
-  int wait_for_child(const std::function<void(ReceivedSignal)>& on_signal, int upstream) const;
+  int wait_for_child(const std::function<void(ReceivedSignal)>& on_signal, int upstream);
 
   std::vector<pid_t> inherited_children_;
   Pulse* pulse_;
   Descriptor lifeline_;
   pid_t child_ = 0;
+  bool is_child_stuck_ = false;
 };
+
+// Ends the child. A thread that is stuck on a file system can keep a process from dying, and the watchdog then goes on
+// without it.
+[[noreturn]] void exit_promptly(int status);
 
 // The child's view of its watchdog and of its own signals.
 class WatchdogLink {

@@ -6,16 +6,7 @@ import shutil
 import pytest
 
 from support.output import SAVE, steps
-from support.slurm import Batch, await_job_states
-
-
-def requeue(slurm_cluster, job, meanwhile=lambda: None):
-    slurm_cluster.run("scontrol", "requeue", job.id)
-    await_job_states(slurm_cluster, "PENDING")
-    (slurm_cluster.directory / "status").unlink(missing_ok=True)
-    meanwhile()
-    # Slurm would hold it for two minutes, and fails a job that starts in the second of its requeue.
-    slurm_cluster.run("scontrol", "update", f"JobId={job.id}", "StartTime=now+2")
+from support.slurm import Batch, requeue
 
 
 def test_a_requeued_job_finds_its_directory_and_resumes(slurm_cluster):

@@ -1,6 +1,7 @@
 """--max-restarts, --spares and --min-nodes on one machine."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -12,7 +13,8 @@ FAIL_ONCE = "[ $DLRUN_ATTEMPT != 0 ] || { [ $RANK != 1 ] || exit 7; exec sleep 6
 
 
 def own_lines(done):
-    return [line.removeprefix("dlrun: ") for line in done.stderr.splitlines() if line.startswith("dlrun: ")]
+    """But for the time account, whose figures vary."""
+    return re.findall("^dlrun: (?!time: )(.*)", done.stderr, re.MULTILINE)
 
 
 @every_layout

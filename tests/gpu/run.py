@@ -5,7 +5,9 @@ The exit status is 1 if a part failed, 77 if none could run, else 0.
 
 import argparse
 import collections
+import os
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -58,10 +60,12 @@ def main():
         print(f"GPU-{device['uuid']} at {device['address']}")
 
     rig, counts = Rig(options), collections.Counter()
-    for name in names:
-        verdict, detail = judge(parts[name], rig)
-        counts[verdict] += 1
-        print(f"{verdict:8}{name}: {textwrap.indent(detail, ' ' * 10).strip()}", flush=True)
+    with tempfile.TemporaryDirectory() as state:
+        os.environ["XDG_STATE_HOME"] = state  # These jobs are not to be listed among the user's.
+        for name in names:
+            verdict, detail = judge(parts[name], rig)
+            counts[verdict] += 1
+            print(f"{verdict:8}{name}: {textwrap.indent(detail, ' ' * 10).strip()}", flush=True)
     print(f"{counts['passed']} passed, {counts['FAILED']} failed, {counts['not run']} not run")
     return 1 if counts["FAILED"] else 0 if counts["passed"] else NOTHING_RAN
 

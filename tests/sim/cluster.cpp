@@ -155,6 +155,7 @@ void Cluster::perform(Actions actions) {
                      inject(launched.world.attempt, launched.plan);
                    },
                    [](const StoreTrainings&) {},
+                   [](const Milestone&) {},
                    [&](const Bypass& order) { branches_.bypass(order.agent); },
                    [&](const HangUp& order) {
                      branches_.hang_up(order.agents);

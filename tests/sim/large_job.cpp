@@ -135,6 +135,7 @@ Figures LargeJob::run() {
     }
   }
   figures_.lines_shown = root_.lines_shown;
+  figures_.stragglers = root_.stragglers;
   figures_.conclusion = root_.conclusion.value();
   return figures_;
 }

@@ -34,6 +34,7 @@ struct Figures {
   Milliseconds launch_time = 0;  // Until the last rank runs.
   int released_ranks = 0;
   std::size_t lines_shown = 0;
+  int stragglers = 0;
   int culprit = 0;
   Conclude conclusion;
 };

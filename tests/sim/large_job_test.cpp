@@ -32,7 +32,7 @@ TEST_CASE("the head hears one sum of the counts from each branch in each round")
   const auto rounds = kTrainingTime / kCountInterval;
   CHECK(frames >= rounds * figures.branches);
   CHECK(frames <= (rounds + 10) * figures.branches);
-  CHECK(figures.conclusion.attempts.at(0).stragglers.empty());
+  CHECK(figures.stragglers == 0);
 }
 
 TEST_CASE("a job that is small enough has no node between the launcher and another") {

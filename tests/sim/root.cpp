@@ -89,6 +89,8 @@ void Root::perform(Actions actions) {
   std::vector<OrderEnvelope> orders;
   for (auto& action : actions) {
     if (auto* order = std::get_if<OrderEnvelope>(&action)) orders.push_back(std::move(*order));
+    if (const auto* milestone = std::get_if<Milestone>(&action))
+      stragglers += std::holds_alternative<Straggler>(milestone->what) ? 1 : 0;
     if (auto* end = std::get_if<Conclude>(&action)) conclusion = std::move(*end);
   }
   router_.route_together(

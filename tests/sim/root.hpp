@@ -46,6 +46,7 @@ class Root {
 
   std::optional<Conclude> conclusion;
   std::size_t lines_shown = 0;
+  int stragglers = 0;
 
  private:
   struct Child {

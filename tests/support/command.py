@@ -172,6 +172,11 @@ class Machine:
         self.directory = Path(directory)
         self._program = program
 
+    @property
+    def state(self):
+        """Jobs' records go beside the directory, which then holds only what a job has made."""
+        return self.directory.with_name(self.directory.name + "-state")
+
     def start(self, *argv, env=None, cwd=None, **options):
         """Starts a Command. `env` adds variables; None as a value removes one."""
         return self._start(with_preload([*self._program, *argv]), env or {}, self.directory / (cwd or ""), options)
@@ -195,6 +200,7 @@ class Machine:
 
     def _start(self, argv, env, cwd, options):
         variables = {"PATH": SEARCH_PATH, "HOME": self.directory, "LANG": "C.UTF-8", "TERM": "dumb"}
+        variables["XDG_STATE_HOME"] = self.state
         # Keeps glibc from asking a name server, as PyTorch's store would have it do for each caller.
         variables["RES_OPTIONS"] = "attempts:0"
         return Command(argv, cwd=cwd, env=encode_variables(variables | env), **options)

@@ -73,3 +73,12 @@ def job_states(cluster):
 
 def await_job_states(cluster, *states):
     wait_until(lambda: job_states(cluster) == list(states), lambda: f"jobs {states}, not {job_states(cluster)}")
+
+
+def requeue(slurm_cluster, job, meanwhile=lambda: None):
+    slurm_cluster.run("scontrol", "requeue", job.id)
+    await_job_states(slurm_cluster, "PENDING")
+    (slurm_cluster.directory / "status").unlink(missing_ok=True)
+    meanwhile()
+    # Slurm would hold it for two minutes, and fails a job that starts in the second of its requeue.
+    slurm_cluster.run("scontrol", "update", f"JobId={job.id}", "StartTime=now+2")

@@ -31,6 +31,7 @@ _HOOKS = {
     "torch.distributed.checkpoint.state_dict_saver": "for_dcp",
     "torch.distributed.distributed_c10d": "for_collectives",
     "torch.distributed.rendezvous": "for_torch_distributed",
+    "torch.optim.optimizer": "for_optimizers",
     "torch.serialization": "for_torch_save",
     "torch.utils.data._utils.signal_handling": "for_data_loaders",
     "transformers.trainer": "for_transformers",

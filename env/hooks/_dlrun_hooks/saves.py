@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -213,4 +214,4 @@ def tell_saved(path: str, step: int | str = "") -> None:
 
 def _tell_saved(agent: Connection, path: str, step: int | str) -> None:
     if not path.startswith(tuple(_growing)):
-        agent.ask("saved", path, step, calling_framework())
+        agent.ask("saved", path, step, calling_framework(), int(threading.current_thread() is threading.main_thread()))

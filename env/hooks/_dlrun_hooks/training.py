@@ -138,6 +138,8 @@ class Training:
         """Call before the first step."""
         if not self._has_loaded and self.resume_from and self._group.member == 0:
             self._agent.tell("loaded", os.path.realpath(self.resume_from), 0)
+        if not self._has_loaded:
+            self._agent.tell("training", "framework")
         self._has_loaded = True
 
     def note_result(self, /, **result: object) -> None:

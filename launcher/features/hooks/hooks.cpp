@@ -11,6 +11,7 @@
 #include "features/hooks/collective_counts.hpp"
 #include "features/hooks/missing_hooks.hpp"
 #include "features/hooks/open_saves.hpp"
+#include "features/hooks/timing.hpp"
 #include "machine/shared_memory.hpp"
 #include "net/secret.hpp"
 #include "os/background.hpp"
@@ -105,6 +106,7 @@ class Hooks : public Feature {
   std::map<std::int64_t, Connection> connections_;
   std::int64_t last_number_ = kAgentItself;
   OpenSaves open_saves_;
+  Timing timing_{context_};
   bool has_failed_ = false;
 };
 
@@ -149,6 +151,7 @@ void Hooks::read_all() {
 
 void Hooks::on_frame(std::int64_t number, Connection& connection, Fields fields) {
   if (collectives_.on_frame(connection.speaker(), fields)) return;
+  timing_.on_frame(connection.rank, fields);
   const std::string& name = fields[0];
   if (name == "step" && fields.size() == 4) return on_step(connection, fields);
   if (name == "warn" && fields.size() == 2) return context_.report(Warning{printable(fields[1])});

@@ -1,0 +1,14 @@
+"""Jobs' records."""
+
+import json
+
+
+def records(state):
+    """The folders of the records under a user's XDG_STATE_HOME."""
+    return sorted(path.parent for path in state.glob("dlrun/jobs/*/events.jsonl") if not path.parent.is_symlink())
+
+
+def events(folder, *names):
+    """Those with these names, or all. A line that is still being written is left out."""
+    found = map(json.loads, (folder / "events.jsonl").read_text().split("\n")[:-1])
+    return [event for event in found if not names or event["event"] in names]
