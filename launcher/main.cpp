@@ -10,6 +10,7 @@
 #include "commands/commands.hpp"
 #include "commands/head_step.hpp"
 #include "commands/nested.hpp"
+#include "ctl/connection.hpp"
 #include "features/check/check_runner.hpp"
 #include "features/gpu_watch/sensor_process.hpp"
 #include "machine/discovery.hpp"
@@ -57,6 +58,8 @@ int run(const std::vector<std::string>& words) {
     return run_agent(parse_agent_flag(words[0]), was_sent);
   if (words.size() == 1 && words[0].starts_with(kDiscoveryFlag)) return run_discovery_child(words[0]);
   if (words.size() == 1 && words[0].starts_with(kHeadFlag)) return run_head_step(words[0].substr(kHeadFlag.size()));
+  if (words.size() == 1 && words[0].starts_with(ctl::kControlFlag))
+    return ctl::relay_requests(words[0].substr(ctl::kControlFlag.size()));
   if (words.size() == 1 && words[0] == kCheckChildFlag) return run_check_child();
   if (words.size() == 1 && words[0] == kWatchGpusFlag) return run_sensor_child();
   if (!words.empty() && words[0] == kOriginalEnvironmentFlag)

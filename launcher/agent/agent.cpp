@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "agent/control_relay.hpp"
 #include "agent/node_attempt.hpp"
 #include "base/format.hpp"
 #include "base/limits.hpp"
@@ -76,6 +77,7 @@ class Agent final : private NodeSystem {
   void on_adopted(const Adopt& adoption) override {
     place_ = {adoption.agent, {adoption.members.at(0)}, adoption.fan_out, adoption.timeouts};
     secret_ = as_secret(adoption.secret);
+    control_.on_new_parent();
     if (listener_) listener_->change_secret(secret_);
     // A frozen agent would not notice that the job has gone on without it.
     if (adoption.timeouts.rejoin > 0) watchdog_.have_watchdog_kill_if_frozen(adoption.timeouts.node);
@@ -96,12 +98,14 @@ class Agent final : private NodeSystem {
 
   void obey(Order order) override {
     if (auto* test = std::get_if<CheckOrder>(&order)) return dlrun::obey(context_, std::move(*test));
+    if (const auto* answer = std::get_if<ControlAnswer>(&order)) return control_.on_answer(*answer);
     if (const auto* request = std::get_if<Probe>(&order)) {
       if (request->delay == 0) return probe(*request);
       return probe_delay_.emplace([this, delayed = *request] { probe(delayed); }).start(request->delay);
     }
     auto* preparation = std::get_if<Prepare>(&order);
     if (preparation == nullptr) return attempt_->obey(std::move(order));
+    if (mode_.listen && !mode_.joined) control_.listen(preparation->job.id);
     probe_delay_.reset();
     probe_.reset();
     attempt_.reset();  // First, since the next one may need its ports.
@@ -132,6 +136,7 @@ class Agent final : private NodeSystem {
   std::optional<Listener> listener_;
   std::optional<Timer> probe_delay_;
   std::unique_ptr<Dial> probe_;
+  ControlRelay control_{[this](ControlCall call) { core_.report(std::move(call)); }};
   Adopt place_;
   std::unique_ptr<NodeAttempt> attempt_;
 };

@@ -204,6 +204,8 @@ constexpr auto kFlags = std::to_array<Flag>({
   {"--log-dir", "DIR", "also write each rank's output to files in DIR",
    [](Draft& to, Value value) { return set_text(to.streams.log_directory, value); }},
   {"--stdin", "RANK|none", "the rank that reads stdin (default: 0)", set_input_rank},
+  {"--detach", "", "print the job's id and return; see dlrun-ctl attach",
+   [](Draft& to, Value) { return set(to.detaches, true); }},
   {"--output-dir", "DIR", "for checkpoints and results; %j job id, %t time",
    [](Draft& to, Value value) { return set_text(to.output.directory, value); }},
   {"--output-per-node", "", "DIR is not shared: each node has its own",

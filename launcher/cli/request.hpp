@@ -62,6 +62,7 @@ struct Request {
   bool overlaps = false;
   bool sees_all_gpus = false;  // Said outright.
   OutputStyle style;
+  bool detaches = false;
   Timeouts timeouts;
   Program program;
   FrameworkOptions frameworks;

@@ -232,6 +232,28 @@ void settle_master(const JoinOptions& options, const std::optional<RendezvousOpt
   if (const auto chosen = lookup(job.overrides, "MASTER_PORT")) port = parse_in_range(*chosen, 1, USHRT_MAX);
 }
 
+std::optional<Error> obstacle_to_detaching(const Launch& launch, const std::optional<OuterLauncher>& outer,
+                                           const Environment& environment) {
+  if (outer) {
+    return Error{format("a job that {0} has started cannot be detached, as {0} would end it", outer->name),
+                 format("start dlrun without {}", outer->name)};
+  }
+  if (find_batch_shell(environment)) {
+    return Error{"a job in a batch script cannot be detached, as Slurm would end it with the script",
+                 "it needs no terminal, and its output is in the script's"};
+  }
+  if (launch.rendezvous) {
+    return Error{"a job whose nodes have joined cannot be detached, as each has a dlrun of its own",
+                 "start it from one host with --hostfile, or run each dlrun under nohup"};
+  }
+  const std::string report = launch.report_path.value_or("");
+  if (report.starts_with("/dev/std") || report.starts_with("/dev/fd/") || report == "/dev/tty") {
+    return Error{format("a job with --report {} cannot be detached, as it would lose that stream", report),
+                 "give --report a file, or use dlrun-ctl report"};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Result<Launch> resolve_launch(const Request& request, const std::optional<OuterLauncher>& outer,
@@ -273,6 +295,9 @@ Result<Launch> resolve_launch(const Request& request, const std::optional<OuterL
     if (auto writable = check_report_path(*launch.report_path, launch.settings.job.output.directory); !writable)
       return writable.error();
   }
+  launch.detaching = {request.detaches && request.action == Request::Action::kLaunch,
+                      obstacle_to_detaching(launch, outer, environment)};
+  if (launch.detaching.at_start && launch.detaching.obstacle) return *launch.detaching.obstacle;
   if ((request.recovery.requeue || request.frameworks.requeues_itself) && request.action != Request::Action::kDryRun) {
     const auto warning = check_requeue(request.timeouts.grace, environment);
     if (!warning) return warning.error();

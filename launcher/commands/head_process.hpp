@@ -9,30 +9,28 @@ namespace dlrun {
 
 // The process behind the front: a head and its terminal on one event loop. Each hands its messages straight to the
 // other, so output is neither encoded nor copied on the way.
-class HeadProcess {
+class HeadProcess final : private Front {
  public:
-  HeadProcess(Head::Setup setup, FromFront front)
-      : terminal_(setup.launch, std::move(front.input), std::move(front.keyboard),
-                  [this](TerminalMessage message) { head_.receive(std::move(message)); }),
-        head_(std::move(setup), [this](HeadMessage message) { terminal_.receive(std::move(message)); }),
-        watchdog_(std::move(front.lifeline),
-                  {.on_forwarded_signal = [this](int signal) { terminal_.on_signal(signal); },
-                   .on_own_signal = [this](ReceivedSignal signal) { head_.on_own_signal(signal.number); },
-                   .on_watchdog_gone = [this] { terminal_.on_front_gone(0); }}) {}
+  HeadProcess(Head::Setup setup, FromFront front);
 
   Terminal& terminal() { return terminal_; }
   Head& head() { return head_; }
 
   // Returns the job's status. Leave with _exit, since a thread may still be blocked on a stalled reader.
-  int run(Decider& decider) {
-    head_.run(decider);
-    return terminal_.exit_status();
-  }
+  int run(Decider& decider);
 
  private:
+  bool is_debugging() const override { return terminal_.is_debugging(); }
+  bool has_input_left() const override { return terminal_.has_input_left(); }
+  void release(FrontRelease release, std::function<void()> on_done) override;
+  void complete_release();
+  void on_forwarded_signal(int signal);
+
   Terminal terminal_;
   Head head_;
   WatchdogLink watchdog_;
+  std::optional<FrontRelease> release_;  // While the terminal writes what it still has.
+  std::function<void()> on_released_;
 };
 
 }  // namespace dlrun

@@ -48,9 +48,10 @@ void send_record(int socket, const Record& record) {
 // A job whose nodes join has no head step.
 template <typename Whole, typename Use>
 void with_plain_fields(Whole& handover, Use use) {
-  [[maybe_unused]] auto& [source, end_time, settings, transport, ways, style, report_path, rendezvous] =
+  [[maybe_unused]] auto& [source, end_time, settings, transport, ways, style, report_path, detaching, rendezvous] =
       handover.launch;
-  use(source, end_time, settings, transport, ways, style, report_path, handover.environment, handover.batch_shell);
+  use(source, end_time, settings, transport, ways, style, report_path, detaching, handover.environment,
+      handover.batch_shell);
 }
 
 // Sends this process's stdout and stderr along. Returns 0 or an errno value.

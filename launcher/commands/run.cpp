@@ -7,6 +7,7 @@
 #include "commands/commands.hpp"
 #include "commands/head_process.hpp"
 #include "commands/head_step.hpp"
+#include "ctl/attach.hpp"
 #include "head/job_driver.hpp"
 #include "os/paths.hpp"
 
@@ -27,11 +28,12 @@ Result<int> run_job(const Launch& launch, const Environment& environment) {
                                     name_of(launch.settings.job.program.name), environment);
   if (!bootstraps) return bootstraps.error();
   if (const auto shell = shell_to_outlive(launch, environment)) return run_with_head_step(launch, *bootstraps, *shell);
-  return run_front(launch, [&](FromFront front) {
+  const auto run_head = [&](FromFront front) {
     HeadProcess process(set_up_head(launch, std::move(*bootstraps)), std::move(front));
     JobDriver job(process.head());
     exit_promptly(process.run(job));
-  });
+  };
+  return run_front(launch, run_head, [&] { ctl::attach_from_start(launch.settings.job.id); });
 }
 
 }  // namespace

@@ -2,11 +2,15 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <climits>
 #include <exception>
 
 #include "base/format.hpp"
 #include "base/spelling.hpp"
 #include "base/text.hpp"
+#include "ctl/attach.hpp"
+#include "ctl/logs.hpp"
+#include "ctl/protocol.hpp"
 #include "ctl/search.hpp"
 #include "ctl/table.hpp"
 #include "os/own_lines.hpp"
@@ -36,6 +40,12 @@ Commands:
       USR1 and USR2 reach each rank once; the others stop the job
   stop [JOB]
       Ask the ranks to stop, and kill them after the job's grace period
+  detach [JOB]
+      Free the job's terminal, and keep its output from now on
+  attach [JOB]
+      Follow a detached job: Ctrl-C stops it, and Ctrl-\ leaves it running
+  logs [JOB] [-f] [--ranks LIST] [--attempt N]
+      A detached job's output so far; -f follows it
 
 Options:
   --here      with any command: ask nothing of Slurm
@@ -43,14 +53,16 @@ Options:
   -h, --help  print this help
 
 JOB is dlrun's id or Slurm's, and may be left out when you have one job. A Slurm
-job can be reached from a login node; any other, on the host where dlrun was
-started. See man dlrun-ctl.
+job can be reached from a login node; any other, on its nodes and where dlrun
+was started. See man dlrun-ctl.
 )";
 
 struct Invocation {
   Fields request;  // As in protocol.hpp, or "list".
   std::string job;
   bool here_only = false;
+  bool follows = false;
+  OutputFilter filter;
 };
 
 // Throws CLI11's exceptions for --help and --version.
@@ -64,12 +76,19 @@ Result<Invocation> parse_invocation(const Fields& words) {
   app.set_version_flag("--version", DLRUN_VERSION);
   app.add_flag("--here", call.here_only);
   app.add_flag("--json", json);
-  const std::vector<std::string_view> commands{"list", "status", "stacks", "signal", "stop"};
+  const std::vector<std::string_view> commands{"list", "status", "stacks", "signal",
+                                               "stop", "detach", "attach", "logs"};
   for (const auto name : commands) {
     CLI::App* command = app.add_subcommand(std::string(name));
     if (name == "signal") command->add_option("NAME", signal);
     if (name != "list") command->add_option("JOB", call.job);
   }
+  std::optional<std::string> ranks;
+  std::optional<std::string> attempt;
+  CLI::App* logs = app.get_subcommand("logs");
+  logs->add_flag("-f", call.follows);
+  logs->add_option("--ranks", ranks);
+  logs->add_option("--attempt", attempt);
   app.parse(Fields(words.rbegin(), words.rend()));
 
   const Fields extras = app.remaining(true);
@@ -77,8 +96,9 @@ Result<Invocation> parse_invocation(const Fields& words) {
     // An unset variable in a script must not come to mean the one job that is running. Nor must what CLI11 skips.
     if (word.empty()) return Error{"an argument is empty", see_help};
     if (word == "++" || word == "--" || (word.starts_with('-') && std::ranges::count(extras, word) > 0)) {
-      return Error{"unknown option " + quote(word),
-                   suggest(word, {"--here", "--json", "--help", "--version"}).value_or(see_help)};
+      return Error{
+          "unknown option " + quote(word),
+          suggest(word, {"--here", "--json", "--ranks", "--attempt", "--help", "--version"}).value_or(see_help)};
     }
   }
   if (app.get_subcommands().empty()) {
@@ -89,6 +109,10 @@ Result<Invocation> parse_invocation(const Fields& words) {
   if (!extras.empty()) return Error{format("{} does not take {}", command, quote(extras.back())), see_help};
   if (json && command != "status") return Error{"only status takes --json", see_help};
   if (command == "signal" && signal.empty()) return Error{"signal needs a name", "write dlrun-ctl signal USR1"};
+  if (ranks && !(call.filter.ranks = parse_rank_set(*ranks)))
+    return Error{"--ranks takes ranks such as 0,4-7", see_help};
+  if (attempt && !(call.filter.attempt = parse_in_range(*attempt, 0, INT_MAX)))
+    return Error{"--attempt takes a number from 0", see_help};
   call.request = {command};
   if (command == "signal") call.request.push_back(signal);
   if (json) call.request.emplace_back("json");
@@ -126,8 +150,8 @@ Result<FoundJob> choose_job(const Findings& found, const std::string& name) {
       name.empty() ? "found no running job of yours" : "found no running job of yours called " + quote(name);
   if (!found.notes.empty()) message += "\n" + join_briefly(found.notes);
   return Error{message,
-               "outside Slurm, run dlrun-ctl on the host where dlrun was started; for a joined job, on the host of its "
-               "rendezvous address"};
+               "outside Slurm, run dlrun-ctl on a node of the job or where dlrun was started; for a joined job, on the "
+               "host of its rendezvous address"};
 }
 
 Result<std::string> ask(const FoundJob& job, const Fields& request) {
@@ -148,7 +172,19 @@ Result<std::string> ask(const FoundJob& job, const Fields& request) {
   return fields[1];
 }
 
+// A job that runs, or else one that has a record.
+Result<FollowedJob> choose_followed(const Findings& found, const Invocation& call) {
+  const auto job = choose_job(found, call.job);
+  if (job) return FollowedJob{job->description.job, *job, std::nullopt, call.here_only};
+  const bool may_have_ended = found.jobs.empty() && (found.gaps.empty() || !call.job.empty());
+  const auto record = may_have_ended ? find_record(records_of_user(current_environment()), call.job) : std::nullopt;
+  if (!record) return job.error();
+  return FollowedJob{record->id, std::nullopt, record, call.here_only};
+}
+
 Result<std::string> dispatch(const Fields& words) try {
+  if (words.size() == 1 && words[0].starts_with(kControlFlag))
+    _exit(relay_requests(words[0].substr(kControlFlag.size())));
   if (words.size() >= 3 && words[0] == kRelayFlag)
     return as_relayed(ask_here(words[1], {words.begin() + 2, words.end()}));
   const auto call = parse_invocation(words);
@@ -157,6 +193,13 @@ Result<std::string> dispatch(const Fields& words) try {
   if (call->request[0] == "list") {
     for (const auto& gap : found.gaps) write_all(STDERR_FILENO, lines_of("dlrun-ctl", gap, Tone::kWarning));
     return as_job_table(found.jobs);
+  }
+  if (call->request[0] == "attach" || call->request[0] == "logs") {
+    auto followed = choose_followed(found, *call);
+    if (!followed) return followed.error();
+    if (call->request[0] == "attach") attach(std::move(*followed));
+    const auto shown = logs(std::move(*followed), call->filter, call->follows);
+    return shown ? Result<std::string>("") : shown.error();
   }
   const auto job = choose_job(found, call->job);
   return job ? ask(*job, call->request) : job.error();

@@ -51,14 +51,25 @@ std::optional<Fields> await_answer(const Call& call, Milliseconds deadline) {
 
 }  // namespace
 
+std::vector<LocalCall> call_jobs_here(const std::string& job) {
+  std::vector<LocalCall> calls;
+  for (const ControlEnd end : {ControlEnd::kHead, ControlEnd::kAgent}) {
+    for (const auto& name : list_abstract_addresses(control_socket_prefix(end) + (job.empty() ? "" : job + "/"))) {
+      const std::string id(split(name, '/').at(2));
+      if (std::ranges::count(calls, id, &LocalCall::job) > 0) continue;
+      if (Descriptor socket = call_own_user(name)) calls.push_back({id, name, std::move(socket)});
+    }
+  }
+  return calls;
+}
+
 std::vector<Answer> ask_here(const std::string& job, const Fields& request) {
   const std::string frame = encode_fields(request);
   std::vector<Call> calls;
-  for (const auto& name : list_abstract_addresses(control_socket_prefix() + (job.empty() ? "" : job + "/"))) {
-    Descriptor socket = call_own_user(name);
-    if (!socket || send(socket.get(), frame.data(), frame.size(), MSG_NOSIGNAL) <= 0) continue;
+  for (auto& [id, address, socket] : call_jobs_here(job)) {
+    if (send(socket.get(), frame.data(), frame.size(), MSG_NOSIGNAL) <= 0) continue;
     const pid_t head = process_at_other_end(socket.get());
-    calls.push_back({{std::string(split(name, '/').at(2)), {}, head}, std::move(socket)});
+    calls.push_back({{id, {}, head}, std::move(socket)});
   }
   const Milliseconds deadline = monotonic_now() + (job.empty() ? kTimeToDescribe : kTimeToServe);
   std::vector<Answer> answers;
@@ -79,7 +90,7 @@ constexpr Milliseconds kTimeToSearch = 20 * kSecond;
 constexpr Milliseconds kTimeToRelay = 40 * kSecond;
 
 // The step takes nothing from the job, so it starts at once beside the job's own.
-Result<Command> relay_command(const Route& route, const std::string& job, const Fields& request) {
+Result<Command> relay_command(const Route& route, const Fields& arguments) {
   const auto parts = split(route.slurm_job, '+');
   std::vector<std::string> words{"srun",
                                  format("--jobid={}", parts[0]),
@@ -93,13 +104,12 @@ Result<Command> relay_command(const Route& route, const std::string& job, const 
                                  "--mpi=none",
                                  "--export=ALL",
                                  "--chdir=/",
-                                 "--input=none",
                                  "--quiet",
                                  "--job-name=dlrun-ctl"};
   if (parts.size() > 1) words.push_back(format("--het-group={}", parts[1]));
   if (!route.host.empty()) words.push_back("--nodelist=" + route.host);
-  words.insert(words.end(), {"--", own_executable(), std::string(kRelayFlag), job});
-  words.insert(words.end(), request.begin(), request.end());
+  words.insert(words.end(), {"--", resolve_path(parent_of(own_executable()), "dlrun-ctl")});
+  words.insert(words.end(), arguments.begin(), arguments.end());
   return slurm_tool(std::move(words), current_environment());
 }
 
@@ -119,9 +129,11 @@ Relayed read_relayed(const ToolResult& result) {
 
 std::vector<Relayed> ask_through_slurm(const std::vector<Route>& routes, const std::string& job,
                                        const Fields& request) {
+  Fields arguments{std::string(kRelayFlag), job};
+  arguments.insert(arguments.end(), request.begin(), request.end());
   std::vector<Command> commands;
   for (const auto& route : routes) {
-    auto command = relay_command(route, job, request);
+    auto command = relay_command(route, arguments);
     if (!command) return std::vector<Relayed>(routes.size(), {.problem = command.error().message});
     commands.push_back(std::move(*command));
   }
@@ -129,6 +141,14 @@ std::vector<Relayed> ask_through_slurm(const std::vector<Route>& routes, const s
   for (const auto& result : run_tools(commands, job.empty() ? kTimeToSearch : kTimeToRelay))
     all.push_back(read_relayed(result));
   return all;
+}
+
+std::shared_ptr<Connection> connect_to(const FoundJob& job) {
+  const std::string& id = job.description.job;
+  auto relay = job.route ? relay_command(*job.route, {format("{}{}", kControlFlag, id)}) : Error();
+  if (!relay) return std::make_shared<Connection>(id);
+  relay->orphan_signal = SIGTERM;  // So that srun ends its step.
+  return std::make_shared<Connection>(*relay);
 }
 
 std::string as_relayed(const std::vector<Answer>& answers) {
@@ -230,6 +250,8 @@ class JobSearch {
         found_.gaps.push_back(format("cannot look into Slurm job {}: {}", queued.label, problem));
       // The node may hold the user's other jobs too.
       for (const auto& [node, answer] : answers) {
+        const auto is_same = [&id = answer.job](const FoundJob& job) { return job.description.job == id; };
+        if (std::ranges::any_of(found_.jobs, is_same)) continue;
         if (slurm_part_of(answer.job) == queued.number && (name_.empty() || names(queued) || name_ == answer.job))
           found_.jobs.push_back({answer, queued.label, Route{routes[index].slurm_job, node}});
       }

@@ -10,14 +10,24 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "ctl/connection.hpp"
 
 namespace dlrun::ctl {
 
 struct Answer {
   std::string job;
   Fields fields;   // As in protocol.hpp; never empty.
-  pid_t head = 0;  // Known only on its own host.
+  pid_t head = 0;  // Or the agent that has passed the call on. Known only on its own host.
 };
+
+struct LocalCall {
+  std::string job;
+  std::string address;
+  Descriptor socket;
+};
+
+// Calls the job with this id, or each job if `job` is empty: its head if that is on this host, or else an agent.
+std::vector<LocalCall> call_jobs_here(const std::string& job);
 
 // Asks the job with this id, or each job if `job` is empty. Another user's socket is told nothing and counts for none.
 std::vector<Answer> ask_here(const std::string& job, const Fields& request);
@@ -58,5 +68,7 @@ struct Findings {
 
 // `name` is dlrun's id for a job, or Slurm's, or empty for all.
 Findings find_jobs(const std::string& name, bool here_only);
+
+std::shared_ptr<Connection> connect_to(const FoundJob& job);
 
 }  // namespace dlrun::ctl

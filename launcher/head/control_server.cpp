@@ -11,7 +11,6 @@
 #include "ctl/protocol.hpp"
 #include "ctl/table.hpp"
 #include "head/descriptions.hpp"
-#include "net/secret.hpp"
 #include "os/paths.hpp"
 #include "os/sockets.hpp"
 #include "os/spawn.hpp"
@@ -175,11 +174,9 @@ std::optional<int> signal_called(const std::string& name) {
 
 }  // namespace
 
-ControlServer::Session::Session(ControlServer& server, int number, Descriptor connection)
-    : socket(std::move(connection), [&server, number] { server.read(number); }),
-      timeout([&server, number] { server.on_inspected(number, {}); }) {}
+ControlServer::Session::Session(ControlServer& server, int number)
+    : timeout([&server, number] { server.on_inspected(number, {}); }) {}
 
-// The random part keeps someone who knows the job's id from taking the name first.
 ControlServer::ControlServer(const JobSpec& job, const Controller& controller, const Journal& journal,
                              Handlers handlers)
     : job_(job),
@@ -187,40 +184,61 @@ ControlServer::ControlServer(const JobSpec& job, const Controller& controller, c
       journal_(journal),
       handlers_(std::move(handlers)),
       began_(monotonic_now()),
-      listener_(listen_on_abstract_address(format("{}{}/{:x}", control_socket_prefix(), job.id, random_id())),
+      listener_(listen_on_abstract_address(make_control_address(job.id, ControlEnd::kHead)),
                 [this] { accept_callers(); }) {
   listener_.want({.read = true});
 }
 
 void ControlServer::on_concluded() {
   concluded_ = true;
-  for (const auto& [number, session] : sessions_) on_inspected(number, {});
+  for (auto next = sessions_.begin(); next != sessions_.end();) on_inspected(next++->first, {});
 }
 
 void ControlServer::accept_callers() {
   while (Descriptor connection = accept_own_user(listener_.descriptor())) {
-    ++last_number_;
-    sessions_.try_emplace(last_number_, *this, last_number_, std::move(connection));
+    const int number = ++last_number_;
+    Session& session = sessions_.try_emplace(number, *this, number).first->second;
+    session.socket.emplace(std::move(connection), [this, number] { read(number); });
   }
+}
+
+void ControlServer::on_call(int agent, const ControlCall& call) {
+  const std::pair caller(agent, call.call);
+  std::erase_if(sessions_, [&](const auto& it) { return it.second.caller == caller; });
+  if (call.fields.empty()) return;
+  const int number = ++last_number_;
+  sessions_.try_emplace(number, *this, number).first->second.caller = caller;
+  if (const auto fields = serve(number, call.fields)) answer(number, *fields);
+}
+
+void ControlServer::answer(int number, const Fields& fields) {
+  const auto entry = sessions_.find(number);
+  if (entry == sessions_.end()) return;
+  if (entry->second.socket) return entry->second.socket->send(encode_fields(fields));
+  const auto caller = entry->second.caller.value();
+  sessions_.erase(entry);
+  handlers_.send({caller.first, ControlAnswer{caller.second, fields}});
 }
 
 void ControlServer::read(int number) {
   Session& session = sessions_.at(number);
-  session.socket.receive();
-  const auto request = take_fields(session.socket.incoming());
-  if (session.socket.has_ended() || !request || (*request && std::exchange(session.has_asked, true))) {
+  session.socket->receive();
+  const auto request = take_fields(session.socket->incoming());
+  if (session.socket->has_ended() || !request || (*request && std::exchange(session.has_asked, true))) {
     sessions_.erase(number);
   } else if (*request) {
-    if (const auto answer = serve(number, **request)) session.socket.send(encode_fields(*answer));
+    if (const auto fields = serve(number, **request)) answer(number, *fields);
   }
 }
 
 // Absent when the answer comes later.
 std::optional<Fields> ControlServer::serve(int number, const Fields& request) {
+  if (handlers_.serve_other(request, [this, number](const Fields& fields) { answer(number, fields); }))
+    return std::nullopt;
   if (request == Fields{"describe"}) {
-    Fields answer = summary_columns(view());
-    answer.insert(answer.begin(), "ok");
-    return answer;
+    Fields columns = summary_columns(view());
+    columns.insert(columns.begin(), "ok");
+    return columns;
   }
   if (request == Fields{"journal"}) return Fields{"ok", journal_.text()};
   if (request == Fields{"stop"}) return send_signal("TERM");
@@ -263,7 +281,7 @@ void ControlServer::on_inspected(int number, const Inspection& found) {
   if (entry == sessions_.end() || !entry->second.wording) return;
   Session& session = entry->second;
   session.timeout.stop();
-  session.socket.send(encode_fields({"ok", std::exchange(session.wording, {})(found)}));
+  answer(number, {"ok", std::exchange(session.wording, {})(found)});
 }
 
 JobView ControlServer::view() const { return {job_, controller_, monotonic_now() - began_}; }

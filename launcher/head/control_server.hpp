@@ -26,9 +26,15 @@ class ControlServer {
     std::function<void(Inspect::Depth, Milliseconds limit, Inspections::Handler)> inspect;
     std::function<void(int)> pass_signal;
     std::function<void(int signal)> stop;
+    // False unless it knows the request. It may answer later.
+    std::function<bool(const Fields& request, const std::function<void(const Fields&)>& answer)> serve_other;
+    std::function<void(const OrderEnvelope&)> send;
   };
 
   ControlServer(const JobSpec& job, const Controller& controller, const Journal& journal, Handlers handlers);
+
+  // From a dlrun-ctl on that agent's node.
+  void on_call(int agent, const ControlCall& call);
 
   // The nodes will answer no more.
   void on_concluded();
@@ -37,9 +43,10 @@ class ControlServer {
   using Wording = std::function<std::string(const Inspection&)>;
 
   struct Session {
-    Session(ControlServer& server, int number, Descriptor connection);
+    Session(ControlServer& server, int number);
 
-    BufferedSocket socket;
+    std::optional<BufferedSocket> socket;
+    std::optional<std::pair<int, std::int64_t>> caller;  // Without a socket: an agent, and its call.
     Timer timeout;
     bool has_asked = false;
     Wording wording;  // While the nodes are being asked.
@@ -47,6 +54,7 @@ class ControlServer {
 
   void accept_callers();
   void read(int number);
+  void answer(int number, const Fields& fields);
   std::optional<Fields> serve(int number, const Fields& request);
   Fields send_signal(const std::string& name);
   void inspect(int number, Inspect::Depth depth, Milliseconds limit, Wording wording);

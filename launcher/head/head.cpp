@@ -6,6 +6,7 @@
 
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
+#include "head/kept_output.hpp"
 #include "net/dial.hpp"
 #include "os/processes.hpp"
 
@@ -37,9 +38,10 @@ Head::Setup set_up_head(const Launch& launch, std::vector<Bootstrap> bootstraps,
   return {launch, std::move(bootstraps), std::move(started), {0, static_cast<int>(launch.settings.hosts.size())}};
 }
 
-Head::Head(Setup setup, std::function<void(HeadMessage)> send)
+Head::Head(Setup setup, std::function<void(HeadMessage)> send, Front* front)
     : launch_(setup.launch),
-      send_(std::move(send)),
+      terminal_(std::move(send)),
+      front_(front),
       secret_(setup.secret),
       branches_(first_branches(setup.agents, launch_.settings.nodes, launch_.transport.fan_out),
                 launch_.transport.fan_out, launch_.settings.timeouts, as_string(secret_),
@@ -70,18 +72,64 @@ void Head::run(Decider& decider) {
   decider.begin();
   bootstrap_set_.start();
   run_event_loop();
-  if (!outcome_) return send_(Exit{kExitOwnFailure});
+  if (!outcome_) return send(Exit{kExitOwnFailure});
   int status = outcome_->exit_status();
-  if (status == 0 && !flushed_) status = kExitSignalBase + (stop_signal_ != 0 ? stop_signal_ : SIGTERM);
-  if (status == 0 && flushed_ && flushed_->is_cut_short) status = kExitOwnFailure;
-  send_(Exit{decider.finish(*outcome_, status)});
+  if (status == 0 && (!has_ended_ || awaits_terminal_ || awaits_kept_))
+    status = kExitSignalBase + (stop_signal_ != 0 ? stop_signal_ : SIGTERM);
+  if (status == 0 && is_cut_short_) status = kExitOwnFailure;
+  send(Exit{decider.finish(*outcome_, status)});
+}
+
+void Head::send(HeadMessage message) {
+  const bool is_for_input = std::holds_alternative<InputWanted>(message);
+  is_input_wanted_ |= is_for_input;
+  if (kept_ == nullptr || (is_for_input && !is_terminal_replaced_)) return terminal_(std::move(message));
+  const bool is_for_both = std::holds_alternative<Notice>(message) || std::holds_alternative<JobEnded>(message) ||
+                           std::holds_alternative<FinalNotice>(message) || std::holds_alternative<Exit>(message);
+  if (is_for_both && terminal_) terminal_(message);
+  kept_->receive(std::move(message));
+}
+
+void Head::keep_output(KeptOutput& output) {
+  if (std::exchange(kept_, &output) != nullptr) return;
+  if (attempt_) output.receive(*attempt_);
+  obey(OutputTaken{unacknowledged_});
+}
+
+void Head::replace_terminal(KeptOutput& output) {
+  keep_output(output);
+  is_terminal_replaced_ = true;
+  if (is_input_wanted_) output.receive(InputWanted{});
+  if (is_suspended_) obey(SuspendJob{false});
+}
+
+void Head::release_front(FrontRelease release, std::function<void()> on_done) {
+  terminal_ = nullptr;
+  std::exchange(front_, nullptr)->release(std::move(release), std::move(on_done));
+  if (awaits_terminal_) on_flushed({}, awaits_terminal_);
 }
 
 void Head::receive(TerminalMessage message) {
+  const bool is_about_output =
+      std::holds_alternative<OutputTaken>(message) || std::holds_alternative<ReaderGone>(message);
+  const bool is_about_ranks = std::holds_alternative<Input>(message) || std::holds_alternative<SuspendJob>(message);
+  if (!terminal_ || (is_about_output && kept_ != nullptr) || (is_about_ranks && is_terminal_replaced_)) return;
+  const auto* flushed = std::get_if<Flushed>(&message);
+  flushed != nullptr ? on_flushed(*flushed, awaits_terminal_) : obey(std::move(message));
+}
+
+void Head::on_flushed(Flushed flushed, bool& owed) {
+  owed = false;
+  is_cut_short_ |= flushed.is_cut_short;
+  if (!awaits_terminal_ && !awaits_kept_) stop_event_loop();
+}
+
+void Head::obey(TerminalMessage message) {
   handle_message(Overloaded{
                      [&](StopJob it) { on_stop_signal(it.signal); },
                      [&](KillJob it) { stop(SIGKILL, it.timeout); },
                      [&](SuspendJob it) {
+                       is_suspended_ = it.is_suspended;
                        branches_.send({kEveryAgent, Signal{it.is_suspended ? SIGSTOP : SIGCONT}});
                      },
                      [&](UserSignal it) { on_user_signal(it.number, true); },
@@ -92,18 +140,16 @@ void Head::receive(TerminalMessage message) {
                        if (!had_room) branches_.grant_credit();
                      },
                      [&](Input& input) {
+                       is_input_wanted_ = false;
                        if (input_agent_) branches_.send({*input_agent_, std::move(input)});
                      },
                      [&](ToPrompt& order) {
                        branches_.send({order.id.agent, std::move(order)});
                      },
                      [&](InputLineWanted wanted) {
-                       input_agent_ ? branches_.send({*input_agent_, wanted}) : send_(InputLine{});
+                       input_agent_ ? branches_.send({*input_agent_, wanted}) : send(InputLine{});
                      },
-                     [&](Flushed it) {
-                       flushed_ = it;
-                       stop_event_loop();
-                     },
+                     [&](Flushed it) { on_flushed(it, awaits_kept_); },
                  },
                  message);
 }
@@ -117,23 +163,25 @@ void Head::on_own_signal(int signal) {
 
 void Head::show(Output output) {
   unacknowledged_ += std::ssize(output.bytes);
-  send_(std::move(output));
+  send(std::move(output));
 }
 
 void Head::say(Verbosity verbosity, std::string text) {
   Notice notice{verbosity, std::move(text)};
   if (on_notice_) on_notice_(notice);
-  send_(std::move(notice));
+  send(std::move(notice));
 }
 
-void Head::on_attempt_started(Plan plan) {
+void Head::on_attempt_started(Plan plan, int attempt) {
   bootstrap_set_.on_launched();
   input_agent_.reset();
   const int reader = launch_.settings.job.streams.input_rank.value_or(-1);
   for (const NodePlan& node : plan.nodes) {
     if (reader >= node.first_rank && reader < node.first_rank + node.workers) input_agent_ = node.agent;
   }
-  send_(AttemptStarted{launch_.settings.job.torchrun, std::move(plan)});
+  is_input_wanted_ = false;
+  attempt_ = {launch_.settings.job.torchrun, std::move(plan), attempt};
+  send(*attempt_);
 }
 
 void Head::on_announced(int agent, Member member) {
@@ -147,15 +195,15 @@ void Head::on_report(ReportEnvelope envelope) {
     output->attempt = envelope.attempt;
     show(std::move(*output));
   } else if (std::holds_alternative<InputWanted>(envelope.message)) {
-    send_(InputWanted{});
+    send(InputWanted{});
   } else if (auto* prompt = std::get_if<FromPrompt>(&envelope.message)) {
     prompt->id.agent = envelope.agent;
-    send_(std::move(*prompt));
+    send(std::move(*prompt));
   } else if (auto* line = std::get_if<InputLine>(&envelope.message)) {
-    if (envelope.agent == input_agent_) send_(std::move(*line));
+    if (envelope.agent == input_agent_) send(std::move(*line));
   } else {
     if (const auto* lost = std::get_if<Lost>(&envelope.message))
-      send_(AgentsLost{envelope.agent, std::max(lost->end, envelope.agent + 1)});
+      send(AgentsLost{envelope.agent, std::max(lost->end, envelope.agent + 1)});
     decider_->handle(std::move(envelope));
   }
 }
@@ -207,7 +255,9 @@ void Head::end_job(bool any_node_lost) {
     message.insert(std::min(message.find('\n'), message.size()), bootstrap_set_.last_words(cause->agent.value()));
   }
   has_ended_ = true;
-  send_(JobEnded{std::move(failure)});
+  awaits_terminal_ = terminal_ != nullptr;
+  awaits_kept_ = kept_ != nullptr;
+  send(JobEnded{std::move(failure)});
 }
 
 }  // namespace dlrun

@@ -9,6 +9,7 @@
 #include "base/signal_waves.hpp"
 #include "bootstrap/bootstrap_set.hpp"
 #include "protocol/terminal.hpp"
+#include "terminal/front.hpp"
 #include "tree/branches.hpp"
 
 namespace dlrun {
@@ -47,6 +48,20 @@ class Decider {
   virtual int finish(const Outcome& /*outcome*/, int status) { return status; }
 };
 
+class KeptOutput;
+
+// The process that the user has started, and the terminal that goes with it.
+class Front {
+ public:
+  virtual ~Front() = default;
+
+  // As for Terminal.
+  virtual bool is_debugging() const = 0;
+  virtual bool has_input_left() const = 0;
+  // Once the terminal has written what it has. `on_done` may be empty.
+  virtual void release(FrontRelease release, std::function<void()> on_done) = 0;
+};
+
 // The root of the tree of agents. It starts and links them, passes output and input between them and a terminal, limits
 // how long a stop takes, and clears up at the end. It knows of the terminal only through protocol/terminal.hpp.
 class Head {
@@ -59,13 +74,27 @@ class Head {
     Secret secret = make_secret();
   };
 
-  Head(Setup setup, std::function<void(HeadMessage)> send);
+  // `send` leads to the front's terminal. A head without those needs replace_terminal before it runs.
+  explicit Head(Setup setup, std::function<void(HeadMessage)> send = nullptr, Front* front = nullptr);
 
   // Runs the event loop until the job has ended, and sends Exit.
   void run(Decider& decider);
 
+  // From the front's terminal.
   void receive(TerminalMessage message);
+  // From the kept output, or an attached terminal.
+  void obey(TerminalMessage message);
   void on_own_signal(int signal);
+
+  // A job is detached in three steps. First the ranks' output and prompts go to `output`, which gets dlrun's own lines
+  // as well as the terminal does.
+  void keep_output(KeptOutput& output);
+  // Then stdin ends. This includes the first step.
+  void replace_terminal(KeptOutput& output);
+  // Then the terminal is told nothing more, and the front's signals and its end mean nothing.
+  void release_front(FrontRelease release, std::function<void()> on_done);
+  bool keeps_output() const { return kept_ != nullptr; }
+  const Front* front() const { return front_; }
 
   // For the decider.
   const Launch& launch() const { return launch_; }
@@ -74,16 +103,18 @@ class Head {
   BootstrapSet& bootstraps() { return bootstrap_set_; }
   void show(Output output);
   void say(Verbosity verbosity, std::string text);
-  void say_finally(FinalNotice notice) { send_(std::move(notice)); }
+  void say_finally(FinalNotice notice) { send(std::move(notice)); }
   // For all that is said, the head's own notices too.
   void listen(std::function<void(const Notice&)> on_notice) { on_notice_ = std::move(on_notice); }
-  void on_attempt_started(Plan plan);
+  void on_attempt_started(Plan plan, int attempt);
   // For a stop that no signal began: waits no longer for it than for one that did.
   void limit_stop();
   void conclude(const Outcome& outcome, bool any_node_lost);
   bool has_concluded() const { return outcome_.has_value(); }
 
  private:
+  void send(HeadMessage message);
+  void on_flushed(Flushed flushed, bool& owed);
   void on_announced(int agent, Member member);
   void on_report(ReportEnvelope envelope);
   void on_user_signal(int signal, bool is_from_terminal);
@@ -95,7 +126,10 @@ class Head {
   bool has_room() const { return unacknowledged_ < kTerminalWindow; }
 
   const Launch& launch_;
-  const std::function<void(HeadMessage)> send_;
+  std::function<void(HeadMessage)> terminal_;  // Empty without a front.
+  Front* front_;
+  KeptOutput* kept_ = nullptr;
+  bool is_terminal_replaced_ = false;
   std::function<void(const Notice&)> on_notice_;
   const Secret secret_;
   Branches branches_;
@@ -107,11 +141,16 @@ class Head {
 
   std::int64_t unacknowledged_ = 0;  // Bytes of output.
   std::optional<int> input_agent_;   // A follower may not have the rank that reads stdin.
+  std::optional<AttemptStarted> attempt_;
+  bool is_input_wanted_ = false;
+  bool is_suspended_ = false;
   int stop_signal_ = 0;
   bool has_timed_out_ = false;
   std::optional<Outcome> outcome_;
-  bool has_ended_ = false;  // JobEnded has been sent.
-  std::optional<Flushed> flushed_;
+  bool has_ended_ = false;        // JobEnded has been sent.
+  bool awaits_terminal_ = false;  // For its Flushed.
+  bool awaits_kept_ = false;
+  bool is_cut_short_ = false;
 };
 
 // For a head that starts all its agents itself. Call it before there is an event loop, as it may fork.

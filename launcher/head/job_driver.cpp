@@ -6,7 +6,9 @@
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
 #include "launch/report_file.hpp"
+#include "os/paths.hpp"
 #include "os/spawn.hpp"
+#include "record/folders.hpp"
 
 namespace dlrun {
 namespace {
@@ -51,13 +53,26 @@ JobDriver::JobDriver(Head& head, OrderFilter filter)
                     head_.branches().add_child(agent);
                     head_.branches().attach(agent, std::move(member), std::move(link));
                   }),
+      kept_output_(launch_, {.send = [this](TerminalMessage message) { head_.obey(std::move(message)); },
+                             .replicate = [this](const std::string& bytes) { replicate(bytes); },
+                             .warn = [this](const std::string& text) { head_.say(Verbosity::kQuiet, text); },
+                             .folders = [this] { return record_folders(); }}),
+      detachment_(
+          head, controller_, kept_output_,
+          {.inspect_ranks =
+               [this](Milliseconds limit, Inspections::Handler on_done) {
+                 perform(controller_.inspect(Inspect::Depth::kRanks, limit, std::move(on_done), monotonic_now()));
+               },
+           .on_ready = [this] { detach(); }}),
       control_(launch_.settings.job, controller_, journal_,
                {.inspect =
                     [this](Inspect::Depth depth, Milliseconds limit, Inspections::Handler on_done) {
                       perform(controller_.inspect(depth, limit, std::move(on_done), monotonic_now()));
                     },
                 .pass_signal = [this](int signal) { handle(UserSignal{signal}); },
-                .stop = [this](int signal) { stop_for_owner(signal); }}) {
+                .stop = [this](int signal) { stop_for_owner(signal); },
+                .serve_other = std::bind_front(&Detachment::serve, &detachment_),
+                .send = [this](const OrderEnvelope& order) { head_.branches().send(order); }}) {
   head.listen([this](const Notice& notice) {
     if (notice.verbosity != Verbosity::kVerbose)
       recorder_.on_message(notice.text, notice.verbosity == Verbosity::kQuiet);
@@ -67,6 +82,7 @@ JobDriver::JobDriver(Head& head, OrderFilter filter)
 }
 
 void JobDriver::begin() {
+  detachment_.begin();
   Actions actions = controller_.begin(monotonic_now());
   if (!launch_.transport.allocate) controller_.expect_agents(monotonic_now());
   perform(std::move(actions));
@@ -103,6 +119,7 @@ void JobDriver::perform(Actions actions) {
               send_orders();
               call_backs_.cancel_all();
               control_.on_concluded();
+              detachment_.on_concluded(conclusion.outcome);
               if (requeuer_) requeuer_->close();
               recorder_.on_concluded(conclusion);
               if (std::string line = recorder_.time_account(); !line.empty())
@@ -151,6 +168,8 @@ void JobDriver::on_report(const ReportEnvelope& envelope) {
     if (!remarks_.insert(remark->text).second) return;
     head_.say(remark->is_detail ? Verbosity::kVerbose : Verbosity::kNormal,
               format("on {}: {}", controller_.hosts().at(envelope.agent).name, remark->text));
+  } else if (const auto* call = std::get_if<ControlCall>(&envelope.message)) {
+    control_.on_call(envelope.agent, *call);
   } else if (const auto* warning = std::get_if<Warning>(&envelope.message)) {
     if (remarks_.insert(warning->text).second) head_.say(Verbosity::kQuiet, warning->text);
   } else {
@@ -172,6 +191,29 @@ void JobDriver::stop_for_owner(int signal) {
   recorder_.on_signal(signal);
   wants_requeue_ = false;
   perform(controller_.stop(stopped_because("the job was stopped by dlrun-ctl"), monotonic_now()));
+}
+
+void JobDriver::detach() {
+  head_.replace_terminal(kept_output_);
+  release_front(FrontRelease::Sequel::kExit, own_host_name());
+}
+
+void JobDriver::release_front(FrontRelease::Sequel sequel, const std::string& host, std::function<void()> on_done) {
+  detachment_.release_front(sequel, host, std::move(on_done));
+}
+
+void JobDriver::replicate(const std::string& bytes) { kept_output_.on_replicated(kept_output_.file().end(), bytes); }
+
+// The journal may have yet to reach the output directory.
+std::vector<std::string> JobDriver::record_folders() const {
+  const std::string& output = launch_.settings.job.output.directory;
+  const std::string id = journal_.folder().empty() ? launch_.settings.job.id : name_of(journal_.folder());
+  std::vector<std::string> folders;
+  for (const auto& records :
+       {output.empty() ? "" : records_of_output(output), records_of_user(current_environment())}) {
+    if (!records.empty()) folders.push_back(resolve_path(records, id));
+  }
+  return folders;
 }
 
 void JobDriver::on_time_running_out(Milliseconds left) {
@@ -223,7 +265,7 @@ void JobDriver::on_launch(const Launched& launched) {
   held_answers_.clear();
   recorder_.on_launch(launched);
   if (!first_checkpoint_) first_checkpoint_ = launched.world.resume_from;
-  head_.on_attempt_started(launched.plan);
+  head_.on_attempt_started(launched.plan, controller_.attempt().number());
   head_.say(Verbosity::kVerbose, format("job {}: {}; rank 0 is at {} port {}", launch_.settings.job.id,
                                         count_of(launched.world.size, "worker"), launched.world.master_address,
                                         launched.world.ports.master));

@@ -7,6 +7,7 @@
 
 #include "controller/controller.hpp"
 #include "head/control_server.hpp"
+#include "head/detachment.hpp"
 #include "head/head.hpp"
 #include "head/recorder.hpp"
 #include "head/requeuer.hpp"
@@ -60,10 +61,17 @@ class JobDriver : public Decider {
   Controller& controller() { return controller_; }
   void perform(Actions actions);
 
+  // For a job whose terminal has been replaced: lets the front go, and answers the calls of dlrun-ctl detach. `host`
+  // has the head from now on. `on_done` follows when the terminal has written what it had.
+  void release_front(FrontRelease::Sequel sequel, const std::string& host, std::function<void()> on_done = nullptr);
+
  private:
   void on_report(const ReportEnvelope& envelope);
   void on_stop_signal(int signal);
   void on_launch(const Launched& launched);
+  void detach();
+  void replicate(const std::string& bytes);
+  std::vector<std::string> record_folders() const;
   void record_foreseen_end();
   int save_report(int status);
   void stop_for_owner(int signal);
@@ -80,6 +88,8 @@ class JobDriver : public Decider {
   std::set<std::string> remarks_;
   Journal journal_{launch_.settings, ""};
   Recorder recorder_{journal_, controller_, launch_.settings.job};
+  KeptOutput kept_output_;
+  Detachment detachment_;
   ControlServer control_;
   std::optional<Requeuer> requeuer_;
   std::optional<std::string> first_checkpoint_;  // What the first attempt resumed from.

@@ -84,6 +84,11 @@ struct RendezvousOptions {
 // The callee's id in the handshake with a leader.
 inline constexpr std::uint64_t kRendezvousId = 0;
 
+struct Detaching {
+  bool at_start = false;
+  std::optional<Error> obstacle;  // Why this job can never be detached.
+};
+
 // A job that is fully decided, but for what only its nodes can tell. --dry-run prints it; a launch runs it.
 struct Launch {
   std::string source;
@@ -93,6 +98,7 @@ struct Launch {
   std::vector<Via> ways;  // How each host is reached.
   OutputStyle style;
   std::optional<std::string> report_path;
+  Detaching detaching;
   std::optional<RendezvousOptions> rendezvous;  // If the nodes join. The hosts are then known only once they have met.
 };
 

@@ -167,7 +167,7 @@ void FollowerProxy::on_order(OrderEnvelope envelope) {
     preparation->job = own_job_within(preparation->job);
   }
   if (const auto* start = std::get_if<Start>(&message))
-    head_.on_attempt_started({{start->node}, start->node.first_rank + start->node.workers});
+    head_.on_attempt_started({{start->node}, start->node.first_rank + start->node.workers}, attempt_);
   if (std::holds_alternative<Prepare>(message) || std::holds_alternative<Stop>(message))
     stopping_ = std::holds_alternative<Stop>(message);
   head_.branches().send(envelope);

@@ -4,18 +4,18 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
-#include <ctime>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
-#include "variables/torchrun_logs.hpp"
+#include "terminal/labels.hpp"
 
 namespace dlrun {
 namespace {
 
 constexpr std::size_t kMostBacklog = std::size_t{512} << 10;
+
+}  // namespace
 
 bool streams_meet() {
   struct stat out {};
@@ -23,17 +23,6 @@ bool streams_meet() {
   return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 && out.st_dev == err.st_dev &&
          out.st_ino == err.st_ino;
 }
-
-std::string local_time() {
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);
-  tm fields{};
-  std::array<char, 32> text{};
-  strftime(text.data(), text.size(), "%FT%T", localtime_r(&now.tv_sec, &fields));
-  return format("{}.{:03} ", std::string_view(text.data()), now.tv_nsec / 1'000'000);
-}
-
-}  // namespace
 
 Console::Destination::Destination(Console& console, int standard_stream)
     : descriptor(standard_stream),
@@ -50,16 +39,7 @@ Console::Console(OutputStyle style, Handlers handlers)
 
 void Console::label_ranks(AttemptStarted attempt) {
   end_lines();
-  if (!style_.tag && !chooses_any(attempt.torchrun.logs.tee)) return;
-  const auto labeller = [style = style_, options = std::move(attempt.torchrun), plan = std::move(attempt.plan)](
-                            int rank, Stream stream) {
-    std::string label = style.label ? format("[{}] ", rank) : "";
-    if (style.tag) label += format("[1,{}]<{}>:", rank, stream == Stream::kOut ? "stdout" : "stderr");
-    if (rank >= plan.world_size) return label;  // Late output of an attempt that had more ranks.
-    const NodePlan& node = plan.node_of(rank);
-    const int local_rank = rank - node.first_rank;
-    return chooses(options.logs.tee, local_rank, stream) ? label + line_prefix(options, node, local_rank) : label;
-  };
+  const auto labeller = make_labeller(style_, std::move(attempt));
   for (const auto& destination : destinations_) destination->mixer.set_labeller(labeller);
 }
 
@@ -153,7 +133,7 @@ void Console::pass_on(Destination& destination) {
 }
 
 void Console::stamp(Destination& destination) const {
-  if (style_.timestamp) destination.mixer.set_stamp(local_time());
+  if (style_.timestamp) destination.mixer.set_stamp(present_stamp());
 }
 
 void Console::tick() {

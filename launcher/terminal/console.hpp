@@ -11,13 +11,17 @@
 #include "os/background.hpp"
 #include "os/event_loop.hpp"
 #include "protocol/terminal.hpp"
+#include "terminal/display.hpp"
 #include "terminal/line_mixer.hpp"
 #include "terminal/prompt_line.hpp"
 
 namespace dlrun {
 
+// Whether stdout and stderr lead to the same file.
+bool streams_meet();
+
 // The user's stdout and stderr. They stay blocking, since they are shared with the shell, and threads write them.
-class Console {
+class Console final : public Display {
  public:
   struct Handlers {
     std::function<void()> on_progress;
@@ -30,20 +34,16 @@ class Console {
   // hosts.
   void label_ranks(AttemptStarted attempt);
 
-  void write(const Output& output);
-
-  // Says it if the user wants at least this verbosity.
-  void say(Verbosity verbosity, std::string_view text);
-
-  // For a debugger's prompt, and only if stdin is a terminal. These go there, wherever stdout and stderr lead.
-  void say_on_screen(std::string_view text);
-  void write_prompt(std::string_view bytes);
-  void end_prompt();
+  void write(const Output& output) override;
+  void say(Verbosity verbosity, std::string_view text) override;
+  void say_on_screen(std::string_view text) override;
+  void write_prompt(std::string_view bytes) override;
+  void end_prompt() override;
 
   // The last call: releases unfinished lines, and adds the failure, if any.
   void finish(const std::optional<Error>& failure);
 
-  bool has_room() const;
+  bool has_room() const override;
   bool is_flushed() const;
   // Once it is flushed: whether a stream lacks its end, with nothing there to say so.
   bool is_cut_short() const;

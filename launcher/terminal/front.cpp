@@ -7,6 +7,7 @@
 
 #include "os/processes.hpp"
 #include "os/watchdog.hpp"
+#include "protocol/packing.hpp"
 #include "terminal/keyboard.hpp"
 
 namespace dlrun {
@@ -15,12 +16,11 @@ namespace {
 // If the head dies, srun needs a moment to give Slurm its allocation back, and a local agent to remove its scratch.
 constexpr Milliseconds kRespite = 5 * kSecond;
 
-// nohup ignores SIGHUP, and a script ignores Ctrl-C for what it starts with &. An explicit `kill -INT` still counts.
+}  // namespace
+
 bool is_waived(ReceivedSignal signal) {
   return is_ignored(signal.number) && (signal.number == SIGHUP || signal.from_terminal);
 }
-
-}  // namespace
 
 Pipe make_input_pipe(const Launch& launch) { return launch.settings.job.streams.input_rank ? make_pipe() : Pipe(); }
 
@@ -51,7 +51,7 @@ int serve_shell(Descriptor input, Descriptor keyboard, const std::function<void(
   return WEXITSTATUS(status);
 }
 
-int run_front(const Launch& launch, std::function<void(FromFront)> body) {
+int run_front(const Launch& launch, std::function<void(FromFront)> body, const std::function<void()>& attach) {
   block_signals();
   Pipe input = make_input_pipe(launch);
   auto keyboard = isatty(STDIN_FILENO) == 1 ? make_socket_pair() : std::pair<Descriptor, Descriptor>();
@@ -63,9 +63,15 @@ int run_front(const Launch& launch, std::function<void(FromFront)> body) {
   body = nullptr;  // It may hold a listening socket.
   input.read_end.close();
   keyboard.second.close();
-  return serve_shell(
+  const int status = serve_shell(
       std::move(input.write_end), std::move(keyboard.first), [&](int signal) { watchdog.forward(signal); },
       [&](const SignalHandler& on_signal) { return watchdog.watch(on_signal, -1, kRespite); });
+  if (!watchdog.release_note()) return status;
+  const auto release = packing::from_bytes<FrontRelease>(*watchdog.release_note()).value();
+  write_all(STDERR_FILENO, as_own_lines(release.notice));
+  write_all(STDOUT_FILENO, release.output);
+  if (release.sequel == FrontRelease::Sequel::kAttach) attach();
+  return 0;
 }
 
 }  // namespace dlrun

@@ -16,10 +16,26 @@ struct FromFront {
   Descriptor keyboard;  // See keyboard.hpp; empty unless stdin is a terminal.
 };
 
-// Runs `body` in a child, as its watchdog. Returns the exit status, or dies of the signal that ended the job.
-int run_front(const Launch& launch, std::function<void(FromFront)> body);
+// What the process behind the front releases its watchdog with, packed, when the job no longer depends on the front.
+struct FrontRelease {
+  enum class Sequel : std::uint8_t {
+    kExit,    // With 0.
+    kAttach,  // The front goes on as dlrun-ctl attach.
+  };
 
-// The parts of that, for a process that is not the front's child. Signals must be blocked. `watch` waits for the
+  Sequel sequel = Sequel::kExit;
+  std::string output;  // For stdout.
+  std::string notice;
+};
+
+// Runs `body` in a child, as its watchdog. Returns the exit status, or dies of the signal that ended the job.
+// `attach` carries out that sequel, and ends the process.
+int run_front(const Launch& launch, std::function<void(FromFront)> body, const std::function<void()>& attach = nullptr);
+
+// nohup ignores SIGHUP, and a script ignores Ctrl-C for what it starts with &. An explicit `kill -INT` still counts.
+bool is_waived(ReceivedSignal signal);
+
+// The parts of run_front, for a process that is not the front's child. Signals must be blocked. `watch` waits for the
 // process and returns its wait status.
 using SignalHandler = std::function<void(ReceivedSignal)>;
 Pipe make_input_pipe(const Launch& launch);

@@ -30,9 +30,9 @@ WindowSize window_size() {
 
 }  // namespace
 
-Prompts::Prompts(Console& console, Descriptor keyboard, Milliseconds patience,
+Prompts::Prompts(Display& display, Descriptor keyboard, Milliseconds patience,
                  std::function<void(TerminalMessage)> send)
-    : console_(console),
+    : display_(display),
       send_(std::move(send)),
       patience_(patience),
       keys_(keyboard ? Watch(std::move(keyboard), [this] { read_keyboard(); }) : Watch()) {}
@@ -68,18 +68,18 @@ void Prompts::on_wanted(Prompt prompt) {
 }
 
 void Prompts::on_text(const std::string& bytes) {
-  keyboard_ == Keyboard::kTaken ? console_.write_prompt(bytes) : console_.write({holder_->rank, Stream::kOut, bytes});
+  keyboard_ == Keyboard::kTaken ? display_.write_prompt(bytes) : display_.write({holder_->rank, Stream::kOut, bytes});
   owes_shown_ = true;
   on_room();
 }
 
 void Prompts::on_room() {
-  if (holder_ && console_.has_room() && std::exchange(owes_shown_, false)) tell(PromptShown{});
+  if (holder_ && display_.has_room() && std::exchange(owes_shown_, false)) tell(PromptShown{});
 }
 
 void Prompts::on_left(const PromptLeft& left) {
   last_holder_ = std::exchange(holder_, std::nullopt);
-  console_.end_prompt();
+  display_.end_prompt();
   wants_command_ = owes_shown_ = false;
   first_command_.stop();
   sent_.erase(0, left.keys_received);
@@ -137,7 +137,7 @@ void Prompts::grant() {
 }
 
 void Prompts::say(const std::string& text) {
-  keys_ ? console_.say_on_screen(text) : console_.say(Verbosity::kNormal, text);
+  keys_ ? display_.say_on_screen(text) : display_.say(Verbosity::kNormal, text);
 }
 
 void Prompts::name_those_waiting() {
@@ -202,7 +202,7 @@ void Prompts::on_input_line(std::string line) {
   first_command_.stop();
   has_had_command_ |= !line.empty();
   if (line.empty() && !std::exchange(has_input_ended_, true))
-    console_.say(Verbosity::kQuiet, "the debugger quits, as dlrun has no terminal and gets no command on stdin");
+    display_.say(Verbosity::kQuiet, "the debugger quits, as dlrun has no terminal and gets no command on stdin");
   typed_ = std::move(line);
   answer_with_command();
 }

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "terminal/console.hpp"
+#include "os/event_loop.hpp"
+#include "terminal/display.hpp"
 #include "terminal/keyboard.hpp"
 
 namespace dlrun {
@@ -15,7 +16,7 @@ namespace dlrun {
 class Prompts {
  public:
   // `keyboard` leads to the front, and is empty unless stdin is a terminal. `patience` is the wait for a first command.
-  Prompts(Console& console, Descriptor keyboard, Milliseconds patience, std::function<void(TerminalMessage)> send);
+  Prompts(Display& display, Descriptor keyboard, Milliseconds patience, std::function<void(TerminalMessage)> send);
 
   void receive(FromPrompt message);
   void on_input_line(std::string line);
@@ -24,6 +25,7 @@ class Prompts {
   void drop(int first, int end);
   // At an attempt's end.
   void drop_all();
+  bool is_in_use() const { return holder_ || !waiting_.empty() || is_stepping_; }
   void on_front_gone() { modes_.restore(); }
 
  private:
@@ -47,7 +49,7 @@ class Prompts {
   void free_keyboard();
   void answer_with_command();
 
-  Console& console_;
+  Display& display_;
   const std::function<void(TerminalMessage)> send_;
   const Milliseconds patience_;
 

@@ -1,5 +1,6 @@
 #include "terminal/terminal.hpp"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <array>
@@ -8,6 +9,15 @@
 #include "base/overloaded.hpp"
 
 namespace dlrun {
+namespace {
+
+int events_of(int descriptor) {
+  pollfd watched{descriptor, POLLIN, 0};
+  poll(&watched, 1, 0);
+  return watched.revents;
+}
+
+}  // namespace
 
 Terminal::Terminal(const Launch& launch, Descriptor input, Descriptor keyboard,
                    std::function<void(TerminalMessage)> send)
@@ -18,34 +28,29 @@ Terminal::Terminal(const Launch& launch, Descriptor input, Descriptor keyboard,
       input_(input ? Watch(std::move(input), [this] { send_input(); }) : Watch()) {}
 
 void Terminal::receive(HeadMessage message) {
-  handle_message(Overloaded{
-                     [&](const Output& output) {
-                       console_.write(output);
-                       unacknowledged_ += std::ssize(output.bytes);
-                       on_progress();
-                     },
-                     [&](const Notice& notice) { console_.say(notice.verbosity, notice.text); },
-                     [&](AttemptStarted& attempt) {
-                       prompts_.drop_all();
-                       console_.label_ranks(std::move(attempt));
-                     },
-                     [&](InputWanted) { input_.want({.read = true}); },
-                     [&](FromPrompt& event) { prompts_.receive(std::move(event)); },
-                     [&](InputLine& input) { prompts_.on_input_line(std::move(input.line)); },
-                     [&](AgentsLost lost) { prompts_.drop(lost.first, lost.end); },
-                     [&](const JobEnded& end) {
-                       prompts_.drop_all();
-                       console_.finish(end.failure);
-                       owes_flushed_ = true;
-                       on_progress();
-                     },
-                     [&](const FinalNotice& notice) {
-                       write_all(STDERR_FILENO,
-                                 std::visit([](const auto& it) { return as_own_lines(it); }, notice.content));
-                     },
-                     [&](Exit exit) { exit_status_ = exit.status; },
-                 },
-                 message);
+  handle_message(
+      Overloaded{
+          [&](const Output& output) {
+            console_.write(output);
+            unacknowledged_ += std::ssize(output.bytes);
+            on_progress();
+          },
+          [&](const Notice& notice) { console_.say(notice.verbosity, notice.text); },
+          [&](AttemptStarted& attempt) {
+            prompts_.drop_all();
+            console_.label_ranks(std::move(attempt));
+          },
+          [&](InputWanted) { input_.want({.read = true}); },
+          [&](FromPrompt& event) { prompts_.receive(std::move(event)); },
+          [&](InputLine& input) { prompts_.on_input_line(std::move(input.line)); },
+          [&](AgentsLost lost) { prompts_.drop(lost.first, lost.end); },
+          [&](const JobEnded& end) { finish(end.failure, [this] { send_(Flushed{console_.is_cut_short()}); }); },
+          [&](const FinalNotice& notice) {
+            write_all(STDERR_FILENO, std::visit([](const auto& it) { return as_own_lines(it); }, notice.content));
+          },
+          [&](Exit exit) { exit_status_ = exit.status; },
+      },
+      message);
 }
 
 void Terminal::on_signal(int signal) {
@@ -63,9 +68,29 @@ void Terminal::on_progress() {
   prompts_.on_room();
   if (unacknowledged_ >= kTerminalWindow / 4 && console_.has_room())
     send_(OutputTaken{std::exchange(unacknowledged_, 0)});
-  if (!owes_flushed_ || !console_.is_flushed()) return;
-  owes_flushed_ = false;
-  send_(Flushed{console_.is_cut_short()});
+  if (on_flushed_ && console_.is_flushed()) std::exchange(on_flushed_, nullptr)();
+}
+
+void Terminal::finish(const std::optional<Error>& failure, std::function<void()> on_flushed) {
+  prompts_.drop_all();
+  console_.finish(failure);
+  on_flushed_ = std::move(on_flushed);
+  on_progress();
+}
+
+// The front reads stdin, and closes input_ at its end.
+bool Terminal::has_input_left() const {
+  if (input_ && (events_of(input_.descriptor()) & POLLIN) != 0) return true;
+  return is_input_open() && events_of(STDIN_FILENO) != 0;
+}
+
+bool Terminal::is_input_open() const {
+  return input_ && isatty(STDIN_FILENO) == 0 && (events_of(input_.descriptor()) & POLLHUP) == 0;
+}
+
+void Terminal::close(std::function<void()> on_closed) {
+  input_ = {};
+  finish(std::nullopt, std::move(on_closed));
 }
 
 void Terminal::send_input() {

@@ -20,10 +20,19 @@ class Terminal {
   void on_signal(int signal);
   void on_front_gone(Milliseconds timeout);
 
+  bool is_debugging() const { return prompts_.is_in_use(); }
+  // Whether stdin has data that the head has yet to get, or an end that is on its way.
+  bool has_input_left() const;
+  // Whether a program may yet write to stdin.
+  bool is_input_open() const;
+  // In place of JobEnded, for a job that goes on. It calls back once all has been written.
+  void close(std::function<void()> on_closed);
+
   int exit_status() const { return exit_status_; }
 
  private:
   void on_progress();
+  void finish(const std::optional<Error>& failure, std::function<void()> on_flushed);
   void send_input();
 
   const std::function<void(TerminalMessage)> send_;
@@ -31,7 +40,7 @@ class Terminal {
   Prompts prompts_;
   Watch input_;
   std::int64_t unacknowledged_ = 0;  // Bytes of output.
-  bool owes_flushed_ = false;
+  std::function<void()> on_flushed_;
   int exit_status_ = kExitOwnFailure;  // Until the head says otherwise.
 };
 

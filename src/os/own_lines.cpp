@@ -42,9 +42,11 @@ std::string lines_of(std::string_view program, std::string_view text, Tone tone)
 }
 
 std::string lines_of(std::string_view program, const Error& error) {
-  return lines_of(program,
-                  error.hint.empty() ? error.message : format("{}\n{} {}", error.message, kHintLabel, error.hint),
-                  Tone::kError);
+  return lines_of(program, with_hint(error), Tone::kError);
+}
+
+std::string with_hint(const Error& error) {
+  return error.hint.empty() ? error.message : format("{}\n{} {}", error.message, kHintLabel, error.hint);
 }
 
 }  // namespace dlrun

@@ -15,4 +15,7 @@ enum class Tone { kPlain, kWarning, kError };
 std::string lines_of(std::string_view program, std::string_view text, Tone tone = Tone::kPlain);
 std::string lines_of(std::string_view program, const Error& error);
 
+// The text of those lines.
+std::string with_hint(const Error& error);
+
 }  // namespace dlrun

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -44,24 +45,25 @@ constexpr Milliseconds kSweepLimit = 5 * kSecond;
 Watchdog::Watchdog(const std::function<void(Descriptor)>& body)
     : inherited_children_(list_children()), pulse_(make_pulse()) {
   become_subreaper();
-  Pipe lifeline = make_pipe();
+  auto [ours, theirs] = make_socket_pair();
   child_ = must(fork(), "start a process");
   if (child_ == 0) {
-    lifeline.write_end.close();
+    ours.close();
     shared_pulse = pulse_;
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGCONT);  // A child that has been stopped would not see its lifeline end.
     become_subreaper();
-    body(std::move(lifeline.read_end));
+    body(std::move(theirs));
     _exit(0);
   }
-  lifeline_ = std::move(lifeline.write_end);
+  lifeline_ = std::move(ours);
 }
 
 void Watchdog::forward(int signal) { write_all(lifeline_.get(), std::string(1, static_cast<char>(signal))); }
 
 int Watchdog::watch(const std::function<void(ReceivedSignal)>& on_signal, int upstream, Milliseconds respite) {
   const int status = wait_for_child(on_signal, upstream);
+  if (release_note_) return 0;
   // A shell can leave children to us, as in `dlrun train > >(tee log)`. No process of the job shares our session.
   const pid_t session = getsid(0);
   const auto is_spared = [&](pid_t pid) {
@@ -75,11 +77,11 @@ int Watchdog::watch(const std::function<void(ReceivedSignal)>& on_signal, int up
 
 int Watchdog::wait_for_child(const std::function<void(ReceivedSignal)>& on_signal, int upstream) {
   const Descriptor signals = open_signal_source();
-  std::array<pollfd, 2> watched{{{signals.get(), POLLIN, 0}, {upstream, POLLRDHUP, 0}}};
+  std::array<pollfd, 3> watched{{{signals.get(), POLLIN, 0}, {upstream, POLLRDHUP, 0}, {lifeline_.get(), POLLIN, 0}}};
   std::optional<Milliseconds> kill_time;
   std::optional<Milliseconds> exit_time;
   std::optional<int> child_status;
-  while (!child_status) {
+  while (!child_status && !release_note_) {
     if (!exit_time && pulse_->exit_status >= 0) exit_time = monotonic_now() + kTimeToExit;
     is_child_stuck_ = exit_time && monotonic_now() >= *exit_time;
     if (is_child_stuck_) return W_EXITCODE(pulse_->exit_status, 0);
@@ -103,8 +105,17 @@ int Watchdog::wait_for_child(const std::function<void(ReceivedSignal)>& on_signa
     reap_children([&](pid_t pid, int status) {
       if (pid == child_) child_status = status;
     });
+    if (!read_release_note()) watched[2].fd = -1;
   }
-  return *child_status;
+  return child_status.value_or(0);
+}
+
+// Returns whether one may yet come.
+bool Watchdog::read_release_note() {
+  std::array<char, 4096> note{};
+  const ssize_t count = recv(lifeline_.get(), note.data(), note.size(), MSG_DONTWAIT);
+  if (count > 0) release_note_.emplace(note.data(), count);
+  return count < 0 && errno == EAGAIN;
 }
 
 void exit_promptly(int status) {
@@ -134,6 +145,13 @@ void WatchdogLink::have_watchdog_kill_if_frozen(Milliseconds limit) {
   shared_pulse->period = std::clamp<Milliseconds>(limit / Pulse::kBeatsToLimit, 1, kHour);
   pulse_.start(0);
   kill(getppid(), SIGCHLD);  // Wakes it, and means nothing.
+}
+
+void WatchdogLink::release_watchdog(std::string_view note) {
+  if (!lifeline_) return;
+  const pid_t watchdog = getppid();
+  if (write_all(lifeline_.descriptor(), note) == 0) kill(watchdog, SIGCONT);  // Ctrl-Z may have stopped it.
+  lifeline_ = {};
 }
 
 void WatchdogLink::read_lifeline() {

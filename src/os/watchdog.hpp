@@ -4,11 +4,13 @@
 // Slurm started. It forks a child in a new session, out of reach of signals to the watchdog's process group.
 //
 // If the child dies, the watchdog adopts its descendants and kills them. If the watchdog dies, the child sees its
-// lifeline end, and must do the same.
+// lifeline end, and must do the same, unless it has released its watchdog.
 
 #include <sys/types.h>
 
 #include <functional>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "os/descriptor.hpp"
@@ -35,14 +37,19 @@ class Watchdog {
   // to end by itself.
   int watch(const std::function<void(ReceivedSignal)>& on_signal, int upstream, Milliseconds respite = 0);
 
+  // If the child has released this watchdog, `watch` has returned 0 and killed nothing.
+  const std::optional<std::string>& release_note() const { return release_note_; }
+
  private:
   int wait_for_child(const std::function<void(ReceivedSignal)>& on_signal, int upstream);
+  bool read_release_note();
 
   std::vector<pid_t> inherited_children_;
   Pulse* pulse_;
   Descriptor lifeline_;
   pid_t child_ = 0;
   bool is_child_stuck_ = false;
+  std::optional<std::string> release_note_;
 };
 
 // Ends the child. A thread that is stuck on a file system can keep a process from dying, and the watchdog then goes on
@@ -62,6 +69,9 @@ class WatchdogLink {
 
   // From now on, the watchdog kills a child whose event loop stands still for this long while the watchdog itself runs.
   void have_watchdog_kill_if_frozen(Milliseconds limit);
+
+  // The watchdog stops watching, and gets this note, which is short and not empty. Nothing more is heard of it.
+  void release_watchdog(std::string_view note);
 
  private:
   void read_lifeline();

@@ -58,8 +58,9 @@ def test_status_stacks_and_stop(ssh_cluster):
     stacks = ssh_cluster.run("dlrun-ctl", "stacks").stdout
     assert re.match(r"rank 0 is at \S*train.py:7 in first; ranks 1\D+2 are at \S*train.py:8 in other\n", stacks)
 
-    assert "on the host where dlrun was started" in refusal(ssh_cluster, "stop", host="n1")
-    ssh_cluster.run("dlrun-ctl", "stop")
+    assert "on a node of the job" in refusal(ssh_cluster, "stop", "--here", host="n3")
+    assert status(ssh_cluster, host="n2")["host"] == "head"
+    ssh_cluster.run("dlrun-ctl", "stop", host="n1")
     assert job.wait(143).stderr == "dlrun: the job was stopped by dlrun-ctl\n"
 
 
@@ -150,7 +151,7 @@ try:
 except ConnectionError:
     print(b"")
 listener = socket.socket(socket.AF_UNIX)
-listener.bind("\\0{name}0")
+listener.bind("\\0{name[:-1]}")
 listener.listen()
 open("mailbox/listening", "w")
 print(listener.accept()[0].recv(99))
