@@ -75,7 +75,7 @@ def test_a_tools_help_and_man_page_have_the_same_commands_and_options(machine, p
     source = man_section(program, "SYNOPSIS") + items(man_section(program, "DESCRIPTION"))
     commands = help_commands(text)
     assert set(re.findall(r"^\.It Cm (\S+)", source, re.M)) == set(commands)
-    assert man_flags(source) == {*help_options(text), *re.findall(r"\B-[a-z-]+", "".join(commands.values()))}
+    assert man_flags(source) == {*help_options(text), *re.findall(r"\B--?[a-z][a-z-]*", "".join(commands.values()))}
 
 
 @pytest.mark.parametrize(
