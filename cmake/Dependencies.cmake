@@ -60,6 +60,9 @@ else()
   message(STATUS "dlrun: hwloc: not found; ranks will not be bound to cores")
 endif()
 
+# Likewise: only `dlrun-ctl top` loads it.
+find_path(CURSES_INCLUDE_DIR curses.h REQUIRED)
+
 # Debian keeps it in a folder of its own.
 set(pmix_prefixes ${system_libraries}/pmix2)
 find_path(PMIX_INCLUDE_DIR pmix_server.h PATHS ${pmix_prefixes} PATH_SUFFIXES include)

@@ -11,6 +11,7 @@ dependencies:
   - fmt
   - nlohmann_json
   - libhwloc
+  - ncurses
   # Later packages have no static archive, and dlrun would then need this environment on every node.
   - libuv =1.51
   - libsodium =1.0.18

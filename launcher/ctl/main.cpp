@@ -13,6 +13,7 @@
 #include "ctl/protocol.hpp"
 #include "ctl/search.hpp"
 #include "ctl/table.hpp"
+#include "ctl/top.hpp"
 #include "os/own_lines.hpp"
 #include "os/paths.hpp"
 #include "os/spawn.hpp"
@@ -34,6 +35,8 @@ Commands:
       Your running jobs
   status [JOB] [--json]
       The attempt, the last checkpoint, and a line for each rank
+  top [JOB]
+      A live table of the ranks' step rates, waiting and GPUs
   stacks [JOB]
       Where the ranks are, with equal stacks grouped
   signal USR1|USR2|TERM|INT|QUIT|KILL [JOB]
@@ -76,7 +79,7 @@ Result<Invocation> parse_invocation(const Fields& words) {
   app.set_version_flag("--version", DLRUN_VERSION);
   app.add_flag("--here", call.here_only);
   app.add_flag("--json", json);
-  const std::vector<std::string_view> commands{"list", "status", "stacks", "signal",
+  const std::vector<std::string_view> commands{"list", "status", "top", "stacks", "signal",
                                                "stop", "detach", "attach", "logs"};
   for (const auto name : commands) {
     CLI::App* command = app.add_subcommand(std::string(name));
@@ -202,6 +205,7 @@ Result<std::string> dispatch(const Fields& words) try {
     return shown ? Result<std::string>("") : shown.error();
   }
   const auto job = choose_job(found, call->job);
+  if (job && call->request[0] == "top") return top({*job, call->here_only});
   return job ? ask(*job, call->request) : job.error();
 } catch (const CLI::CallForHelp&) {
   return std::string(kCtlHelp);
@@ -234,4 +238,4 @@ int run(const Fields& words) {
 }  // namespace
 }  // namespace dlrun::ctl
 
-int main(int count, char** arguments) { return dlrun::ctl::run({arguments + 1, arguments + count}); }
+int main(int count, char** arguments) { _exit(dlrun::ctl::run({arguments + 1, arguments + count})); }

@@ -4,7 +4,21 @@
 #include <string>
 #include <vector>
 
+#include "base/format.hpp"
+#include "base/time.hpp"
+
 namespace dlrun {
+
+inline std::string rounded_span(Milliseconds span) {
+  if (span < kMinute) return format("{}s", span / kSecond);
+  if (span < kHour) return format("{}m{:02}s", span / kMinute, span % kMinute / kSecond);
+  return format("{}h{:02}m", span / kHour, span % kHour / kMinute);
+}
+
+inline std::string rounded_size(std::int64_t bytes) {
+  const std::int64_t mebibytes = bytes >> 20U;
+  return mebibytes < 1024 ? format("{}M", mebibytes) : format("{}.{}G", mebibytes / 1024, mebibytes % 1024 * 10 / 1024);
+}
 
 // Rows of equal length, in aligned columns.
 inline std::string as_columns(const std::vector<std::vector<std::string>>& rows) {

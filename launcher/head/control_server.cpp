@@ -64,17 +64,6 @@ std::vector<RankRow> rank_rows(const Attempt& attempt, const Inspection& found) 
   return rows;
 }
 
-std::string rounded_span(Milliseconds span) {
-  if (span < kMinute) return format("{}s", span / kSecond);
-  if (span < kHour) return format("{}m{:02}s", span / kMinute, span % kMinute / kSecond);
-  return format("{}h{:02}m", span / kHour, span % kHour / kMinute);
-}
-
-std::string rounded_size(std::int64_t bytes) {
-  const std::int64_t mebibytes = bytes >> 20U;
-  return mebibytes < 1024 ? format("{}M", mebibytes) : format("{}.{}G", mebibytes / 1024, mebibytes % 1024 * 10 / 1024);
-}
-
 std::string silence_of(const Inspection& found) {
   return found.silent_hosts.empty() ? "" : format("no answer from {}\n", join_briefly(found.silent_hosts));
 }
@@ -116,10 +105,12 @@ std::string status_as_json(const JobView& view, const Inspection& found) {
   using Object = nlohmann::ordered_json;
   const auto seconds = [](Milliseconds span) { return Object(static_cast<double>(span) / kSecond); };
   const auto or_null = [](const std::string& text) { return text.empty() ? Object() : Object(text); };
+  const auto if_any = [](const auto& number) { return number ? Object(*number) : Object(); };
   const Attempt& attempt = view.controller.attempt();
   Object ranks = Object::array();
   for (const auto& [rank, node, state, seen] : rank_rows(attempt, found)) {
     const bool known = seen != nullptr;
+    const RankActivity activity = known ? seen->activity : RankActivity();
     ranks.push_back({{"rank", rank},
                      {"host", node.host},
                      {"gpu", or_null(node.gpu_of(rank - node.first_rank).value_or(""))},
@@ -127,7 +118,14 @@ std::string status_as_json(const JobView& view, const Inspection& found) {
                      {"state", state},
                      {"cpu_seconds", known ? seconds(seen->cpu) : Object()},
                      {"memory_bytes", known ? Object(seen->resident_bytes) : Object()},
-                     {"quiet_seconds", known ? seconds(seen->since_output) : Object()}});
+                     {"quiet_seconds", known ? seconds(seen->since_output) : Object()},
+                     {"step", if_any(activity.step)},
+                     {"steps_per_second", activity.step ? if_any(view.rates.steps_per_second(rank)) : Object()},
+                     {"collectives", if_any(activity.collectives)},
+                     {"waiting_share", activity.waited ? if_any(view.rates.waiting_share(rank)) : Object()},
+                     {"gpu_percent", if_any(activity.gpu_percent)},
+                     {"gpu_used_bytes", if_any(activity.gpu_used_bytes)},
+                     {"gpu_total_bytes", if_any(activity.gpu_total_bytes)}});
   }
   Object stragglers = Object::array();
   for (const Straggler& straggler : attempt.stragglers()) stragglers.push_back(straggler_as_json(straggler));
@@ -281,9 +279,10 @@ void ControlServer::on_inspected(int number, const Inspection& found) {
   if (entry == sessions_.end() || !entry->second.wording) return;
   Session& session = entry->second;
   session.timeout.stop();
+  rates_.add(controller_.attempt().number(), found.ranks, monotonic_now());
   answer(number, {"ok", std::exchange(session.wording, {})(found)});
 }
 
-JobView ControlServer::view() const { return {job_, controller_, monotonic_now() - began_}; }
+JobView ControlServer::view() const { return {job_, controller_, monotonic_now() - began_, rates_}; }
 
 }  // namespace dlrun

@@ -8,6 +8,7 @@
 #include "base/bytes.hpp"
 #include "controller/controller.hpp"
 #include "head/journal.hpp"
+#include "diagnosis/activity_rates.hpp"
 #include "os/buffered_socket.hpp"
 
 namespace dlrun {
@@ -17,6 +18,7 @@ struct JobView {
   const JobSpec& job;
   const Controller& controller;
   Milliseconds age;
+  const ActivityRates& rates;
 };
 
 // Answers dlrun-ctl; see ctl/protocol.hpp.
@@ -69,6 +71,7 @@ class ControlServer {
   const Milliseconds began_;
   Watch listener_;
   std::map<int, Session> sessions_;
+  ActivityRates rates_;
   int last_number_ = 0;
   bool concluded_ = false;
 };

@@ -235,7 +235,7 @@ std::optional<Milliseconds> Controller::deadline() const {
 
 Actions Controller::inspect(Inspect::Depth depth, Milliseconds limit, Inspections::Handler on_done, Milliseconds now) {
   outbox_.now = now;
-  attempt_->inspections().begin({.depth = depth, .limit = limit}, std::move(on_done));
+  attempt_->inspections().begin({.depth = depth, .limit = limit, .with_activity = true}, std::move(on_done));
   return advance();
 }
 

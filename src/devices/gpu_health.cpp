@@ -184,6 +184,11 @@ bool GpuHealth::spins(int rank) const {
   });
 }
 
+const GpuReading* GpuHealth::last_reading(const std::string& id) const {
+  const auto found = gpus_.find(id);
+  return found == gpus_.end() || found->second.readings.empty() ? nullptr : &found->second.readings.back();
+}
+
 std::int64_t GpuHealth::held_bytes(const std::string& id) const {
   const auto found = gpus_.find(id);
   if (found == gpus_.end() || found->second.ranks.empty() || found->second.readings.empty()) return 0;

@@ -38,6 +38,9 @@ class GpuHealth {
   // Whether a kernel runs on one of its GPUs all the time and touches no memory, as one that waits for a peer does.
   bool spins(int rank) const;
 
+  // Null before the first.
+  const GpuReading* last_reading(const std::string& gpu) const;
+
   // What the attempt's processes still have of a GPU's memory, once they have ended.
   std::int64_t held_bytes(const std::string& gpu) const;
 

@@ -71,7 +71,10 @@ GpuReading GpuSensor::read(const Gpu& gpu) {
   }
 
   const nvml::Handle own_part = opened.instance != nullptr ? opened.instance : opened.device;
-  if (nvml::Memory memory{}; ask("nvmlDeviceGetMemoryInfo", own_part, &memory)) reading.used_bytes = memory.used;
+  if (nvml::Memory memory{}; ask("nvmlDeviceGetMemoryInfo", own_part, &memory)) {
+    reading.used_bytes = memory.used;
+    reading.total_bytes = memory.total;
+  }
   unsigned count = kMostProcesses;
   reading.processes.resize(count);
   const bool has_list = ask("nvmlDeviceGetComputeRunningProcesses", own_part, &count, reading.processes.data());

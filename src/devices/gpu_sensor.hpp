@@ -26,6 +26,7 @@ struct GpuReading {
   std::vector<nvml::Process> processes;
   int busy_percent = -1;  // Of the last second or less.
   int memory_busy_percent = -1;
+  std::int64_t total_bytes = -1;
 };
 
 struct XidEvent {

@@ -181,10 +181,13 @@ def test_a_batch_job_from_the_login_node(slurm_cluster):
     slurm_cluster.run("scancel", other)
 
     assert [rank["host"] for rank in status(slurm_cluster, row["SLURM"])["ranks"]] == ["n1", "n2"]
+    top = slurm_cluster.start("dlrun-ctl", "top", env={"TERM": "xterm"}, terminal=True)
+    top.wait_for("(?s)n1 .*n2 .*q quits")
     slurm_cluster.run("dlrun-ctl", "signal", "USR2", row["JOB"])
     job.wait_for("SIGUSR2", count=2)
     slurm_cluster.run("dlrun-ctl", "stop", job.id)
     assert signals_counted(job.wait(143)) == ["0 SIGUSR2", "1 SIGUSR2"]
+    assert top.wait().stdout.endswith(f"job {row['JOB']} has ended\r\n")
 
 
 def test_a_launcher_that_is_not_on_the_batch_host(slurm_cluster):

@@ -67,7 +67,7 @@ def test_the_library_exports_what_its_header_declares_and_its_manual_describes(m
 
 
 def test_the_clients_need_only_the_c_library(machine, prefix):
-    for binary in [prefix / "bin/dlrun-out", *prefix.glob("lib*/**/libdlrun.so.1")]:
+    for binary in [prefix / "bin/dlrun-out", prefix / "bin/dlrun-ctl", *prefix.glob("lib*/**/libdlrun.so.1")]:
         needed = re.findall(r"\(NEEDED\).*\[([a-z]+)", machine.run("readelf", "--dynamic", binary).stdout)
         assert {"libc"} <= set(needed) <= {"libc", "libm", "libpthread", "libdl", "ld"}
 

@@ -14,6 +14,7 @@ def test_fits_go_on_where_they_crashed_or_were_stopped(dlrun, lightning_env):
     ends = {"finished": 17, "early": 13}
     stops = dict.fromkeys(["stop", "stop_link", "stop_best", "stop_unsaved", "stop_accumulating", "stop_validating"])
     runs = run_cases(dlrun, lightning_env, "lightning.pytorch", 1, crashes | ends | stops)
+    assert runs["link broken"]["shown_step"] == 5
     assert runs["link resumed"]["files"] == {"epoch=3-step=16.ckpt": False, "last.ckpt": "epoch=3-step=16.ckpt"}
     assert runs["stop broken"]["files"] == {"checkpoints/epoch=1-step=5.ckpt": False}
     assert runs["stop_link broken"]["files"] == {"epoch=1-step=8.ckpt": False, "last.ckpt": False}

@@ -4,10 +4,11 @@ import json
 import os
 import signal
 
+from support.control import status
 from support.trainer import SCRIPT, TRAINING_TIMEOUT, first_steps, steps_of, transformers_env, tree_of, weights_of
 
 
-def test_kills_and_a_stop_change_neither_the_weights_nor_the_files(dlrun, tmp_path):
+def test_kills_and_a_stop_change_neither_the_weights_nor_the_files(dlrun, machine, tmp_path):
     env, arguments = transformers_env(), ["60", "--on-save=add", "--limit=1"]
     unbroken = dlrun.run(
         "-n2", "--no-hooks", SCRIPT, "plain", *arguments, env=env, status=None, timeout=TRAINING_TIMEOUT
@@ -17,6 +18,8 @@ def test_kills_and_a_stop_change_neither_the_weights_nor_the_files(dlrun, tmp_pa
     faults = env | {"DIE": "save:10,on_save:15"}
     job = dlrun.start(*flags, SCRIPT, "out", *arguments, "--slow-until=fast", env=faults)
     job.wait_for("^step 16$", timeout=TRAINING_TIMEOUT)
+    shown = [rank["step"] for rank in status(machine, (tmp_path / "job").read_text())["ranks"]]
+    assert min(shown) >= 15  # It has resumed at step 10.
     job.send_signal(signal.SIGTERM)
     job.wait(-signal.SIGTERM)
     assert first_steps(job.stdout) == [1, 6, 11]

@@ -33,6 +33,7 @@ _TYPES = {
 
 class Status(NamedTuple):
     total: int  # It changes whenever a call is made or ends.
+    calls: int
     is_pending: bool
     is_running: bool  # As is_pending, unless it is known whether the GPU has come to the call.
 
@@ -67,13 +68,14 @@ class Recorder(NamedTuple):
 
     def status(self) -> Status:
         """It takes some microseconds."""
-        total, is_pending, is_running = 0, False, False
+        total, calls, is_pending, is_running = 0, 0, False, False
         for group in json.loads(self.dump_json(False, False)).get("pg_status", {}).values():
             called, started, done = (int(group[f"last_{it}_collective"]) for it in ("enqueued", "started", "completed"))
             total += called + done + 2  # Both begin at -1.
+            calls += max(called, 0)
             is_pending |= called > done
             is_running |= (called if started < 0 else started) > done
-        return Status(total, is_pending, is_running)
+        return Status(total, calls, is_pending, is_running)
 
     def entries(self) -> list[Entry]:
         """The oldest first. It holds the interpreter for some tens of milliseconds."""

@@ -20,6 +20,7 @@ from typing import Any
 
 from .agent import Connection, not_covered, warn
 from .flight_recorder import Entry, Kind, Recorder, find_recorders
+from .optimizer_steps import count_steps, most_steps
 from .patching import wrap
 
 _REPORT_INTERVAL = 0.5
@@ -72,7 +73,8 @@ class _Watcher:
         if group.size() == 1 or (group.rank(), group.size()) != (agent.rank, agent.world_size):
             return agent.close()
         self._agent, self._pid, self._main_thread = agent, os.getpid(), _thread.get_ident()
-        agent.tell("counts", 0, 0, 0, 0, 0)  # The agent asks only ranks that it has heard from for their records.
+        agent.tell("counts", *[0] * 7)  # The agent asks only ranks that it has heard from for their records.
+        count_steps()
         atexit.register(self._leave)
         _thread.start_new_thread(self._run, (agent,))
 
@@ -121,7 +123,9 @@ class _Watcher:
                     reported, used = now, [recorder for recorder, status in states if status.total]
                     self._note_members()
                     times = (int(1000 * span) for span in (now - moved, waited, now - began))
-                    agent.tell("counts", total, int(any(status.is_pending for _, status in states)), *times)
+                    is_pending = any(status.is_pending for _, status in states)
+                    calls = sum(status.calls for _, status in states)
+                    agent.tell("counts", total, int(is_pending), *times, calls, most_steps())
                 if order:
                     self._send_record(agent)
 

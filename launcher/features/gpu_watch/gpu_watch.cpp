@@ -55,8 +55,8 @@ class GpuWatch : public Feature {
     view.gpu_busy_percent = watcher_.health.busy_percent_of(view.rank);
     view.gpu_spins = watcher_.health.spins(view.rank);
     const Milliseconds silence = watcher_.sensor.waiting_time().value_or(0);
-    if (view.gpu_trouble.empty() && silence > throttle_time(context_.timeouts) / 4)
-      view.gpu_trouble = "the GPU driver on its node does not answer";
+    if (silence <= throttle_time(context_.timeouts) / 4) return add_use(view);
+    if (view.gpu_trouble.empty()) view.gpu_trouble = "the GPU driver on its node does not answer";
   }
 
   // A lost GPU and a memory error may show only in a reading.
@@ -91,6 +91,16 @@ class GpuWatch : public Feature {
 
  private:
   void ask() { watcher_.sensor.request_readings(watcher_.gpus); }
+
+  // From the readings that are taken anyway. More would shorten the span over which throttling is judged.
+  void add_use(RankView& view) const {
+    const auto gpu = context_.node.gpu_of(view.rank - context_.node.first_rank);
+    const GpuReading* reading = watcher_.health.last_reading(gpu.value_or(""));
+    if (reading == nullptr) return;
+    if (reading->busy_percent >= 0) view.activity.gpu_percent = reading->busy_percent;
+    if (reading->used_bytes >= 0) view.activity.gpu_used_bytes = reading->used_bytes;
+    if (reading->total_bytes >= 0) view.activity.gpu_total_bytes = reading->total_bytes;
+  }
 
   // "GPU 0 (31.2 GiB)"; empty if there is none.
   std::string describe_held_memory(const std::vector<Gpu>& gpus) const {

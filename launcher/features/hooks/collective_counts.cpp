@@ -71,7 +71,7 @@ ThreadState main_thread_of(pid_t pid) {
 
 bool CollectiveCounts::on_frame(const Speaker& speaker, const Fields& fields) {
   const auto is = [&](std::string_view name, std::size_t size) { return fields[0] == name && fields.size() == size; };
-  if (!is("counts", 6) && !is("group", 8) && !is("kind", 7) && !is("record", 7) && !is("uncounted", 1)) return false;
+  if (!is("counts", 8) && !is("group", 8) && !is("kind", 7) && !is("record", 7) && !is("uncounted", 1)) return false;
   Rank& rank = ranks_[speaker.rank];
   if (rank.speaker.socket == nullptr) rank = {.speaker = speaker, .moved = monotonic_now()};
   // A helper of the rank, such as a process that saves in the background, may have a group with the same numbers.
@@ -91,6 +91,8 @@ void CollectiveCounts::on_counts(Rank& rank, const Fields& fields) {
   rank.heard = monotonic_now();
   rank.waited = number(fields[4]);
   rank.observed = number(fields[5]);
+  rank.calls = number(fields[6]);
+  rank.optimizer_steps = number(fields[7]);
   if (rank.total > 0 && !std::exchange(is_counted_, true)) context_.report(Progress{});
 }
 
@@ -140,6 +142,16 @@ void CollectiveCounts::count(const Count& request, Progress& answer) {
   }
   is_counted_ = answer.since_progress.has_value();
   if (is_counted_) answer.shares.push_back(std::move(shares));
+}
+
+void CollectiveCounts::describe(RankView& view) const {
+  const auto found = ranks_.find(view.rank);
+  if (found == ranks_.end()) return;
+  const Rank& rank = found->second;
+  if (rank.optimizer_steps > 0) view.activity.step = rank.optimizer_steps;
+  view.activity.collectives = rank.calls;
+  view.activity.waited = rank.waited;
+  view.activity.observed = rank.observed;
 }
 
 void CollectiveCounts::inspect(const Inspect& request, const std::shared_ptr<Inspected>& answer) {

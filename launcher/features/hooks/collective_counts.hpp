@@ -25,12 +25,15 @@ class CollectiveCounts {
   void on_exit(int rank, int wait_status);
 
   void count(const Count& request, Progress& answer);
+  void describe(RankView& view) const;
   void inspect(const Inspect& request, const std::shared_ptr<Inspected>& answer);
 
  private:
   struct Rank {
     Speaker speaker;  // Without a socket once the process has ended.
     std::int64_t total = 0;
+    std::int64_t calls = 0;
+    std::int64_t optimizer_steps = 0;
     bool is_pending = false;
     bool samples_finely = false;
     Milliseconds moved = 0;

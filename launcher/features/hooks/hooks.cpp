@@ -56,6 +56,7 @@ class Hooks : public Feature {
   void before_spawn(const Hold& /*hold*/) override { missing_hooks_warning_.emplace(context_); }
   void on_stop() override { missing_hooks_warning_.reset(); }
   void count(const Count& request, Progress& answer) override { collectives_.count(request, answer); }
+  void describe(RankView& view) override;
   void inspect(const Inspect& request, const std::shared_ptr<Inspected>& answer) override {
     collectives_.inspect(request, answer);
   }
@@ -199,6 +200,14 @@ void Hooks::on_step(Connection& connection, const Fields& fields) {
   connection.catches = !fields[3].empty();
   connection.waits = fields[3] == "signalled";
   if (connection.waits && !connection.is_held) tell_head({"signalled", connection.group});
+}
+
+// A framework's count goes on from its checkpoint, so it is preferred to the optimizer's.
+void Hooks::describe(RankView& view) {
+  collectives_.describe(view);
+  for (const auto& [number, connection] : connections_) {
+    if (connection.rank == view.rank && connection.step) view.activity.step = parse_natural(*connection.step);
+  }
 }
 
 // It tells before it reads, and a training does the reverse. So each will notice at its next tick, if not at this one.

@@ -186,6 +186,7 @@ class Stacks : public Feature {
     }
     for (auto& view : views) {
       for (const auto& feature : context_.features) feature->describe(view);
+      if (!request.with_activity) view.activity = {};
     }
     const auto read_processes = [views, suspended = context_.workers.is_suspended(),
                                  time = request.profile_time]() mutable {

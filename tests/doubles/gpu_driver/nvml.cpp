@@ -219,6 +219,7 @@ EXPORTED int nvmlDeviceGetMaxClockInfo(Gpu* gpu, int /*type*/, unsigned* megaher
 
 // The share of the time with a kernel running comes first, and that of memory traffic second.
 EXPORTED int nvmlDeviceGetUtilizationRates(Gpu* gpu, unsigned* percents) {
+  if (gpu->mig_enabled) return kNotSupported;
   query("memory-busy", gpu, percents + 1, 0U);
   return query("busy", gpu, percents, 0U);
 }

@@ -9,6 +9,7 @@ import importlib
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -24,6 +25,8 @@ SCORES = [3.0, 1.0, 2.0, 4.0]  # By epoch. One has 4 batches.
 
 
 class Model(pl.LightningModule):
+    shown_step = None
+
     def __init__(self, fault, options):
         super().__init__()
         self.save_hyperparameters("options", logger=False)  # An object that weights_only refuses.
@@ -41,6 +44,9 @@ class Model(pl.LightningModule):
 
     def training_step(self, batch):
         self.steps.append(self.global_step + 1)
+        if self.fault == "crash at step 6":
+            status = subprocess.check_output(["dlrun-ctl", "status", "--json", os.environ["DLRUN_JOB_ID"]])
+            self.shown_step = json.loads(status)["ranks"][RANK]["step"]
         self.meet(f"step {self.global_step + 1}")
         return self.scale * (self.layers(batch) - batch.sum(1, keepdim=True)).square().mean()
 
@@ -164,6 +170,7 @@ def run(case, top, has_fault):
     result = {
         "end": end,
         "steps": model.steps,
+        "shown_step": model.shown_step,
         "weights": digest(model),
         "score": float(trainer.callback_metrics.get("score", 0)),
         "best": os.path.basename(getattr(trainer.checkpoint_callback, "best_model_path", "")),

@@ -118,6 +118,7 @@ def leave(*_):
 if options.own_handler:
     signal.signal(signal.SIGTERM, leave)
 Path(f"pid{rank}").write_text(str(os.getpid()))
+Path("job").write_text(os.environ["DLRUN_JOB_ID"])
 set_seed(0)
 shape = {"vocab_size": 99, "n_positions": 16, "n_embd": 16, "n_layer": 1, "n_head": 2}
 model = GPT2LMHeadModel(GPT2Config(**shape, bos_token_id=0, eos_token_id=0))
