@@ -11,7 +11,7 @@
 //     stage TARGET PATH                    -> ok; the speaker is about to write a save at PATH
 //     unstage PATH;  provisional TARGET MARK  While the file MARK exists, the save has its name but is not whole.
 //     append PATH SIZE                     -> ok; until `unstage`, what lies beyond SIZE in that file is not whole
-//     opened PATH                             If that file is empty after a failure, its save did not take place.
+//     backup PATH ID -> ok;  opened PATH ID   Until `unstage ID`, a failure undoes that file, or removes it if empty.
 //     tf_config watched|read                  For features/tf_config.
 //     imported INDEX MODULE EVENT             For features/preload.
 //     step TICK STEP ""|catches|signalled  -> hold, and later a TICK; only once SIGTERM has come to some member

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from support.paths import DLRUN
 from support.saves import PROGRAMS, TIMEOUT, compare_with_no_hooks, env_of
 
 
@@ -27,9 +28,10 @@ def test_a_kill_in_a_save_leaves_the_one_before(dlrun, tmp_path):
     old, expected = (
         {it.name: it.read_bytes() for it in work.glob(f"unusual/{name}/*")} for name in ("old", "expected")
     )
-    assert old == expected and len(old) == 24
+    assert old == expected and len(old) == 39
     assert [link.resolve() for link in work.glob(".dlrun-save-*/*") if link.is_symlink()] == [work / "reused/last"]
     assert job.lines.count("with_exception 0") == 2, job
+    assert not list(work.glob("absent*"))
     assert sorted(os.listdir(work / "opened0")) == ["fsspec", "legacy", "path", "plain", "step1"]
     assert os.listdir(work / "accelerate/checkpoints") == ["checkpoint_0"]
     for name in ["torch_save/0.pt", "ignite/model_2.pt", "accelerate/checkpoints/checkpoint_1", "dcp", "async/2"]:
@@ -109,6 +111,102 @@ show()
     dlrun.run("-n1", script)
     assert (tmp_path / "seen").read_text() == "checkpoint-1 out/checkpoint-1"
     assert names_in(tmp_path / "out") == ["checkpoint-1", "checkpoint-2"]
+
+
+OPEN_FILES = """
+import glob, signal
+from _dlrun_hooks import open_files
+from _dlrun_hooks.in_place import kept_whole
+open_files.install()
+
+def show():
+    found = {name: Path("out", name).read_bytes().decode() for name in sorted(os.listdir("out"))}
+    assert sorted(glob.glob("out/*")) == [f"out/{name}" for name in found]
+    print(found)
+
+def begin(name, mode, text):
+    file = open(f"out/{name}", mode, buffering=0)
+    file.write(text)
+    return file
+"""
+# The ioctl stops ext4 as a power loss would, so that the agent can put nothing right.
+POWER_LOSS = """set -e
+truncate -s 16M image; /usr/sbin/mkfs.ext4 -q image; mkdir disk; mount -o loop image disk
+mkdir disk/out; printf old | tee disk/out/last.pt disk/out/log.pt disk/out/closed.pt >/dev/null; sync -f disk
+(cd disk; "$@" cut || true); umount disk; mount -o loop image disk
+(cd disk; cat out/last.pt out/log.pt out/new.pt; echo; "$@" show); umount disk
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="mounting a disk needs root")
+def test_the_run_after_a_power_loss_finds_what_was_there_before_a_file_was_opened_or_appended_to(machine, dlrun):
+    source = """
+import fcntl
+if sys.argv[1] == "cut":
+    begin("closed.pt", "wb", b"whole").close()
+    files = [begin("last.pt", "wb", b"torn"), begin("new.pt", "wb", b"torn"), begin("log.pt", "ab", b"")]
+    with kept_whole(files[2], os.path.realpath("out/log.pt")):
+        files[2].write(b"torn")
+        for file in files:
+            os.fsync(file.fileno())
+        fcntl.ioctl(os.open(".", os.O_RDONLY), 0x8004587D, (2).to_bytes(4, "little"))
+        os._exit(0)
+begin("log.pt", "ab", b" and new").close()
+show()
+begin("new.pt", "ab", b" but continued").close()
+print("new.pt" in os.listdir("out"))
+"""
+    script = dlrun.write("script.py", PRELUDE + OPEN_FILES + source)
+    done = machine.run("unshare", "--mount", "sh", "-c", POWER_LOSS, "sh", DLRUN, "-n1", script)
+    assert done.stdout.splitlines() == [
+        "tornoldtorntorn",
+        str({"closed.pt": "whole", "last.pt": "old", "log.pt": "old and new"}),
+        "True",
+    ]
+    assert done.stderr.count("the one before it has been put back") == 2
+
+
+def test_another_job_that_reads_an_open_checkpoint_gets_the_old_one_and_does_not_cost_the_new_one(dlrun, tmp_path):
+    source = """
+for name in "last.pt", "log.pt":
+    Path("out", name).write_text("old")
+with begin("last.pt", "wb", b"new") as last, begin("first.pt", "wb", b"new"), begin("log.pt", "ab", b"") as log:
+    with kept_whole(log, os.path.realpath("out/log.pt")):
+        log.write(b" and new")
+        show()
+        os.environ["DLRUN_JOB_ID"] = "another"
+        show()
+    last.write(b"er")
+show()
+"""
+    job = run(dlrun, OPEN_FILES + source, "-n1")
+    assert job.stdout.splitlines() == [
+        str({"first.pt": "new", "last.pt": "new", "log.pt": "old and new"}),
+        str({"last.pt": "old", "log.pt": "old"}),
+        str({"first.pt": "new", "last.pt": "newer", "log.pt": "old and new"}),
+    ]
+    assert names_in(tmp_path / "out") == ["first.pt", "last.pt", "log.pt"]
+
+
+def test_a_failure_undoes_only_the_files_that_are_open_also_without_hard_links(dlrun, tmp_path):
+    source = """
+def refuse(*paths):
+    raise PermissionError
+for name in "closed.pt", "raw.pt", "linked.pt", "unlinkable.pt":
+    Path("out", name).write_text("old")
+os.link("out/linked.pt", "twin")
+begin("closed.pt", "wb", b"new"), begin("marker", "wb", b"")
+os.write(raw := os.open("out/raw.pt", os.O_WRONLY | os.O_TRUNC), b"new"), os.close(raw)
+files = [begin("linked.pt", "wb", b"torn"), begin("first.pt", "wb", b"torn")]
+os.link = refuse
+files.append(begin("unlinkable.pt", "wb", b"torn"))
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+    job = run(dlrun, OPEN_FILES + source, "-n1", status=137)
+    left = {path.name: path.read_text() for path in (tmp_path / "out").iterdir()}
+    assert left == {"closed.pt": "new", "raw.pt": "new", "marker": "", "linked.pt": "old", "unlinkable.pt": "old"}
+    (torn,) = tmp_path.glob(".dlrun-save-*/new")
+    assert f"'{tmp_path}/out/first.pt' was cut short; what had been written is in '{torn.parent}'" in job.stderr
 
 
 def test_a_file_that_others_may_write_to_keeps_its_name_during_a_save(dlrun):

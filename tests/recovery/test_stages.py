@@ -78,6 +78,22 @@ def test_modes_and_links_stay(dlrun, tmp_path):
     assert not list(tmp_path.parent.glob(".dlrun*")) + list(tmp_path.rglob(".dlrun*"))
 
 
+def test_a_save_has_the_same_target_whenever_another_rank_links_its_name_to_the_stage(dlrun, tmp_path):
+    script = """import itertools, os, sys
+from _dlrun_hooks.stage import Stage, target_of
+for moment in range(40):
+    stage, calls = Stage.make(name := f"out/{moment}", is_folder=True), itertools.count()
+    def link(frame, event, function):
+        if event == "c_return" and function.__module__ == "posix" and next(calls) == moment:
+            os.symlink(stage.path, name)
+    sys.setprofile(link)
+    target = target_of(name)
+    sys.setprofile(None)
+    print(os.path.dirname(target))
+"""
+    assert set(dlrun.run("-n1", "python", "-c", script).lines) == {f"{tmp_path}/out"}
+
+
 LISTS = """
 from os import listdir
 import glob, os, pathlib, shutil

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
-import io
 import itertools
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from io import BufferedRandom, BufferedReader, BufferedWriter, FileIO
 from typing import Any
 
-from . import open_files, overwrite, renames
+from . import open_files, renames
 from .budget import Budget
 from .in_place import kept_whole
 from .loads import loading
-from .open_files import StagedFile
 from .patching import wrap
-from .saves import staged, tell_saved
-from .stage import is_hidden, is_link_to_stage, is_open_for_writing, path_of
+from .saves import staged
+from .stage import is_hidden, is_open_for_writing, path_of
 
 _PARAMETER = re.compile(r"\.(weight|bias|lora_)")
 _MOST_ITEMS = 32  # That are looked at in each container.
@@ -76,7 +74,7 @@ def _save(save: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
     is_state = _is_training_state(value)
     exists = os.path.isfile(name)
     # Whoever has made it empty, as tempfile does, may hold it open and would not see a new one.
-    is_held = exists and not is_link_to_stage(name) and (_is_empty(name) or is_open_for_writing(name))
+    is_held = exists and (_is_empty(name) or is_open_for_writing(name))
     if not is_state and (is_held or not exists):
         return save(*arguments, **named)
     flushes = is_state or _budget.take()
@@ -88,7 +86,7 @@ def _save(save: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
             result = save(*arguments, **{**named, "f": path})
         else:
             result = save(value, path, *arguments[2:], **named)
-    if is_state and path != name and renames.is_temporary(real := os.path.realpath(name)):
+    if is_state and not is_held and path != name and renames.is_temporary(real := os.path.realpath(name)):
         renames.follow(real)
     return result
 
@@ -99,9 +97,8 @@ def _held(name: str) -> Iterator[str]:
     if is_hidden(real) or not os.access(real, os.R_OK | os.W_OK):
         yield name
         return
-    with io.FileIO(real, "r+") as file, kept_whole(file, real) as path:
+    with FileIO(real, "r+") as file, open_files.saving(file, is_state=True), kept_whole(file, real) as path:
         yield name if path == real else path
-    tell_saved(real)
 
 
 def _is_empty(name: str) -> bool:
@@ -119,7 +116,7 @@ def _underlying(file: object) -> Any:
     """Python's own file, also within one of fsspec, tempfile, gzip, bz2 or lzma. None if there is none."""
     for name in ("f", "fileobj", "_fp", "file"):
         file = getattr(file, name, file)
-    return file if isinstance(file, (io.BufferedReader, io.BufferedWriter, io.BufferedRandom, io.FileIO)) else None
+    return file if isinstance(file, (BufferedReader, BufferedWriter, BufferedRandom, FileIO)) else None
 
 
 def _path_of(opened: Any) -> str | None:
@@ -128,33 +125,22 @@ def _path_of(opened: Any) -> str | None:
     return None
 
 
+def _is_writable(opened: Any) -> bool:
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        return bool(opened.fileno() >= 0 and opened.writable())
+    return False
+
+
 def _save_to_open_file(save: Callable[[], Any], value: object, file: object) -> Any:
     opened = _underlying(file)
-    if isinstance(opened, StagedFile) and opened.is_staged():
-        opened.stage.unlink()
-        opened.is_writing = True
-        result = save()
-        opened.is_writing, opened.has_save = False, True
-        if _is_training_state(value):
-            overwrite.flush(opened.stage.path)
-            opened.on_named = functools.partial(_note_open_file, opened.stage.target)
-        if getattr(file, "f", file) is opened:  # gzip has yet to write its end.
-            opened.publish()
-        return result
-
-    if opened is None or not _is_training_state(value) or not (path := _path_of(opened)):
+    if not _is_writable(opened):
         return save()
-    with kept_whole(opened, path):
-        result = save()
-    _note_open_file(path)
-    return result
-
-
-def _note_open_file(path: str) -> None:
-    tell_saved(path)
-    open_files.expect_more_like(path)
-    if renames.is_temporary(path):
-        renames.follow(path)
+    is_state = _is_training_state(value)
+    is_packed = any(getattr(getattr(file, "f", file), name, None) for name in ("fileobj", "_fp"))
+    with open_files.saving(opened, is_state=is_state, is_packed=is_packed):
+        path = _path_of(opened) if is_state else None
+        with kept_whole(opened, path) if path else contextlib.nullcontext():
+            return save()
 
 
 def _load(load: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
@@ -164,4 +150,6 @@ def _load(load: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
         return load(*arguments, **named)
     with loading(name, only_if_saved_here=True, is_checkpoint=lambda: _is_training_state(result)):
         result = load(*arguments, **named)
+    if _name_of(file) is None and _is_training_state(result):  # Its first bytes may not show what it is.
+        open_files.expect_more_like(name)
     return result

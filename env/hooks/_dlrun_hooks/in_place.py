@@ -14,6 +14,7 @@ from typing import IO
 
 from . import overwrite
 from .agent import Connection, not_covered, tell
+from .backups import Backup
 from .renames import is_temporary
 from .saves import staged
 
@@ -25,13 +26,17 @@ def kept_whole(file: IO[bytes], path: str) -> Iterator[str]:
     file.flush()
     size = os.path.getsize(path)
     is_shared = fcntl.fcntl(file, fcntl.F_GETFL) & os.O_APPEND
-    if is_shared or (not is_new and file.tell() >= size):
+    backup = Backup(path)
+    if backup.find() and backup.old:
+        can_move = not is_shared and os.path.exists(backup.new) and not _is_locked(file)
+        yield from _write_aside(file, path, size, backup.old, backup.new) if can_move else [path]
+    elif is_shared or (not is_new and file.tell() >= size):
         yield from _append(file, path, size)
     elif _is_locked(file):
         not_covered("torch.save to a file that the script has locked", "whoever waits for the lock needs its name")
         yield path
     else:
-        yield from _write_aside(file, path, size, is_new)
+        yield from _write_aside(file, path, size, None if is_new else path, path)
 
 
 def _is_locked(file: IO[bytes]) -> bool:
@@ -42,13 +47,18 @@ def _is_locked(file: IO[bytes]) -> bool:
 def _undo(file: IO[bytes], path: str, size: int, position: int) -> None:
     file.truncate(size)
     file.seek(position)
-    tell("opened", path)
+    tell("opened", path, os.urandom(6).hex())
 
 
 def _append(file: IO[bytes], path: str, size: int) -> Iterator[str]:
     """A copy would take longer with each save. So the file stays, and the agent cuts a torn end off."""
-    with Connection() as agent:
+    with Connection() as agent, contextlib.ExitStack() as stack:
         agent.ask("append", path, size)
+        backup = Backup(path)  # For when no agent is left. Whoever waits for a lock would get a copy by it.
+        with contextlib.suppress(OSError):
+            if not (backup.find() or _is_locked(file)):
+                backup.keep_start(size)
+                stack.callback(backup.release)
         try:
             yield path
             file.flush()
@@ -61,11 +71,12 @@ def _append(file: IO[bytes], path: str, size: int) -> Iterator[str]:
     overwrite.flush(path)
 
 
-def _write_aside(file: IO[bytes], path: str, size: int, is_new: bool) -> Iterator[str]:
+def _write_aside(file: IO[bytes], path: str, size: int, old: str | None, new: str) -> Iterator[str]:
+    """`old` is what has the name meanwhile, if anything, and `new` leads to the open file."""
     position = file.tell()
     # A temporary name need not survive a power loss, though the data must.
     with staged(path, is_folder=False, is_checkpoint=False, flushes=not is_temporary(path), unlinks=True) as stage:
-        if stage == path or not _move_aside(path, stage, is_new):
+        if stage == path or not _move_aside(path, stage, old, new):
             yield path
             return
         try:
@@ -75,23 +86,27 @@ def _write_aside(file: IO[bytes], path: str, size: int, is_new: bool) -> Iterato
         except BaseException:
             with contextlib.suppress(OSError):
                 _undo(file, path, size, position)
-                if not is_new:
+                if old == path:
                     shutil.copyfile(path, stage)
-                os.rename(stage, path)
+                overwrite.rename(stage, path)
             raise
 
 
-def _move_aside(path: str, stage: str, is_new: bool) -> bool:
-    """A copy takes the place of a file that has something to lose."""
+def _move_aside(path: str, stage: str, old: str | None, new: str) -> bool:
+    """A file that has something to lose and no backup is copied."""
     copy = stage + ".old"
     try:
-        if is_new:
+        if old is None:
             os.rename(path, stage)
-        else:
+            return True
+        if old == path:
             overwrite.flush(shutil.copy2(path, copy))
             os.link(path, stage)
-            os.rename(copy, path)
-            overwrite.flush(os.path.dirname(path))
+        else:
+            os.link(new, stage)
+            os.link(old, copy)
+        overwrite.rename(copy, path)
+        overwrite.flush(os.path.dirname(path))
     except OSError as error:
         with contextlib.suppress(OSError):
             os.unlink(copy)

@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 LINK_MARK = ".dlrun-link-"  # Before the name of a link to a stage, so that a listing need not look at every entry.
+BACKUP_MARK = ".dlrun-save-open-"  # Before the name of a file that is being written (backups.py).
 _HIDDEN = (".dlrun-save-", ".dlrun-pruned-", ".dlrun-unloadable-", LINK_MARK)
 PROVISIONAL_MARK = ".provisional-"  # In a stage's folder, between a checkpoint's name and its inode (additions.py).
 _CHECKPOINT = "checkpoint-"
+_READ_AHEAD = 4096  # Entries, among which a backup is found even if it comes after its file.
 
 
 def _is_filtered(path: "Any") -> bool:
@@ -35,12 +37,15 @@ class _ListDir(StandIn):
             return names
         marked = [name[len(LINK_MARK) :] for name in names if name.startswith(LINK_MARK)]
         links = [name for name in marked if os.path.islink(os.path.join(path or "", name))]
-        return [name for name in names if not name.startswith(_HIDDEN) and name not in links]
+        hidden = links + _unsaved_among(path or ".", names)
+        return [name for name in names if not name.startswith(_HIDDEN) and name not in hidden]
 
 
 class _Entries:
     def __init__(self, entries: "Any") -> None:
         self._entries = entries
+        self._ahead: Any = None
+        self._unsaved: list[str] = []
         self._marks: list[str] | None = None
         self._unfinished: list[str] | None = None
         self.close = entries.close
@@ -55,9 +60,15 @@ class _Entries:
         return self
 
     def __next__(self) -> "Any":
-        for entry in self._entries:
-            if not self._is_hidden(entry):
-                return entry
+        if self._ahead is None:
+            first = [entry for _, entry in zip(range(_READ_AHEAD), self._entries)]
+            self._ahead = iter(first)
+            if first:
+                self._unsaved = _unsaved_among(os.path.dirname(first[0].path), [entry.name for entry in first])
+        for entries in self._ahead, self._entries:
+            for entry in entries:
+                if entry.name not in self._unsaved and not self._is_hidden(entry):
+                    return entry
         raise StopIteration
 
     def _is_hidden(self, entry: "Any") -> bool:
@@ -86,6 +97,16 @@ def find_all(folder: str, prefix: str) -> "list[str]":
         return [os.path.join(folder, name) for name in _listdir.__wrapped__(folder) if name.startswith(prefix)]
     except OSError:
         return []
+
+
+def _unsaved_among(folder: "Any", names: "list[str]") -> "list[str]":
+    """New files that were open when their node was lost."""
+    marked = [name[len(BACKUP_MARK) :] for name in names if name.startswith(BACKUP_MARK)]
+    if not marked:
+        return []
+    from .backups import Backup
+
+    return [name for name in marked if Backup(os.path.join(folder, name)).hides_file()]
 
 
 def this_attempt() -> bytes:

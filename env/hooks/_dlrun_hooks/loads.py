@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 
 from . import overwrite
 from .agent import Connection, tell
+from .backups import Backup
 from .exceptions import describe
 from .stage import set_aside
 
@@ -19,9 +20,10 @@ _thread = threading.local()
 
 
 def repair(path: str) -> None:
-    """Finishes a save over `path` that a power loss has interrupted."""
+    """Finishes or undoes a save over `path` that a power loss has interrupted."""
     if os.path.islink(path) or os.path.lexists(overwrite.waiting_place(path)):  # Each load of a data file comes here.
         overwrite.finish(os.path.realpath(path))
+    Backup(os.path.realpath(path) if os.path.islink(path) else os.path.abspath(path)).repair()
 
 
 def earlier_than(path: str) -> list[str]:

@@ -1,15 +1,15 @@
-"""Stages a checkpoint that the script opens itself, since open() would empty the old one before torch.save is called.
+"""Follows the checkpoints that the script opens itself, since open() empties the old one before torch.save is called.
 
-The file gets its name as soon as anything but torch.save writes to it, asks for its descriptor, flushes it or
-closes it. From then on it is an ordinary file.
+They are ordinary files. Each has a backup from when it is opened until it is whole.
 """
 
 from __future__ import annotations
 
+import abc
 import atexit
 import builtins
 import contextlib
-import fcntl
+import errno
 import io
 import os
 import pathlib
@@ -17,38 +17,29 @@ import re
 import stat
 import sys
 import weakref
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from io import FileIO
 from typing import Any
 
-from . import intent
-from .agent import tell
+from . import renames
+from .agent import not_covered, tell
+from .backups import Backup
 from .budget import Budget
 from .patching import wrap
-from .renames import is_temporary
-from .saves import staged
-from .stage import (
-    Stage,
-    is_hidden,
-    is_link_to_stage,
-    is_open_for_writing,
-    path_of,
-    remove_link_to_stage,
-    target_of,
-    version_of,
-)
+from .saves import tell_saved
+from .stage import is_hidden, is_same_file, opened_as, path_of
 from .stand_in import StandIn
 
-_MODES = ("wb", "bw", "w+b", "wb+")
 _CHECKPOINT = re.compile(r"(\.(pt|pth|ckpt)|(checkpoint|ckpt|snapshot)[^.]*(\.bin|\.pkl)?)(\.(tar|gz|bz2|xz))?$")
-_BEGINNING = re.compile(
-    rb"PK\x03\x04.*/data\.pkl|\x80.{1,10}\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", re.DOTALL
-)  # Or legacy.
-_LONGEST_HEADER = 512  # That gzip and its like write before they are given anything.
+_BEGINNING = re.compile(rb"PK\x03\x04.{26,400}/data\.pkl|\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19", re.DOTALL)  # Or legacy.
+_LOCK = re.compile("(?<![a-z])lock")  # Another job may be holding it.
+_LONGEST_HEADER = 512  # That a script or gzip writes before the save.
 
-_budget = Budget()
+_budget, _budget_for_other_names = Budget(), Budget()
 _expected: set[str] = set()
-_untruncated: dict[int, str] = {}  # Descriptors that are about to become files, with their paths.
-_files: weakref.WeakSet[StagedFile] = weakref.WeakSet()
+_watches: dict[int, _Watch] = {}  # By descriptor.
+_os_open, _os_close = os.open, os.close
 
 
 def install() -> None:
@@ -58,62 +49,122 @@ def install() -> None:
     if getattr(sys.modules.get("bz2"), "_builtin_open", None) is original:
         vars(sys.modules["bz2"])["_builtin_open"] = stand_in
     if sys.version_info < (3, 11):
-        # It has stored the original, or passes an opener that ignores the path.
+        # It has stored the original.
         wrap(pathlib.Path, "open")(lambda _, *arguments, **named: stand_in(*arguments, **named))
+    vars(io)["FileIO"] = _FileIO
     os.supports_dir_fd.add(_OpenDescriptor(os, "open"))
-    atexit.register(_flush_all)
-
-
-def _flush_all() -> None:
-    """Python would close them only when the modules that their methods need may be gone."""
-    for file in list(_files):
-        with contextlib.suppress(ValueError):  # It is closed.
-            file.flush()
+    _Close(os, "close")
+    os.register_at_fork(after_in_child=_forget_all)
+    atexit.register(_end_all)
 
 
 class _Open(StandIn):
     def call(self, file: Any, mode: str = "r", *rest: Any, **named: Any) -> Any:
-        if named.get("opener") and mode in _MODES and type(file) is not int and intent.of_caller().saves:
-            flags = os.O_CREAT | os.O_CLOEXEC | (os.O_RDWR if "+" in mode else os.O_WRONLY)
-            opened = self._truncate(named.pop("opener")(os.fspath(file), flags), mode, *rest, **named)
-            getattr(opened, "raw", opened).name = os.fspath(file)
-            return opened
-        if type(file) is int and (place := _untruncated.pop(file, None)) and place == path_of(file):
-            return self._truncate(file, mode, *rest, **named)
-        if mode in _MODES and (opened := _open_staged(file, None, mode, *rest, **named)):
-            return opened
-        return self._open_plainly(file, mode, *rest, **named)
+        if "b" not in mode and type(file) is not int and not named.get("opener"):
+            return self.__wrapped__(file, mode, *rest, **named)
+        if "w" in mode and "b" in mode and (*rest, *named.items()) in ((0,), (("buffering", 0),)):
+            return _FileIO(os.fspath(file) if isinstance(file, os.PathLike) else file, mode)
+        if "w" in mode and len(rest) < 6 and not named.get("opener"):  # The script's own will call os.open.
+            named["opener"] = _open_descriptor
+        opened = self.__wrapped__(file, mode, *rest, **named)
+        if _was_torn(file, opened.fileno()):
+            opened.close()
+            opened = self.__wrapped__(file, mode, *rest, **named)
+        _note_open(opened)
+        return opened
 
-    def _truncate(self, descriptor: int, mode: str, *rest: Any, **named: Any) -> Any:
-        """For a descriptor that was opened without O_TRUNC, in case its file can be staged."""
-        if mode in _MODES and (opened := _open_staged(path_of(descriptor), descriptor, mode, *rest, **named)):
-            return opened
-        if os.fstat(descriptor).st_size > 0:
-            os.ftruncate(descriptor, 0)
-        return self._open_plainly(descriptor, mode, *rest, **named)
 
-    def _open_plainly(self, file: Any, mode: str, *rest: Any, **named: Any) -> Any:
-        plain = self.__wrapped__(file, mode, *rest, **named)
-        is_for_save = "b" in mode and plain.writable() and intent.of_caller().saves
-        if is_for_save and _budget.take() and (path := path_of(plain.fileno())):
-            tell("opened", path)
-        return plain
+class _FileIO(FileIO, metaclass=abc.ABCMeta):
+    """Also for open() without a buffer. A method that was put on the file itself would keep it from being dropped."""
+
+    watch: _Watch | None = None
+
+    def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None) -> None:
+        for _ in range(2):
+            super().__init__(file, mode, closefd, opener or _open_descriptor)
+            if not _was_torn(file, self.fileno()):
+                break
+        _note_open(self)
+
+    def close(self) -> None:
+        self.watch.close(super().close) if self.watch else super().close()
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        """What open() gives is still an instance."""
+        return issubclass(other, FileIO) if cls is _FileIO else NotImplemented
+
+
+_FileIO.__module__, _FileIO.__name__, _FileIO.__qualname__ = "io", "FileIO", "FileIO"
 
 
 class _OpenDescriptor(StandIn):
-    def call(self, path: Any, flags: int, *rest: Any, **named: Any) -> int:
-        """Leaves it to open() to empty a checkpoint, or to stage it."""
-        waits = flags & os.O_TRUNC and intent.of_caller().wraps and named.get("dir_fd") is None
-        place = os.path.realpath(os.fsdecode(path)) if waits else ""
-        if not waits or is_hidden(place) or not _holds_checkpoint(place):
-            return self.__wrapped__(path, flags, *rest, **named)  # type: ignore[no-any-return]
-        descriptor: int = self.__wrapped__(path, flags & ~os.O_TRUNC, *rest, **named)
-        _untruncated[descriptor] = place
-        return descriptor
+    def call(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
+        return _open_descriptor(path, flags, mode, dir_fd=dir_fd)
+
+
+class _Close(StandIn):
+    watches = _watches  # Finalizers call this when the module's own names may be gone.
+
+    def call(self, fd: int) -> None:
+        watch = self.watches.get(fd)
+        watch.close(lambda: self.__wrapped__(fd)) if watch else self.__wrapped__(fd)
+
+
+def _open_descriptor(path: Any, flags: int, mode: int = 0o666, *, dir_fd: int | None = None) -> int:
+    if flags & os.O_TRUNC and flags & os.O_ACCMODE and (real := _checkpoint_at(path, dir_fd)):
+        descriptor = _os_open(path, flags & ~os.O_TRUNC, mode, dir_fd=dir_fd)
+        backup = Backup(real, flushes=_is_expected(real) or _budget.take())
+        try:
+            backup.truncate(descriptor)
+        except OSError as error:
+            _os_close(descriptor)
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):  # Writing in place would cost the older save.
+                raise
+            if not isinstance(error, FileNotFoundError):
+                not_covered(f"saves to {real}", error.strerror)
+        else:
+            _watches[descriptor] = _Watch(descriptor, real, backup)
+            return descriptor
+    return _os_open(path, flags, mode, dir_fd=dir_fd)
+
+
+def _checkpoint_at(path: Any, dir_fd: int | None) -> str | None:
+    """Its real path, if there is one."""
+    try:
+        status = os.stat(path, dir_fd=dir_fd)
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        name = os.fsdecode(path)
+        real = os.path.realpath(name if dir_fd is None else os.path.join(f"/proc/self/fd/{dir_fd}", name))
+        if is_hidden(real) or real.startswith(("/proc/", "/sys/")):
+            return None
+        if status.st_nlink > 1:
+            Backup(real).repair()
+        with FileIO(real) as file:
+            beginning = file.read(2 * _LONGEST_HEADER)
+    except OSError:
+        return None
+    if beginning and (_is_named_so(name) or _is_expected(real)):
+        return real
+    with contextlib.suppress(zlib.error):
+        beginning = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(beginning, _LONGEST_HEADER)
+    return real if _BEGINNING.search(beginning) and not renames.is_temporary(os.path.basename(name)) else None
+
+
+def _was_torn(name: Any, descriptor: int) -> bool:
+    """Its backup has then been put back. A file without hard links has none, which spares a data set the look-up."""
+    status = os.fstat(descriptor)
+    if status.st_nlink < 2 or hasattr(name, "__index__") or descriptor in _watches or not stat.S_ISREG(status.st_mode):
+        return False
+    Backup(os.path.realpath(os.fsdecode(name))).repair()
+    with contextlib.suppress(OSError):
+        return not os.path.samestat(status, os.stat(name))  # Another rank may have done it.
+    return False
 
 
 def expect_more_like(path: str) -> None:
-    """Paths that differ from this real one only in numbers will be staged."""
+    """Paths that differ from this real one only in numbers are checkpoints too."""
     _expected.update([_pattern(path), _pattern(os.path.basename(path))])  # The second is quicker to check.
 
 
@@ -121,171 +172,184 @@ def _pattern(path: str) -> str:
     return re.sub("[0-9]+", "0", path)
 
 
-def _holds_checkpoint(name: str) -> bool:
-    try:
-        if not os.path.isfile(name):
-            return False
-        with io.FileIO(name) as file:
-            beginning = file.read(512)
-    except OSError:
-        return False
-    return bool(beginning and (_BEGINNING.match(beginning) or _CHECKPOINT.search(os.path.basename(name))))
+def _is_expected(name: str) -> bool:
+    return _pattern(os.path.basename(name)) in _expected and _pattern(os.path.realpath(name)) in _expected
 
 
-def _is_meant_for_save(name: str, is_named_so: bool) -> bool:
-    """A download that has failed is the script's to tidy up.
-
-    Any other new file can wait for torch.save (in_place.py), but a packed one is whole only when it is closed.
-    """
-    caller = intent.of_caller()
-    return caller.may_save if is_named_so else caller.saves and (os.path.isfile(name) or intent.is_packed())
+def _is_named_so(name: str) -> bool:
+    return bool(_CHECKPOINT.search(os.path.basename(name)))
 
 
-def _open_staged(
-    file: Any, descriptor: int | None, mode: str, buffering: int = -1, *rest: Any, **named: Any
-) -> StagedFile | None:
-    """If the script has a `descriptor` of that file, it will be the staged one's."""
-    name = os.fspath(file) if isinstance(file, (str, os.PathLike)) else None
-    if not isinstance(name, str) or any(it not in (None, True) for it in (*rest, *named.values())):
+def _note_open(file: Any) -> None:
+    if file.writable() and (watch := _watch_of(file.fileno()) or _watch_if_new(file.fileno(), file.name)):
+        watch.follow(file)
+
+
+def _watch_if_new(descriptor: int, given: Any, is_for_save: bool = False) -> _Watch | None:
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode) or (status.st_size > 0 and not _is_unfinished(descriptor, status)):
         return None
-    last = os.path.basename(name)
-    is_named_so = bool(_CHECKPOINT.search(last))
-    is_expected = _pattern(last) in _expected and _pattern(target_of(name)) in _expected
-    if os.path.lexists(name) and (_holds_checkpoint(name) or is_link_to_stage(name)):
-        # The script may rename a temporary file before it closes it.
-        if (is_temporary(last) and not is_named_so) or is_open_for_writing(name, descriptor):
-            return None
-        flushes = is_expected or _budget.take()
-    elif is_expected or (_is_meant_for_save(name, is_named_so) and _budget.take()):
-        if is_temporary(last) or is_open_for_writing(name):
-            return None
-        flushes = True
-    else:
+    name = os.fsdecode(given) if isinstance(given, (str, bytes, os.PathLike)) else path_of(descriptor)
+    if not name or renames.is_temporary(last := os.path.basename(name)) or _LOCK.search(last):
         return None
+    is_checkpoint = is_for_save or status.st_nlink > 1 or _is_expected(name) or (_is_named_so(name) and _budget.take())
+    if not ((is_checkpoint or _budget_for_other_names.take()) and (path := path_of(descriptor))):
+        return None
+    watch = _watches[descriptor] = _Watch(descriptor, path, None)
+    if is_checkpoint:
+        watch.back_up()
+    if not watch.backup:
+        tell("opened", path, watch.id)
+    return watch
 
-    with contextlib.ExitStack() as stack:
-        path = stack.enter_context(staged(name, is_folder=False, is_checkpoint=False, flushes=flushes))
-        if path == name:
-            return None
-        if descriptor is not None:
-            with io.FileIO(path, mode) as new:
-                os.dup2(new.fileno(), descriptor, inheritable=False)
-        raw = (io.FileIO if buffering else _Unbuffered)(path if descriptor is None else descriptor, mode)
-        opened: Any = raw
-        if buffering:
-            size = buffering if buffering > 1 else max(os.stat(path).st_blksize, io.DEFAULT_BUFFER_SIZE)
-            opened = (_Random if "+" in mode else _Writer)(raw, size)
-        raw.name = name if descriptor is None else descriptor
-        stage = Stage(target_of(name), path)
-        stack.enter_context(stage.linked())  # The script may look at a new name, or change its mode.
-        opened.begin(stage, stack.pop_all())
-    return opened  # type: ignore[no-any-return]
+
+def _is_unfinished(descriptor: int, status: os.stat_result) -> bool:
+    """A script that adds to such a file takes it over, or it would stay hidden."""
+    return bool(status.st_nlink > 1 and (path := path_of(descriptor)) and Backup(path).hides_file())
+
+
+def _watch_of(descriptor: int) -> _Watch | None:
+    """Its own, or that of another descriptor of its file."""
+    watches = [_watches.get(descriptor), *_watches.values()]
+    return next((it for it in watches if it and os.path.samestat(it.status, os.fstat(descriptor))), None)
+
+
+def _forget_all() -> None:
+    for watch in _watches.values():
+        watch.is_over = True
+    _watches.clear()
+
+
+def _end_all() -> None:
+    """Python would close them only when the modules that this needs may be gone."""
+    for watch in list(_watches.values()):
+        watch.end(is_open=True)
+
+
+@contextlib.contextmanager
+def saving(file: Any, *, is_state: bool, is_packed: bool = False) -> Iterator[None]:
+    """For torch.save to Python's own file. One that is packed, as by gzip, is whole only when it is closed."""
+    watch = _watch_of(file.fileno())
+    if is_packed and is_state and not (watch and watch.backup):
+        watch = _watch_if_new(file.fileno(), file.fileno(), is_for_save=True) or watch
+        if watch:
+            watch.follow(file)
+    if watch:
+        watch.is_torn = True
+    yield
+    if watch and watch.backup:
+        file.flush()
+        watch.note_save(is_state, is_packed)
+    elif is_state and (path := path_of(file.fileno())):
+        _tell_saved(path)
+    if watch:
+        watch.is_torn = False
+
+
+def _tell_saved(path: str) -> None:
+    tell_saved(path)
+    expect_more_like(path)
+    if renames.is_temporary(path):
+        renames.follow(path)
 
 
 def _failure() -> BaseException | None:
-    return sys.exc_info()[1] or getattr(sys, "last_value", None)
+    error = sys.exc_info()[1] or getattr(sys, "last_value", None)
+    return None if isinstance(error, GeneratorExit) else error
 
 
-class StagedFile:
-    """To be mixed with one of Python's own classes, which call `flush` when they close."""
+class _Watch:
+    """Decides when an open file is whole. One without a backup is only removed if a failure leaves it empty."""
 
-    is_writing = False  # torch.save has begun and not ended.
-    has_save = False
-    on_named: Callable[[], None] | None = None
-    _save: contextlib.ExitStack | None = None
-    _old_version: list[int] | None = None
+    def __init__(self, descriptor: int, path: str, backup: Backup | None) -> None:
+        self.status = os.fstat(descriptor)
+        self.backup = backup
+        self.id = os.urandom(6).hex()
+        self.is_torn = False  # torch.save has begun and not ended.
+        self._descriptor, self._path = descriptor, path
+        self._holds_state = self._holds_packed_save = self.is_over = False
+        self._earlier_failure = _failure()
+        self._file: Callable[[], Any] = lambda: None
 
-    def begin(self, stage: Stage, save: contextlib.ExitStack) -> None:
-        self.stage, self._save = stage, save
-        self._pid, self._mode, self._earlier_failure = os.getpid(), os.stat(stage.path).st_mode, _failure()
+    def back_up(self) -> None:
         with contextlib.suppress(OSError):
-            self._old_version = version_of(os.lstat(stage.target))
-        _files.add(self)
+            backup = Backup(self._path)
+            backup.keep_start(0)
+            self.backup = backup
 
-    def is_staged(self) -> bool:
-        return self._save is not None and self._pid == os.getpid()
+    def follow(self, file: Any) -> None:
+        """Hears when it is closed. Python's buffers close their raw file by its method."""
+        if file.fileno() != self._descriptor:
+            return
+        self._file = weakref.ref(file)
+        buffer = getattr(file, "buffer", file)
+        raw = getattr(buffer, "raw", buffer)
 
-    def write(self, data: Any) -> int:
-        self._note_use()
-        return super().write(data)  # type: ignore[misc, no-any-return]
+        def close() -> None:
+            del raw.close
+            self.close(raw.close)
 
-    def fileno(self) -> int:
-        self._note_use()
-        return super().fileno()  # type: ignore[misc, no-any-return]
+        if hasattr(raw, "watch"):
+            raw.watch = self
+        else:
+            raw.close = close
 
-    def _note_use(self) -> None:
-        if self.is_staged() and not self.is_writing and not intent.is_opener(sys._getframe(2)):
-            self.publish()
-
-    def flush(self) -> None:
-        super().flush()  # type: ignore[misc]
-        if self.is_staged() and not self.is_writing and not self._is_cut_short():
-            self.publish()
-
-    def _is_cut_short(self) -> bool:
-        """An exception has come before anything was saved."""
-        has_failed = _failure() not in (None, self._earlier_failure)
-        return has_failed and not self.has_save and os.fstat(self.fileno()).st_size < _LONGEST_HEADER
-
-    def close(self) -> None:
+    def close(self, close: Callable[[], object]) -> None:
+        if self.is_over:
+            close()
+            return
+        self._follow_folder()
         try:
-            super().close()  # type: ignore[misc]
+            close()
         finally:
-            if self.is_staged():
-                self._abandon()
+            self.end()
 
-    def publish(self) -> None:
-        super().flush()  # type: ignore[misc]
-        status, target = os.fstat(self.fileno()), self.stage.target
-        mode = status.st_mode
-        if status.st_size == 0:
-            return self._open_target(mode)
-        if mode != self._mode and os.path.isfile(target):  # The new file will get the old one's.
-            os.chmod(target, stat.S_IMODE(mode))
-        self._take_save().close()
+    def _follow_folder(self) -> None:
+        """The script may rename it while the file is open."""
         with contextlib.suppress(OSError):
-            if not os.path.samestat(os.fstat(self.fileno()), os.stat(target)):  # It has been copied.
-                with io.FileIO(target, "r+") as named:
-                    named.seek(os.lseek(self.fileno(), 0, os.SEEK_CUR))
-                    os.dup2(named.fileno(), self.fileno(), inheritable=False)
-        if self.on_named:
-            self.on_named()
+            if self.backup and not self.backup.exists():
+                folder = os.path.dirname(opened_as(f"/proc/self/fd/{self._descriptor}"))
+                self._path = self.backup.path = os.path.join(folder, os.path.basename(self._path))
 
-    def _open_target(self, mode: int) -> None:
-        """Does what open() would have done, except to a save that has taken the name since."""
-        self._abandon()
-        tell("unstage", self.stage.path)
-        remove_link_to_stage(self.stage.target)
-        access = fcntl.fcntl(self.fileno(), fcntl.F_GETFL) & os.O_ACCMODE
-        descriptor = os.open(self.stage.target, os.O_CREAT | access, 0o666)
-        if version_of(os.fstat(descriptor)) == self._old_version:
-            os.ftruncate(descriptor, 0)
-        if mode != self._mode:
-            os.fchmod(descriptor, stat.S_IMODE(mode))
-        os.lseek(descriptor, os.lseek(self.fileno(), 0, os.SEEK_CUR), os.SEEK_SET)
-        os.dup2(descriptor, self.fileno(), inheritable=False)
-        os.close(descriptor)
+    def note_save(self, is_state: bool, is_packed: bool) -> None:
+        assert self.backup
+        self._follow_folder()
+        self._holds_state |= is_state
+        self._holds_packed_save |= is_packed
+        # In the old format, a file may hold several saves, and the script may never close it.
+        if not is_packed and (self.backup.ends_an_archive() or not self.backup.has_shrunk()):
+            self._release()
 
-    def _abandon(self) -> None:
-        self.stage.unlink()
-        with contextlib.suppress(OSError):
-            if os.path.getsize(self.stage.path) == 0:
-                os.unlink(self.stage.path)
-        self._take_save().__exit__(InterruptedError, InterruptedError(), None)
+    def end(self, is_open: bool = False) -> None:
+        self.is_over = True
+        if _watches.get(self._descriptor) is self:
+            del _watches[self._descriptor]
+        if is_open and (file := self._file()):
+            with contextlib.suppress(ValueError, OSError):
+                file.flush()
+        has_failed = _failure() not in (None, self._earlier_failure)
+        backup, self._earlier_failure = self.backup, None
+        if not backup:
+            if not has_failed:
+                tell("unstage", self.id)
+            Backup(self._path).drop_if_empty()
+        elif backup.is_of(self.status) and backup.old and is_same_file(backup.old, self._path):
+            pass  # Another rank is in the middle of its save.
+        elif not has_failed or not backup.is_of(self.status) or (self._holds_packed_save and not self.is_torn):
+            self._release()
+        elif backup.old and (self.is_torn or backup.has_shrunk()):
+            with contextlib.suppress(OSError):  # The script's own exception matters more, and the agent will try.
+                backup.undo()
+        elif backup.old or (backup.size() >= _LONGEST_HEADER and not self.is_torn):
+            self._release()
+        elif self.is_torn:  # A new file is left to the agent, since the script may be about to remove it.
+            with contextlib.suppress(OSError):
+                os.truncate(backup.new, 0)
 
-    def _take_save(self) -> contextlib.ExitStack:
-        save, self._save, self._earlier_failure = self._save, None, None
-        assert save is not None
-        return save
-
-
-class _Writer(StagedFile, io.BufferedWriter):
-    pass
-
-
-class _Random(StagedFile, io.BufferedRandom):
-    pass
-
-
-class _Unbuffered(StagedFile, io.FileIO):
-    pass
+    def _release(self) -> None:
+        backup, self.backup = self.backup, None
+        assert backup
+        if backup.is_of(self.status):
+            backup.release()
+        if self._holds_state and os.path.exists(self._path):
+            _tell_saved(self._path)

@@ -10,12 +10,12 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import io
 import os
 import shutil
 import signal
 import stat
 import sys
+from io import BufferedWriter, FileIO
 
 
 def flush(path: str) -> None:
@@ -29,6 +29,14 @@ def flush(path: str) -> None:
         os.close(descriptor)
 
 
+def rename(source: str, target: str) -> None:
+    """os.rename does nothing if both names lead to one file, as they may when ranks share it."""
+    os.rename(source, target)
+    with contextlib.suppress(FileNotFoundError):
+        if os.path.isfile(source):
+            os.unlink(source)
+
+
 def waiting_place(target: str) -> str:
     folder, name = os.path.split(target)
     return (
@@ -36,16 +44,22 @@ def waiting_place(target: str) -> str:
     )
 
 
+def inherit(old: str, new: str) -> None:
+    """Gives `new` what writing into `old` would have kept."""
+    earlier, own = os.stat(old), os.stat(new)
+    if (earlier.st_uid, earlier.st_gid) != (own.st_uid, own.st_gid):
+        os.chown(new, earlier.st_uid, earlier.st_gid)
+    shutil.copystat(old, new)
+    os.utime(new, ns=(own.st_atime_ns, own.st_mtime_ns))
+
+
 def take_place(source: str, target: str) -> bool:
-    """Renames over a file or an empty folder, and keeps what writing into it would have. False if that cannot be."""
-    old, new = os.stat(target), os.stat(source)
+    """Renames over a file or an empty folder, as if it had been written into. False if that cannot be."""
+    old = os.stat(target)
     if stat.S_ISREG(old.st_mode) and old.st_nlink > 1:
         return False
     try:
-        if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
-            os.chown(source, old.st_uid, old.st_gid)
-        shutil.copystat(target, source)
-        os.utime(source, ns=(new.st_atime_ns, new.st_mtime_ns))
+        inherit(target, source)
         os.rename(source, target)
     except OSError:
         return False
@@ -67,7 +81,7 @@ def _move(source: str, target: str) -> None:
         os.rmdir(source)
     elif not take_place(source, os.path.realpath(target)):
         written = os.stat(source)
-        with open(source, "rb") as whole, io.BufferedWriter(io.FileIO(target, "w")) as copy:  # open() would stage it.
+        with open(source, "rb") as whole, BufferedWriter(FileIO(target, "w")) as copy:  # open() would back it up.
             shutil.copyfileobj(whole, copy)
         with contextlib.suppress(PermissionError):
             os.utime(target, ns=(written.st_atime_ns, written.st_mtime_ns))

@@ -12,9 +12,7 @@ from typing import NamedTuple
 from .agent import Connection, not_covered
 from .callers import calling_framework
 from .groups import Group, default_group
-from .stage import Stage, is_hidden, target_of
-
-_LONGEST_NAME = 240  # In bytes. A stage makes names longer.
+from .stage import LONGEST_NAME, Stage, is_hidden, target_of
 
 _growing: list[str] = []  # Checkpoints that are being added to. What is saved in one is only a part of it.
 
@@ -84,7 +82,7 @@ def adding_to(target: str, together: Together | None) -> Iterator[None]:
 def _needs_stage(name: str, is_folder: bool) -> bool:
     if "://" in name or is_hidden(os.path.abspath(name)) or (not is_folder and name.endswith("/")):
         return False
-    if len(os.fsencode(os.path.basename(name))) > _LONGEST_NAME:
+    if len(os.fsencode(os.path.basename(name))) > LONGEST_NAME:
         return False
     if not os.path.exists(name):
         return bool(name)

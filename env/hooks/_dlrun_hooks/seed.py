@@ -8,9 +8,14 @@ import os
 import shutil
 
 from .listings import find_all
-from .stage import Stage, version_of
+from .stage import Stage
 
 _MANIFEST = ".dlrun-seeded"  # Beside the stage, since another process may publish it.
+
+
+def _version_of(status: os.stat_result) -> list[int]:
+    """It changes when the file is written to or replaced."""
+    return [status.st_ino, status.st_size, status.st_mtime_ns]
 
 
 def seed(stage: Stage) -> None:
@@ -30,7 +35,7 @@ def seed(stage: Stage) -> None:
                 shutil.copy2(source, path)
             else:  # Other checkpoints are large, and no part of this one.
                 os.symlink(source, path)
-            versions[name] = version_of(os.lstat(path))
+            versions[name] = _version_of(os.lstat(path))
 
     copy("")
     if versions:
@@ -50,7 +55,7 @@ def unseed(stage: Stage) -> list[str]:
         path = os.path.join(stage.path, name)
         if not os.path.lexists(path):
             removed.append(os.path.join(stage.target, name))
-        elif version_of(os.lstat(path)) == version:
+        elif _version_of(os.lstat(path)) == version:
             with contextlib.suppress(IsADirectoryError):
                 os.unlink(path)
     return removed

@@ -14,9 +14,11 @@ import sys
 from collections.abc import Iterator
 
 from . import overwrite
-from .listings import LINK_MARK, find_all
+from .listings import BACKUP_MARK, LINK_MARK, find_all
 
+LONGEST_NAME = 240  # In bytes. A stage makes names longer.
 _MOST_SINGLE_FLUSHES = 256
+_IN_BACKUP = re.compile(f"/{re.escape(BACKUP_MARK)}([^/]+)/[^/]+$")
 
 _linked: set[str] = set()  # The targets that lead to a stage of this process.
 
@@ -78,11 +80,22 @@ def remove_link_to_stage(path: str) -> None:
             os.unlink(_mark_of_link(path))
 
 
+def is_same_file(one: str, other: str) -> bool:
+    with contextlib.suppress(OSError):
+        return os.path.samefile(one, other)
+    return False
+
+
+def opened_as(link: str) -> str:
+    """A file that has a backup is opened there, by a link that goes when the file is whole."""
+    return _IN_BACKUP.sub(r"/\1", os.readlink(link))
+
+
 def path_of(descriptor: int) -> str | None:
     """The real one, if this is a regular file that has a name outside any stage."""
     with contextlib.suppress(OSError):
-        path = os.readlink(f"/proc/self/fd/{descriptor}")
-        return path if os.path.isfile(path) and not is_hidden(path) else None
+        path = opened_as(link := f"/proc/self/fd/{descriptor}")
+        return path if os.path.isfile(path) and os.path.samefile(path, link) and not is_hidden(path) else None
     return None
 
 
@@ -93,20 +106,16 @@ def is_open_for_writing(name: str, apart_from: int | None = None) -> bool:
         for number in set(os.listdir("/proc/self/fd")) - {str(apart_from)}:
             link = f"/proc/self/fd/{number}"
             with contextlib.suppress(OSError):
-                if os.readlink(link) == path and os.lstat(link).st_mode & stat.S_IWUSR:
+                if opened_as(link) == path and os.lstat(link).st_mode & stat.S_IWUSR:
                     return True
     return False
 
 
-def version_of(status: os.stat_result) -> list[int]:
-    """It changes when the file is written to or replaced."""
-    return [status.st_ino, status.st_size, status.st_mtime_ns]
-
-
 def target_of(name: str) -> str:
     """The real path that a save to `name` ends at."""
+    real = os.path.realpath(name)  # Only one look, since another rank may make or remove its link at any moment.
     folder, last = os.path.split(os.path.abspath(name))
-    return os.path.join(os.path.realpath(folder), last) if is_link_to_stage(name) else os.path.realpath(name)
+    return os.path.join(os.path.realpath(folder), last) if "/.dlrun-save-" in real else real
 
 
 class Stage:
@@ -152,20 +161,13 @@ class Stage:
                 finally:
                     if not os.path.islink(self.target):  # The file system has no links.
                         os.unlink(_mark_of_link(self.target))
-        is_linked = self._is_linked()
+        is_linked = os.path.realpath(self.target) == os.path.realpath(self.path)
         if is_linked:
             _linked.add(self.target)
         try:
             yield is_linked
         finally:
             _linked.discard(self.target)
-
-    def _is_linked(self) -> bool:
-        return os.path.realpath(self.target) == os.path.realpath(self.path)
-
-    def unlink(self) -> None:
-        if self._is_linked():
-            remove_link_to_stage(self.target)
 
     def flush(self) -> None:
         paths = [self.path] if os.path.isfile(self.path) else []
@@ -206,7 +208,7 @@ class Stage:
         remove_link_to_stage(self.target)
         if self._unlinks or not os.path.exists(self.target):
             try:
-                return os.rename(self.path, self.target)
+                return overwrite.rename(self.path, self.target)
             except OSError as error:
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Another process has just made the folder.
                     raise
@@ -245,10 +247,10 @@ def _flush_file_system(folder: str) -> None:
         os.close(descriptor)
 
 
-def set_aside(path: str, purpose: str) -> str:
+def set_aside(path: str, purpose: str, beside: str | None = None) -> str:
     """Moves it where the script's search will not find it, and returns the new path."""
     path = os.path.abspath(path)
-    folder = _make_hidden_folder(os.path.join(os.path.realpath(os.path.dirname(path)), "_"), purpose)
+    folder = _make_hidden_folder(os.path.join(os.path.realpath(os.path.dirname(beside or path)), "_"), purpose)
     try:
         os.rename(path, os.path.join(folder, os.path.basename(path)))
     except OSError:

@@ -181,7 +181,11 @@ void Hooks::on_frame(std::int64_t number, Connection& connection, Fields fields)
     if (const auto size = parse_natural(fields[2])) open_saves_.appended[fields[1]] = *size;
     connection.socket->send(encode_fields({"ok"}));
   }
-  if (name == "opened" && fields.size() == 2) open_saves_.opened.insert(fields[1]);
+  if (name == "backup" && fields.size() == 3) {
+    open_saves_.backups[fields[2]] = fields[1];
+    connection.socket->send(encode_fields({"ok"}));
+  }
+  if (name == "opened" && fields.size() == 3) open_saves_.opened[fields[2]] = fields[1];
   if (name == "unstage" && fields.size() == 2) open_saves_.close(fields[1]);
   if (!ScriptRecovery::takes(name)) {
     for (const auto& feature : context_.features)

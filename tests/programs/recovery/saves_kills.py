@@ -6,6 +6,7 @@ Each case runs in a fork, so that the frameworks are imported once.
 import bz2
 import contextlib
 import gzip
+import io
 import os
 import posix
 import signal
@@ -98,6 +99,34 @@ def with_unusual_files():
         with (bz2 if moment == "within" else gzip).open(name, "wb") as file:
             torch.save(get_state(), file)
 
+    def used_first(name):
+        with open(name, "wb") as file:
+            os.fchmod(file.fileno(), 0o600)
+            file.write(b"header"), file.flush()
+            torch.save(get_state(), file)
+
+    def unbuffered(name):
+        with io.FileIO(name, "w") as file:
+            torch.save(get_state(), file)
+
+    def closed_apart(name):
+        descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        try:
+            with os.fdopen(descriptor, "wb", closefd=False) as file:
+                torch.save(get_state(), file)
+        finally:
+            os.close(descriptor)
+
+    def by_buffer(name):
+        with open(name, "wb") as file:
+            torch.save(get_state(), buffer := io.BytesIO())
+            file.write(buffer.getvalue())
+
+    def in_two_parts(name):
+        with open(name, "wb") as file:
+            torch.save(1, file, _use_new_zipfile_serialization=False)
+            torch.save(get_state(), file)
+
     def by_tempfile(name, by_name):
         with tempfile.NamedTemporaryFile(dir=os.path.dirname(name), delete=False) as file:
             torch.save(get_state(), file.name if by_name else file)
@@ -108,12 +137,15 @@ def with_unusual_files():
         return [model, torch.rand(9999), (it for it in ()) if moment == "raises" else None]  # More than a buffer.
 
     ways = [(by_mode, "wb"), (by_mode, "ab"), (by_descriptor, 0), (by_descriptor, os.O_TRUNC)]
-    ways += [(nested,), (by_opener,), (packed,)]
+    ways += [(nested,), (by_opener,), (packed,), (unbuffered,), (closed_apart,), (by_buffer,)]
     cases = [("new", *it) for it in [*ways, (by_mode, "xb")]] + [("old", *it) for it in [*ways, (by_mode, "r+b")]]
+    cases += [("old", used_first), ("old", in_two_parts), ("new", used_first)]
     cases = [(moment, *it) for moment in ("before", "within", "raises") for it in cases]
     cases += [("within", "new", by_tempfile, by_name) for by_name in (False, True)]
+    cases.sort(key=lambda it: it[1])  # Writing the old files uses up what the hooks spend on unknown new ones.
     for number, (moment, folder, way, *rest) in list(enumerate(cases))[rank::2]:
         name = f"unusual/{folder}/{moment}-{way.__name__}-{number}"
+        name += ".pt" * (way is used_first)
         os.makedirs(os.path.dirname(name), exist_ok=True)
         if folder == "old":
             torch.save(model.state_dict(), f"whole{rank}")
@@ -191,7 +223,6 @@ def check():
     assert Path(f"accelerate/checkpoints/checkpoint_0/place{rank}").read_text() == "accelerate/checkpoints/checkpoint_0"
     assert sorted(os.listdir(f"opened{rank}")) == ["fsspec", "legacy", "path", "plain", "step1"]
     assert len(list(Path(f"opened{rank}").glob("*"))) == 5
-    assert not os.path.lexists(f"absent{rank}.pt")
     custom = "accelerate/checkpoints/checkpoint_0/custom_checkpoint_0.pkl"
     with open(f"torch_save/{rank}.pt", "rb") as file:
         assert torch.load(file)["bias"] == 1

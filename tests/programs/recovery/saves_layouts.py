@@ -3,11 +3,13 @@
 Neither the files nor the output may depend on dlrun's hooks.
 """
 
+import glob
 import gzip
 import io
 import os
 import pickle
 import random
+import runpy
 import shutil
 import subprocess
 import tempfile
@@ -99,6 +101,7 @@ def with_open_files():
     never_closed[0].write(b"new")
     show(failure_of(open, "missing/opened.pt", "wb"), failure_of(open, "plain.pt", "wb", 1, "ascii"))
     functions = [open, os.listdir, os.scandir]
+    show(isinstance(never_closed[0].raw, io.FileIO), pickle.loads(pickle.dumps(io.FileIO)) is io.FileIO)
     show(pickle.loads(pickle.dumps(functions)) == functions, type("Stores", (), {"it": open})().it is io.open)
 
 
@@ -175,6 +178,16 @@ def with_other_writes():
     with open("removed.pt", "wb") as file:
         file.write(b"gone")
         os.remove("removed.pt")
+    os.mkdir("rotated")
+    for step in range(4):
+        with open(f"rotated/step{step}.pt", "wb") as file:
+            show(names := sorted(glob.glob("rotated/*")))
+            for name in names[:-2]:
+                os.remove(name)
+            torch.save(state, file)
+    with open("rotated/step3.pt", "wb") as file, open("rotated/step4.pt", "wb") as other:
+        os.rename(file.name, "rotated/best.pt"), os.rename("rotated", "rotated-since")
+        torch.save(newer, file), other.write(b"other")
     try:
         os.listdir("missing")
     except OSError as error:
@@ -288,3 +301,5 @@ with_dcp()
 show(random.random(), numpy.random.random(), torch.rand(1))
 dist.barrier()
 dist.destroy_process_group()
+# Accelerate keeps Gloo's threads alive, and without the hooks one that is still at work aborts the exit.
+runpy.run_path(Path(__file__).parents[3] / "env/hooks/_dlrun_hooks/gloo_threads.py")["await_idle"]()
