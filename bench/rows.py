@@ -373,6 +373,15 @@ ROWS += [
         target=Target(2),
         warms_up=False,
     ),
+    Row(
+        "journal",
+        "Time that writing the journal adds to `start`",
+        measure.printed_number,
+        [Contender("dlrun", ["python", PROGRAMS / "journal_cost.py", "--nproc-per-node=8", TRUE], place="here")],
+        unit="%",
+        target=Target(5),
+        warms_up=False,
+    ),
 ]
 
 # A whole MPI job: start, MPI_Init, one all-reduce, MPI_Finalize and exit.

@@ -29,6 +29,9 @@ endfunction()
 dlrun_import_library(libuv uv.h libuv1-dev libuv_a.a libuv.a uv)
 dlrun_import_library(libsodium sodium.h libsodium-dev libsodium.a sodium)
 
+# Only the header: `dlrun-ctl report --html` loads the library.
+find_path(LIBXML2_INCLUDE_DIR libxml/xmlwriter.h PATH_SUFFIXES libxml2 REQUIRED)
+
 # Slurm and PMIx must be the site's own. A compiler that brings its own, older C library, as conda's does, may look in
 # /usr/include only last, and cannot resolve what these libraries need of the system's.
 function(dlrun_import_site_library target library headers)

@@ -16,7 +16,7 @@ set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
   "dlrun starts one worker for each GPU over ssh or Slurm, supervises them as one
 job, and gives them one writer and checkpoints that are whole or absent.")
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libhwloc15, libncursesw6, libpmix2, openssh-client")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libhwloc15, libncursesw6, libpmix2, libxml2, openssh-client")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "python3, slurm-client")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/packaging/prerm)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)

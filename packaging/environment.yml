@@ -9,6 +9,7 @@ dependencies:
   - ninja
   - cli11
   - fmt
+  - libxml2-devel
   - nlohmann_json
   - libhwloc
   - ncurses

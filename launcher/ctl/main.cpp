@@ -11,6 +11,7 @@
 #include "ctl/attach.hpp"
 #include "ctl/logs.hpp"
 #include "ctl/protocol.hpp"
+#include "ctl/report.hpp"
 #include "ctl/search.hpp"
 #include "ctl/table.hpp"
 #include "ctl/top.hpp"
@@ -23,7 +24,7 @@ namespace {
 
 // The scripts in completions/ read this text.
 constexpr std::string_view kCtlHelp = R"(Usage: dlrun-ctl COMMAND [--here]
-Look at, signal or stop a running job.
+Look at, signal or stop a job.
 
 Examples:
   dlrun-ctl status            is my one job making progress?
@@ -31,8 +32,10 @@ Examples:
   dlrun-ctl signal USR1 120   tell them to save, if they catch USR1
 
 Commands:
-  list
-      Your running jobs
+  list [--all]
+      Your running jobs, and with --all the finished ones too
+  report [JOB] [--json] [--html FILE]
+      What has happened, and where the time went; the page has a timeline
   status [JOB] [--json]
       The attempt, the last checkpoint, and a line for each rank
   top [JOB]
@@ -66,6 +69,8 @@ struct Invocation {
   bool here_only = false;
   bool follows = false;
   OutputFilter filter;
+  bool lists_all = false;
+  std::string html;
 };
 
 // Throws CLI11's exceptions for --help and --version.
@@ -79,7 +84,7 @@ Result<Invocation> parse_invocation(const Fields& words) {
   app.set_version_flag("--version", DLRUN_VERSION);
   app.add_flag("--here", call.here_only);
   app.add_flag("--json", json);
-  const std::vector<std::string_view> commands{"list", "status", "top", "stacks", "signal",
+  const std::vector<std::string_view> commands{"list", "report", "status", "top", "stacks", "signal",
                                                "stop", "detach", "attach", "logs"};
   for (const auto name : commands) {
     CLI::App* command = app.add_subcommand(std::string(name));
@@ -92,6 +97,8 @@ Result<Invocation> parse_invocation(const Fields& words) {
   logs->add_flag("-f", call.follows);
   logs->add_option("--ranks", ranks);
   logs->add_option("--attempt", attempt);
+  app.get_subcommand("list")->add_flag("--all", call.lists_all);
+  app.get_subcommand("report")->add_option("--html", call.html);
   app.parse(Fields(words.rbegin(), words.rend()));
 
   const Fields extras = app.remaining(true);
@@ -101,7 +108,7 @@ Result<Invocation> parse_invocation(const Fields& words) {
     if (word == "++" || word == "--" || (word.starts_with('-') && std::ranges::count(extras, word) > 0)) {
       return Error{
           "unknown option " + quote(word),
-          suggest(word, {"--here", "--json", "--ranks", "--attempt", "--help", "--version"}).value_or(see_help)};
+          suggest(word, {"--here", "--json", "--all", "--html", "--ranks", "--attempt", "--help", "--version"}).value_or(see_help)};
     }
   }
   if (app.get_subcommands().empty()) {
@@ -110,7 +117,7 @@ Result<Invocation> parse_invocation(const Fields& words) {
   }
   const std::string command = app.get_subcommands()[0]->get_name();
   if (!extras.empty()) return Error{format("{} does not take {}", command, quote(extras.back())), see_help};
-  if (json && command != "status") return Error{"only status takes --json", see_help};
+  if (json && command != "status" && command != "report") return Error{"only status and report take --json", see_help};
   if (command == "signal" && signal.empty()) return Error{"signal needs a name", "write dlrun-ctl signal USR1"};
   if (ranks && !(call.filter.ranks = parse_rank_set(*ranks)))
     return Error{"--ranks takes ranks such as 0,4-7", see_help};
@@ -122,8 +129,8 @@ Result<Invocation> parse_invocation(const Fields& words) {
   return call;
 }
 
-std::string as_job_table(const std::vector<FoundJob>& jobs) {
-  std::vector<Fields> table{{"JOB", "SLURM", "HOST", "STATE", "RANKS", "AGE", "COMMAND"}};
+std::string as_job_table(const std::vector<FoundJob>& jobs, std::vector<Fields> table = {}) {
+  table.insert(table.begin(), {"JOB", "SLURM", "HOST", "STATE", "RANKS", "AGE", "COMMAND"});
   for (const auto& [description, slurm_job, route] : jobs) {
     Fields row{description.job, slurm_job.empty() ? "-" : slurm_job};
     if (description.fields[0] == "ok") {
@@ -195,7 +202,10 @@ Result<std::string> dispatch(const Fields& words) try {
   const Findings found = find_jobs(call->job, call->here_only);
   if (call->request[0] == "list") {
     for (const auto& gap : found.gaps) write_all(STDERR_FILENO, lines_of("dlrun-ctl", gap, Tone::kWarning));
-    return as_job_table(found.jobs);
+    return as_job_table(found.jobs, call->lists_all ? recorded_jobs(found.jobs) : std::vector<Fields>());
+  }
+  if (call->request[0] == "report") {
+    return report({call->job, call->request.back() == "json", call->html}, found, [](const FoundJob& job) { return ask(job, {"journal"}); });
   }
   if (call->request[0] == "attach" || call->request[0] == "logs") {
     auto followed = choose_followed(found, *call);

@@ -5,9 +5,8 @@
 namespace dlrun {
 namespace {
 
-void add_outcome(Json& to, const Json& outcome, const std::string& status_without) {
-  const std::string status = text_at(outcome, "status");
-  to["status"] = status.empty() ? status_without : status;
+void add_outcome(Json& to, const Json& outcome, const std::string& status) {
+  to["status"] = status;
   for (const char* key : {"exit_code", "cause", "message", "hint"}) to[key] = outcome.value(key, Json());
 }
 
@@ -55,6 +54,11 @@ std::string status_of(const History& history) {
   return history.is_running ? "running" : status.empty() ? "lost" : status;
 }
 
+std::string status_of(const History& history, const PastAttempt& attempt) {
+  const std::string status = text_at(attempt.result, "status");
+  return !status.empty() ? status : history.is_running && &attempt == &history.attempts.back() ? "running" : "lost";
+}
+
 Json make_report(const History& history) {
   Json report{{"version", 1}, {"job_id", history.id}};
   add_outcome(report, history.is_running ? Json::object() : history.outcome, status_of(history));
@@ -70,8 +74,7 @@ Json make_report(const History& history) {
     if (!attempt.checkpoints.empty()) last_checkpoint = attempt.checkpoints.back().path;
     if (std::string told = text_at(attempt.result, "last_checkpoint"); !told.empty()) last_checkpoint = std::move(told);
     attempts.push_back(attempt_as_json(attempt, last_checkpoint));
-    const bool is_running = history.is_running && &attempt == &history.attempts.back();
-    add_outcome(attempts.back(), attempt.result, is_running ? "running" : "lost");
+    add_outcome(attempts.back(), attempt.result, status_of(history, attempt));
   }
   report["stragglers"] = std::move(stragglers);
   report["attempts"] = std::move(attempts);
