@@ -205,7 +205,8 @@ Result<std::string> dispatch(const Fields& words) try {
     return as_job_table(found.jobs, call->lists_all ? recorded_jobs(found.jobs) : std::vector<Fields>());
   }
   if (call->request[0] == "report") {
-    return report({call->job, call->request.back() == "json", call->html}, found, [](const FoundJob& job) { return ask(job, {"journal"}); });
+    return report({call->job, call->request.back() == "json", call->html}, found,
+                  [](const FoundJob& job) { return ask(job, {"journal"}); });
   }
   if (call->request[0] == "attach" || call->request[0] == "logs") {
     auto followed = choose_followed(found, *call);

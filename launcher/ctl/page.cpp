@@ -58,7 +58,8 @@ Element messages_of(const History& history, const std::vector<Event>& events) {
     std::string said;
     if (name == "message") said = text_at(fields, "text");
     if (name == "signal") said = text_at(fields, "signal") + (host.empty() ? "" : " on " + host);
-    if (name == "head") said = text_at(fields, "reason") == "moved" ? "the head moved to " + host : host + " took over as head";
+    if (name == "head")
+      said = text_at(fields, "reason") == "moved" ? "the head moved to " + host : host + " took over as head";
     if (said.empty()) continue;
     Element& row = table.add("tr");
     row.add("td", {{"title", describe_moment(time)}}, "+" + describe_roughly(time - history.time.begin));
@@ -74,7 +75,8 @@ Result<std::string> make_page(const History& history, const std::vector<Event>& 
   Element html{"html", {{"lang", "en"}}};
   Element& head = html.add("head");
   head.add("meta", {{"charset", "utf-8"}});
-  head.add("meta", {{"http-equiv", "Content-Security-Policy"}, {"content", "default-src 'none'; style-src 'unsafe-inline'"}});
+  head.add("meta",
+           {{"http-equiv", "Content-Security-Policy"}, {"content", "default-src 'none'; style-src 'unsafe-inline'"}});
   head.add("meta", {{"name", "viewport"}, {"content", "width=device-width"}});
   head.add("title", {}, "dlrun job " + history.id);
   head.add("style", {}, kStyle);
@@ -82,8 +84,9 @@ Result<std::string> make_page(const History& history, const std::vector<Event>& 
   Element& body = html.add("body");
   body.add("h1", {}, headline_of(history));
   body.add("p").add("code", {}, command_of(history));
-  body.add("p", {}, format("Began at {} on {}; {} in all", describe_moment(history.time.begin),
-                           text_at(history.job.fields, "host"), describe_roughly(account.total)));
+  body.add("p", {},
+           format("Began at {} on {}; {} in all", describe_moment(history.time.begin),
+                  text_at(history.job.fields, "host"), describe_roughly(account.total)));
   body.children.emplace_back(section("timeline", "Timeline")).children.push_back(draw_timeline(history, account));
   auto& tables = body.add("div", {{"class", "tables"}}).children;
   tables.push_back(time_section(account));

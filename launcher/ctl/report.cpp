@@ -45,7 +45,9 @@ Result<> write_page(const std::string& path, const History& history, const std::
 Result<std::string> present(const ReportRequest& request, const std::string& journal, bool is_from_head) {
   const auto events = read_events(journal);
   if (events.empty()) return Error{"the job's journal is empty or cannot be read"};
-  const auto is_too_new = [](const Event& it) { return it.name == "job" && number_at(it.fields, "version") > kJournalVersion; };
+  const auto is_too_new = [](const Event& it) {
+    return it.name == "job" && number_at(it.fields, "version") > kJournalVersion;
+  };
   if (std::ranges::any_of(events, is_too_new))
     return Error{"the job's journal is of a newer format", "use the dlrun-ctl that came with its dlrun"};
   const History history = is_from_head ? read_history(events, wall_clock_now()) : history_of_record(events);
@@ -63,7 +65,8 @@ std::vector<Event> read_outline(std::string_view journal) {
   const auto lines = split(trim(journal), '\n');
   for (const auto& line : lines) {
     const auto is = [&](std::string_view name) { return line.substr(0, kEndOfName).find(name) != std::string::npos; };
-    if (is("\"job\"") || is("\"head\"") || is("\"launched\"") || is("\"stopping\"") || is("\"end\"") || &line == &lines.back())
+    if (is("\"job\"") || is("\"head\"") || is("\"launched\"") || is("\"stopping\"") || is("\"end\"") ||
+        &line == &lines.back())
       outline.append(line).append("\n");
   }
   return read_events(outline);

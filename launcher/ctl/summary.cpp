@@ -13,7 +13,8 @@ constexpr std::size_t kMostStackGroups = 8;
 constexpr std::size_t kMostFrames = 12;
 
 std::string describe_frame(const Json& frame) {
-  return format("{}:{} in {}", text_at(frame, "file"), number_at(frame, "line").value_or(0), text_at(frame, "function"));
+  return format("{}:{} in {}", text_at(frame, "file"), number_at(frame, "line").value_or(0),
+                text_at(frame, "function"));
 }
 
 std::vector<std::string> explain(const Json& outcome) {
@@ -37,10 +38,10 @@ std::vector<std::string> explain(const Json& outcome) {
 }
 
 Trouble describe_straggler(const PastAttempt& attempt, const Json& straggler) {
-  Trouble trouble{format("{} had a straggler", label_of(attempt)),
-                  {format("rank {} on {} kept the others waiting for {}% of each step",
-                          number_at(straggler, "rank").value_or(0), text_at(straggler, "host"),
-                          span_at(straggler, "share_of_step") * 100 / kSecond)}};
+  Trouble trouble{
+      format("{} had a straggler", label_of(attempt)),
+      {format("rank {} on {} kept the others waiting for {}% of each step", number_at(straggler, "rank").value_or(0),
+              text_at(straggler, "host"), span_at(straggler, "share_of_step") * 100 / kSecond)}};
   if (const Json& frames = list_at(straggler, "frames"); !frames.empty())
     trouble.lines.push_back("  " + describe_frame(frames[0]));
   if (std::string gpu = text_at(straggler, "gpu_trouble"); !gpu.empty()) trouble.lines.push_back(std::move(gpu));
@@ -66,21 +67,25 @@ std::string describe_moment(Milliseconds time) {
 }
 
 std::string label_of(const PastAttempt& attempt) {
-  return format("attempt {}", attempt.number) + (attempt.requeue > 0 ? format(" after requeue {}", attempt.requeue) : "");
+  return format("attempt {}", attempt.number) +
+         (attempt.requeue > 0 ? format(" after requeue {}", attempt.requeue) : "");
 }
 
 std::string headline_of(const History& history) {
   const std::string status = status_of(history);
   const auto code = history.is_running ? 0 : number_at(history.outcome, "exit_code").value_or(0);
   return format("job {}: {}{}", history.id, status,
-                status == "lost" ? "; its record has no end" : code == 0 ? "" : format(", with status {}", code));
+                status == "lost" ? "; its record has no end"
+                : code == 0      ? ""
+                                 : format(", with status {}", code));
 }
 
 Rows time_rows(const Account& account) {
   Rows rows{{"USE", "TIME", "SHARE"}};
   for (const auto& [use, key, words] : kUses) {
     const auto time = account.time_of(use);
-    const double share = 100.0 * static_cast<double>(time.value_or(0)) / static_cast<double>(std::max<Milliseconds>(account.total, 1));
+    const double share =
+        100.0 * static_cast<double>(time.value_or(0)) / static_cast<double>(std::max<Milliseconds>(account.total, 1));
     rows.push_back({words, time ? describe_roughly(*time) : "unknown", time ? format("{:.1f}%", share) : "-"});
   }
   return rows;
@@ -91,24 +96,27 @@ Rows attempt_rows(const History& history) {
   for (const PastAttempt& attempt : history.attempts) {
     std::int64_t saves = 0;
     for (const auto& checkpoint : attempt.checkpoints) saves += checkpoint.count;
-    rows.push_back({std::to_string(attempt.number) + (attempt.requeue > 0 ? format(" (requeue {})", attempt.requeue) : ""),
-                    "+" + describe_roughly(attempt.began - history.time.begin),
-                    describe_roughly(attempt.over - attempt.began),
-                    attempt.hosts.empty() ? "-" : std::to_string(attempt.hosts.size()),
-                    attempt.launched ? std::to_string(attempt.world_size) : "-",
-                    or_dash(attempt.resumed_from.empty() ? "" : attempt.resumed_from.front()), std::to_string(saves),
-                    status_of(history, attempt)});
+    rows.push_back(
+        {std::to_string(attempt.number) + (attempt.requeue > 0 ? format(" (requeue {})", attempt.requeue) : ""),
+         "+" + describe_roughly(attempt.began - history.time.begin), describe_roughly(attempt.over - attempt.began),
+         attempt.hosts.empty() ? "-" : std::to_string(attempt.hosts.size()),
+         attempt.launched ? std::to_string(attempt.world_size) : "-",
+         or_dash(attempt.resumed_from.empty() ? "" : attempt.resumed_from.front()), std::to_string(saves),
+         status_of(history, attempt)});
   }
   return rows;
 }
 
 std::vector<Trouble> troubles_of(const History& history) {
-  const auto after = [&](Milliseconds time) { return describe_roughly(std::max<Milliseconds>(0, time - history.time.begin)); };
+  const auto after = [&](Milliseconds time) {
+    return describe_roughly(std::max<Milliseconds>(0, time - history.time.begin));
+  };
   std::vector<Trouble> troubles;
   for (const PastAttempt& attempt : history.attempts) {
     for (const Json& straggler : attempt.stragglers) troubles.push_back(describe_straggler(attempt, straggler));
     for (const auto& [begin, end] : attempt.stalls)
-      troubles.push_back({format("{} stalled at +{}, for {}", label_of(attempt), after(begin), describe_roughly(end - begin))});
+      troubles.push_back(
+          {format("{} stalled at +{}, for {}", label_of(attempt), after(begin), describe_roughly(end - begin))});
     const std::string status = status_of(history, attempt);
     const std::string when = after(attempt.ending ? attempt.ending->end : attempt.over);
     if (status == "lost") troubles.push_back({format("{} was last heard of at +{}", label_of(attempt), when)});

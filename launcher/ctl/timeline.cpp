@@ -117,7 +117,11 @@ class Drawing {
 
   void bar(Span span, const std::string& style, std::string tip) {
     const double width = std::max(1.0, x_of(span.end) - x_of(span.begin));
-    svg_.add("rect", {{"x", number(x_of(span.begin))}, {"y", number(y_)}, {"width", number(width)}, {"height", number(kBar)}, {"class", style}})
+    svg_.add("rect", {{"x", number(x_of(span.begin))},
+                      {"y", number(y_)},
+                      {"width", number(width)},
+                      {"height", number(kBar)},
+                      {"class", style}})
         .add("title", {}, std::move(tip));
   }
 
@@ -152,12 +156,15 @@ class Drawing {
     label(row.hosts.front(), row.hosts.size() > 1 ? format(" +{}", row.hosts.size() - 1) : "");
     for (const std::size_t index : row.attempts) {
       const PastAttempt& attempt = history_.attempts[index];
-      const Milliseconds end = attempt.ending && index + 1 < history_.attempts.size() ? attempt.ending->end : attempt.over;
-      bar({attempt.launched.value_or(attempt.began), end}, "node", format("{} in {}", join_briefly(row.hosts), label_of(attempt)));
+      const Milliseconds end =
+          attempt.ending && index + 1 < history_.attempts.size() ? attempt.ending->end : attempt.over;
+      bar({attempt.launched.value_or(attempt.began), end}, "node",
+          format("{} in {}", join_briefly(row.hosts), label_of(attempt)));
     }
     for (const PastAttempt& attempt : history_.attempts) {
       if (attempt.ending && blamed_host(attempt) == row.hosts.front())
-        mark(std::max(attempt.began, attempt.ending->begin), "m-5 -5l10 10m0 -10l-10 10", "fault", first_line_of(attempt));
+        mark(std::max(attempt.began, attempt.ending->begin), "m-5 -5l10 10m0 -10l-10 10", "fault",
+             first_line_of(attempt));
     }
     y_ += kRow;
   }
@@ -197,8 +204,9 @@ class Drawing {
 
   void draw_axis() {
     Milliseconds tick = 100;
-    for (const Milliseconds longer : {500L, kSecond, 2 * kSecond, 5 * kSecond, 10 * kSecond, 30 * kSecond, kMinute, 2 * kMinute,
-                                      5 * kMinute, 10 * kMinute, 30 * kMinute, kHour, 3 * kHour, 6 * kHour}) {
+    for (const Milliseconds longer :
+         {500L, kSecond, 2 * kSecond, 5 * kSecond, 10 * kSecond, 30 * kSecond, kMinute, 2 * kMinute, 5 * kMinute,
+          10 * kMinute, 30 * kMinute, kHour, 3 * kHour, 6 * kHour}) {
       if (total() > tick * kMostTicks) tick = longer;
     }
     while (total() > tick * kMostTicks) tick *= 2;
