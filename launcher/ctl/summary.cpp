@@ -86,7 +86,8 @@ Rows time_rows(const Account& account) {
     const auto time = account.time_of(use);
     const double share =
         100.0 * static_cast<double>(time.value_or(0)) / static_cast<double>(std::max<Milliseconds>(account.total, 1));
-    rows.push_back({words, time ? describe_roughly(*time) : "unknown", time ? format("{:.1f}%", share) : "-"});
+    rows.push_back(
+        {account.words_for(use), time ? describe_roughly(*time) : "unknown", time ? format("{:.1f}%", share) : "-"});
   }
   return rows;
 }

@@ -133,8 +133,8 @@ class Drawing {
   void draw_time(const Account& account) {
     label("time");
     for (const auto& [span, use] : account.periods) {
-      const UseName& name = kUses.at(static_cast<std::size_t>(use));
-      bar(span, name.key, format("{}: {}", name.words, describe_roughly(span.end - span.begin)));
+      bar(span, kUses.at(static_cast<std::size_t>(use)).key,
+          format("{}: {}", account.words_for(use), describe_roughly(span.end - span.begin)));
     }
     y_ += kRow;
   }

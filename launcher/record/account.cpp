@@ -119,6 +119,10 @@ std::optional<Milliseconds> Account::time_of(Use use) const {
   return sum;
 }
 
+std::string Account::words_for(Use use) const {
+  return use == Use::kTraining && !sees_training ? "running" : kUses.at(static_cast<std::size_t>(use)).words;
+}
+
 Account account_for(const History& history) {
   const auto& attempts = history.attempts;
   const auto any = [&](const auto& test) { return std::any_of(attempts.begin(), attempts.end(), test); };
@@ -128,6 +132,7 @@ Account account_for(const History& history) {
       .total = history.time.end - history.time.begin,
       .sees_saves = is_followed || any([](const PastAttempt& it) { return !it.checkpoints.empty(); }),
       .was_interrupted = attempts.size() > 1 || any([](const PastAttempt& it) { return !it.stalls.empty(); })};
+  account.sees_training = account.sees_saves || gives_signs;
 
   Timeline timeline(history.time);
   if (attempts.size() > 1)
@@ -166,13 +171,14 @@ std::string describe_roughly(Milliseconds span) {
 
 std::string describe(const Account& account) {
   const Milliseconds training = account.time_of(Use::kTraining).value_or(0);
-  std::string line = format("time: {} in all; training {} ({}%)", describe_roughly(account.total),
-                            describe_roughly(training), 100 * training / std::max<Milliseconds>(account.total, 1));
+  std::string line =
+      format("time: {} in all; {} {} ({}%)", describe_roughly(account.total), account.words_for(Use::kTraining),
+             describe_roughly(training), 100 * training / std::max<Milliseconds>(account.total, 1));
   for (const auto& [use, key, words] : kUses) {
     const std::string time = describe_roughly(account.time_of(use).value_or(0));
     if (use != Use::kTraining && time != describe_roughly(0)) line += format(", {} {}", words, time);
   }
-  return account.has_lost_unseen_work ? line + "; how much training was redone is not known" : line;
+  return account.has_lost_unseen_work ? line + "; how much was redone is not known" : line;
 }
 
 }  // namespace dlrun

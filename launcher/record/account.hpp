@@ -32,11 +32,14 @@ struct Account {
   std::vector<Period> periods;  // From the job's beginning to its end, with no gap.
   Milliseconds total = 0;
   bool sees_saves = false;
+  bool sees_training = false;
   bool has_lost_unseen_work = false;  // A script whose checkpoints dlrun does not see has been started again.
   bool was_interrupted = false;       // It has restarted or stalled.
 
   // Absent if it cannot be known. That time counts as training.
   std::optional<Milliseconds> time_of(Use use) const;
+  // A program that has shown no training may have failed in its imports, so it is only said to have been running.
+  std::string words_for(Use use) const;
 };
 
 Account account_for(const History& history);

@@ -38,6 +38,27 @@ def test_a_head_that_does_not_see_the_output_directory_makes_none(faulty_fs, ssh
     assert len(events(records(state)[0], "checkpoint")) == 1
 
 
+def test_the_report_is_of_the_running_job_or_else_the_latest_wherever_that_can_be_read(ssh_cluster):
+    env = {"XDG_STATE_HOME": ssh_cluster.directory / "state"}
+
+    def report(*arguments, **options):
+        return json.loads(ssh_cluster.run("dlrun-ctl", "report", "--json", *arguments, **options).stdout)
+
+    assert "found no job" in ssh_cluster.run("dlrun-ctl", "report", env=env, status=125).stderr
+    ssh_cluster.run("dlrun", "-n1", "true", env=env)
+    ssh_cluster.run("dlrun", "-n1", "--output-dir=out", "--report=r.json", "false", env=env, status=1)
+    latest = json.loads((ssh_cluster.directory / "r.json").read_text())
+    assert report(env=env) == report("out", host="n1") == latest
+
+    job = ssh_cluster.start("dlrun", "-H", "n1", "sh", "-c", "echo up; cat", env={"XDG_STATE_HOME": "/dev/null"})
+    job.wait_for("up")
+    assert report(env=env)["status"] == report(host="n1")["attempts"][0]["status"] == "running"
+    listed = ssh_cluster.run("dlrun-ctl", "list", "--all", env=env).stdout.splitlines()
+    assert [line.split()[3] for line in listed] == ["STATE", "ok", "failed", "running"]
+    job.close_stdin()
+    job.wait()
+
+
 def test_a_requeued_job_goes_on_with_its_record(slurm_cluster):
     state = slurm_cluster.directory / "state"
     script = '"$@" ${SLURM_RESTART_COUNT:-0} && echo saved && [ -n "$SLURM_RESTART_COUNT" ] || exec sleep 600'
@@ -60,3 +81,6 @@ def test_a_requeued_job_goes_on_with_its_record(slurm_cluster):
     assert (first["status"], second["status"], second["requeue"]) == ("stopped", "ok", 1)
     assert second["resumed_from"] == first["last_checkpoint"]
     assert report["time"]["queued"] > 1
+    for name in (copy.name, report["job_id"], job.id):
+        shown = slurm_cluster.run("dlrun-ctl", "report", "--json", "--here", name, env={"XDG_STATE_HOME": state})
+        assert json.loads(shown.stdout) == report

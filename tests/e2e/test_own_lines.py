@@ -107,6 +107,10 @@ def test_a_workers_last_words_stay_text_in_the_message_and_the_report(dlrun):
     assert line.isprintable()
     assert line.endswith("`touch pwned`")
     assert line in done.stderr
+    [folder] = records(dlrun.state)
+    shown = Machine(dlrun.directory).run("dlrun-ctl", "report", "--here", folder.name)
+    check_is_text(dlrun, shown)
+    assert line in shown.stdout
 
 
 def test_an_exceptions_text_stays_text_in_the_python_packages_lines(python_alone):
@@ -152,6 +156,7 @@ def test_no_view_of_a_job_shows_a_secret(machine):
         assert view.stdout
         assert "hunter2" not in view.stdout + view.stderr, view
     assert "hunter2" not in (machine.directory / "report").read_text()
+    assert "hunter2" not in (machine.state / "dlrun/jobs" / job_id / "events.jsonl").read_text()
 
 
 def test_a_report_hides_the_credentials_that_a_rank_prints(dlrun):

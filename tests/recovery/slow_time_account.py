@@ -17,8 +17,8 @@ def marks(job, name):
     return [float(it) for it in re.findall(rf"\b{name} (\d+\.\d+)$", job.stdout, re.MULTILINE)]
 
 
-def when(job, pattern, count=1):
-    job.wait_for(pattern, count=count, stream="stderr", timeout=TRAINING_TIMEOUT)
+def when(job, pattern):
+    job.wait_for(pattern, stream="stderr", timeout=TRAINING_TIMEOUT)
     return time.time()
 
 
@@ -46,17 +46,18 @@ def check_account(place, job, began, faults, noticed):
 
 @pytest.mark.parametrize("kind", ["trainer", "lightning", "torch-save", "dlrun"])
 def test_a_kill_a_hang_and_a_stall(dlrun, torch_env, lightning_env, kind):
-    env = {"trainer": transformers_env("frameworks"), "lightning": lightning_env}.get(kind, torch_env)
+    env = {"trainer": transformers_env(), "lightning": lightning_env}.get(kind, torch_env)
     began = time.time()
     job = dlrun.start("-n2", *FLAGS, *["--output-dir=run"] * (kind == "dlrun"), SCRIPT, kind, env=env)
     noticed = [when(job, "^dlrun: rank 1 .*SIGKILL"), when(job, "^dlrun: rank 1 .*no rank has shown progress")]
     check_account(dlrun, job, began, marks(job, "fault"), noticed)
 
 
-def test_a_lost_node(ssh_cluster, torch_env):
+def test_a_lost_node(ssh_cluster):
+    env = transformers_env() | {"WAIT_FOR_FAULT": "1"}
     flags = ["-H", "n1,n2,n3", "--spares=1", "--nproc-per-node=1", "--node-timeout=6", *FLAGS]
     began = time.time()
-    job = ssh_cluster.start("dlrun", *flags, SCRIPT, "torch-save", env=torch_env | {"WAIT_FOR_FAULT": "1"})
+    job = ssh_cluster.start("dlrun", *flags, SCRIPT, "trainer", env=env)
     job.wait_for("^fault", timeout=TRAINING_TIMEOUT)
     ssh_cluster.cut("n2")
     noticed = [when(job, "^dlrun: lost node n2"), when(job, "^dlrun: rank 1 .*no rank has shown progress")]

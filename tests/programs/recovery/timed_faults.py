@@ -8,19 +8,29 @@ import glob
 import os
 import signal
 import sys
+import threading
 import time
 
-import torch
-
 STEPS, SAVE_EVERY = 200, 40
-STEP_SECONDS, SAVE_SECONDS, PAUSE_SECONDS = 0.2, 1.5, 9
+STEP_SECONDS, SAVE_SECONDS, PAUSE_SECONDS, START_SECONDS = 0.2, 1.5, 9, 3
 RANK, ATTEMPT = int(os.environ["RANK"]), int(os.environ["DLRUN_ATTEMPT"])
 IS_LAST = int(os.environ["WORLD_SIZE"]) - 1 == RANK
 has_begun = False
 
 
+def show_life():
+    """Imports on a busy machine can outlast --hang-timeout."""
+    while not has_begun:
+        os.write(1, b"starting\n")
+        time.sleep(1)
+
+
+threading.Thread(target=show_life, daemon=True).start()
+import torch  # noqa: E402
+
+
 def mark(name):
-    print(name, time.time(), flush=True)
+    os.write(1, f"{name} {time.time()}\n".encode())
 
 
 def work(step):
@@ -136,6 +146,6 @@ def with_dlrun():
     by_hand(job.resume_from and job.resume_from / "state.pt", save)
 
 
-{"trainer": with_trainer, "lightning": with_lightning, "torch-save": with_torch_save, "dlrun": with_dlrun}[
-    sys.argv[1]
-]()
+KINDS = {"trainer": with_trainer, "lightning": with_lightning, "torch-save": with_torch_save, "dlrun": with_dlrun}
+time.sleep(START_SECONDS)
+KINDS[sys.argv[1]]()

@@ -15,6 +15,8 @@ Story until_failure() {
 
 TEST_CASE("a script that shows nothing trains from its launch") {
   CHECK(Story().launch(2).finish(100).parts() == "training 98 start 2 saving null");
+  CHECK(describe(account_for(Story().launch(0).fail(5).restart(5).launch(5).fail(9).history())) ==
+        "time: 9.0s in all; running 9.0s (100%); how much was redone is not known");
   CHECK(Story().fail(4).parts() == "start 4 saving null");
   CHECK(Story().launch(2).fail(50).restart(51).launch(52).finish(100).parts() ==
         "training 96 start 2 saving null restart 2 redone null");
