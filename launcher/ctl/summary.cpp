@@ -9,9 +9,6 @@
 namespace dlrun::ctl {
 namespace {
 
-constexpr std::size_t kMostStackGroups = 8;
-constexpr std::size_t kMostFrames = 12;
-
 std::string describe_frame(const Json& frame) {
   return format("{}:{} in {}", text_at(frame, "file"), number_at(frame, "line").value_or(0),
                 text_at(frame, "function"));
@@ -23,17 +20,6 @@ std::vector<std::string> explain(const Json& outcome) {
   for (const auto line : split(message, '\n')) lines.emplace_back(line);
   if (message.empty()) lines = {format("it ended with status {}", number_at(outcome, "exit_code").value_or(0))};
   if (const std::string hint = text_at(outcome, "hint"); !hint.empty()) lines.push_back("hint: " + hint);
-  const Json cause = outcome.value("cause", Json());
-  const Json& groups = list_at(cause, "stacks");
-  for (std::size_t group = 0; group < std::min(groups.size(), kMostStackGroups); ++group) {
-    std::vector<int> ranks;
-    for (const Json& rank : list_at(groups[group], "ranks")) ranks.push_back(rank.is_number() ? rank.get<int>() : 0);
-    const Json& frames = list_at(groups[group], "frames");
-    if (ranks.empty() || frames.empty() || message.find(describe_frame(frames[0])) != std::string::npos) continue;
-    lines.push_back(describe_ranks(ranks) + ":");
-    for (std::size_t frame = 0; frame < std::min(frames.size(), kMostFrames); ++frame)
-      lines.push_back("  " + describe_frame(frames[frame]));
-  }
   return lines;
 }
 

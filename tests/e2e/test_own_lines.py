@@ -5,7 +5,9 @@ import re
 
 import pytest
 
+from support import Machine
 from support.paths import BUILD
+from support.records import records
 
 COLOURED = {"TERM": "xterm"}
 MISTAKES = [["dlrun", "--lable"], ["dlrun-out", "pubish"], ["dlrun-ctl", "stauts"]]

@@ -78,7 +78,8 @@ def with_trainer():
 
         def _save(self, folder, *arguments, **named):
             super()._save(folder, *arguments, **named)
-            torch.save(Large(), os.path.join(folder, "large.pt"))
+            if RANK == 0:
+                torch.save(Large(), os.path.join(folder, "large.pt"))
 
     # On several CPU ranks, Transformers 4 loads its optimizer onto "cpu:0", which torch.load does not know.
     torch.serialization.register_package(1, lambda _: None, lambda data, where: data if where == "cpu:0" else None)
