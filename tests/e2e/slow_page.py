@@ -30,7 +30,8 @@ def look(machine, job, expression):
 def test_the_timeline_is_drawn_to_scale_and_needs_nothing_else(machine):
     expression = """{
       bars: all("rect").map(it => [it.classList[0], box(it).width, view.getComputedStyle(it).fill]),
-      legend: Object.fromEntries(all(".swatch").map(it => [it.classList[1], view.getComputedStyle(it).borderLeftColor])),
+      legend: Object.fromEntries(
+        all(".swatch").map(it => [it.classList[1], view.getComputedStyle(it).borderLeftColor])),
       blamed: all(".fault").map(it => all(".label").find(row => Math.abs(box(row).y - box(it).y) < 8).textContent),
       outside: all("svg *").filter(it => box(it).width && (box(it).left < box(all("svg")[0]).left
         || box(it).right > box(all("svg")[0]).right)).length,
@@ -47,7 +48,10 @@ def test_the_timeline_is_drawn_to_scale_and_needs_nothing_else(machine):
     assert all(colour == seen["legend"][use] for use, _, colour in bars)
     assert len(set(seen["legend"].values())) == len(time)
     assert (seen["blamed"], seen["marks"], seen["outside"], seen["loaded"]) == (["n2", "n3"], [5, 3], 0, 0)
-    assert [cause.split(":")[0].split(",")[0] for cause in seen["causes"]] == ["lost node n2", "rank 1 on n3 is stopped"]
+    assert [cause.split(":")[0].split(",")[0] for cause in seen["causes"]] == [
+        "lost node n2",
+        "rank 1 on n3 is stopped",
+    ]
 
 
 def test_a_ranks_words_and_a_command_stay_text(dlrun, machine):

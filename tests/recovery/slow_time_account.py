@@ -7,6 +7,7 @@ import time
 import pytest
 
 from support.paths import ROOT
+from support.records import events, records
 from support.trainer import TRAINING_TIMEOUT, transformers_env
 
 SCRIPT = ROOT / "tests" / "programs" / "recovery" / "timed_faults.py"
@@ -51,6 +52,8 @@ def test_a_kill_a_hang_and_a_stall(dlrun, torch_env, lightning_env, kind):
     job = dlrun.start("-n2", *FLAGS, *["--output-dir=run"] * (kind == "dlrun"), SCRIPT, kind, env=env)
     noticed = [when(job, "^dlrun: rank 1 .*SIGKILL"), when(job, "^dlrun: rank 1 .*no rank has shown progress")]
     check_account(dlrun, job, began, marks(job, "fault"), noticed)
+    steps = [it["step"] for it in events(records(dlrun.state)[0], "step") if it["attempt"] == 0]
+    assert steps == sorted(steps) and steps[0] < 10 and 50 < steps[-1] <= 65
 
 
 def test_a_lost_node(ssh_cluster):

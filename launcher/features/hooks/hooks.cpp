@@ -151,8 +151,8 @@ void Hooks::read_all() {
 }
 
 void Hooks::on_frame(std::int64_t number, Connection& connection, Fields fields) {
-  if (collectives_.on_frame(connection.speaker(), fields)) return;
   timing_.on_frame(connection.rank, fields);
+  if (collectives_.on_frame(connection.speaker(), fields)) return;
   const std::string& name = fields[0];
   if (name == "step" && fields.size() == 4) return on_step(connection, fields);
   if (name == "warn" && fields.size() == 2) return context_.report(Warning{printable(fields[1])});

@@ -16,12 +16,16 @@ void Timing::on_frame(int rank, Fields& fields) {
   }
   if (rank != 0) return;
   if (name == "training") context_.report(HookCall{kAgentItself, rank, fields});
-  if (name == "step" && fields.size() == 4 && std::exchange(step_, fields[2]) != fields[2] &&
-      now >= next_step_report_) {
-    if (!first_step_) first_step_ = now;
-    next_step_report_ = now + std::clamp((now - *first_step_) / 30, kSecond, 10 * kSecond);
-    context_.report(HookCall{kAgentItself, rank, {"at_step", step_}});
-  }
+  has_framework_ |= name == "train";
+  if (name == "step" && fields.size() == 4) on_step(fields[2], now);
+  if (name == "counts" && fields.size() == 8 && !has_framework_) on_step(fields[7], now);  // Those of its optimizer.
+}
+
+void Timing::on_step(const std::string& step, Milliseconds now) {
+  if (std::exchange(step_, step) == step || now < next_step_report_) return;
+  if (!first_step_) first_step_ = now;
+  next_step_report_ = now + std::clamp((now - *first_step_) / 30, kSecond, 10 * kSecond);
+  context_.report(HookCall{kAgentItself, 0, {"at_step", step}});
 }
 
 }  // namespace dlrun

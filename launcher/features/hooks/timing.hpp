@@ -17,11 +17,14 @@ class Timing {
   void on_frame(int rank, Fields& fields);
 
  private:
+  void on_step(const std::string& step, Milliseconds now);
+
   NodeContext& context_;
   std::map<int, Milliseconds> save_began_;  // By rank.
   std::optional<Milliseconds> first_step_;
   Milliseconds next_step_report_ = 0;
-  std::string step_;
+  std::string step_ = "0";
+  bool has_framework_ = false;
 };
 
 }  // namespace dlrun
