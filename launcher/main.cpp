@@ -3,6 +3,7 @@
 
 #include <exception>
 
+#include "agent/node_head.hpp"
 #include "base/format.hpp"
 #include "bootstrap/ssh_relay.hpp"
 #include "check/node_tests.hpp"
@@ -60,6 +61,7 @@ int run(const std::vector<std::string>& words) {
   if (words.size() == 1 && words[0].starts_with(kHeadFlag)) return run_head_step(words[0].substr(kHeadFlag.size()));
   if (words.size() == 1 && words[0].starts_with(ctl::kControlFlag))
     return ctl::relay_requests(words[0].substr(ctl::kControlFlag.size()));
+  if (words.size() == 1 && words[0] == kNodeHeadFlag) return run_node_head();
   if (words.size() == 1 && words[0] == kCheckChildFlag) return run_check_child();
   if (words.size() == 1 && words[0] == kWatchGpusFlag) return run_sensor_child();
   if (!words.empty() && words[0] == kOriginalEnvironmentFlag)

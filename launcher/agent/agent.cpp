@@ -6,6 +6,8 @@
 
 #include "agent/control_relay.hpp"
 #include "agent/node_attempt.hpp"
+#include "agent/node_head.hpp"
+#include "agent/witness.hpp"
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
@@ -38,11 +40,7 @@ class Agent final : private NodeSystem {
              .on_own_signal = [this](ReceivedSignal signal) { on_own_signal(signal); },
              .on_watchdog_gone = [this] { core_.on_watchdog_gone(); }}) {
     core_.begin();
-    if (listener) {
-      listener_.emplace(std::move(listener), secret_, contact.id, [this](const auto& link, const LinkEnvelope& first) {
-        mode_.joined ? link->close() : core_.on_first_message(link, first);
-      });
-    }
+    if (listener) take_calls(std::move(listener));
     if (!mode.link_on_stdio) {
       watch_starter();
       return;
@@ -65,10 +63,34 @@ class Agent final : private NodeSystem {
   Milliseconds now() const override { return monotonic_now(); }
   void wake_at(std::optional<Milliseconds> time) override { timer_.set(time); }
   void stop_listening() override { listener_.reset(); }
+  void outlive_starter() override { watchdog_.have_watchdog_ignore_upstream(); }
   void leave() override { stop_event_loop(); }
   void note_terminated() override { attempt_->note_terminated(); }
   void resume_output() override { attempt_->output().resume(); }
   bool is_output_drained() const override { return attempt_->output().is_drained(); }
+
+  void take_calls(Descriptor socket) {
+    listener_.emplace(std::move(socket), secret_, context_.contact.id, [this](const auto& link, const auto& first) {
+      mode_.joined ? link->close() : core_.on_first_message(link, first);
+    });
+  }
+
+  Contact listen() override {
+    if (!listener_) {
+      BoundSocket bound = listen_on_free_port(Reach::kEverywhere);
+      context_.contact.port = bound.port;
+      take_calls(std::move(bound.socket));
+    }
+    return {context_.contact.id, context_.contact.port};
+  }
+
+  void start_head(std::string inheritance) override {
+    head_.emplace(inheritance, watchdog_, [this](Error reason) { core_.on_head_exit(std::move(reason)); });
+  }
+
+  void ask_witness(const std::string& file, std::function<void(Witness)> on_done) override {
+    background_.run([file] { return make_witness_file(file, Witness::kFoundVoters); }, std::move(on_done));
+  }
 
   std::shared_ptr<void> dial(const Member& child, Milliseconds limit, Branches::OnDialled on_done) override {
     return dial_member(child, limit, std::move(on_done));
@@ -137,6 +159,9 @@ class Agent final : private NodeSystem {
   std::optional<Timer> probe_delay_;
   std::unique_ptr<Dial> probe_;
   ControlRelay control_{[this](ControlCall call) { core_.report(std::move(call)); }};
+
+  std::optional<NodeHead> head_;
+  BackgroundTasks background_;
   Adopt place_;
   std::unique_ptr<NodeAttempt> attempt_;
 };

@@ -254,6 +254,17 @@ std::optional<Error> obstacle_to_detaching(const Launch& launch, const std::opti
   return std::nullopt;
 }
 
+// A scheduler's job ends with the host of its script, and nothing of it must go on.
+void settle_succession(Launch& launch) {
+  JobSettings& settings = launch.settings;
+  const bool is_by_ssh = launch.transport.via == Via::kSsh && !settings.one_machine;
+  const bool is_free = is_by_ssh && (launch.source == "hosts" || launch.source == "hostfile");
+  const auto own = std::ranges::find(launch.ways, Via::kLocal);
+  settings.has_successors = is_free && settings.job.recovery.max_restarts > 0;
+  settings.may_move = is_free && own == launch.ways.end() && !launch.detaching.obstacle;
+  settings.head_host = own == launch.ways.end() ? own_host_name() : settings.hosts[own - launch.ways.begin()].name;
+}
+
 }  // namespace
 
 Result<Launch> resolve_launch(const Request& request, const std::optional<OuterLauncher>& outer,
@@ -306,6 +317,7 @@ Result<Launch> resolve_launch(const Request& request, const std::optional<OuterL
   if (request.ssh_command) launch.transport.ssh_command = *request.ssh_command;
   launch.ways = choose_ways(launch.settings.hosts, choice->via);
   launch.settings.one_machine = is_one_machine(launch.ways);
+  settle_succession(launch);
   const auto limits_export = [](const std::string& option) { return option.starts_with("--export"); };
   launch.settings.job.user.via_srun =
       choice->via == Via::kSrun && std::ranges::none_of(request.slurm_arguments, limits_export);

@@ -15,6 +15,9 @@ Result<int> run_request(Request request);
 // A job whose nodes join.
 Result<int> run_joined(Launch launch);
 
+// A head that an agent has started, since the job's head has moved here or is lost.
+int run_node_head();
+
 // --check: starts an agent on every node, and prints what they find.
 Result<int> run_check(Launch launch, bool as_json, const Environment& environment);
 

@@ -45,14 +45,13 @@ void send_record(int socket, const Record& record) {
   write_all(socket, {reinterpret_cast<const char*>(&record), sizeof record});
 }
 
-// A job whose nodes join has no head step.
-template <typename Whole, typename Use>
-void with_plain_fields(Whole& handover, Use use) {
-  [[maybe_unused]] auto& [source, end_time, settings, transport, ways, style, report_path, detaching, rendezvous] =
-      handover.launch;
-  use(source, end_time, settings, transport, ways, style, report_path, detaching, handover.environment,
-      handover.batch_shell);
-}
+// A Handover without its descriptors.
+struct PackedHandover {
+  std::string launch;
+  Environment environment;
+  pid_t batch_shell = 0;
+  std::vector<pid_t> bootstraps;
+};
 
 // Sends this process's stdout and stderr along. Returns 0 or an errno value.
 int send_handover(int socket, const Handover& handover) {
@@ -65,10 +64,8 @@ int send_handover(int socket, const Handover& handover) {
   }
   if (handover.input) descriptors.push_back(handover.input.get());
 
-  std::string bytes;
-  with_plain_fields(handover, [&](const auto&... fields) { (packing::pack(bytes, fields), ...); });
-  packing::pack(bytes, pids);
-  const int problem = write_all(file.get(), bytes);
+  const PackedHandover packed{pack_launch(handover.launch), handover.environment, handover.batch_shell, pids};
+  const int problem = write_all(file.get(), packing::to_bytes(packed));
   return problem != 0 ? problem : send_descriptors(socket, descriptors);
 }
 
@@ -79,16 +76,13 @@ std::optional<Handover> receive_handover(int socket) {
   auto next = descriptors.begin();
   const auto take = [&] { return next == descriptors.end() ? Descriptor() : std::move(*next++); };
 
-  const std::string bytes = read_whole_file(take());
-  packing::Reader reader(bytes);
-  Handover handover;
-  std::vector<pid_t> pids;
-  with_plain_fields(handover, [&](auto&... fields) { (packing::unpack(reader, fields), ...); });
-  packing::unpack(reader, pids);
-  if (!reader.has_read_all()) return std::nullopt;
+  auto packed = packing::from_bytes<PackedHandover>(read_whole_file(take()));
+  auto launch = packed ? unpack_launch(packed->launch) : std::nullopt;
+  if (!launch) return std::nullopt;
+  Handover handover{std::move(*launch), std::move(packed->environment), packed->batch_shell};
 
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) dup2(take().get(), stream);
-  for (const pid_t pid : pids) handover.bootstraps.push_back({{pid, take()}, take(), take()});
+  for (const pid_t pid : packed->bootstraps) handover.bootstraps.push_back({{pid, take()}, take(), take()});
   handover.input = take();
   return handover;
 }

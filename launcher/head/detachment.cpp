@@ -167,7 +167,8 @@ void Detachment::release_front(FrontRelease::Sequel sequel, const std::string& h
   }
   const std::string& id = launch_.settings.job.id;
   std::string news = format("job {0} is detached; dlrun-ctl attach {0} comes back to it", id);
-  if (host == own_host_name() && !launch_.settings.one_machine) {
+  if (host == own_host_name() && !launch_.settings.one_machine &&
+      (!launch_.settings.has_successors || launch_.settings.may_move)) {
     const bool has_allocation = launch_.transport.via == Via::kSrun && !launch_.transport.allocate;
     news += format("\n{} runs the job, and must stay up{}", host, has_allocation ? ", as must the allocation" : "");
   }

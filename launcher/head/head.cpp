@@ -57,7 +57,8 @@ Head::Head(Setup setup, std::function<void(HeadMessage)> send, Front* front)
                        return bootstrap_set_.link_to(agent, member, launch_.settings.timeouts.rejoin > 0);
                      },
                  .explain_broken_stdio = explain_broken_stdio,
-                 .lease_age = [this] { return decider_->lease_age(); }}),
+                 .lease_age = [this] { return decider_->lease_age(); },
+                 .head_state = [this] { return decider_->head_state(); }}),
       bootstraps_(std::move(setup.bootstraps)),
       bootstrap_set_(bootstraps_, std::move(setup.started), launch_.settings.hosts,
                      launch_.settings.timeouts.start + kStopTimeout,
@@ -193,7 +194,7 @@ void Head::on_announced(int agent, Member member) {
 void Head::on_report(ReportEnvelope envelope) {
   if (auto* output = std::get_if<Output>(&envelope.message)) {
     output->attempt = envelope.attempt;
-    show(std::move(*output));
+    if (kept_ == nullptr || decider_->note_output(envelope.agent, *output)) show(std::move(*output));
   } else if (std::holds_alternative<InputWanted>(envelope.message)) {
     send(InputWanted{});
   } else if (auto* prompt = std::get_if<FromPrompt>(&envelope.message)) {
@@ -250,7 +251,7 @@ void Head::end_job(bool any_node_lost) {
   kill_descendants(kKillTimeout);
   if (has_timed_out_) stop_timer_.start(kKillTimeout);  // A stuck process may have used up the terminal's time.
   std::optional<Error> failure = outcome_->failure;
-  if (const auto& cause = outcome_->cause; cause && cause->kind == Cause::Kind::kNodeLost) {
+  if (const auto& cause = outcome_->cause; cause && cause->kind == Cause::Kind::kNodeLost && cause->agent) {
     std::string& message = failure->message;  // Its first line names the node.
     message.insert(std::min(message.find('\n'), message.size()), bootstrap_set_.last_words(cause->agent.value()));
   }

@@ -44,6 +44,9 @@ class Decider {
   virtual bool is_stopping() const = 0;
   // The age of the lease that the agents' own leases depend on (tree/abstract_link.hpp).
   virtual Milliseconds lease_age() const { return 0; }
+  virtual HeadState head_state() const { return {}; }
+  // For a detached job. False if its log has this Output already.
+  virtual bool note_output(int /*agent*/, const Output& /*output*/) { return true; }
   // The last call, after the event loop. It may block. Returns the status to exit with.
   virtual int finish(const Outcome& /*outcome*/, int status) { return status; }
 };

@@ -5,6 +5,7 @@
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
+#include "ctl/protocol.hpp"
 #include "launch/report_file.hpp"
 #include "os/paths.hpp"
 #include "os/spawn.hpp"
@@ -13,48 +14,26 @@
 namespace dlrun {
 namespace {
 
-constexpr Milliseconds kCallTimeout = 2 * kSecond;
-constexpr Milliseconds kPause = 500;
-
 Outcome stopped_because(std::string message) {
   return {.failure = Error{.message = std::move(message), .status = kExitSignalBase + SIGTERM}, .was_stopped = true};
 }
 
 }  // namespace
 
-void CallBacks::begin(int agent, Member member) {
-  calls_.erase(agent);
-  Calling calling{std::move(member), monotonic_now() + timeout_, Timer([this, agent] { call(agent); })};
-  calls_.emplace(agent, std::move(calling)).first->second.pause.start(0);
-}
-
-void CallBacks::call(int agent) {
-  Calling& calling = calls_.at(agent);
-  const auto on_done = [this, agent, &calling](const std::vector<Route>&, std::shared_ptr<Link> link) {
-    const bool answered = link && link->is_open();
-    if (!answered && monotonic_now() < calling.until) return calling.pause.start(kPause);
-    Member member = std::move(calls_.extract(agent).mapped().member);
-    if (answered) on_answer_(agent, std::move(member), std::move(link));
-  };
-  calling.dial = std::make_unique<Dial>(calling.member.contact, secret_, kCallTimeout, 0, on_done);
-}
-
-JobDriver::JobDriver(Head& head, OrderFilter filter)
+JobDriver::JobDriver(Head& head, OrderFilter filter, std::optional<Inheritance> inheritance)
     : head_(head),
       launch_(head.launch()),
       filter_(std::move(filter)),
+      inheritance_(std::move(inheritance)),
       trainings_(launch_.settings.job.id,
                  {.on_idle = [this] { perform(std::exchange(held_answers_, {})); },
                   .warn = [this](const std::string& text) { head_.say(Verbosity::kQuiet, text); }}),
-      controller_(launch_.settings, trainings_.read_earlier()),
+      controller_(launch_.settings, trainings_.read_earlier(),
+                  [this](int agent) { return head_.branches().unconfirmed(agent); }),
       controller_timer_([this] { perform(controller_.on_time(monotonic_now())); }),
-      call_backs_(head.secret(), launch_.settings.timeouts.rejoin,
-                  [this](int agent, Member member, std::shared_ptr<Link> link) {
-                    head_.branches().add_child(agent);
-                    head_.branches().attach(agent, std::move(member), std::move(link));
-                  }),
+      call_backs_(head.secret(), launch_.settings.timeouts.rejoin, std::bind_front(&JobDriver::attach, this)),
       kept_output_(launch_, {.send = [this](TerminalMessage message) { head_.obey(std::move(message)); },
-                             .replicate = [this](const std::string& bytes) { replicate(bytes); },
+                             .replicate = [this](const std::string& bytes) { replicate_output(bytes); },
                              .warn = [this](const std::string& text) { head_.say(Verbosity::kQuiet, text); },
                              .folders = [this] { return record_folders(); }}),
       detachment_(
@@ -71,7 +50,7 @@ JobDriver::JobDriver(Head& head, OrderFilter filter)
                     },
                 .pass_signal = [this](int signal) { handle(UserSignal{signal}); },
                 .stop = [this](int signal) { stop_for_owner(signal); },
-                .serve_other = std::bind_front(&Detachment::serve, &detachment_),
+                .serve_other = std::bind_front(&JobDriver::serve_detached, this),
                 .send = [this](const OrderEnvelope& order) { head_.branches().send(order); }}) {
   head.listen([this](const Notice& notice) {
     if (notice.verbosity != Verbosity::kVerbose)
@@ -82,6 +61,8 @@ JobDriver::JobDriver(Head& head, OrderFilter filter)
 }
 
 void JobDriver::begin() {
+  if (inheritance_) return inherit();
+  bequeath_launch();
   detachment_.begin();
   Actions actions = controller_.begin(monotonic_now());
   if (!launch_.transport.allocate) controller_.expect_agents(monotonic_now());
@@ -115,16 +96,17 @@ void JobDriver::perform(Actions actions) {
               head_.branches().hang_up(hang_up.agents);
               has_hung_up = true;
             },
+            [&](const OutputReplicated& piece) { kept_output_.on_replicated(piece.offset, piece.bytes); },
+            [&](const AskWitness& order) { ask_witness(order.file); },
+            [&](const TookOver&) {
+              inheritance_.reset();
+              journal_.add_head(launch_.settings.head_host, Journal::HeadChange::kTookOver);
+            },
+            [&](const NotMoved& refusal) { on_not_moved(refusal.reason); },
+            [&](const Resign& resignation) { on_resigned(resignation.successor); },
             [&](const Conclude& conclusion) {
               send_orders();
-              call_backs_.cancel_all();
-              control_.on_concluded();
-              detachment_.on_concluded(conclusion.outcome);
-              if (requeuer_) requeuer_->close();
-              recorder_.on_concluded(conclusion);
-              if (std::string line = recorder_.time_account(); !line.empty())
-                head_.say(Verbosity::kNormal, std::move(line));
-              head_.conclude(conclusion.outcome, conclusion.any_node_lost);
+              on_concluded(conclusion);
             },
         },
         action);
@@ -135,6 +117,25 @@ void JobDriver::perform(Actions actions) {
                        (awaits_allocation_ || controller_.attempt().waits_for_gpus()));
   record_foreseen_end();
   if (has_hung_up && head_.branches().all_done()) handle(BranchesDone{});
+  replicate_journal();
+}
+
+void JobDriver::on_concluded(const Conclude& conclusion) {
+  call_backs_.cancel_all();
+  control_.on_concluded();
+  detachment_.on_concluded(conclusion.outcome);
+  if (requeuer_) requeuer_->close();
+  recorder_.on_concluded(conclusion);
+  if (std::string line = recorder_.time_account(); !line.empty()) head_.say(Verbosity::kNormal, std::move(line));
+  // Another head may be writing the same file.
+  if (conclusion.may_go_on_elsewhere) kept_output_.abandon();
+  head_.conclude(conclusion.outcome, conclusion.any_node_lost);
+}
+
+bool JobDriver::serve_detached(const Fields& request, const Detachment::Answer& answer) {
+  if (!inheritance_) return detachment_.serve(request, answer);
+  answer(no_head_answer());
+  return true;
 }
 
 void JobDriver::handle(HeadEvent event) {
@@ -193,17 +194,6 @@ void JobDriver::stop_for_owner(int signal) {
   perform(controller_.stop(stopped_because("the job was stopped by dlrun-ctl"), monotonic_now()));
 }
 
-void JobDriver::detach() {
-  head_.replace_terminal(kept_output_);
-  release_front(FrontRelease::Sequel::kExit, own_host_name());
-}
-
-void JobDriver::release_front(FrontRelease::Sequel sequel, const std::string& host, std::function<void()> on_done) {
-  detachment_.release_front(sequel, host, std::move(on_done));
-}
-
-void JobDriver::replicate(const std::string& bytes) { kept_output_.on_replicated(kept_output_.file().end(), bytes); }
-
 // The journal may have yet to reach the output directory.
 std::vector<std::string> JobDriver::record_folders() const {
   const std::string& output = launch_.settings.job.output.directory;
@@ -258,12 +248,14 @@ int JobDriver::save_report(int status) {
   if (!launch_.report_path) return status;
   const auto written = write_report(*launch_.report_path, launch_.settings.job.id, recorder_.report());
   if (!written) head_.say_finally({written.error()});
-  return written || status != 0 ? status : kExitOwnFailure;
+  // The file's folder may be only on the host where the job was started.
+  return written || status != 0 || is_successor_ ? status : kExitOwnFailure;
 }
 
 void JobDriver::on_launch(const Launched& launched) {
   held_answers_.clear();
   recorder_.on_launch(launched);
+  look_for_witness();
   if (!first_checkpoint_) first_checkpoint_ = launched.world.resume_from;
   head_.on_attempt_started(launched.plan, controller_.attempt().number());
   head_.say(Verbosity::kVerbose, format("job {}: {}; rank 0 is at {} port {}", launch_.settings.job.id,

@@ -60,6 +60,7 @@ Journal::Journal(const JobSettings& settings, std::string inherited)
     if (number_at(job, "requeue") > 0) look_for_earlier_run(job);
   } else {
     go_on_from(inherited);
+    awaits_job_ = true;
   }
   open_files();
 }
@@ -111,7 +112,7 @@ std::string Journal::folder_in(const std::string& records) const {
 }
 
 void Journal::open_files() {
-  if (earlier_run_.valid() || is_abandoned_) return;
+  if (earlier_run_.valid() || awaits_job_ || is_abandoned_) return;
   write();
   const auto links_in = [this](const std::string& records, const std::string& output_folder) {
     return [records, output_folder, record = record_id_, run = job_id_, own = folder_in(records)] {
@@ -147,6 +148,8 @@ void Journal::add(const char* event, Json fields) {
 
 void Journal::add_head(const std::string& host, HeadChange reason) {
   add("head", {{"host", host}, {"reason", reason == HeadChange::kMoved ? "moved" : "took_over"}});
+  awaits_job_ = false;
+  open_files();
 }
 
 void Journal::write() {

@@ -25,6 +25,7 @@ class Journal {
   void set_attempt(int number) { attempt_ = number; }
   void add(const char* event);
   void add(const char* event, nlohmann::ordered_json fields);
+  // An inherited journal is written only from this on.
   void add_head(const std::string& host, HeadChange reason);
 
   // Call once the job has the output directory. The head's host may not see it, and the record then stays the user's.
@@ -68,6 +69,7 @@ class Journal {
   std::future<std::string> earlier_run_;  // While it is being looked for.
   BackgroundTasks background_;
   bool is_output_in_use_ = false;
+  bool awaits_job_ = false;  // A head that may yet lose its election must leave the files alone.
   bool is_abandoned_ = false;
   std::optional<JournalFile> user_file_;
   std::optional<JournalFile> output_file_;

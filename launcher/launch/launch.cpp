@@ -5,8 +5,32 @@
 
 #include "os/interfaces.hpp"
 #include "os/own_lines.hpp"
+#include "protocol/packing.hpp"
 
 namespace dlrun {
+namespace {
+
+template <typename Whole, typename Use>
+void with_packed_fields(Whole& launch, Use use) {
+  [[maybe_unused]] auto& [source, end_time, settings, transport, ways, style, report_path, detaching, rendezvous] =
+      launch;
+  use(source, end_time, settings, transport, ways, style, report_path, detaching);
+}
+
+}  // namespace
+
+std::string pack_launch(const Launch& launch) {
+  std::string bytes;
+  with_packed_fields(launch, [&](const auto&... fields) { (packing::pack(bytes, fields), ...); });
+  return bytes;
+}
+
+std::optional<Launch> unpack_launch(std::string_view bytes) {
+  Launch launch;
+  packing::Reader reader(bytes);
+  with_packed_fields(launch, [&](auto&... fields) { (packing::unpack(reader, fields), ...); });
+  return reader.has_read_all() ? std::optional(std::move(launch)) : std::nullopt;
+}
 
 std::string name_of(Via via) { return std::array{"local", "ssh", "srun", "join"}.at(static_cast<std::size_t>(via)); }
 

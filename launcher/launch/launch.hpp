@@ -102,6 +102,10 @@ struct Launch {
   std::optional<RendezvousOptions> rendezvous;  // If the nodes join. The hosts are then known only once they have met.
 };
 
+// For a head in another process. `rendezvous` is left out.
+std::string pack_launch(const Launch& launch);
+std::optional<Launch> unpack_launch(std::string_view bytes);
+
 // The plan as far as it can be known without starting the job.
 struct Preview {
   Plan plan;

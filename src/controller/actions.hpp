@@ -28,6 +28,9 @@ struct JobSettings {
   int nodes = 0;             // How many an attempt should have; 0 for all.
   bool nodes_join = false;   // They come by themselves, and are not called back.
   bool nodes_may_come_late = false;
+  bool has_successors = false;  // A node may take over from the head.
+  bool may_move = false;        // The head is on no node of the job, and moves to one when the job is detached.
+  std::string head_host;
 
   // Those of the first attempt.
   std::vector<Host> working_hosts() const;
@@ -79,6 +82,30 @@ struct StoreTrainings {
   ScriptHistory history;
 };
 
+// These bytes of a detached job's log would outlast the head.
+struct OutputReplicated {
+  std::int64_t offset = 0;
+  std::string bytes;
+};
+
+// Try to make this file in the head's name, and tell the Controller.
+struct AskWitness {
+  std::string file;
+};
+
+// This head has been elected, and the job is its own from now on.
+struct TookOver {};
+
+// The head stays where it is.
+struct NotMoved {
+  Error reason;
+};
+
+// The last action, in place of Conclude: leave, and let the job's processes be.
+struct Resign {
+  std::string successor;  // Its host; empty if this head was never elected.
+};
+
 struct AttemptRecord {
   int number = 0;
   std::vector<std::string> hosts;
@@ -123,10 +150,11 @@ struct Conclude {
   std::vector<AttemptRecord> attempts;
   bool any_node_lost = false;
   std::shared_ptr<const Findings> findings;  // Null if no rank was guarded.
+  bool may_go_on_elsewhere = false;          // Under a head that this one cannot hear of.
 };
 
-using Action =
-    std::variant<OrderEnvelope, Say, Launched, CallBack, Bypass, HangUp, StoreTrainings, Milestone, Conclude>;
+using Action = std::variant<OrderEnvelope, Say, Launched, CallBack, Bypass, HangUp, StoreTrainings, OutputReplicated,
+                            AskWitness, TookOver, NotMoved, Resign, Milestone, Conclude>;
 using Actions = std::vector<Action>;
 
 // The time of the present event, and the actions that it has led to so far.

@@ -13,12 +13,12 @@
 namespace dlrun {
 
 Attempt::Attempt(Outbox& outbox, const JobSettings& settings, int number, std::vector<int> participants,
-                 const Attempt* previous)
+                 OutputHistory earlier_output)
     : outbox_(outbox),
       settings_(settings),
       participants_(std::move(participants)),
       began_(outbox.now),
-      earlier_output_(previous != nullptr ? previous->output_history() : OutputHistory()),
+      earlier_output_(std::move(earlier_output)),
       world_{.attempt = number} {
   outbox_.note({AttemptBegan{number}});
 }
@@ -63,8 +63,11 @@ void Attempt::on_message(int agent, const Report& message) {
   take_verdict();
 }
 
-void Attempt::on_time() {
+void Attempt::ring_alarms() {
   coordinate([](Coordinator& it) { it.context().ring_alarms(); });
+}
+
+void Attempt::on_time() {
   inspections_.on_time();
   if (!has_ended() && has_launched()) inspect_if_asked();
   take_verdict();
@@ -372,7 +375,7 @@ void Attempt::launch() {
   outbox_.actions.emplace_back(Launched{plan_, world_});
   running_.assign(plan_.world_size, true);
   running_count_ = plan_.world_size;
-  hang_detector_.emplace(plan_, settings_.timeouts, outbox_.now);
+  watch_afresh();
 }
 
 void Attempt::on_writes(int agent, const Writes& writes) {

@@ -25,11 +25,15 @@ class Attempt {
  public:
   // `participants` are the agents that may get ranks, ascending.
   Attempt(Outbox& outbox, const JobSettings& settings, int number, std::vector<int> participants,
-          const Attempt* previous);
+          OutputHistory earlier_output);
   ~Attempt();
 
   void on_message(int agent, const Report& message);
+  // Call both at deadline(). The first is for the coordinator, and the second for the watchers.
+  void ring_alarms();
   void on_time();
+  // After a replay, in which the watchers have seen nothing.
+  void watch_afresh() { hang_detector_.emplace(plan_, settings_.timeouts, outbox_.now); }
   std::optional<Milliseconds> deadline() const;
 
   // Of the ways to end, the first counts: whatever follows may be dlrun's own doing.
@@ -43,6 +47,8 @@ class Attempt {
   bool depends_on(int agent) const;
   bool has_launched() const { return hang_detector_.has_value(); }
   bool has_ended() const { return outcome_.has_value(); }
+  // Its ranks run, and none has failed.
+  bool is_steady() const { return has_launched() && !has_ended() && !root_cause_.is_open(); }
   bool has_failed() const { return outcome_ && outcome_->failure; }
   // The agent that could not get ready, if that ended it.
   std::optional<int> refuser() const { return refuser_; }
@@ -51,6 +57,7 @@ class Attempt {
   bool has_committed() const { return coordinator_ && coordinator_->newest_checkpoint() != world_.resume_from; }
   bool has_ranks() const { return running_count_ > 0; }
 
+  OutputHistory output_history() const { return coordinator_ ? coordinator_->checkpoints().history : earlier_output_; }
   Milliseconds began() const { return began_; }
   // Once it has ended. Later exits add to it.
   AttemptRecord record() const;
@@ -69,7 +76,6 @@ class Attempt {
   Inspections& inspections() { return inspections_; }
 
  private:
-  OutputHistory output_history() const { return coordinator_ ? coordinator_->checkpoints().history : earlier_output_; }
   void on_ready(int agent, const Ready& ready);
   void check_pythons();
   void on_reserved(int agent, const Reserved& reserved);

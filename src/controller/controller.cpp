@@ -24,11 +24,14 @@ constexpr int kOwnSource = -1;
 
 }  // namespace
 
-Controller::Controller(JobSettings settings, ScriptHistory earlier)
+Controller::Controller(JobSettings settings, ScriptHistory earlier, Replicator::LinkAge link_age)
     : settings_(std::move(settings)),
       agents_(settings_.hosts.size()),
       signals_(settings_.under_slurm ? kWaitForSlurm : 0),
-      script_(settings_.job.id, settings_.timeouts, std::move(earlier)) {
+      script_(settings_.job.id, settings_.timeouts, std::move(earlier)),
+      replicator_(outbox_, settings_, [this, age = std::move(link_age)](int agent) {
+        return agents_[agent].lost ? std::nullopt : age(agent);
+      }) {
   if (settings_.nodes == 0) settings_.nodes = agents_.size();
 }
 
@@ -48,10 +51,36 @@ void Controller::begin_attempt(std::vector<int> participants) {
   agents_.begin_attempt();
   script_.begin_attempt();
   agents_[participants.front()].holds_ports = true;
-  attempt_ = std::make_unique<Attempt>(outbox_, settings_, static_cast<int>(records_.size()), std::move(participants),
-                                       attempt_.get());
+  make_attempt(attempt_ ? attempt_->number() + 1 : 0, std::move(participants));
+  is_recorded_ = false;
+  held_answers_.clear();
+  if (settings_.has_successors && replicator_.is_detached()) outbox_.send(kEveryAgent, OutputKept{});
   prepare(kEveryAgent);
   note_answer();
+}
+
+void Controller::make_attempt(int number, std::vector<int> participants) {
+  OutputHistory output = attempt_ ? attempt_->output_history() : OutputHistory();
+  if (settings_.may_move) recording_ = {script_.memory(), output};
+  attempt_ = std::make_unique<Attempt>(outbox_, settings_, number, std::move(participants), std::move(output));
+}
+
+// All that the attempt and the script's recovery are told passes through these two, so that it can be replayed.
+void Controller::feed(int agent, const Report& message) {
+  if (settings_.may_move) recording_.add(outbox_.now - attempt_->began(), agent, &message);
+  if (const auto* call = std::get_if<HookCall>(&message)) return script_.on_call(agent, *call, outbox_.now);
+  if (const auto* exited = std::get_if<Exited>(&message)) script_.on_exit(*exited, outbox_.now);
+  attempt_->on_message(agent, message);
+}
+
+void Controller::ring_alarms() {
+  const Coordinator* coordinator = attempt_->coordinator();
+  const auto due =
+      sooner(script_.deadline(), coordinator != nullptr ? coordinator->context().deadline() : std::nullopt);
+  if (!due || outbox_.now < *due) return;
+  if (settings_.may_move) recording_.add(outbox_.now - attempt_->began(), 0, nullptr);
+  attempt_->ring_alarms();
+  script_.on_time(outbox_.now);
 }
 
 void Controller::prepare(int agent) {
@@ -88,10 +117,14 @@ Actions Controller::on_message(const ReportEnvelope& envelope, Milliseconds now)
   outbox_.now = now;
   const int agent = envelope.agent;
   if (phase_ == Phase::kConcluded || agent < 0 || agent >= agents_.size()) return {};
+  if (has_move_reached(Move::Stage::kHandingOver)) return on_message_while_handing_over(envelope);
   std::visit(
       Overloaded{
           [&](const Lost& lost) { on_lost(agent, lost); },
-          [&](const Returned&) { on_returned(agent); },
+          [&](const Returned& returned) { on_returned(agent, returned); },
+          [&](const Replicated& it) { replicator_.on_replicated(agent, it.position); },
+          [&](const Superseded& objection) { on_superseded(objection); },
+          [&](const ReportsHeld& it) { on_reports_held(agent, it.contact); },
           [&](const Interrupted& stop) { halt(stopped_by_signal(stop.signal, label(agent)), SIGTERM); },
           [&](const Signalled& it) { signals_.note(it.number, 2 * agent + (it.at_follower ? 1 : 0), now); },
           [&](const Unheard& it) {
@@ -114,8 +147,10 @@ void Controller::on_report(int agent, const Report& message) {
     agents_[agent].unfit |= cleared->is_stuck;
     return;
   }
-  if (const auto* call = std::get_if<HookCall>(&message)) return on_hook_call(agent, *call);
-  if (const auto* exited = std::get_if<Exited>(&message)) script_.on_exit(*exited, outbox_.now);
+  if (std::holds_alternative<LeaseExpired>(message)) return on_lease_expired(agent);
+  if (const auto* call = std::get_if<HookCall>(&message); call != nullptr && lacks_commits()) {
+    if (auto warning = unused_flags_.on_hook_call(call->fields)) outbox_.warn(*warning);
+  }
   if (const auto* trouble = std::get_if<GpuTrouble>(&message)) {
     agents_[agent].has_bad_gpu |= trouble->is_hardware_fault();
     agents_[agent].unfit |= trouble->kind == GpuTrouble::Kind::kLost;  // Only a reboot brings it back.
@@ -125,14 +160,9 @@ void Controller::on_report(int agent, const Report& message) {
   if (refused != nullptr && attempt_->depends_on(agent) && set_aside(agent, refused->error)) return;
   // The wait for other runs does not count against --start-timeout.
   if (start_deadline_ && attempt_->waits_for_gpus()) start_deadline_ = outbox_.now + settings_.timeouts.start;
-  if (refused == nullptr || attempt_->depends_on(agent)) return attempt_->on_message(agent, message);
+  if (refused == nullptr || attempt_->depends_on(agent)) return feed(agent, message);
   if (!std::exchange(agents_[agent].unfit, true))
     outbox_.warn(format("{} cannot serve as a spare: {}", label(agent), refused->error.message));
-}
-
-void Controller::on_hook_call(int agent, const HookCall& call) {
-  script_.on_call(agent, call, outbox_.now);
-  if (auto warning = lacks_commits() ? unused_flags_.on_hook_call(call.fields) : std::nullopt) outbox_.warn(*warning);
 }
 
 // The job has neither saved a checkpoint through dlrun nor found one.
@@ -143,6 +173,7 @@ bool Controller::lacks_commits() const {
 void Controller::on_ready(int agent, const Ready& ready) {
   AgentTable::Agent& known = agents_[agent];
   if (settings_.timeouts.rejoin > 0 && !settings_.nodes_join) {
+    if (known.contact.port == 0) replicated_key_.reset();
     known.contact = {ready.contact.id, ready.contact.port};
     for (const auto& interface : ready.interfaces) known.contact.addresses.push_back(interface.address);
   }
@@ -158,7 +189,7 @@ void Controller::on_ready(int agent, const Ready& ready) {
   known.late = false;
   known.ready = ready;
   note_answer();
-  attempt_->on_message(agent, ready);
+  feed(agent, ready);
   if (!is_needed) replace_unusable_nodes();
 }
 
@@ -194,15 +225,16 @@ Actions Controller::on_signal(int signal, Milliseconds now) {
 
 Actions Controller::on_branches_done(Milliseconds now) {
   outbox_.now = now;
-  if (is_stopping() && phase_ != Phase::kConcluded) conclude();
+  const bool has_job = phase_ != Phase::kStanding && !has_move_reached(Move::Stage::kHandingOver);
+  if (has_job && is_stopping() && phase_ != Phase::kConcluded) conclude();
   return advance();
 }
 
 Actions Controller::on_time(Milliseconds now) {
   outbox_.now = now;
-  if (phase_ == Phase::kConcluded) return {};
+  if (phase_ == Phase::kConcluded || has_move_reached(Move::Stage::kAwaitingOrders)) return advance();
+  ring_alarms();
   attempt_->on_time();
-  script_.on_time(now);
   if (swap_time_ && now >= *swap_time_) on_swap_time();
   if (hang_up_time_ && now >= *hang_up_time_) hang_up(false);
   if (phase_ == Phase::kAttempting) check_start();
@@ -225,9 +257,12 @@ Actions Controller::on_time(Milliseconds now) {
 }
 
 std::optional<Milliseconds> Controller::deadline() const {
-  if (phase_ == Phase::kConcluded) return std::nullopt;
+  if (phase_ == Phase::kConcluded || has_move_reached(Move::Stage::kHandingOver)) return std::nullopt;
+  if (phase_ == Phase::kStanding) return election_deadline_;
+  if (has_move_reached(Move::Stage::kAwaitingOrders)) return review_time_;
   std::optional<Milliseconds> soonest = sooner(attempt_->deadline(), signals_.deadline());
-  for (const auto time : {start_deadline_, notice_time_, growth_time_, swap_time_, hang_up_time_, script_.deadline()})
+  for (const auto time :
+       {start_deadline_, notice_time_, growth_time_, swap_time_, hang_up_time_, review_time_, script_.deadline()})
     soonest = sooner(soonest, time);
   if (phase_ != Phase::kPausing) return soonest;
   return sooner(soonest, shortage_deadline_.value_or(std::max(restart_time_, agents_.fence())));
@@ -256,6 +291,11 @@ void Controller::check_start() {
 }
 
 void Controller::on_lost(int agent, const Lost& lost) {
+  if (phase_ == Phase::kStanding) {
+    agents_.note_lost(agent);
+    return call_back(agent);
+  }
+  if (review_time_) review_time_ = outbox_.now;
   const bool was_lost = agents_[agent].lost;
   const bool had_ranks = !is_gathering();
   std::vector<int> needed;
@@ -269,8 +309,10 @@ void Controller::on_lost(int agent, const Lost& lost) {
     }
     if (!known.lost) known.cut_off = below != agent;
     agents_.note_lost(below);
-    if (known.contact.port != 0 && !is_stopping())
-      outbox_.actions.emplace_back(CallBack{below, {label(below), known.contact}});
+    if (!is_stopping()) call_back(below);
+    if (!move_) continue;
+    move_->awaited.erase(below);
+    move_->held.erase(below);
   }
   if (needed.empty()) {
     if (!was_lost) outbox_.warn(format("lost {}, which has no rank: {}", label(agent), lost.reason));
@@ -280,13 +322,10 @@ void Controller::on_lost(int agent, const Lost& lost) {
     outbox_.warn(format("lost {}: {}", label(agent), lost.reason));
     return replace_unusable_nodes();
   }
-  const bool is_silent = lost.reason.starts_with(kSilence);
   if (!attempt_->has_ended()) {
-    attempt_->fail(loss_of(agent, label(agent), lost.reason));
-    if (is_silent) fell_silent_ = {agent};
-    silence_end_ = outbox_.now + settings_.timeouts.node / 2;
-  } else if (is_silent && !fell_silent_.empty() && outbox_.now <= silence_end_) {
-    fell_silent_.insert(std::ranges::lower_bound(fell_silent_, agent), agent);
+    fail_by_loss(agent, lost.reason);
+  } else if (lost.reason.starts_with(kSilence) && !fell_silent_.empty() && outbox_.now <= silence_end_) {
+    fell_silent_.insert(agent);
   } else if (!attempt_->has_failed() && !halted_) {
     // After a success, the node's last output or checkpoint may be missing.
     halted_ = failed_by(loss_of(agent, label(agent), lost.reason));
@@ -296,9 +335,23 @@ void Controller::on_lost(int agent, const Lost& lost) {
   for (const int below : needed) attempt_->write_off(below);
 }
 
-void Controller::on_returned(int agent) {
+void Controller::fail_by_loss(int agent, const std::string& reason) {
+  attempt_->fail(loss_of(agent, label(agent), reason));
+  if (reason.starts_with(kSilence)) fell_silent_ = {agent};
+  silence_end_ = outbox_.now + settings_.timeouts.node / 2;
+}
+
+void Controller::call_back(int agent) {
+  if (settings_.timeouts.rejoin > 0 && agents_[agent].contact.port != 0)
+    outbox_.actions.emplace_back(CallBack{agent, {label(agent), agents_[agent].contact}});
+}
+
+void Controller::on_returned(int agent, const Returned& returned) {
   AgentTable::Agent& known = agents_[agent];
   if (!std::exchange(known.lost, false)) return;
+  replicator_.on_returned(agent, returned.last_entry);
+  if (!replicator_.has_committed_own()) former_fence_ = std::max(former_fence_, outbox_.now + returned.fence);
+  if (review_time_) review_time_ = outbox_.now;
   known.direct = true;
   known.fence = 0;
   known.prepared = known.holds_ports = known.owes_ports = false;
@@ -318,6 +371,9 @@ void Controller::halt(Outcome outcome, int signal) {
 
 // Draws the conclusions from an event.
 Actions Controller::advance() {
+  if (phase_ == Phase::kStanding) stand();
+  if (phase_ == Phase::kStanding || has_resigned_ || has_move_reached(Move::Stage::kHandingOver))
+    return std::exchange(outbox_.actions, {});
   for (const int signal : signals_.take_due(outbox_.now)) outbox_.send(kEveryAgent, Signal{signal});
   if (phase_ == Phase::kAttempting && attempt_->has_launched()) {
     start_deadline_.reset();
@@ -329,18 +385,29 @@ Actions Controller::advance() {
   if (phase_ == Phase::kAttempting && attempt_->has_ended()) stop_attempt();
   if (phase_ == Phase::kClearing && restarts_ && agents_.all_cleared() && !give_up()) plan_restart();
   if (phase_ == Phase::kPausing && restarts_) try_restart();
+  replicate();
+  if (move_) advance_move();
   // Until its last rank has gone, the job may need the store or another service on any node.
   const bool is_ending = (phase_ == Phase::kClearing || phase_ == Phase::kPausing) && !restarts_;
-  if (is_ending && (!attempt_->has_ranks() || agents_.all_cleared())) dismiss();
+  // A successor would run the job again, unless it knew of its end.
+  const bool awaits_voters = !is_end_known_ && replicator_.has_quorum();
+  if (is_ending && !awaits_voters && (!attempt_->has_ranks() || agents_.all_cleared())) dismiss();
   return std::exchange(outbox_.actions, {});
 }
 
 void Controller::take_from_script() {
-  if (auto history = script_.take_history()) outbox_.actions.emplace_back(StoreTrainings{std::move(*history)});
+  if (auto history = script_.take_history()) {
+    outbox_.actions.emplace_back(StoreTrainings{std::move(*history)});
+    replicated_key_.reset();
+  }
   auto [orders, notices, warnings] = script_.take_outbox();
   for (auto& text : warnings) outbox_.warn(std::move(text));
   for (auto& text : notices) outbox_.say(std::move(text));
-  for (auto& order : orders) outbox_.send(order.agent, std::move(order.message));
+  for (auto& order : orders) {
+    const auto* answer = std::get_if<HookAnswer>(&order.message);
+    const bool waits = settings_.has_successors && answer != nullptr && answer->connection != kAgentItself;
+    waits ? held_answers_.push_back(std::move(order)) : outbox_.send(order.agent, std::move(order.message));
+  }
 }
 
 void Controller::stop_attempt() {
@@ -354,7 +421,8 @@ void Controller::stop_attempt() {
   }
   restarts_ = may_restart(outcome);
   start_deadline_.reset();
-  if (!attempt_->has_launched() && !restarts_) return conclude();  // Agents leave when their bootstraps do.
+  // Agents leave when their bootstraps do, unless they could take that for the loss of the head.
+  if (!attempt_->has_launched() && !restarts_ && !review_time_) return conclude();
   phase_ = Phase::kClearing;
   for (int agent = 0; agent < agents_.size(); ++agent) {
     if (!has_part(agent)) agents_.note_cleared(agent);
@@ -411,12 +479,15 @@ AttemptRecord Controller::attempt_record() const {
   if (record.resumed_from.empty()) record.resumed_from = script_.loaded();
   record.last_checkpoint = newest_checkpoint();
   if (const auto& cause = record.outcome.cause; cause && fell_silent_.size() > 1)
-    record.outcome = failed_by(loss_of_several(*cause, labels(fell_silent_), agents_.lost_count() == agents_.size()));
+    record.outcome = failed_by(loss_of_several(*cause, labels({fell_silent_.begin(), fell_silent_.end()}),
+                                               agents_.lost_count() == agents_.size()));
   return record;
 }
 
 void Controller::record_attempt() {
   records_.push_back(attempt_record());
+  is_recorded_ = true;
+  last_outcome_ = records_.back().outcome;
   if (attempt_->audit() == nullptr) return;
   if (!findings_) findings_ = std::make_shared<Findings>();
   findings_->absorb(attempt_->audit()->findings(!records_.back().outcome.failure));
@@ -431,17 +502,24 @@ std::optional<Conclude> Controller::foresee_conclusion() const {
 }
 
 void Controller::conclude() {
-  const bool is_recorded = std::ssize(records_) > attempt_->number();
+  const bool is_recorded = is_recorded_;
   if (!is_recorded) record_attempt();
-  Outcome outcome = records_.back().outcome;
+  Outcome outcome = last_outcome_;
   // Slurm's SIGTERM can end the ranks, in any way, before their agents have told of it.
   const bool died_of_stop = halted_ && outcome.exit_status() == halted_->exit_status();
   if (halted_ && (is_recorded || grows_ || died_of_stop || !outcome.failure)) outcome = *halted_;
   if (!is_recorded) records_.back().outcome = outcome;
+  const bool is_uncertain = !is_end_known_ && replicator_.has_voters();
   if (outcome.failure && !outcome.failure->message.empty()) {
     std::string& message = outcome.failure->message;
     if (!also_lost_.empty()) message += format("\ncontact with {} was lost while the job stopped", labels(also_lost_));
     if (restarts_used_ > 0 && !halted_) message += format("\ngave up after {}", count_of(restarts_used_, "restart"));
+  }
+  if (is_uncertain) {
+    outbox_.warn(
+        format("the nodes that dlrun cannot reach may go on with the job by themselves\n"
+               "hint: once they can be reached, dlrun-ctl status {0} tells, and dlrun-ctl stop {0} ends it",
+               settings_.job.id));
   }
   // A job that has failed may not have got as far as its first save.
   if (lacks_commits() && !outcome.failure) {
@@ -453,8 +531,10 @@ void Controller::conclude() {
   }
   phase_ = Phase::kConcluded;
   restarts_ = false;
-  outbox_.actions.emplace_back(
-      Conclude{std::move(outcome), std::move(records_), agents_.lost_count() > 0 || has_hung_up_, findings_});
+  if (!is_uncertain) replicator_.close();
+  replicator_.flush();
+  outbox_.actions.emplace_back(Conclude{std::move(outcome), std::move(records_),
+                                        agents_.lost_count() > 0 || has_hung_up_, findings_, is_uncertain});
 }
 
 std::string Controller::labels(const std::vector<int>& agents) const {

@@ -4,16 +4,22 @@
 // It runs one Attempt after another. Between two, every node that can be reached must say that it has no process left,
 // and every node that cannot must have had the time to notice and kill its own. So there are never two writers.
 // That concerns the nodes that had a part in the attempt. A spare is never waited for.
+//
+// Where another head may arise, it begins an attempt only while enough voters are with it.
 
 #pragma once
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
+#include <tuple>
 #include <vector>
 #include "base/signal_waves.hpp"
 #include "controller/attempt.hpp"
+#include "controller/attempt_recording.hpp"
 #include "controller/node_selection.hpp"
+#include "controller/replicator.hpp"
 #include "recovery/script_recovery.hpp"
 #include "recovery/unused_flags.hpp"
 
@@ -22,9 +28,12 @@ namespace dlrun {
 class Controller {
  public:
   // `earlier` are the training calls of a requeued job's earlier runs.
-  explicit Controller(JobSettings settings, ScriptHistory earlier = {});
+  explicit Controller(JobSettings settings, ScriptHistory earlier = {}, Replicator::LinkAge link_age = nullptr);
 
   Actions begin(Milliseconds now);
+  // In place of begin, for a head on a node. If the head has moved, link all of linked_members() before the next call.
+  Actions inherit(Inheritance inheritance, Milliseconds now);
+  std::vector<CallBack> linked_members() const;
 
   // Starts the clock of --start-timeout, unless it runs already. Time in a scheduler's queue comes before this.
   void expect_agents(Milliseconds now);
@@ -50,6 +59,13 @@ class Controller {
   // Every branch of the tree has finished or is lost.
   Actions on_branches_done(Milliseconds now);
 
+  // The job has no terminal any more. The head moves to a node if it may, and `secret` goes with it.
+  Actions detach(std::string secret, Milliseconds now);
+
+  Actions on_replicator_change(Milliseconds now);
+  Replicator& replicator() { return replicator_; }
+  const Replicator& replicator() const { return replicator_; }
+
   // Call on_time at deadline().
   Actions on_time(Milliseconds now);
   std::optional<Milliseconds> deadline() const;
@@ -68,12 +84,32 @@ class Controller {
   std::string newest_checkpoint() const;
 
  private:
-  enum class Phase { kAttempting, kClearing, kPausing, kDismissed, kConcluded };
+  struct Memory;
+  // The memory is replicated whenever this changes.
+  using MemoryKey = std::tuple<int, bool, bool, bool, bool>;
+
+  struct Move {
+    enum class Stage { kWanted, kHoldingReports, kAwaitingOrders, kHandingOver };
+
+    Stage stage = Stage::kWanted;
+    std::string secret;
+    std::set<int> awaited;
+    std::set<int> held;
+    int agent = 0;                       // It starts the next head.
+    std::vector<ReportEnvelope> losses;  // They count only if that fails.
+  };
+
+  enum class Phase { kStanding, kAttempting, kClearing, kPausing, kDismissed, kConcluded };
 
   void begin_attempt(std::vector<int> participants);
+  void make_attempt(int number, std::vector<int> participants);
+  void feed(int agent, const Report& message);
+  void ring_alarms();
   void on_report(int agent, const Report& message);
   void on_lost(int agent, const Lost& lost);
-  void on_returned(int agent);
+  void fail_by_loss(int agent, const std::string& reason);
+  void call_back(int agent);
+  void on_returned(int agent, const Returned& returned);
   void halt(Outcome outcome, int signal);
   Actions advance();
   void stop_attempt();
@@ -83,7 +119,6 @@ class Controller {
   AttemptRecord attempt_record() const;
   void record_attempt();
   void take_from_script();
-  void on_hook_call(int agent, const HookCall& call);
   bool lacks_commits() const;
   void check_start();
   void hang_up(bool only_on_silent);
@@ -95,6 +130,27 @@ class Controller {
   bool give_up();
   void plan_restart();
   void try_restart();
+
+  // In controller_succession.cpp.
+  std::string pack_memory() const;
+  bool is_voter(int agent) const;
+  void stand();
+  void take_over();
+  void on_superseded(const Superseded& objection);
+  void resign(std::string successor);
+  void on_lease_expired(int agent);
+  void review_voters();
+  void replicate();
+
+  // In controller_move.cpp.
+  bool has_move_reached(Move::Stage stage) const { return move_ && move_->stage >= stage; }
+  void advance_move();
+  void hold_reports(Move::Stage stage);
+  void on_reports_held(int agent, Contact contact);
+  void pause_move();
+  void give_up_move(Error reason);
+  Actions on_message_while_handing_over(const ReportEnvelope& envelope);
+  void replay(int number, std::vector<int> participants, const AttemptRecording& recording);
 
   // In controller_spares.cpp.
   bool is_gathering() const;
@@ -121,6 +177,8 @@ class Controller {
   std::unique_ptr<Attempt> attempt_;
   std::vector<AttemptRecord> records_;  // Of the attempts that have been cleared away.
   std::shared_ptr<Findings> findings_;  // Likewise.
+  bool is_recorded_ = false;            // The present attempt.
+  Outcome last_outcome_;                // Of the last one that is.
 
   std::optional<Outcome> halted_;  // Why there will be no further attempt, whatever this one's end.
   int stop_signal_ = 0;
@@ -130,7 +188,7 @@ class Controller {
   int restarts_used_ = 0;
   int failures_in_a_row_ = 0;     // With no progress between them.
   std::vector<int> also_lost_;    // After the failure that is the cause.
-  std::vector<int> fell_silent_;  // The agent whose silence is the cause, and those that fell silent with it.
+  std::set<int> fell_silent_;     // The agent whose silence is the cause, and those that fell silent with it.
   Milliseconds silence_end_ = 0;  // Each link notices at a heartbeat of its own.
 
   std::vector<std::pair<int, Error>> refusals_;  // Of nodes that spares stand in for, until it is known that they can.
@@ -144,6 +202,21 @@ class Controller {
   std::optional<Milliseconds> growth_time_;
   Milliseconds restart_time_ = 0;
   std::optional<Milliseconds> shortage_deadline_;  // While there are too few nodes for another attempt.
+
+  Replicator replicator_;
+  std::optional<MemoryKey> replicated_key_;
+  std::vector<OrderEnvelope> held_answers_;  // To hooks, until the memory is committed.
+  std::optional<Milliseconds> review_time_;  // Of the voters. There are none before the first launch.
+  bool is_end_known_ = false;  // The voters know that no further attempt is to come, so none of them takes over.
+  bool has_resigned_ = false;
+
+  // Of a head that has been started to take over.
+  std::string former_host_;
+  Milliseconds former_fence_ = 0;
+  Milliseconds election_deadline_ = 0;
+
+  std::optional<Move> move_;
+  AttemptRecording recording_;
 };
 
 }  // namespace dlrun

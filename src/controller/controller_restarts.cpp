@@ -81,9 +81,11 @@ void Controller::plan_restart() {
 void Controller::try_restart() {
   if (outbox_.now < std::max(restart_time_, agents_.fence())) return shortage_deadline_.reset();
   std::vector<int> participants = agents_.choose_participants(fewest_nodes(), settings_.nodes);
-  if (std::ssize(participants) < fewest_nodes()) {
-    const std::string shortage =
-        format("the job needs {}, but has {} left", count_of(fewest_nodes(), "node"), participants.size());
+  const bool has_too_few = std::ssize(participants) < fewest_nodes();
+  if (has_too_few || !replicator_.has_fresh_quorum()) {
+    const std::string shortage = !has_too_few ? "so many nodes are lost that they could have gone on under another head"
+                                              : format("the job needs {}, but has {} left",
+                                                       count_of(fewest_nodes(), "node"), participants.size());
     bool may_come = settings_.nodes_may_come_late;
     for (int agent = 0; agent < agents_.size(); ++agent)
       may_come |= agents_[agent].lost && agents_[agent].contact.port != 0;
@@ -93,10 +95,10 @@ void Controller::try_restart() {
                           describe_duration(settings_.timeouts.start)));
     }
     if (may_come && outbox_.now < *shortage_deadline_) return;
-    Outcome outcome = records_.back().outcome;
+    Outcome outcome = last_outcome_;
     const std::string summary = outcome.failure->message.substr(0, outcome.failure->message.find('\n'));
     outcome.failure = {format("{}\ncannot restart: {}", summary, shortage),
-                       "--spares or --min-nodes would let it go on", outcome.exit_status()};
+                       has_too_few ? "--spares or --min-nodes would let it go on" : "", outcome.exit_status()};
     return halt(std::move(outcome), 0);
   }
   shortage_deadline_.reset();

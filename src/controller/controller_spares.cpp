@@ -134,7 +134,7 @@ void Controller::replace_unusable_nodes(bool is_last_chance) {
 
 // The agents have prepared for this attempt already, so only the head's side of it begins anew.
 void Controller::change_participants(std::vector<int> participants) {
-  attempt_ = std::make_unique<Attempt>(outbox_, settings_, attempt_->number(), std::move(participants), attempt_.get());
+  make_attempt(attempt_->number(), std::move(participants));
   for (const int agent : attempt_->participants()) {
     AgentTable::Agent& known = agents_[agent];
     agents_.note_needed(agent);
@@ -146,7 +146,7 @@ void Controller::change_participants(std::vector<int> participants) {
     if (!known.prepared) prepare(agent);
   }
   for (const int agent : attempt_->participants()) {
-    if (const auto& ready = agents_[agent].ready) attempt_->on_message(agent, *ready);
+    if (const auto& ready = agents_[agent].ready) feed(agent, *ready);
   }
 }
 

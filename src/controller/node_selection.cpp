@@ -40,6 +40,9 @@ Health health_of(const AgentTable::Agent& agent) {
 
 }  // namespace
 
+AgentTable::AgentTable(std::vector<Agent> agents)
+    : agents_(std::move(agents)), uncleared_(static_cast<int>(std::ranges::count(agents_, false, &Agent::cleared))) {}
+
 int AgentTable::add() {
   agents_.push_back({.announced = true, .direct = true});
   return size() - 1;

@@ -45,6 +45,7 @@ class AgentTable {
   };
 
   explicit AgentTable(std::size_t size) : agents_(size) {}
+  explicit AgentTable(std::vector<Agent> agents);
 
   Agent& operator[](int agent) { return agents_.at(agent); }
   const Agent& operator[](int agent) const { return agents_.at(agent); }

@@ -6,12 +6,14 @@
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
+#include "protocol/packing.hpp"
 
 namespace dlrun {
 namespace {
 
 constexpr Milliseconds kWaitForSlurm = 500;
 constexpr Milliseconds kBriefWaitForCall = 10 * kSecond;
+constexpr Milliseconds kWaitForMovedHead = 5 * kSecond;
 
 // After this, the watchdog removes leftover scratch, and the next run in the output directory removes the rest.
 constexpr Milliseconds kLeastTimeToCleanUp = 10 * kSecond;
@@ -21,41 +23,71 @@ constexpr Milliseconds kTimeForEcho = 3 * kSecond;
 
 }  // namespace
 
+AgentCore::AgentCore(Setup setup, NodeSystem& system)
+    : setup_(setup),
+      system_(system),
+      successor_({.now = std::bind_front(&NodeSystem::now, &system),
+                  .dial = std::bind_front(&NodeSystem::dial, &system),
+                  .ask_witness = std::bind_front(&NodeSystem::ask_witness, &system),
+                  .start_head = [&system](const Inheritance& it) { system.start_head(packing::to_bytes(it)); }}),
+      outlives_starter_(setup.endures) {}
+
 void AgentCore::begin() { set_timeout(setup_.adoption_timeout); }
 
-// A second parent may call before the first is known to be gone.
 void AgentCore::on_first_message(const std::shared_ptr<AbstractLink>& link, const LinkEnvelope& envelope) {
-  const auto* adoption = std::get_if<Adopt>(&envelope.message);
+  if (const auto* poll = std::get_if<Poll>(&envelope.message)) {
+    link->send({.message = successor_.answer(envelope.agent, *poll)});
+  } else if (const auto* adoption = std::get_if<Adopt>(&envelope.message)) {
+    const auto objection = successor_.objection_to(adoption->head);
+    if (!objection) return on_adoption(link, *adoption);
+    link->send(ReportEnvelope{adoption->agent, *objection});
+  }
+  link->close();
+}
+
+// A second parent may call before the first is known to be gone.
+void AgentCore::on_adoption(const std::shared_ptr<AbstractLink>& link, const Adopt& adoption) {
+  if (adoption.head.keeps_attempt) return held_reports_ ? follow_moved_head(link, adoption) : link->close();
   const bool returns = place_ != nullptr;
-  if (adoption == nullptr || (returns && (place_->timeouts.rejoin == 0 || terminated_))) return link->close();
-  if (returns) on_parent_gone(true);
-  set_timeout(std::nullopt);
-  take_place(link, *adoption);
+  if (returns && (place_->timeouts.rejoin == 0 || terminated_ || stage_ == Stage::kFinished)) return link->close();
+  if (returns && stage_ != Stage::kOrphaned && stage_ != Stage::kAwaitingCall) drop_parent();
+  take_place(link, adoption);
   if (!returns) return;
   stage_ = Stage::kReturning;
-  was_called_back_ = true;
   // It may have missed the end of a suspension, and the ranks of the next attempt would never run.
   pass_signal(SIGCONT);
   stop_alone(SIGKILL);
 }
 
-void AgentCore::take_place(const std::shared_ptr<AbstractLink>& link, const Adopt& adoption) {
-  const auto on_broken = [this](const std::string& reason) {
-    parent_hung_up_ = reason == AbstractLink::kClosedByPeer;
-    on_parent_gone(true);
-  };
+void AgentCore::follow_moved_head(const std::shared_ptr<AbstractLink>& link, const Adopt& adoption) {
+  if (std::exchange(starts_moving_head_, false)) send_own(HandedOver{});
+  AbstractLink& former = place_->uplink.link();
+  const Milliseconds lease_age = stage_ == Stage::kAwaitingMove ? system_.now() - lease_began_ : former.lease_age();
+  former.close();
+  place_->branches.close();
+  take_place(link, adoption, lease_age);
+  stage_ = Stage::kLinked;
+  if (adoption.timeouts.rejoin == 0) system_.stop_listening();
+  release_reports();
+}
+
+void AgentCore::take_place(const std::shared_ptr<AbstractLink>& link, const Adopt& adoption, Milliseconds lease_age) {
+  set_timeout(std::nullopt);
+  was_called_back_ = place_ != nullptr;
+  successor_.follow(adoption);
+  if (adoption.head.term > 0) outlive_starter();
   link->set_handlers({.on_link_message = [this](const LinkEnvelope& envelope) { on_link_message(envelope); },
                       .on_order = [this](OrderEnvelope order) { on_order(std::move(order)); },
-                      .on_broken = on_broken});
+                      .on_broken = [this](const std::string& reason) { on_link_broken(reason); }});
   link->keep_alive(adoption.timeouts.node);
-  if (adoption.timeouts.rejoin > 0) link->keep_lease({.on_beat = [this] { check_lease(); }});
+  if (adoption.timeouts.rejoin > 0) link->keep_lease({.on_beat = [this] { check_lease(); }}, lease_age);
   system_.on_adopted(adoption);
 
   const int index = adoption.agent;
   const int agents = static_cast<int>(adoption.members.size());
   Branches::Handlers handlers{.on_report = [this](ReportEnvelope report) { pass_up(std::move(report)); },
                               .on_branch_done = [this] { on_progress(); },
-                              .has_room = [this] { return has_room(); },
+                              .has_room = [this] { return can_pass_output(); },
                               .dial = std::bind_front(&NodeSystem::dial, &system_),
                               .lease_age = [this] { return place_->uplink.link().lease_age(); }};
   place_ = std::make_unique<Place>(
@@ -63,6 +95,13 @@ void AgentCore::take_place(const std::shared_ptr<AbstractLink>& link, const Adop
             Branches(divide_into_branches(index + 1, index + agents, adoption.fan_out), adoption.fan_out,
                      adoption.timeouts, adoption.secret, std::move(handlers))});
   for (int other = 1; other < agents; ++other) place_->branches.add_member(index + other, adoption.members[other]);
+  // What the former parent had not made safe.
+  if (unkept_output_) std::ranges::for_each(*unkept_output_, std::bind_front(&AgentCore::send, this));
+}
+
+void AgentCore::send(ReportEnvelope envelope) {
+  place_->uplink.send(std::move(envelope), system_.now());
+  reschedule();
 }
 
 void AgentCore::pass_up(ReportEnvelope envelope) {
@@ -70,12 +109,11 @@ void AgentCore::pass_up(ReportEnvelope envelope) {
   const bool is_complaint =
       std::holds_alternative<Lost>(envelope.message) || std::holds_alternative<LeaseExpired>(envelope.message);
   if (is_complaint && place_->uplink.link().is_peer_overdue()) {
-    report(Lost{"it could no longer hear the other nodes"});
+    send_own(Lost{"it could no longer hear the other nodes"});
     parent_hung_up_ = false;
     return on_parent_gone(true);
   }
-  place_->uplink.send(std::move(envelope), system_.now());
-  reschedule();
+  send(std::move(envelope));
 }
 
 // The head takes the ranks for dead soon after their lease has run out, and does not wait to be told.
@@ -108,9 +146,9 @@ void AgentCore::on_link_message(const LinkEnvelope& envelope) {
 void AgentCore::on_order(OrderEnvelope envelope) {
   place_->uplink.note_order(envelope);
   if (envelope.agent != place_->index) place_->branches.send(envelope);
-  if ((envelope.agent != place_->index && envelope.agent != kEveryAgent) || stage_ == Stage::kReturning) return;
-
+  if ((envelope.agent != place_->index && envelope.agent != kEveryAgent)) return;
   Order& order = envelope.message;
+  if (obey_for_succession(order) || stage_ == Stage::kReturning) return;
   if (std::holds_alternative<Probe>(order) || std::holds_alternative<CheckOrder>(order) ||
       std::holds_alternative<ControlAnswer>(order))
     return system_.obey(std::move(order));
@@ -126,6 +164,46 @@ void AgentCore::on_order(OrderEnvelope envelope) {
   }
   held_orders_.push_back(std::move(order));
   obey_held_orders();
+}
+
+// Returns whether it was such an order.
+bool AgentCore::obey_for_succession(Order& order) {
+  if (auto* update = std::get_if<Replicate>(&order)) {
+    send_own(successor_.apply(std::move(*update)));
+  } else if (const auto* kept = std::get_if<OutputKept>(&order)) {
+    outlive_starter();
+    auto& copies = unkept_output_ ? *unkept_output_ : unkept_output_.emplace();
+    while (!copies.empty() && std::get<Output>(copies.front().message).sequence <= kept->sequence) copies.pop_front();
+  } else if (const auto* hold = std::get_if<HoldReports>(&order); hold != nullptr && hold->holds) {
+    outlive_starter();
+    if (!held_reports_) held_reports_.emplace();
+    send_own(ReportsHeld{system_.listen()});
+  } else if (hold != nullptr) {
+    if (place_->timeouts.rejoin == 0) system_.stop_listening();
+    release_reports();
+  } else if (auto* takeover = std::get_if<TakeOver>(&order)) {
+    starts_moving_head_ = true;
+    system_.start_head(std::move(takeover->inheritance));
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void AgentCore::on_head_exit(Error reason) {
+  if (std::exchange(starts_moving_head_, false)) send_own(HandedOver{std::move(reason)});
+}
+
+void AgentCore::release_reports() {
+  if (!held_reports_) return;
+  auto reports = std::exchange(held_reports_, std::nullopt);
+  for (auto& report : *reports) send(std::move(report));
+  if (attempt_) system_.resume_output();
+  on_progress();
+}
+
+void AgentCore::outlive_starter() {
+  if (!std::exchange(outlives_starter_, true)) system_.outlive_starter();
 }
 
 // The head does not wait for a spare, whose last attempt would kill what the next one starts.
@@ -207,7 +285,7 @@ void AgentCore::on_progress() {
   if (stage_ == Stage::kReturning) {
     stage_ = Stage::kLinked;
     if (attempt_) attempt_->is_reported_cleared = true;
-    return report(Returned{});
+    return report(successor_.returned());
   }
   if (!held_orders_.empty()) {
     resumption_ = system_.now();  // Not at once: the next attempt frees this one, which may be the caller.
@@ -224,8 +302,11 @@ void AgentCore::on_progress() {
 
 void AgentCore::report(int attempt, Report report) {
   if (!place_) return;
-  place_->uplink.send({place_->index, std::move(report), attempt}, system_.now());
-  reschedule();
+  auto* output = std::get_if<Output>(&report);
+  if (output != nullptr) output->sequence = ++output_count_;
+  ReportEnvelope envelope{place_->index, std::move(report), attempt};
+  if (output != nullptr && unkept_output_) unkept_output_->push_back(envelope);
+  held_reports_ ? held_reports_->push_back(std::move(envelope)) : send(std::move(envelope));
 }
 
 // Slurm signals either its task alone, which is the watchdog, or every process of the step.
@@ -246,16 +327,38 @@ void AgentCore::on_signal(int signal, Receiver receiver) {
 }
 
 void AgentCore::on_watchdog_gone() {
-  report(Lost{"dlrun's process there was killed"});
+  if (place_) send_own(Lost{"dlrun's process there was killed"});
   leave();
 }
 
 void AgentCore::on_starter_event(bool is_dismissal) {
   // Slurm kills the srun of a batch script that it has cancelled, and the head lives on in a step of its own.
-  const bool goes_on = place_ && (setup_.endures || (setup_.is_slurm_task && place_->uplink.link().is_open()));
+  const bool goes_on = place_ && (outlives_starter_ || (setup_.is_slurm_task && place_->uplink.link().is_open()));
   if (is_dismissal || !goes_on) return on_parent_gone(false);
   has_lost_starter_ = true;
   if (stage_ == Stage::kAwaitingCall) await_call();
+}
+
+// A head that has stopped confirming heartbeats, and then hangs up, has not been killed by the user.
+void AgentCore::on_link_broken(const std::string& reason) {
+  const AbstractLink& link = place_->uplink.link();
+  const bool is_closed = reason == AbstractLink::kClosedByPeer;
+  parent_hung_up_ = is_closed && 2 * link.unconfirmed() <= place_->timeouts.node;
+  if (!held_reports_ || !is_closed) return on_parent_gone(true);
+  stage_ = Stage::kAwaitingMove;
+  place_->branches.close();
+  lease_began_ = system_.now() - link.lease_age();
+  set_timeout(std::min(kWaitForMovedHead, lease_length(place_->timeouts.node) - link.lease_age()));
+}
+
+void AgentCore::drop_parent() {
+  held_reports_.reset();
+  starts_moving_head_ = false;
+  successor_.on_head_lost(place_->uplink.link());
+  place_->uplink.abandon();
+  place_->branches.close();
+  system_.watch_starter();
+  if (attempt_) system_.resume_output();
 }
 
 // When a job is cancelled, its batch script dies of SIGTERM, and Slurm may kill the head with it. The step's own
@@ -267,22 +370,22 @@ void AgentCore::on_parent_gone(bool may_call_back) {
   const bool has_nothing_to_save = !place_ || stage_ == Stage::kAwaitingCall;
   if (stage_ == Stage::kFinished || (!may_be_called_ && (!setup_.is_slurm_task || has_nothing_to_save))) return leave();
   stage_ = Stage::kOrphaned;
-  place_->uplink.abandon();
-  place_->branches.close();
-  system_.watch_starter();
-  if (attempt_) system_.resume_output();
+  drop_parent();
   set_timeout(setup_.is_slurm_task && !terminated_ ? kWaitForSlurm : 0);
 }
 
 void AgentCore::on_timeout() {
   set_timeout(std::nullopt);
+  if (stage_ == Stage::kAwaitingMove) return on_parent_gone(true);
   if (stage_ != Stage::kOrphaned) return leave();
   if (setup_.is_slurm_task && terminated_) {
     stage_ = Stage::kStoppingAlone;
     return stop_alone(0);
   }
-  if (!may_be_called_ || is_last_attempt_ || terminated_) return leave();
+  if (!may_be_called_ || is_last_attempt_ || terminated_ || successor_.is_job_ending()) return leave();
   stage_ = Stage::kAwaitingCall;
+  if (!parent_hung_up_ || is_detached()) successor_.stand();
+  if (successor_.is_candidate()) outlive_starter();
   await_call();
   stop_alone(SIGKILL);
 }
@@ -291,7 +394,8 @@ void AgentCore::on_timeout() {
 // its call is on the way. Silence may be a partition, which has as long to heal as the head would wait.
 void AgentCore::await_call() {
   const Timeouts& timeouts = place_->timeouts;
-  const bool is_now_or_never = parent_hung_up_ && (was_called_back_ || has_lost_starter_);
+  const bool is_now_or_never = successor_.is_candidate() ? has_lost_starter_ && !is_detached()
+                                                         : parent_hung_up_ && (was_called_back_ || has_lost_starter_);
   set_timeout(is_now_or_never ? std::min(kBriefWaitForCall, 2 * timeouts.node) : timeouts.rejoin);
 }
 
@@ -308,6 +412,7 @@ void AgentCore::on_time() {
     obey_held_orders();
   }
   if (is_due(timeout_)) on_timeout();
+  successor_.on_time();
   reschedule();
 }
 
@@ -317,7 +422,7 @@ void AgentCore::set_timeout(std::optional<Milliseconds> delay) {
 }
 
 void AgentCore::reschedule() {
-  auto time = sooner(timeout_, resumption_);
+  auto time = sooner(sooner(timeout_, resumption_), successor_.deadline());
   if (place_) time = sooner(time, place_->uplink.deadline());
   if (attempt_) time = sooner(time, attempt_->clean_up_deadline);
   if (std::exchange(wake_time_, time) != time) system_.wake_at(time);

@@ -126,6 +126,8 @@ void set_up_child(const Command& command, Streams streams, int failure, pid_t pa
   _exit(kExitCannotRun);
 }
 
+pid_t fork_sibling() { return static_cast<pid_t>(syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0)); }
+
 Milliseconds read_clock(clockid_t clock) {
   timespec now{};
   clock_gettime(clock, &now);
@@ -156,9 +158,9 @@ Child spawn(const Command& command, Streams streams) {
   const auto arguments = as_pointers(command.arguments);
   const auto variables = as_pointers(entries);
   const rlimit64 open_files = inherited_descriptor_limit();
-  const pid_t parent = getpid();
+  const pid_t parent = command.is_sibling ? getppid() : getpid();
   Pipe failure = make_pipe();
-  const pid_t pid = must(fork(), "start a process");
+  const pid_t pid = must(command.is_sibling ? fork_sibling() : fork(), "start a process");
   if (pid == 0) {
     set_up_child(command, streams, failure.write_end.get(), parent, open_files);
     if (!command.directory.empty() && chdir(command.directory.c_str()) != 0) fail(SpawnFailure::Step::kEnterDirectory);

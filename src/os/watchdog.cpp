@@ -23,6 +23,8 @@ struct Pulse {
 
   std::atomic<Milliseconds> period;  // 0 until the child asks to be watched.
   std::atomic<int> missed_beats;
+  std::atomic<bool> outlives_upstream;
+  std::atomic<pid_t> awaited;
   std::atomic<int> exit_status = -1;  // Once the child is exiting.
 };
 
@@ -67,11 +69,12 @@ int Watchdog::watch(const std::function<void(ReceivedSignal)>& on_signal, int up
   // A shell can leave children to us, as in `dlrun train > >(tee log)`. No process of the job shares our session.
   const pid_t session = getsid(0);
   const auto is_spared = [&](pid_t pid) {
-    return (is_child_stuck_ && pid == child_) || getsid(pid) == session ||
+    return (is_child_stuck_ && pid == child_) || pid == pulse_->awaited || getsid(pid) == session ||
            std::count(inherited_children_.begin(), inherited_children_.end(), pid) > 0;
   };
   await_children(respite, is_spared);
   kill_descendants(kSweepLimit, is_spared);
+  if (pulse_->awaited != 0) waitpid(pulse_->awaited, nullptr, 0);
   return status;
 }
 
@@ -90,9 +93,8 @@ int Watchdog::wait_for_child(const std::function<void(ReceivedSignal)>& on_signa
     const Milliseconds wait = deadline     ? std::max<Milliseconds>(*deadline - monotonic_now(), 0)
                               : period > 0 ? period
                                            : -1;
-    if (poll(watched.data(), watched.size(), static_cast<int>(wait)) == 0 &&
-        (kill_time || ++pulse_->missed_beats > Pulse::kBeatsToLimit)) {
-      kill(child_, SIGKILL);
+    if (poll(watched.data(), watched.size(), static_cast<int>(wait)) == 0) {
+      if (kill_time ? !pulse_->outlives_upstream : ++pulse_->missed_beats > Pulse::kBeatsToLimit) kill(child_, SIGKILL);
       kill_time.reset();
     }
     if (std::exchange(watched[1].revents, 0) != 0) {
@@ -153,6 +155,10 @@ void WatchdogLink::release_watchdog(std::string_view note) {
   if (write_all(lifeline_.descriptor(), note) == 0) kill(watchdog, SIGCONT);  // Ctrl-Z may have stopped it.
   lifeline_ = {};
 }
+
+void WatchdogLink::have_watchdog_ignore_upstream() { shared_pulse->outlives_upstream = true; }
+
+void WatchdogLink::have_watchdog_await(pid_t pid) { shared_pulse->awaited = pid; }
 
 void WatchdogLink::read_lifeline() {
   char signal = 0;

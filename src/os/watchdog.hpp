@@ -69,6 +69,9 @@ class WatchdogLink {
 
   // From now on, the watchdog kills a child whose event loop stands still for this long while the watchdog itself runs.
   void have_watchdog_kill_if_frozen(Milliseconds limit);
+  void have_watchdog_ignore_upstream();
+  // In the end, it waits for this other child of its own, in place of killing it.
+  void have_watchdog_await(pid_t pid);
 
   // The watchdog stops watching, and gets this note, which is short and not empty. Nothing more is heard of it.
   void release_watchdog(std::string_view note);

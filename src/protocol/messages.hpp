@@ -58,7 +58,7 @@ struct Adopt {
   int fan_out = 0;
   Timeouts timeouts;
   std::string secret;  // The job's, which every later caller must prove.
-  HeadClaim head;
+  HeadState head;
 };
 
 // The child's whole branch has no process left and has sent all its output. The parent then closes the link.

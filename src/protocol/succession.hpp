@@ -40,7 +40,7 @@ using Electorate = std::vector<Voter>;
 
 struct Succession {
   std::vector<Electorate> electorates;  // Two while one replaces the other. Each must then agree.
-  std::string claim_file;               // In the output directory; whoever makes it needs fewer votes. May be empty.
+  std::string witness_file;             // In the output directory; whoever makes it needs fewer votes. May be empty.
   std::string head_host;
   bool is_detached = false;  // So a head that hangs up has not been killed by the user.
   bool is_ending = false;
@@ -61,8 +61,8 @@ struct LogEntry {
   std::vector<OutputMark> marks;
 };
 
-// What a head claims when it adopts an agent.
-struct HeadClaim {
+// What a head says of itself when it adopts an agent.
+struct HeadState {
   std::int64_t term = 0;
   LogPosition position;
   bool keeps_attempt = false;  // The head has moved, and the ranks run on.

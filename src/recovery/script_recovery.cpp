@@ -174,6 +174,20 @@ std::optional<ScriptHistory> ScriptRecovery::take_history() {
   return ScriptHistory{trainings_.own_calls(), latest_saves_};
 }
 
+ScriptMemory ScriptRecovery::memory() const {
+  std::vector<SavedPath> saves = latest_saves_;
+  for (const SavedPath& save : earlier_saves_) {
+    if (saves.size() < kMostSavesInHistory) saves.push_back(save);
+  }
+  return {{trainings_.calls(), std::move(saves)}, trainings_.failed_loads(), newest_checkpoint_};
+}
+
+void ScriptRecovery::recall(ScriptMemory memory) {
+  trainings_.recall(std::move(memory.history.calls), memory.failed_loads);
+  earlier_saves_ = std::move(memory.history.saves);
+  newest_checkpoint_ = std::move(memory.newest_checkpoint);
+}
+
 void ScriptRecovery::on_exit(const Exited& exited, Milliseconds now) {
   saves_.on_exit(exited.rank, exited.code != 0 || exited.signal != 0, now);
 }

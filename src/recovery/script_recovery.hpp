@@ -6,6 +6,13 @@
 
 namespace dlrun {
 
+// What a head leaves to its successor.
+struct ScriptMemory {
+  ScriptHistory history;
+  std::vector<std::string> failed_loads;  // A path for each.
+  std::string newest_checkpoint;
+};
+
 // The head's side of the hooks, for a script that knows nothing of dlrun. It lasts as long as the job. It answers the
 // calls of protocol/hooks.hpp, and from them knows whether an attempt has got anywhere.
 class ScriptRecovery {
@@ -25,6 +32,9 @@ class ScriptRecovery {
   RecoveryOutbox take_outbox() { return std::exchange(outbox_, {}); }
   // Absent if it has not changed since this was last asked.
   std::optional<ScriptHistory> take_history();
+
+  ScriptMemory memory() const;
+  void recall(ScriptMemory memory);
 
   // Of the whole job; empty for none.
   const std::string& newest_checkpoint() const { return newest_checkpoint_; }

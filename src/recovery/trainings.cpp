@@ -199,4 +199,15 @@ std::vector<TrainingCall> Trainings::own_calls() const {
   return calls;
 }
 
+std::vector<std::string> Trainings::failed_loads() const {
+  std::vector<std::string> paths;
+  for (const auto& [path, count] : failed_loads_) paths.insert(paths.end(), count, path);
+  return paths;
+}
+
+void Trainings::recall(std::vector<TrainingCall> calls, const std::vector<std::string>& failed_loads) {
+  calls_ = std::move(calls);
+  for (const auto& path : failed_loads) ++failed_loads_[path];
+}
+
 }  // namespace dlrun

@@ -76,6 +76,11 @@ class Trainings {
   std::vector<TrainingCall> own_calls() const;
   bool take_change() { return std::exchange(has_changed_, false); }
 
+  // For another head. A path comes once for each of its failures.
+  const std::vector<TrainingCall>& calls() const { return calls_; }
+  std::vector<std::string> failed_loads() const;
+  void recall(std::vector<TrainingCall> calls, const std::vector<std::string>& failed_loads);
+
  private:
   // A call's members are finding out which checkpoint all of them can see.
   struct Start {

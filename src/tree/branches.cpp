@@ -95,7 +95,7 @@ void Branches::adopt(Child& child, std::shared_ptr<AbstractLink> link) {
 
 void Branches::greet(Child& child) {
   Adopt adoption{child.branch.first, {},      fan_out_,
-                 timeouts_,          secret_, handlers_.claim ? handlers_.claim() : HeadClaim()};
+                 timeouts_,          secret_, handlers_.head_state ? handlers_.head_state() : HeadState()};
   for (auto& [agent, member] : std::exchange(child.members, {})) adoption.members.push_back(std::move(member));
   child.link->send({child.branch.first, std::move(adoption)});
   for (const auto& order : std::exchange(child.unsent, {})) child.link->send(order);

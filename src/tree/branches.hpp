@@ -39,7 +39,7 @@ class Branches {
     // For the head: why such a link has broken, in better words.
     std::function<std::string(const std::string& reason)> explain_broken_stdio;
     std::function<Milliseconds()> lease_age;  // The parent's own, in a job that can restart.
-    std::function<HeadClaim()> claim;         // For the head.
+    std::function<HeadState()> head_state;    // For the head.
   };
 
   Branches(std::vector<Branch> branches, int fan_out, Timeouts timeouts, std::string secret, Handlers handlers);

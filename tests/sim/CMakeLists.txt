@@ -5,5 +5,5 @@ target_link_libraries(large_job PRIVATE large_job_model)
 set_target_properties(large_job PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 dlrun_unit_test(sim LIBRARIES large_job_model SOURCES
-  archive_test.cpp calls_test.cpp cluster.cpp machine.cpp network.cpp controller_test.cpp crowd_test.cpp
-  large_job_test.cpp passage_test.cpp)
+  archive_test.cpp calls_test.cpp cluster.cpp head.cpp machine.cpp network.cpp controller_test.cpp crowd_test.cpp
+  large_job_test.cpp passage_test.cpp succession_test.cpp)

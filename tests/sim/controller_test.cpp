@@ -75,7 +75,7 @@ TEST_CASE("3,000 schedules with no more bad hosts than spares: full size, no res
     const bool is_flat = random() % 2 == 0;
     const std::vector faults(random() % 2, Fault::kExit);
     CAPTURE(seed);
-    Cluster cluster(seed, nodes, {.max_restarts = 1, .spares = spares}, faults, is_flat ? 64 : 2);
+    Cluster cluster(seed, nodes, {.max_restarts = 1, .spares = spares}, faults, {.fan_out = is_flat ? 64 : 2});
     for (int count = 0; count < spares; ++count)
       cluster.bad_hosts[static_cast<int>(random() % (nodes + spares))] = kBadHosts.at(random() % kBadHosts.size());
     cluster.run();
@@ -201,7 +201,7 @@ TEST_CASE("a slow start names the missing node, and goes on doing so") {
 }
 
 TEST_CASE("a job of 4096 nodes starts each rank once, and succeeds") {
-  Cluster cluster(1, 4096, {}, {}, 64);
+  Cluster cluster(1, 4096, {}, {}, {.fan_out = 64});
   cluster.run();
   CHECK(cluster.conclusion.outcome.exit_status() == 0);
   CHECK(cluster.started_ranks == 4096 * Cluster::kWorkers);

@@ -32,7 +32,8 @@ void SimulatedNode::start_agent() {
 
 bool SimulatedNode::accept(const SimulatedLink::Pointer& link) {
   if (!runs_agent_ || !listens_) return false;
-  links.push_back(link);
+  std::erase_if(callers_, [](const auto& it) { return !it->is_open(); });
+  callers_.push_back(link);
   link->set_handlers({.on_link_message = [this, caller = std::weak_ptr(link)](const LinkEnvelope& first) {
     core_.on_first_message(caller.lock(), first);
   }});
@@ -40,12 +41,35 @@ bool SimulatedNode::accept(const SimulatedLink::Pointer& link) {
 }
 
 void SimulatedNode::on_adopted(const Adopt& adoption) {
+  is_adopted_ = true;
+  term_ = adoption.head.term;
   grace_ = adoption.timeouts.grace;
   has_children_ = adoption.members.size() > 1;
 }
 
 std::shared_ptr<void> SimulatedNode::dial(const Member& child, Milliseconds limit, Branches::OnDialled on_done) {
-  return cluster_.dial(this, child, limit, std::move(on_done));
+  return cluster_.dial(index_, child, limit, [this, done = std::move(on_done)](auto routes, auto link) {
+    if (!runs_agent_) return link ? link->close() : void();
+    calls_.push_back(link);
+    done(std::move(routes), std::move(link));
+  });
+}
+
+Contact SimulatedNode::listen() {
+  listens_ = true;
+  return {static_cast<std::uint64_t>(index_), 1};
+}
+
+void SimulatedNode::start_head(std::string inheritance) { cluster_.start_head(index_, inheritance); }
+
+void SimulatedNode::on_head_exit() {
+  if (runs_agent_) core_.on_head_exit({"it has gone"});
+}
+
+void SimulatedNode::ask_witness(const std::string& file, std::function<void(Witness)> on_done) {
+  cluster_.ask_witness(index_, file, Witness::kFoundVoters, [this, done = std::move(on_done)](Witness witness) {
+    if (runs_agent_) done(witness);
+  });
 }
 
 void SimulatedNode::obey(Order order) {
@@ -74,13 +98,16 @@ void SimulatedNode::prepare(const Prepare& order) {
   if (!ranks.empty()) FAIL("an attempt is freed while its ranks run");
   ++preparations_;
   attempt_ = order.attempt;
+  attempt_term_ = term_;
   stop_.reset();
   are_processes_gone_ = false;
   if (cluster_.is(index_, BadHost::kNeverReady)) return;
   after(cluster_.clock.pick(20), [this, holds_ports = order.first_agent == index_] {
     if (cluster_.is(index_, BadHost::kUnfit)) return report(Refused{{"it has no GPU"}});
     if (stop_) return;
-    report(Ready{.interfaces = {{"eth0", address(), 8}}, .contact = {1, 1}, .ports = {holds_ports ? 1 + index_ : 0}});
+    report(Ready{.interfaces = {{"eth0", address(), 8}},
+                 .contact = {static_cast<std::uint64_t>(index_), 1},
+                 .ports = {holds_ports ? 1 + index_ : 0}});
   });
 }
 
@@ -88,10 +115,19 @@ void SimulatedNode::start(const NodePlan& plan) {
   after(cluster_.clock.pick(10), [this, plan] {
     if (stop_) return;
     for (int rank = plan.first_rank; rank < plan.first_rank + plan.workers; ++rank) {
-      cluster_.on_rank_start(attempt_);
+      cluster_.on_rank_start(attempt_term_, attempt_);
       ranks[rank] = {};
-      after(Cluster::kRunTime + cluster_.clock.pick(kSecond), [this, rank] { exit_rank(attempt_, {rank}); });
+      after(cluster_.options.run_time + cluster_.clock.pick(kSecond), [this, rank] { exit_rank(attempt_, {rank}); });
     }
+    if (cluster_.options.has_successors) print();
+  });
+}
+
+void SimulatedNode::print() {
+  after(cluster_.clock.pick(20 * kSecond), [this] {
+    if (ranks.empty()) return;
+    report(Output{.bytes = format("{} {}\n", index_, ++cluster_.printed_lines[index_])});
+    print();
   });
 }
 
@@ -159,27 +195,14 @@ void SimulatedNode::end_starter(bool dismisses) {
   if (runs_agent_) core_.on_starter_event(dismisses);
 }
 
-void SimulatedNode::cut_links(bool inbound, bool outbound) {
-  for (const auto& link : links) {
-    const auto peer = link->peer();
-    if (outbound) link->mute();
-    if (inbound && peer) peer->mute();
-    link->is_on_lossy_path = cluster_.clock.pick(2) == 0;
-    if (peer) peer->is_on_lossy_path = link->is_on_lossy_path;
-  }
-}
-
-void SimulatedNode::power_off() {
-  reachable_from = Cluster::kNever;
-  cut_links(true, true);
-  kill_agent();
-}
-
 // The watchdog kills the ranks.
 void SimulatedNode::kill_agent() {
   runs_agent_ = false;
   for (auto count = std::exchange(ranks, {}).size(); count > 0; --count) cluster_.on_rank_end(true);
-  for (const auto& link : links) link->close();
+  for (const auto& link : callers_) link->close();
+  for (const auto& call : calls_) {
+    if (const auto link = call.lock()) link->close();
+  }
 }
 
 }  // namespace dlrun::sim

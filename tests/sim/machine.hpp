@@ -26,19 +26,18 @@ class SimulatedNode final : private NodeSystem {
   // The ssh session or srun ends, and first says so in a byte if it `dismisses`.
   void end_starter(bool dismisses);
 
+  void on_head_exit();
+
   // Faults.
-  void cut_links(bool inbound, bool outbound);
-  void power_off();
   void kill_agent();
   void kill_watchdog() { core_.on_watchdog_gone(); }
   void terminate_step();
 
   bool runs_agent() const { return runs_agent_; }
+  bool is_adopted() const { return is_adopted_; }
   bool has_children() const { return has_children_; }
 
   std::map<int, Rank> ranks;
-  std::vector<SimulatedLink::Pointer> links;
-  Milliseconds reachable_from = 0;
 
  private:
   Milliseconds now() const override;
@@ -46,7 +45,11 @@ class SimulatedNode final : private NodeSystem {
   void on_adopted(const Adopt& adoption) override;
   std::shared_ptr<void> dial(const Member& child, Milliseconds limit, Branches::OnDialled on_done) override;
   void stop_listening() override { listens_ = false; }
+  Contact listen() override;
   void watch_starter() override {}
+  void outlive_starter() override {}
+  void start_head(std::string inheritance) override;
+  void ask_witness(const std::string& file, std::function<void(Witness)> on_done) override;
   void leave() override { kill_agent(); }
   void obey(Order order) override;
   void note_terminated() override;
@@ -59,6 +62,7 @@ class SimulatedNode final : private NodeSystem {
   std::string address() const;
   void prepare(const Prepare& order);
   void start(const NodePlan& plan);
+  void print();
   void inspect(const Inspect& request);
   void advance_stop();
   void ask_ranks_to_stop();
@@ -68,7 +72,12 @@ class SimulatedNode final : private NodeSystem {
   AgentCore core_;
   Alarm alarm_;
   std::optional<StopSequence> stop_;
+  std::vector<std::weak_ptr<AbstractLink>> calls_;
+  std::vector<SimulatedLink::Pointer> callers_;
   Milliseconds grace_ = 0;
+  std::int64_t term_ = 0;          // Of its head.
+  std::int64_t attempt_term_ = 0;  // Of the one that began its attempt.
+  bool is_adopted_ = false;
   int attempt_ = 0;
   int preparations_ = 0;
   bool runs_agent_ = false;
