@@ -35,7 +35,7 @@ std::optional<Fields> take_line(std::string& text) {
 }
 
 bool send_all(int socket, std::string_view bytes) {
-  return send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes);
+  return ::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes);
 }
 
 // False at its end.
@@ -55,19 +55,25 @@ Connection::Connection(const std::string& job) : state_(State::kNoJob) {
   }
 }
 
-Connection::Connection(const Command& relay) : state_(State::kOpening), errors_(make_memory_file()) {
+Connection::Connection(Command relay, std::string_view script) : state_(State::kOpening), errors_(make_memory_file()) {
+  // SIGTERM lets srun end its step. Another thread than the first may end before the connection does.
+  relay.orphan_signal = gettid() == getpid() ? SIGTERM : 0;
   auto [ours, theirs] = make_socket_pair();
   relay_ = spawn(relay, {theirs.get(), theirs.get(), errors_.get()}).pid;
   socket_ = std::move(ours);
+  send_all(socket_.get(), script);
 }
 
-Connection::~Connection() {
-  if (relay_ == 0) return;
+void Connection::close() {
+  state_ = State::kBroken;
   socket_.close();
+  if (relay_ == 0) return;
   kill(-relay_, SIGTERM);
   kill(relay_, SIGTERM);  // It may not have its own group yet.
-  waitpid(relay_, nullptr, 0);
+  waitpid(std::exchange(relay_, 0), nullptr, 0);
 }
+
+bool Connection::is_direct() const { return address_.starts_with(control_socket_prefix(ControlEnd::kHead)); }
 
 Connection::State Connection::await_opening(Milliseconds limit) {
   if (state_ != State::kOpening) return state_;
@@ -81,13 +87,30 @@ std::string Connection::problem() const {
 }
 
 std::optional<Fields> Connection::ask(const Fields& request, const OnIdle& on_idle) {
-  if (await_opening(kTimeToAnswer) != State::kOpen) return std::nullopt;
+  send(request);
+  auto answer = await_answer(kTimeToAnswer, on_idle);
+  if (!answer) state_ = State::kBroken;
+  return answer;
+}
+
+void Connection::send(const Fields& request) {
+  if (await_opening(kTimeToAnswer) != State::kOpen) return;
   if (relay_ == 0) socket_ = call_own_user(address_);
-  const bool is_sent = send_all(socket_.get(), relay_ == 0 ? encode_fields(request) : as_line(request));
-  auto answer = is_sent ? receive(kTimeToAnswer, on_idle) : std::nullopt;
-  if (answer && !answer->empty()) return answer;
+  if (!send_all(socket_.get(), relay_ == 0 ? encode_fields(request) : as_line(request))) state_ = State::kBroken;
+}
+
+std::optional<Fields> Connection::await_answer(Milliseconds limit, const OnIdle& on_idle) {
+  auto answer = state_ == State::kOpen ? receive(limit, on_idle) : std::nullopt;
+  if (!answer || !answer->empty()) return answer;
   state_ = State::kBroken;
   return std::nullopt;
+}
+
+void Connection::run_last(std::string_view script, const std::function<void(std::string_view)>& on_output) {
+  send_all(socket_.get(), script);
+  pollfd readable{socket_.get(), POLLIN, 0};
+  for (std::string bytes; poll(&readable, 1, kTimeToAnswer) > 0 && read_more(socket_.get(), bytes); bytes.clear())
+    on_output(bytes);
 }
 
 std::optional<Fields> Connection::receive(Milliseconds limit, const OnIdle& on_idle) {

@@ -24,11 +24,15 @@ class Connection {
 
   // To a job with a process on this host.
   explicit Connection(const std::string& job);
-  // Through a command that runs relay_requests on another.
-  explicit Connection(const Command& relay);
-  ~Connection();
+  // Through a command that runs relay_requests on another. If that is a shell, `script` makes it do so.
+  explicit Connection(Command relay, std::string_view script = "");
+  ~Connection() { close(); }
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
+
+  void close();
+  // Whether it lasts as long as the head does, and shares the head's disk.
+  bool is_direct() const;
 
   // Waits for the relay to say whether its host has the job.
   State await_opening(Milliseconds limit);
@@ -37,6 +41,12 @@ class Connection {
 
   // As in protocol.hpp, and never empty. Absent if the connection has broken.
   std::optional<Fields> ask(const Fields& request, const OnIdle& on_idle = nullptr);
+  // The two halves of that. The answer is also absent if it has yet to come.
+  void send(const Fields& request);
+  std::optional<Fields> await_answer(Milliseconds limit, const OnIdle& on_idle = nullptr);
+
+  // For a shell whose host does not have the job: runs a script that ends the shell, and passes on what it prints.
+  void run_last(std::string_view script, const std::function<void(std::string_view)>& on_output);
 
  private:
   std::optional<Fields> receive(Milliseconds limit, const OnIdle& on_idle);

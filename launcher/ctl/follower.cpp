@@ -9,6 +9,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "ctl/protocol.hpp"
+#include "ctl/ssh_search.hpp"
 #include "output/files.hpp"
 
 namespace dlrun::ctl {
@@ -21,10 +22,12 @@ constexpr Milliseconds kTimeToTell = kSecond;
 }  // namespace
 
 Follower::Follower(FollowedJob job, Options options)
-    : job_(std::move(job)), options_(std::move(options)), printer_(options_.filter) {}
+    : job_(std::move(job)),
+      options_(std::move(options)),
+      name_(format("{:x}", random_value<std::uint64_t>())),
+      printer_(options_.filter) {}
 
 Result<std::optional<int>> Follower::run() {
-  std::vector<std::string> gaps;
   while (true) {
     if (job_.running) {
       const auto pulled = pull(*connect_to(*std::exchange(job_.running, std::nullopt)));
@@ -34,10 +37,11 @@ Result<std::optional<int>> Follower::run() {
     if (!lost_at_) lost_at_ = monotonic_now();
     Findings found = has_end_entry(log_path()) ? Findings() : find_jobs(job_.id, job_.here_only);
     if (found.jobs.empty() && (found.gaps.empty() || !options_.follows)) {
+      const auto fetched = job_.here_only ? Done{} : fetch_output(job_.id);
       const auto read = read_record();
       printer_.end_lines();
       if (!found.gaps.empty() && !printer_.exit_status()) return Error{join(found.gaps, "\n")};
-      if (!read) return read.error();
+      if (!read) return fetched ? read.error() : fetched.error();
       break;
     }
     if (!found.jobs.empty()) job_.running = std::move(found.jobs[0]);
@@ -53,12 +57,13 @@ Result<std::optional<int>> Follower::run() {
 }
 
 Result<Follower::Pulled> Follower::pull(Connection& connection) {
+  const std::string name = options_.follows && !connection.is_direct() ? name_ : "";
   std::optional<std::int64_t> first_end;
   while (!printer_.exit_status() && !printer_.failure()) {
     const std::string offset = reader_ ? std::to_string(reader_->offset()) : options_.is_from_start ? "0" : "recent";
-    const bool waits = options_.follows && first_end;
-    auto answer = waits ? connection.ask({"output", offset, "wait"}, [this] { return printer_.on_idle(); })
-                        : connection.ask({"output", offset, "now"});
+    auto answer = options_.follows && first_end
+                      ? connection.ask({"output", offset, "wait", name}, [this] { return printer_.on_idle(); })
+                      : connection.ask({"output", offset, "now", name});
     if (!answer || *answer == no_head_answer()) return Pulled::kBroken;
     Fields& fields = *answer;
     fields.resize(6);

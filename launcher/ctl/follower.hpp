@@ -43,6 +43,7 @@ class Follower {
 
   FollowedJob job_;
   const Options options_;
+  const std::string name_;
   LogPrinter printer_;
   std::optional<OutputLogReader> reader_;  // From the first piece on.
   std::optional<std::string> last_detach_;

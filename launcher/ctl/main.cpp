@@ -54,7 +54,7 @@ Commands:
       A detached job's output so far; -f follows it
 
 Options:
-  --here      with any command: ask nothing of Slurm
+  --here      with any command: ask nothing of Slurm or other hosts
   --version   print the version
   -h, --help  print this help
 
@@ -131,12 +131,12 @@ Result<Invocation> parse_invocation(const Fields& words) {
 
 std::string as_job_table(const std::vector<FoundJob>& jobs, std::vector<Fields> table = {}) {
   table.insert(table.begin(), {"JOB", "SLURM", "HOST", "STATE", "RANKS", "AGE", "COMMAND"});
-  for (const auto& [description, slurm_job, route] : jobs) {
+  for (const auto& [description, slurm_job, route, login] : jobs) {
     Fields row{description.job, slurm_job.empty() ? "-" : slurm_job};
     if (description.fields[0] == "ok") {
       row.insert(row.end(), description.fields.begin() + 1, description.fields.end());
     } else {
-      row.insert(row.end(), {route ? route->host : own_host_name(), "silent"});
+      row.insert(row.end(), {route ? route->host : login ? login->host : own_host_name(), "silent"});
     }
     row.resize(table[0].size(), "-");
     table.push_back(std::move(row));
@@ -172,6 +172,8 @@ Result<std::string> ask(const FoundJob& job, const Fields& request) {
     if (relayed.answers.empty() && !relayed.problem.empty())
       return Error{format("cannot reach job {} on {}: {}", id, job.route->host, relayed.problem)};
     for (auto& [node, answer] : relayed.answers) answers.push_back(std::move(answer));
+  } else if (job.login) {
+    answers.push_back({id, job.login->connection->ask(request).value_or(no_head_answer())});
   } else {
     answers = ask_here(id, request);
   }
@@ -180,6 +182,14 @@ Result<std::string> ask(const FoundJob& job, const Fields& request) {
   fields.resize(3);
   if (fields[0] != "ok") return Error{fields[1], fields[2]};
   return fields[1];
+}
+
+// The head moves in answer to this, and an agent that has passed the call on then gives it up.
+Result<std::string> detach(const FoundJob& job, bool here_only) {
+  auto answer = ask(job, {"detach"});
+  if (answer || answer.error().message != no_head_answer()[1]) return answer;
+  const Findings found = find_jobs(job.description.job, here_only);
+  return found.jobs.empty() ? answer : ask(found.jobs[0], {"detach"});
 }
 
 // A job that runs, or else one that has a record.
@@ -217,6 +227,7 @@ Result<std::string> dispatch(const Fields& words) try {
   }
   const auto job = choose_job(found, call->job);
   if (job && call->request[0] == "top") return top({*job, call->here_only});
+  if (job && call->request[0] == "detach") return detach(*job, call->here_only);
   return job ? ask(*job, call->request) : job.error();
 } catch (const CLI::CallForHelp&) {
   return std::string(kCtlHelp);

@@ -13,11 +13,11 @@
 // The kept output is pulled in pieces, so a reader can go on with another head. With "wait", the answer at the log's
 // end comes when there is more, or after kLongestPoll.
 //
-//   output OFFSET|recent now|wait
+//   output OFFSET|recent now|wait READER
 //   ok OFFSET BYTES END_OF_LOG LAST_DETACH [CLOSING_ENTRIES]
 //
-// LAST_DETACH changes with each "detach". The closing entries are for a reader that will be cut off before the log has
-// them.
+// LAST_DETACH changes with each "detach". READER is empty if the reader calls the head directly, and otherwise a random
+// name. Such a reader would be cut off before the log has its closing entries, and so gets them apart.
 #pragma once
 
 #include <unistd.h>

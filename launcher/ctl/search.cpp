@@ -11,6 +11,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "ctl/protocol.hpp"
+#include "ctl/ssh_search.hpp"
 #include "os/interfaces.hpp"
 #include "os/paths.hpp"
 #include "os/processes.hpp"
@@ -144,11 +145,10 @@ std::vector<Relayed> ask_through_slurm(const std::vector<Route>& routes, const s
 }
 
 std::shared_ptr<Connection> connect_to(const FoundJob& job) {
+  if (job.login) return job.login->connection;
   const std::string& id = job.description.job;
   auto relay = job.route ? relay_command(*job.route, {format("{}{}", kControlFlag, id)}) : Error();
-  if (!relay) return std::make_shared<Connection>(id);
-  relay->orphan_signal = SIGTERM;  // So that srun ends its step.
-  return std::make_shared<Connection>(*relay);
+  return relay ? std::make_shared<Connection>(std::move(*relay)) : std::make_shared<Connection>(id);
 }
 
 std::string as_relayed(const std::vector<Answer>& answers) {
@@ -266,6 +266,10 @@ class JobSearch {
 
 }  // namespace
 
-Findings find_jobs(const std::string& name, bool here_only) { return JobSearch(name).run(here_only); }
+Findings find_jobs(const std::string& name, bool here_only) {
+  Findings found = JobSearch(name).run(here_only);
+  if (!here_only) find_over_ssh(name, found);
+  return found;
+}
 
 }  // namespace dlrun::ctl

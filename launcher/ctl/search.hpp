@@ -1,6 +1,6 @@
 #pragma once
 
-// Finding the user's jobs, on this host and in Slurm's queue.
+// Finding the user's jobs, on this host, in Slurm's queue, and over ssh.
 
 #include <sys/types.h>
 
@@ -54,10 +54,17 @@ std::vector<Relayed> ask_through_slurm(const std::vector<Route>& routes, const s
 
 std::string as_relayed(const std::vector<Answer>& answers);
 
+// A session on one of a job's nodes.
+struct Login {
+  std::string host;
+  std::shared_ptr<Connection> connection;
+};
+
 struct FoundJob {
   Answer description;
   std::string slurm_job;       // As squeue shows it; empty if there is none.
-  std::optional<Route> route;  // Absent on this host.
+  std::optional<Route> route;  // On this host, both are absent.
+  std::optional<Login> login;
 };
 
 struct Findings {

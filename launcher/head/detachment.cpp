@@ -20,16 +20,20 @@ Fields as_answer(const Error& error) { return {"error", error.message, error.hin
 
 }  // namespace
 
-Detachment::Detachment(Head& head, const Controller& controller, KeptOutput& output, Handlers handlers)
+Detachment::Detachment(Head& head, const Controller& controller, KeptOutput& output, Farewell& farewell,
+                       Handlers handlers)
     : head_(head),
       launch_(head.launch()),
       controller_(controller),
       output_(output),
+      farewell_(farewell),
       handlers_(std::move(handlers)),
       stage_(head.front() == nullptr ? Stage::kDetached : Stage::kAttached) {}
 
 void Detachment::begin() {
-  if (stage_ != Stage::kAttached || !launch_.detaching.at_start) return;
+  if (stage_ != Stage::kAttached) return;
+  if (launch_.detaching.at_start || launch_.settings.timeouts.rejoin > 0) routes_.write(launch_.detaching.at_start);
+  if (!launch_.detaching.at_start) return;
   head_.keep_output(output_);
   enter(Stage::kAwaitsWorkers);
 }
@@ -48,10 +52,15 @@ void Detachment::on_concluded(const Outcome& outcome) {
   enter(Stage::kAttached);
 }
 
+// A head that has abandoned the log cannot tell whether the job goes on elsewhere.
+void Detachment::finish() {
+  if (!output_.is_abandoned()) routes_.remove();
+}
+
 bool Detachment::serve(const Fields& request, const Answer& answer) {
   if (request == Fields{"detach"}) {
     serve_detach(answer);
-  } else if (request.size() == 3 && request[0] == "output") {
+  } else if (request.size() == 4 && request[0] == "output") {
     serve_output(request, answer);
   } else if (request.size() == 2 && request[0] == "interrupt") {
     const int signal = parse_in_range(request[1], 0, NSIG).value_or(0);
@@ -72,7 +81,7 @@ void Detachment::serve_detach(const Answer& answer) {
   }
   if (const auto error = obstacle()) return answer(as_answer(*error));
   if (stage_ == Stage::kAwaitsWorkers || has_told_of_input_)
-    return answer({"ok", format("job {} has --detach, and is about to follow it\n", launch_.settings.job.id)});
+    return answer({"ok", format("job {} has --detach, and will be detached shortly\n", launch_.settings.job.id)});
   callers_.push_back(answer);
   if (stage_ == Stage::kAttached) enter(Stage::kAwaitsInput);
 }
@@ -95,10 +104,13 @@ void Detachment::serve_output(const Fields& request, const Answer& answer) {
   }
   const std::int64_t offset =
       parse_natural(request[1]).value_or(std::max<std::int64_t>(output_.file().end() - kRecentOutput, 0));
-  output_.read(offset, request[2] == "wait" ? kLongestPoll : 0, [this, answer](LogPiece piece) {
+  farewell_.on_request(request[3]);
+  const bool waits = request[2] == "wait" && (request[3].empty() || !farewell_.is_log_complete());
+  output_.read(offset, waits ? kLongestPoll : 0, [this, answer, reader = request[3]](LogPiece piece) {
     if (output_.is_abandoned()) return answer(no_head_answer());
+    const std::string closing = farewell_.closing_for(reader, piece.offset + std::ssize(piece.bytes));
     answer({"ok", std::to_string(piece.offset), std::move(piece.bytes), std::to_string(output_.file().end()),
-            last_detach_});
+            last_detach_, closing});
   });
 }
 
@@ -114,7 +126,8 @@ void Detachment::advance() {
   if (stage_ == Stage::kAwaitsInput) return await_input();
   if (stage_ != Stage::kAwaitsDisk) return;
   // If the log cannot be written, the terminal is the place to say so.
-  if (!output_.file().is_settled() && monotonic_now() < stage_began_ + kTimeForDisk) return timer_.start(kPause);
+  if ((!output_.file().is_settled() || routes_.is_busy()) && monotonic_now() < stage_began_ + kTimeForDisk)
+    return timer_.start(kPause);
   enter(Stage::kReady);
   handlers_.on_ready();
 }
@@ -157,6 +170,7 @@ void Detachment::await_input() {
     head_.keep_output(output_);
     output_.receive(Notice{Verbosity::kNormal, "the job was detached here; earlier output went to its terminal"});
   }
+  routes_.write(true);
   enter(Stage::kAwaitsDisk);
 }
 

@@ -6,8 +6,10 @@
 
 #include "base/bytes.hpp"
 #include "controller/controller.hpp"
+#include "head/farewell.hpp"
 #include "head/head.hpp"
 #include "head/kept_output.hpp"
+#include "head/routes_file.hpp"
 
 namespace dlrun {
 
@@ -22,12 +24,15 @@ class Detachment {
     std::function<void()> on_ready;
   };
 
-  Detachment(Head& head, const Controller& controller, KeptOutput& output, Handlers handlers);
+  Detachment(Head& head, const Controller& controller, KeptOutput& output, Farewell& farewell, Handlers handlers);
 
   // Before the job says anything.
   void begin();
   // Before the head hears of it.
   void on_concluded(const Outcome& outcome);
+
+  // After the event loop.
+  void finish();
 
   // False unless the request is one of its own (ctl/protocol.hpp).
   bool serve(const Fields& request, const Answer& answer);
@@ -51,7 +56,9 @@ class Detachment {
   const Launch& launch_;
   const Controller& controller_;
   KeptOutput& output_;
+  Farewell& farewell_;
   const Handlers handlers_;
+  RoutesFile routes_{launch_, [this](const std::string& text) { head_.say(Verbosity::kQuiet, text); }};
 
   Stage stage_;
   Milliseconds stage_began_ = 0;

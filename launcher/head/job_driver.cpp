@@ -37,7 +37,7 @@ JobDriver::JobDriver(Head& head, OrderFilter filter, std::optional<Inheritance> 
                              .warn = [this](const std::string& text) { head_.say(Verbosity::kQuiet, text); },
                              .folders = [this] { return record_folders(); }}),
       detachment_(
-          head, controller_, kept_output_,
+          head, controller_, kept_output_, farewell_,
           {.inspect_ranks =
                [this](Milliseconds limit, Inspections::Handler on_done) {
                  perform(controller_.inspect(Inspect::Depth::kRanks, limit, std::move(on_done), monotonic_now()));
@@ -80,6 +80,7 @@ void JobDriver::perform(Actions actions) {
               const auto* answer = std::get_if<HookAnswer>(&order.message);
               if (answer != nullptr && answer->connection != kAgentItself && trainings_.is_busy())
                 return held_answers_.push_back(std::move(order));
+              if (farewell_.holds(order)) return;
               filter_ ? filter_(std::move(order), orders) : orders.push_back(std::move(order));
             },
             [&](const Say& say) { head_.say(say.is_warning ? Verbosity::kQuiet : Verbosity::kNormal, say.text); },
@@ -129,7 +130,7 @@ void JobDriver::on_concluded(const Conclude& conclusion) {
   if (std::string line = recorder_.time_account(); !line.empty()) head_.say(Verbosity::kNormal, std::move(line));
   // Another head may be writing the same file.
   if (conclusion.may_go_on_elsewhere) kept_output_.abandon();
-  head_.conclude(conclusion.outcome, conclusion.any_node_lost);
+  farewell_.conclude(conclusion.outcome, conclusion.any_node_lost);
 }
 
 bool JobDriver::serve_detached(const Fields& request, const Detachment::Answer& answer) {
@@ -220,6 +221,7 @@ void JobDriver::on_time_running_out(Milliseconds left) {
 int JobDriver::finish(const Outcome& outcome, int status) {
   recorder_.on_end(outcome, status);
   journal_.flush();
+  detachment_.finish();
   const int final_status = save_report(status);
   // A rank may have failed just before the stop.
   if (wants_requeue_ && outcome.was_stopped) {

@@ -78,6 +78,7 @@ class JobDriver : public Decider {
   Journal journal_{launch_.settings, inheritance_ ? inheritance_->replica.journal : ""};
   Recorder recorder_{journal_, controller_, launch_.settings.job};
   KeptOutput kept_output_;
+  Farewell farewell_{head_, controller_, kept_output_, [this] { handle(BranchesDone{}); }};
   Detachment detachment_;
   ControlServer control_;
   std::optional<Requeuer> requeuer_;

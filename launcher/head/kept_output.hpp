@@ -45,6 +45,7 @@ class KeptOutput final : private Display {
   // Ends those waits.
   void wake_readers();
 
+  bool has_all_back() const { return awaited_.empty(); }
   const OutputFile& file() const { return file_; }
 
  private:
@@ -61,7 +62,7 @@ class KeptOutput final : private Display {
 
   void write(const Output& output) override { add_output({output.rank, output.stream, output.bytes, 0, attempt_}, 0); }
   void say(Verbosity verbosity, std::string_view text) override;
-  bool has_room() const override { return awaited_.empty() && file_.has_room(); }
+  bool has_room() const override { return has_all_back() && file_.has_room(); }
 
   void add_output(const Output& output, std::int64_t output_bytes);
   void add_error(const Error& error);

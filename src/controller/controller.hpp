@@ -77,6 +77,7 @@ class Controller {
   std::optional<Conclude> foresee_conclusion() const;
 
   bool is_stopping() const { return phase_ != Phase::kAttempting && !restarts_; }
+  bool are_all_cleared() const { return agents_.all_cleared(); }
   const std::vector<Host>& hosts() const { return settings_.hosts; }
   const Attempt& attempt() const { return *attempt_; }
   const ScriptRecovery& script() const { return script_; }
