@@ -9,6 +9,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "ctl/protocol.hpp"
+#include "ctl/report.hpp"
 #include "ctl/ssh_search.hpp"
 #include "output/files.hpp"
 
@@ -18,6 +19,8 @@ namespace {
 constexpr Milliseconds kShortestPause = 50;
 constexpr Milliseconds kLongestPause = 5 * kSecond;
 constexpr Milliseconds kTimeToTell = kSecond;
+constexpr Milliseconds kRecordPause = 200;
+constexpr Milliseconds kJournalPause = 10 * kSecond;
 
 }  // namespace
 
@@ -28,32 +31,52 @@ Follower::Follower(FollowedJob job, Options options)
       printer_(options_.filter) {}
 
 Result<std::optional<int>> Follower::run() {
+  const bool is_out_of_reach =
+      job_.record && seems_to_run(*job_.record) && find_jobs(job_.id, job_.here_only).jobs.empty();
+  const auto followed = is_out_of_reach ? follow_record() : follow_head();
+  printer_.end_lines();
+  if (printer_.failure()) return *printer_.failure();
+  if (!followed) return followed.error();
+  return printer_.exit_status();
+}
+
+Result<> Follower::follow_head() {
   while (true) {
     if (job_.running) {
       const auto pulled = pull(*connect_to(*std::exchange(job_.running, std::nullopt)));
       if (!pulled) return pulled.error();
-      if (*pulled == Pulled::kEnough) break;
+      if (*pulled == Pulled::kEnough) return Done{};
     }
     if (!lost_at_) lost_at_ = monotonic_now();
     Findings found = has_end_entry(log_path()) ? Findings() : find_jobs(job_.id, job_.here_only);
     if (found.jobs.empty() && (found.gaps.empty() || !options_.follows)) {
-      const auto fetched = job_.here_only ? Done{} : fetch_output(job_.id);
-      const auto read = read_record();
-      printer_.end_lines();
-      if (!found.gaps.empty() && !printer_.exit_status()) return Error{join(found.gaps, "\n")};
-      if (!read) return fetched ? read.error() : fetched.error();
-      break;
+      auto fetched = job_.here_only ? Done{} : fetch_output(job_.id);
+      if (!found.gaps.empty()) fetched = Error{join(found.gaps, "\n")};
+      const auto read = read_to_end();
+      return read || fetched ? read : fetched;
     }
     if (!found.jobs.empty()) job_.running = std::move(found.jobs[0]);
     const Milliseconds waited = monotonic_now() - *lost_at_;
-    if (waited >= kTimeToTell && !std::exchange(has_told_of_wait_, true)) {
+    if (waited >= kTimeToTell && !std::exchange(has_told_of_wait_, true))
       printer_.say(format("waiting for job {} to answer{}", job_.id, found.gaps.empty() ? "" : ": " + found.gaps[0]));
-    }
     poll(nullptr, 0, static_cast<int>(std::clamp(waited / 8, kShortestPause, kLongestPause)));
   }
-  printer_.end_lines();
-  if (printer_.failure()) return *printer_.failure();
-  return printer_.exit_status();
+}
+
+// On a host that has no part in the job, but shares the disk of its record.
+Result<> Follower::follow_record() {
+  if (options_.on_attached) {
+    return Error{format("job {} seems to run, but cannot be reached from this host", job_.id),
+                 "attach on one of its nodes, or where it was started; dlrun-ctl logs -f works here"};
+  }
+  for (Milliseconds next_look = 0;; poll(nullptr, 0, kRecordPause)) {
+    if (auto read = read_record(); !read || !options_.follows || printer_.exit_status() || printer_.failure())
+      return read;
+    printer_.on_idle();
+    if (monotonic_now() < next_look) continue;
+    if (!seems_to_run(*job_.record)) return follow_head();
+    next_look = monotonic_now() + kJournalPause;
+  }
 }
 
 Result<Follower::Pulled> Follower::pull(Connection& connection) {
@@ -114,7 +137,11 @@ Result<> Follower::read_record() {
     print(piece);
     offset = reader_->offset();
   }
-  if (printer_.exit_status() || printer_.failure()) return Done{};
+  return Done{};
+}
+
+Result<> Follower::read_to_end() {
+  if (auto read = read_record(); !read || printer_.exit_status()) return read;
   return Error{format("the output of job {} breaks off here: its head was killed or lost, or the disk refused the rest",
                       job_.id),
                "dlrun-ctl report shows what is known of its end"};

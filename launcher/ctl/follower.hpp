@@ -36,8 +36,11 @@ class Follower {
  private:
   enum class Pulled : std::uint8_t { kEnough, kBroken };
 
+  Result<> follow_head();
+  Result<> follow_record();
   Result<Pulled> pull(Connection& connection);
   Result<> read_record();
+  Result<> read_to_end();
   std::string log_path() const;
   void print(const LogPiece& piece);
 

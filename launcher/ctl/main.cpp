@@ -84,8 +84,8 @@ Result<Invocation> parse_invocation(const Fields& words) {
   app.set_version_flag("--version", DLRUN_VERSION);
   app.add_flag("--here", call.here_only);
   app.add_flag("--json", json);
-  const std::vector<std::string_view> commands{"list", "report", "status", "top", "stacks", "signal",
-                                               "stop", "detach", "attach", "logs"};
+  const std::vector<std::string_view> commands{"list",   "report", "status", "top",    "stacks",
+                                               "signal", "stop",   "detach", "attach", "logs"};
   for (const auto name : commands) {
     CLI::App* command = app.add_subcommand(std::string(name));
     if (name == "signal") command->add_option("NAME", signal);
@@ -106,9 +106,9 @@ Result<Invocation> parse_invocation(const Fields& words) {
     // An unset variable in a script must not come to mean the one job that is running. Nor must what CLI11 skips.
     if (word.empty()) return Error{"an argument is empty", see_help};
     if (word == "++" || word == "--" || (word.starts_with('-') && std::ranges::count(extras, word) > 0)) {
-      return Error{
-          "unknown option " + quote(word),
-          suggest(word, {"--here", "--json", "--all", "--html", "--ranks", "--attempt", "--help", "--version"}).value_or(see_help)};
+      return Error{"unknown option " + quote(word),
+                   suggest(word, {"--here", "--json", "--all", "--html", "--ranks", "--attempt", "--help", "--version"})
+                       .value_or(see_help)};
     }
   }
   if (app.get_subcommands().empty()) {
@@ -197,7 +197,7 @@ Result<FollowedJob> choose_followed(const Findings& found, const Invocation& cal
   const auto job = choose_job(found, call.job);
   if (job) return FollowedJob{job->description.job, *job, std::nullopt, call.here_only};
   const bool may_have_ended = found.jobs.empty() && (found.gaps.empty() || !call.job.empty());
-  const auto record = may_have_ended ? find_record(records_of_user(current_environment()), call.job) : std::nullopt;
+  const auto record = may_have_ended ? record_called(call.job) : std::nullopt;
   if (!record) return job.error();
   return FollowedJob{record->id, std::nullopt, record, call.here_only};
 }

@@ -27,12 +27,6 @@ History history_of_record(const std::vector<Event>& events) {
   return may_run ? read_history(events, now) : history;
 }
 
-std::optional<Record> record_called(const std::string& name) {
-  if (auto record = find_record(records_of_user(current_environment()), name); record || name.empty()) return record;
-  const Record folder{name_of(name), name};
-  return folder.find(kJournalName).empty() ? find_record(records_of_output(name), "") : folder;
-}
-
 Result<> write_page(const std::string& path, const History& history, const std::vector<Event>& events) {
   const auto page = make_page(history, events);
   if (!page) return page.error();
@@ -73,6 +67,16 @@ std::vector<Event> read_outline(std::string_view journal) {
 }
 
 }  // namespace
+
+std::optional<Record> record_called(const std::string& name) {
+  if (auto record = find_record(records_of_user(current_environment()), name); record || name.empty()) return record;
+  const Record folder{name_of(name), name};
+  return folder.find(kJournalName).empty() ? find_record(records_of_output(name), "") : folder;
+}
+
+bool seems_to_run(const Record& record) {
+  return status_of(history_of_record(read_outline(record.read_journal()))) == "running";
+}
 
 Result<std::string> report(const ReportRequest& request, const Findings& running,
                            const std::function<Result<std::string>(const FoundJob&)>& ask_journal) {

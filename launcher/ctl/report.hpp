@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "ctl/search.hpp"
+#include "record/folders.hpp"
 
 namespace dlrun::ctl {
 
@@ -12,6 +13,12 @@ struct ReportRequest {
   bool json = false;
   std::string html;  // A file; empty for none.
 };
+
+// `name` is as in ReportRequest.
+std::optional<Record> record_called(const std::string& name);
+
+// For a job that no head has answered for: whether its journal shows life on another host.
+bool seems_to_run(const Record& record);
 
 // What is to be printed. `ask_journal` gets a running job's from its head.
 Result<std::string> report(const ReportRequest& request, const Findings& running,

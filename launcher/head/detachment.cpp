@@ -117,7 +117,7 @@ void Detachment::serve_output(const Fields& request, const Answer& answer) {
 void Detachment::enter(Stage stage) {
   stage_ = stage;
   stage_began_ = monotonic_now();
-  quiet_looks_ = 0;
+  good_looks_ = 0;
   timer_.start(0);
 }
 
@@ -132,17 +132,18 @@ void Detachment::advance() {
   handlers_.on_ready();
 }
 
-// A node may yet refuse, or fail to start a rank, after it has had its order.
+// A node may yet refuse, or fail to start a rank, after it has had its order. It looks twice, as a rank has a
+// process before its exec has succeeded.
 void Detachment::await_workers() {
   const Attempt& attempt = controller_.attempt();
   if (attempt.number() > 0) return enter(Stage::kAwaitsInput);
-  if (!attempt.has_launched() || attempt.has_ended()) return timer_.start(kPause);
+  if (!attempt.is_steady()) return timer_.start(kPause);
   timer_.start(2 * kTimeToInspect);
   handlers_.inspect_ranks(kTimeToInspect, [this](const Inspection& found) {
     if (stage_ != Stage::kAwaitsWorkers) return;
     const Attempt& now = controller_.attempt();
-    const bool have_started = !now.has_ended() && found.ranks.size() >= now.running_ranks().size();
-    have_started ? enter(Stage::kAwaitsInput) : timer_.start(kPause);
+    good_looks_ = now.is_steady() && found.ranks.size() >= now.running_ranks().size() ? good_looks_ + 1 : 0;
+    good_looks_ == 2 ? enter(Stage::kAwaitsInput) : timer_.start(kPause);
   });
 }
 
@@ -150,10 +151,10 @@ void Detachment::await_workers() {
 void Detachment::await_input() {
   const bool is_late = monotonic_now() >= stage_began_ + kTimeForInput;
   const int reader = launch_.settings.job.streams.input_rank.value_or(0);
-  quiet_looks_ = head_.front()->has_input_left() ? 0 : quiet_looks_ + 1;
+  good_looks_ = head_.front()->has_input_left() ? 0 : good_looks_ + 1;
   if (!launch_.detaching.at_start) {
     auto error = obstacle();
-    if (is_late && quiet_looks_ == 0) {
+    if (is_late && good_looks_ == 0) {
       error = {format("rank {} has yet to read the rest of dlrun's stdin, which a detach would cut off", reader),
                "try again later; start a job that needs no stdin with --stdin none"};
     }
@@ -161,11 +162,11 @@ void Detachment::await_input() {
       answer_callers(as_answer(*error));
       return enter(Stage::kAttached);
     }
-  } else if (is_late && quiet_looks_ == 0 && !std::exchange(has_told_of_input_, true)) {
+  } else if (is_late && good_looks_ == 0 && !std::exchange(has_told_of_input_, true)) {
     head_.say(Verbosity::kQuiet,
               format("--detach waits for rank {} to read the rest of stdin; --stdin none avoids that", reader));
   }
-  if (quiet_looks_ < 2) return timer_.start(kPause);
+  if (good_looks_ < 2) return timer_.start(kPause);
   if (!head_.keeps_output()) {
     head_.keep_output(output_);
     output_.receive(Notice{Verbosity::kNormal, "the job was detached here; earlier output went to its terminal"});

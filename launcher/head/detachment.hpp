@@ -63,7 +63,7 @@ class Detachment {
   Stage stage_;
   Milliseconds stage_began_ = 0;
   std::vector<Answer> callers_;
-  int quiet_looks_ = 0;  // In a row, at stdin.
+  int good_looks_ = 0;  // In a row, at what the stage awaits.
   bool has_told_of_input_ = false;
   std::string last_detach_;  // It changes when attached terminals are to leave.
   Timer timer_{[this] { advance(); }};

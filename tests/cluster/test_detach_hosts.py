@@ -4,10 +4,10 @@ import json
 import re
 import signal
 
-from support import BUILD, DLRUN
+from support import DLRUN
 from support.control import status
 from support.processes import wait_until
-from support.remote import DEEP_TREE
+from support.remote import DEEP_TREE, install
 from support.slurm import Batch
 
 # Much of the output comes just before the end.
@@ -36,28 +36,28 @@ def test_a_job_outlives_its_ssh_session_and_is_followed_from_its_nodes(ssh_clust
         ssh_cluster.start("dlrun-ctl", *command, host=host, env=own_state(ssh_cluster, host))
         for host, command in [("n4", ["attach"]), ("n3", ["logs", "-f", job])]
     ]
+    followers.append(ssh_cluster.start("dlrun-ctl", "logs", "-f", "--here", job))  # Its host sees only the record.
     for follower in followers:
         follower.wait_for("up", count=4)
     for host in ["n1", "n2"]:
         assert ssh_cluster.run("dlrun-ctl", "list", host=host).stdout.count(job) == 1
+    assert "cannot be reached from this host" in ssh_cluster.run("dlrun-ctl", "attach", "--here", status=125).stderr
     ssh_cluster.write("go", "")
-    for follower, expected in zip(followers, [3, 0], strict=True):
+    for follower, expected in zip(followers, [3, 0, 0], strict=True):
         assert_saw_the_end(follower.wait(expected), 4)
 
 
 def test_the_starting_machine_reaches_the_job_and_then_its_record_by_ssh(ssh_cluster):
-    """The head is on n3, which has dlrun in a place of its own. The other nodes run a copy that was sent."""
-    ssh_cluster.run("sh", "-c", 'mkdir /tmp/own && cd "$0" && cp -r bin lib share /tmp/own', BUILD, host="n3")
+    """The nodes run a copy of dlrun that was sent, which is gone after the job."""
     ssh = ssh_cluster.write("my-ssh", '#!/bin/sh\n[ -e "dead-$3" ] && exec sleep 600\necho noise\nexec ssh "$@"\n')
-    start = ["/tmp/own/bin/dlrun", "--detach", "--ssh", ssh, "-H", "lab@n1,lab@n2,lab@n3", *JOB]
-    job = ssh_cluster.run(*start, host="n3", env=BARE).stdout.strip()
-    routes = ssh_cluster.home / ".local/state/dlrun/jobs" / job / "routes.json"
-    assert routes.stat().st_mode & 0o777 == 0o600
-    ssh_cluster.write(f"laptop/dlrun/jobs/{job}/routes.json", routes.read_text())
     laptop = {"env": own_state(ssh_cluster, "laptop")}
+    start = [install(ssh_cluster), "--detach", "--ssh", "./my-ssh", "-H", "lab@n1,lab@n2,lab@n3", *JOB]
+    job = ssh_cluster.run(*start, env=BARE | laptop["env"]).stdout.strip()
+    wait_until(lambda: not ssh_cluster.processes("head"), "the starting machine to have no part in the job")
+    assert (ssh_cluster.directory / "laptop/dlrun/jobs" / job / "routes.json").stat().st_mode & 0o777 == 0o600
 
     ssh_cluster.write("dead-n1", "")
-    assert status(ssh_cluster, **laptop)["host"] == "n3"
+    assert status(ssh_cluster, cwd="/", **laptop)["job_id"] == job
     (ssh_cluster.directory / "dead-n1").unlink()
     attached = ssh_cluster.start("dlrun-ctl", "attach", **laptop)
     attached.wait_for("up", count=3)
@@ -69,9 +69,7 @@ def test_the_starting_machine_reaches_the_job_and_then_its_record_by_ssh(ssh_clu
     ssh_cluster.write("go", "")
     assert_saw_the_end(attached.wait(3), 3)
     wait_until(lambda: not ssh_cluster.processes(name="dlrun"), "the job to end")
-    assert not routes.exists()
 
-    ssh_cluster.run("rm", "-r", "/tmp/own", host="n3")
     assert re.search(rf"{job} .* failed", ssh_cluster.run("dlrun-ctl", "list", "--all", **laptop).stdout)
     assert_saw_the_end(ssh_cluster.run("dlrun-ctl", "logs", **laptop), 3)
     ssh.unlink()
@@ -109,7 +107,7 @@ def test_under_slurm(slurm_cluster):
     assert "a job that srun has started cannot be detached" in under_srun.stderr
     batch = Batch(slurm_cluster, "-N1", "dlrun", "sh", "-c", "echo up; exec sleep 600")
     batch.wait_for("up")
-    assert "in a batch script cannot be detached" in slurm_cluster.run("dlrun-ctl", "detach", batch.id, status=125).stderr
+    assert "batch script cannot be detached" in slurm_cluster.run("dlrun-ctl", "detach", batch.id, status=125).stderr
     assert "is not detached" in slurm_cluster.run("dlrun-ctl", "logs", batch.id, status=125).stderr
     slurm_cluster.run("dlrun-ctl", "stop", batch.id)
     batch.wait(143)

@@ -6,25 +6,16 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, DLRUN
+from support import DLRUN
 from support.main_job import run_main_job
 from support.mpi import OPEN_MPI, world
 from support.processes import wait_until
-from support.remote import DEEP_TREE, guard_and_agent, the_error
+from support.remote import DEEP_TREE, guard_and_agent, install, the_error
 from support.slurm import salloc
 
 BARE = {"PATH": "/usr/bin:/bin"}
 WHERE = ["sh", "-c", "readlink /proc/$PPID/exe"]
 IDLE = ["sh", "-c", "echo up; exec sleep 600"]
-
-
-def install(cluster, *hosts):
-    """In the /tmp of head and of these hosts, which no other host sees. Returns the program."""
-    prefix = Path(f"/tmp/installed-{cluster.directory.name}")
-    script = 'mkdir "$0" && cd "$1" && cp -r bin lib share "$0"'
-    for host in ["head", *hosts]:
-        cluster.run("sh", "-c", script, prefix, BUILD, host=host)
-    return prefix / "bin/dlrun"
 
 
 def seen_from(cluster, host, path):

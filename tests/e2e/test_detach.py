@@ -10,7 +10,7 @@ import stat
 import pytest
 
 from support.paths import ROOT
-from support.processes import Process, descendants, wait_until
+from support.processes import Process, wait_until
 from support.shell import CTRL_BACKSLASH, CTRL_C, CTRL_Z, Shell
 
 UNTIL_GO = "until [ -e go ]; do sleep 0.02; done"
@@ -28,11 +28,12 @@ def detached(machine, *arguments, **options):
 
 def head_of(job):
     with open("/proc/net/unix") as sockets:
-        return Process.find(int(re.search(rf"@dlrun-ctl/\d+/{job}/(\d+)/", sockets.read())[1]))
+        found = re.search(rf"@dlrun-ctl/\d+/{job}/(\d+)/", sockets.read())
+    return found and Process.find(int(found[1]))
 
 
-def await_end():
-    wait_until(lambda: not descendants(os.getpid()), "the job's processes to end")
+def await_end(job):
+    wait_until(lambda: not head_of(job), "the job's head to end")
 
 
 def test_the_output_is_kept_with_its_attempts_streams_and_labels(machine):
@@ -46,7 +47,7 @@ def test_the_output_is_kept_with_its_attempts_streams_and_labels(machine):
     assert machine.run("dlrun-ctl", "logs", job).lines == ["[0] half line 0", "[1] half line 0"]
     machine.write("go", "")
     follower.wait()
-    await_end()
+    await_end(job)
 
     finished = machine.run("dlrun-ctl", "logs", job)
     for shown in [follower, finished]:
@@ -62,7 +63,7 @@ def test_stdin_passes_first_and_any_bytes_are_kept(machine):
     with machine.write("data", data).open() as file:
         job = detached(machine, "sh", "-c", "cat; exit 7", stdin=file)
     assert machine.run("dlrun-ctl", "logs", "-f", job).stdout_bytes == data
-    await_end()
+    await_end(job)
     recent = machine.run("dlrun-ctl", "attach", job, status=7)
     assert data.endswith(recent.stdout_bytes)
 
@@ -191,7 +192,7 @@ def test_a_log_that_cannot_be_written_is_told_of_and_ends_nothing(machine):
 
 def test_the_sample_of_the_first_format_can_be_read(machine):
     job = detached(machine, "true")
-    await_end()
+    await_end(job)
     shutil.copy(ROOT / "tests" / "samples" / "output-v1.log", log_of(machine, job))
     shown = machine.run("dlrun-ctl", "logs", job)
     assert shown.stdout_bytes == b"[1] loss 0.5\n[0] step 1\n[0] \x00\x1e\x10\xff\n"

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from support.paths import BUILD
+
 ALL_NODES = ["-H", "n[1-4]"]
 
 # With four nodes, n1 is then the parent of n2, and n3 of n4.
@@ -48,3 +50,12 @@ def delay_login(cluster, host):
 def private_tmp(cluster, host):
     """The path at which a test reaches the host's own /tmp."""
     return Path(f"/proc/{cluster.holder_pid(host)}/root/tmp")
+
+
+def install(cluster, *hosts):
+    """In the /tmp of head and of these hosts, which no other host sees. Returns the program."""
+    prefix = Path(f"/tmp/installed-{cluster.directory.name}")
+    script = 'mkdir "$0" && cd "$1" && cp -r bin lib share "$0"'
+    for host in ["head", *hosts]:
+        cluster.run("sh", "-c", script, prefix, BUILD, host=host)
+    return prefix / "bin/dlrun"
