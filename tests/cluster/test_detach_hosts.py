@@ -111,3 +111,14 @@ def test_under_slurm(slurm_cluster):
     assert "is not detached" in slurm_cluster.run("dlrun-ctl", "logs", batch.id, status=125).stderr
     slurm_cluster.run("dlrun-ctl", "stop", batch.id)
     batch.wait(143)
+
+
+def test_a_detach_from_a_node_is_answered_across_the_move(ssh_cluster):
+    dlrun = ssh_cluster.start("dlrun", "-H", "n1,n2", *JOB)
+    dlrun.wait_for("up", count=2)
+    assert "is detached" in ssh_cluster.run("dlrun-ctl", "detach", host="n2").stdout
+    dlrun.wait()
+    attached = ssh_cluster.start("dlrun-ctl", "attach", host="n2", env=own_state(ssh_cluster, "n2"))
+    attached.wait_for("attached to job", stream="stderr")
+    ssh_cluster.write("go", "")
+    assert_saw_the_end(attached.wait(3), 0)
