@@ -59,6 +59,13 @@ def test_the_report_is_of_the_running_job_or_else_the_latest_wherever_that_can_b
     job.wait()
 
 
+def test_the_wait_for_nodes_that_dlrun_has_asked_for_is_queued_time(slurm_cluster):
+    flags = ["-N1", "--slurm-arg=--begin=now+2", "--report=r.json"]
+    slurm_cluster.run("dlrun", *flags, "true")
+    time = json.loads((slurm_cluster.directory / "r.json").read_text())["time"]
+    assert time["queued"] > 1
+
+
 def test_a_requeued_job_goes_on_with_its_record(slurm_cluster):
     state = slurm_cluster.directory / "state"
     script = '"$@" ${SLURM_RESTART_COUNT:-0} && echo saved && [ -n "$SLURM_RESTART_COUNT" ] || exec sleep 600'

@@ -26,7 +26,11 @@ def test_each_dlrun_of_a_requeued_job_gets_its_own_checkpoint_and_another_job_ge
 
 def test_a_record_of_format_1_is_read_and_a_damaged_one_is_named(slurm_cluster):
     shutil.copy(SAMPLE, slurm_cluster.directory / "sample")
-    place = [f"{RUN} other 1 >/dev/null", "cd state/*/*/*", 'rm *; cp "$OLDPWD/sample" 1.json; echo >2.json']
+    place = [
+        f"{RUN} other 1 >/dev/null",
+        "cd state/dlrun/slurm-trainings/*",
+        'rm *; cp "$OLDPWD/sample" 1.json; echo >2.json',
+    ]
     job = run(slurm_cluster, *place, 'cd "$OLDPWD"', f"SLURM_RESTART_COUNT=1 {RUN} a")
     assert job.stdout == "a resumes from a-2\n"
     assert "2.json' is damaged" in job.stderr
