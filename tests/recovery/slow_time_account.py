@@ -65,3 +65,4 @@ def test_a_lost_node(ssh_cluster):
     ssh_cluster.cut("n2")
     noticed = [when(job, "^dlrun: lost node n2"), when(job, "^dlrun: rank 1 .*no rank has shown progress")]
     check_account(ssh_cluster, job, began, marks(job, "fault"), noticed)
+    ssh_cluster.crash("n2")  # Its agent still waits to be called back.
