@@ -30,7 +30,7 @@ std::string ended(const std::string& id) { return format("job {} has ended", id)
 
 Result<std::string> plain_table(JobWatch& job, const std::string& status) {
   const TopTable first(status);
-  if (!first.lacks_rates()) return first.as_text();
+  if (!first.has_rates()) return first.as_text();
   sleep(kSecondsForRates);
   const Look second = job.look();
   return second && *second ? TopTable(**second).as_text() : first.as_text();

@@ -93,7 +93,7 @@ TopTable::TopTable(const std::string& status) {
   heading_ = heading_of(parsed);
   for (const Status& rank : parsed.at("ranks")) {
     ranks_.push_back(cells_of(rank));
-    lacks_rates_ |= has(rank, "step") && !has(rank, "steps_per_second");
+    has_rates_ |= has(rank, "step") || has(rank, "collectives");
   }
 }
 

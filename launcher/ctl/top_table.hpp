@@ -14,8 +14,8 @@ class TopTable {
  public:
   explicit TopTable(const std::string& status);
 
-  // Whether a second look would give step rates that this one lacks.
-  bool lacks_rates() const { return lacks_rates_; }
+  // Whether it has figures that need a recent look before this one.
+  bool has_rates() const { return has_rates_; }
   int rank_count() const { return static_cast<int>(ranks_.size()); }
 
   std::string as_text() const;
@@ -34,7 +34,7 @@ class TopTable {
   std::vector<ScreenLine> heading_;
   std::vector<Fields> ranks_;
   std::string problem_;
-  bool lacks_rates_ = false;
+  bool has_rates_ = false;
 };
 
 }  // namespace dlrun::ctl

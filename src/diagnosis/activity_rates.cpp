@@ -7,6 +7,7 @@ namespace dlrun {
 namespace {
 
 constexpr std::int64_t kFewestStepsInRate = 4;
+constexpr Milliseconds kShortestSpan = 2 * kSecond;
 
 }  // namespace
 
@@ -21,6 +22,12 @@ void ActivityRates::add(int attempt, const std::vector<RankView>& views, Millise
   }
 }
 
+// One from long before the next is given up early, so that a user who begins to look soon sees the present.
+bool ActivityRates::can_drop_oldest(const std::vector<Sample>& samples) {
+  if (samples.size() <= 2) return false;
+  return samples.back().time - samples[1].time >= (samples[1].time - samples[0].time > kSpan ? kShortestSpan : kSpan);
+}
+
 void ActivityRates::Rank::add_step(Sample step) {
   if (steps.empty() || step.count < steps.back().count) {  // Another training has begun.
     steps = {step};
@@ -30,14 +37,14 @@ void ActivityRates::Rank::add_step(Sample step) {
   // The first look may have come at the very end of a long step.
   if (!std::exchange(has_moved, true) && step.count == steps.back().count + 1) steps.clear();
   steps.push_back(step);
-  while (steps.size() > 2 && step.time - steps[1].time >= kSpan && step.count - steps[1].count >= kFewestStepsInRate)
+  while (can_drop_oldest(steps) && step.count - steps[1].count >= kFewestStepsInRate)
     steps.erase(steps.begin());
 }
 
 void ActivityRates::Rank::add_wait(Sample wait) {
   if (wait.time < waits.back().time) waits = {{}};  // It is another process of the rank.
   if (wait.time > waits.back().time) waits.push_back(wait);
-  while (waits.size() > 2 && wait.time - waits[1].time >= kSpan) waits.erase(waits.begin());
+  while (can_drop_oldest(waits)) waits.erase(waits.begin());
 }
 
 std::optional<double> ActivityRates::steps_per_second(int rank) const {

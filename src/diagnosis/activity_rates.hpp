@@ -37,6 +37,8 @@ class ActivityRates {
     void add_wait(Sample wait);
   };
 
+  static bool can_drop_oldest(const std::vector<Sample>& samples);
+
   int attempt_ = 0;
   std::map<int, Rank> ranks_;
 };

@@ -41,6 +41,16 @@ TEST_CASE_FIXTURE(WatchedRank, "a long step that ends just after the first look 
   }
 }
 
+TEST_CASE_FIXTURE(WatchedRank, "a look of an hour ago counts only until there are newer ones") {
+  look(kSecond, [](Milliseconds) { return 0; });
+  now = kHour;
+  const auto step_at = [](Milliseconds time) { return 3600 + (time - kHour) / 100; };
+  look(kSecond, step_at);
+  CHECK(rate() == doctest::Approx(1));
+  look(2 * kSecond, step_at);
+  CHECK(rate() == doctest::Approx(10));
+}
+
 TEST_CASE_FIXTURE(WatchedRank, "no step rate spans two attempts or two trainings") {
   look(5 * kSecond, [](Milliseconds time) { return time / 100; });
   SUBCASE("a restart") {
