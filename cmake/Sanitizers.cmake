@@ -26,9 +26,26 @@ extern "C" const char* __ubsan_default_options() { return "${sanitizer_options}:
 ]])
 add_library(sanitizer_options OBJECT ${PROJECT_BINARY_DIR}/sanitizer_options.cpp)
 
+# A unity build reads the headers far less often. The ordinary build still shows that each file compiles alone.
+execute_process(COMMAND python3 -B scripts/batches.py src launcher tests
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_FILE ${PROJECT_BINARY_DIR}/batches COMMAND_ERROR_IS_FATAL ANY)
+file(STRINGS ${PROJECT_BINARY_DIR}/batches batches)
+set(CMAKE_UNITY_BUILD ON)
+
+function(dlrun_group_sources directory)
+  foreach(batch IN LISTS batches)
+    list(GET batch 0 first)
+    string(MAKE_C_IDENTIFIER ${first} name)
+    list(TRANSFORM batch PREPEND ${PROJECT_SOURCE_DIR}/)
+    set_source_files_properties(${batch} DIRECTORY ${directory} PROPERTIES UNITY_GROUP ${name})
+  endforeach()
+endfunction()
+
 function(dlrun_adapt_to_sanitizers directory)
   get_directory_property(targets DIRECTORY ${directory} BUILDSYSTEM_TARGETS)
+  dlrun_group_sources(${directory})
   foreach(target IN LISTS targets)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
     get_target_property(type ${target} TYPE)
     get_target_property(options ${target} LINK_OPTIONS)
     if(-fno-sanitize=all IN_LIST options)

@@ -38,7 +38,7 @@ fuzz() {
 # build_sanitized TARGET
 build_sanitized() {
   configure_for_clang "-O0 -g1" -DDLRUN_SANITIZE=ON
-  cmake --build "$build" --target "$1"
+  CCACHE_DEPEND=1 cmake --build "$build" --target "$1" # On a miss, ccache then does not preprocess the file first.
   rm -rf "$build/reports"
   mkdir -m 777 "$build/reports" # Some tests run dlrun as another user.
 }
