@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from support.command import Command, Machine, encode_variables
-from support.paths import BUILD, EXAMPLES, FRAMEWORK_PREFIXES, LIGHTNING_PREFIX, ROOT, SEARCH_PATH, TORCH_PREFIX
+from support.paths import BUILD, CACHE, EXAMPLES, FRAMEWORK_PREFIXES, LIGHTNING_PREFIX, ROOT, SEARCH_PATH, TORCH_PREFIX
 from support.processes import TIMEOUT, descendant_pids, living
 
 LAB = ROOT / "tests" / "cluster" / "lab"
@@ -28,9 +28,10 @@ def why_no_cluster():
 
 def _shown_folders():
     torch_base = (TORCH_PREFIX / "bin" / "python").resolve().parents[1]  # Elsewhere, for a virtual environment.
-    folders = [BUILD, EXAMPLES, ROOT / "tests", ROOT / "bench", ROOT / "env", sys.prefix, sys.base_prefix]
+    folders = [BUILD, EXAMPLES, ROOT / "tests", ROOT / "bench", ROOT / "env", CACHE, sys.prefix, sys.base_prefix]
     folders += [TORCH_PREFIX, torch_base, LIGHTNING_PREFIX, *FRAMEWORK_PREFIXES.values()]
-    return sorted({str(folder) for folder in folders if os.path.isdir(folder)} - {"/usr", "/"})
+    found = {Path(folder).resolve() for folder in folders if os.path.isdir(folder)} - {Path("/usr"), Path("/")}
+    return sorted(folder for folder in found if found.isdisjoint(folder.parents))  # Each costs every host's start.
 
 
 class Cluster(Machine):

@@ -9,14 +9,12 @@ EXAMPLES = ROOT / "examples"
 BUILD = Path(os.environ.get("DLRUN_BUILD_DIR", ROOT / "build")).resolve()
 DLRUN = BUILD / "bin" / "dlrun"
 
-_CACHE = Path(
-    os.environ.get("DLRUN_CACHE_DIR", Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "dlrun"))
-)
-TORCH_PREFIX = (_CACHE / os.environ.get("DLRUN_TORCH", "torch")).resolve()
-LIGHTNING_PREFIX = (_CACHE / "lightning").resolve()
-WHEELHOUSE = (_CACHE / "backends" / "wheels").resolve()
+CACHE = Path(os.environ.get("DLRUN_CACHE_DIR", Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "dlrun")))
+TORCH_PREFIX = (CACHE / os.environ.get("DLRUN_TORCH", "torch")).resolve()
+LIGHTNING_PREFIX = (CACHE / "lightning").resolve()
+WHEELHOUSE = (CACHE / "backends" / "wheels").resolve()
 FRAMEWORK_PREFIXES = {
-    name: (_CACHE / name).resolve()
+    name: (CACHE / name).resolve()
     for name in [
         "frameworks",
         "mpich",

@@ -15,12 +15,14 @@ TIMEOUT = 180 if IN_VM else 60  # Seconds. It only bounds a failure, so it is lo
 def wait_until(condition, what="the condition", timeout=TIMEOUT):
     """Returns the first true value of condition(). `what` is text, or a function that gives it, for the failure."""
     __tracebackhide__ = True
-    started = time.monotonic()
+    started = asked = time.monotonic()
     while not (value := condition()):
-        waited = time.monotonic() - started
+        waited, cost = time.monotonic() - started, time.monotonic() - asked
         if waited > timeout:
             raise AssertionError(f"waited {timeout} s for {what() if callable(what) else what}")
-        time.sleep(0.1 if IN_VM else min(0.002 + waited / 10, 0.02))
+        # A condition that runs a program, such as squeue, would otherwise take half a core from what it waits for.
+        time.sleep(0.1 if IN_VM else min(0.002 + waited / 10, 0.02 + 10 * cost, 0.3))
+        asked = time.monotonic()
     return value
 
 
