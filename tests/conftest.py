@@ -1,5 +1,6 @@
 """Fixtures, and the rules that hold for every test. docs/development.md shows how to use them."""
 
+import collections
 import os
 import signal
 import uuid
@@ -187,7 +188,18 @@ def _start(request, monkeypatch):
 def pytest_addoption(parser):
     parser.addoption("--preload", action="store_true", help="give --preload to every job that runs Python or a shell")
     parser.addoption("--torch", action="store_true", help="run only the tests that use PyTorch's environment")
+    parser.addoption("--slow", action="store_true", help="run only the slow_ files and the tests marked slow")
     parser.addoption("--sanitized", action="store_true", help="leave out what does not suit a build with sanitizers")
+
+
+def _mark_most_forked_cases_slow(items):
+    """Every case runs plain, and a third of each test's cases run forked too."""
+    counts = collections.Counter()
+    for item in items:
+        if hasattr(item, "callspec") and item.callspec.params.get("_start") == "forked":
+            if counts[item.function] % 3:
+                item.add_marker("slow")
+            counts[item.function] += 1
 
 
 def pytest_collection_modifyitems(config, items):
@@ -195,6 +207,12 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
         items[:] = filter(is_wanted, items)
 
+    if not config.getoption("preload"):
+        _mark_most_forked_cases_slow(items)
+    if config.getoption("slow"):
+        keep(lambda item: item.get_closest_marker("slow") or item.path.name.startswith("slow_"))
+    else:
+        keep(lambda item: not item.get_closest_marker("slow"))
     if config.getoption("sanitized"):
         keep(sanitizers.suits)
     if config.getoption("torch"):

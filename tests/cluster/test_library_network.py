@@ -92,7 +92,15 @@ def infiniband_on_one_node(cluster):
     return ["10.77.0.1", "10.77.0.2"]
 
 
-@pytest.mark.parametrize("layout", [different_names, alias, second_address, ipv6_only, ipv6_behind_dead_ipv4])
+@pytest.mark.parametrize(
+    "layout",
+    [
+        alias,
+        second_address,
+        ipv6_only,
+        *(pytest.param(it, marks=pytest.mark.slow) for it in [different_names, ipv6_behind_dead_ipv4]),
+    ],
+)
 def test_gloo_and_rpc_work(make_cluster, torch_env, layout):
     cluster = make_cluster(2)
     layout(cluster)

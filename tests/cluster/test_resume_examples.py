@@ -36,7 +36,10 @@ def final_weights(job, step):
     return weights
 
 
-@pytest.mark.parametrize("flags", [[], ["--asynchronous"]], ids=["synchronous", "asynchronous"])
+# test_recovery.py kills the synchronous one too.
+@pytest.mark.parametrize(
+    "flags", [pytest.param([], marks=pytest.mark.slow), ["--asynchronous"]], ids=["synchronous", "asynchronous"]
+)
 def test_distributed_checkpoint(ssh_cluster, torch_env, flags):
     def train(directory, steps):
         return start(ssh_cluster, torch_env, directory, "resume.py", "--every=5", f"--steps={steps}", *flags)

@@ -73,6 +73,7 @@ def test_wrong_sums_fail(suite):
     assert [verdict for verdict, _ in parts.values()] == ["FAILED"] * 2
 
 
+@pytest.mark.slow  # The Trainer's double below shows the same complaint.
 def test_training_that_falls_back_to_the_cpu_fails(machine, suite, torch_python):
     liar = machine.write("liar", f'#!/bin/sh\n[ "$1" = -c ] || exec "{torch_python}" "$@"\n')
     parts = suite("PyTorch, 2", env={"PYTHON_EXEC": liar, "CUDA_VISIBLE_DEVICES": "0"}, status=1)

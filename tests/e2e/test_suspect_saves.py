@@ -117,10 +117,15 @@ def check_resume(machine, expected):
         assert choices == [expected] * 3
 
 
+def marks_of(saver, case):
+    """dlrun-out has the same coordinator as the C++ client, so a quarter of the cases show that it is wired up."""
+    return [pytest.mark.slow] if saver == save_in_shell_alone and CASES.index(case) % 4 else []
+
+
 @pytest.mark.parametrize(
     ("saver", "case"),
     [
-        pytest.param(saver, case, id=f"{saver.__name__}-{case['name'].replace(' ', '-')}")
+        pytest.param(saver, case, id=f"{saver.__name__}-{case['name'].replace(' ', '-')}", marks=marks_of(saver, case))
         for case in CASES
         for saver in SAVERS
         if not (saver == save_in_shell_alone and case.get("one_process"))
