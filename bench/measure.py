@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import random
 import re
 import select
 import time
@@ -17,6 +18,7 @@ STOPWATCH = PROGRAMS / "stopwatch.py"
 WITHOUT_SRUN = "dlrun without srun"
 IDLE_WORKER = ["sleep", "600"]
 FAILING_WORKER = ["sh", "-c", "sleep 600; exit 7"]  # It fails when its sleep is killed.
+NOTING_WORKER = ["sh", "-c", "touch began-$DLRUN_ATTEMPT-$RANK; exec sleep 600"]
 WORKERS = 8
 SETTLE_SECONDS = 1.5  # Lets a launcher finish starting up once its workers exist.
 IDLE_SECONDS = 8  # Four heartbeats.
@@ -54,6 +56,23 @@ def failure_to_exit_ms(place: Machine, contender: Contender) -> float:
     wait_until(lambda: command.status is not None, "the launcher's status")
     assert command.status != 0, f"the failure was not reported: {command}"
     return elapsed * 1000
+
+
+def cut_to_restart_ms(place: Machine, contender: Contender) -> float:
+    """The contender runs NOTING_WORKER on n1 and n2, and has a spare."""
+    assert isinstance(place, Cluster)
+    for old in place.directory.glob("began-*"):
+        old.unlink()
+    place.start(*contender.argv, env=contender.env).close_stdin()
+    wait_until(lambda: len(list(place.directory.glob("began-0-*"))) == 2, "the workers")
+    time.sleep(SETTLE_SECONDS + random.random())  # At any moment between two heartbeats.
+    place.cut("n1")
+    cut = time.time()
+    try:
+        wait_until(lambda: len(list(place.directory.glob("began-1-*"))) == 2, "the next attempt")
+    finally:
+        place.heal("n1")
+    return (max(it.stat().st_mtime for it in place.directory.glob("began-1-*")) - cut) * 1000
 
 
 def pss_mb(place: Machine, contender: Contender) -> float:

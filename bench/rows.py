@@ -93,6 +93,7 @@ NODES = [f"n{number}" for number in range(1, HOSTS + 1)]
 SLOTS = ",".join(f"{node}:4" for node in NODES)
 TALKATIVE = ["sh", "-c", 'yes "$0" | head -c 2000000; exec "$@"', "x" * 99, *IDLE]
 FOUR_HOSTS = ",".join(f"{node}:1" for node in NODES[:4])
+WITH_SPARE = ["-H", "n1,n2,n3", "--spares=1", "--max-restarts=1", "--node-timeout=3"]
 BATCH_JOB = allocation(2, 8, "sbatch")
 
 ROWS = [
@@ -179,6 +180,18 @@ ROWS = [
         ],
         repetitions=5,
         target=Target(50),
+        warms_up=False,
+    ),
+    Row(
+        "lost-node",
+        "From the loss of a node to the next attempt's workers, with `--node-timeout 3s`",
+        measure.cut_to_restart_ms,
+        [
+            dlrun(*WITH_SPARE, *measure.NOTING_WORKER, place="ssh"),
+            dlrun("--detach", *WITH_SPARE, *measure.NOTING_WORKER, place="ssh", name="the head's node"),
+        ],
+        repetitions=5,
+        target=Target(1.25 * 3000 + 2000, of="all"),
         warms_up=False,
     ),
     Row(
