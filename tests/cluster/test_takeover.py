@@ -46,7 +46,7 @@ def attempts_that_wrote(cluster):
 
 def wait_until_nothing_is_left(cluster):
     """sshd keeps the session of a client whose host has crashed."""
-    wait_until(lambda: all(it.name == "sshd" for it in cluster.processes()), lambda: f"the end of {cluster.processes()}")
+    wait_until(lambda: all(it.name.startswith("sshd") for it in cluster.processes()), lambda: f"the end of {cluster.processes()}")
 
 
 def give_each_host_its_own_records(cluster):
