@@ -8,6 +8,11 @@
 #include "protocol/packing.hpp"
 
 namespace dlrun {
+namespace {
+
+constexpr Milliseconds kTimeForSpares = 20 * kSecond;
+
+}  // namespace
 
 Actions Controller::detach(std::string secret, Milliseconds now) {
   outbox_.now = now;
@@ -23,7 +28,17 @@ void Controller::advance_move() {
   if (phase_ != Phase::kAttempting || !attempt_->is_steady()) return pause_move();
   if (recording_.is_too_long) return give_up_move(Error{"its attempt has made too many calls to dlrun to pass on"});
   if (!move_->awaited.empty()) return;
-  if (move_->stage == Move::Stage::kWanted) return hold_reports(Move::Stage::kHoldingReports);
+  if (move_->stage == Move::Stage::kWanted) {
+    // The next head could not call a spare that has never been ready. It looks again when the voters are reviewed.
+    std::vector<int> unknown;
+    for (int agent = 0; settings_.has_successors && agent < agents_.size(); ++agent) {
+      if (agents_[agent].is_usable() && agents_[agent].contact.port == 0) unknown.push_back(agent);
+    }
+    if (!unknown.empty() && outbox_.now < attempt_->began() + kTimeForSpares) return;
+    if (!unknown.empty())
+      outbox_.warn(format("{} is not ready, and the detached job will not have it as a spare", labels(unknown)));
+    return hold_reports(Move::Stage::kHoldingReports);
+  }
   if (!replicator_.is_all_committed()) return;
   if (move_->stage == Move::Stage::kHoldingReports) return hold_reports(Move::Stage::kAwaitingOrders);
 

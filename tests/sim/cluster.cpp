@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "base/format.hpp"
+#include "base/text.hpp"
 #include "protocol/packing.hpp"
 
 namespace dlrun::sim {
@@ -191,6 +192,8 @@ void Cluster::on_launch(SimulatedHead& head, const Launched& launched) {
 void Cluster::on_takeover(const SimulatedHead& head) {
   if (concluding_term_) FAIL("a job that has ended is taken over");
   if (std::exchange(leading_term_, head.term()) >= head.term()) FAIL("a head is elected after its successor");
+  if (parse_natural(head.controller.newest_checkpoint()).value_or(0) < confirmed_save)
+    FAIL("a successor does not know the newest checkpoint");
   ++takeovers;
 }
 

@@ -123,6 +123,8 @@ class Cluster {
   const Options options;
   Clock clock;
   bool is_stalled = false;
+  int saves = 0;
+  std::int64_t confirmed_save = 0;  // The script may have removed those before it.
 
  private:
   struct Wire {

@@ -80,6 +80,9 @@ void SimulatedNode::obey(Order order) {
                          report(Probed{probe.round, {{probe.target.addresses[0], address()}}});
                        });
                      },
+                     [&](const HookAnswer& answer) {
+                       cluster_.confirmed_save = std::max(cluster_.confirmed_save, answer.connection);
+                     },
                      [&](const Start& share) { start(share.node); },
                      [&](const Inspect& request) { after(1, [this, request] { inspect(request); }); },
                      [&](const Stop& stop) {
@@ -88,7 +91,7 @@ void SimulatedNode::obey(Order order) {
                        advance_stop();
                      },
                      Ignore<Reserve, PackedWorld, StandBy, Signal, FreePorts, Dismiss, Input, FileOperation, Reply,
-                            Replies, PeerMessage, Count, WritesTaken, HookAnswer, ToPrompt, InputLineWanted, CheckOrder,
+                            Replies, PeerMessage, Count, WritesTaken, ToPrompt, InputLineWanted, CheckOrder,
                             ControlAnswer, Replicate, OutputKept, HoldReports, TakeOver>(),
                  },
                  order);
@@ -119,15 +122,19 @@ void SimulatedNode::start(const NodePlan& plan) {
       ranks[rank] = {};
       after(cluster_.options.run_time + cluster_.clock.pick(kSecond), [this, rank] { exit_rank(attempt_, {rank}); });
     }
-    if (cluster_.options.has_successors) print();
+    if (cluster_.options.has_successors) print_and_save();
   });
 }
 
-void SimulatedNode::print() {
+void SimulatedNode::print_and_save() {
   after(cluster_.clock.pick(20 * kSecond), [this] {
     if (ranks.empty()) return;
     report(Output{.bytes = format("{} {}\n", index_, ++cluster_.printed_lines[index_])});
-    print();
+    if (ranks.contains(0)) {
+      const int number = ++cluster_.saves;
+      report(HookCall{number, 0, {"saved", std::to_string(number), "1"}});
+    }
+    print_and_save();
   });
 }
 

@@ -62,7 +62,7 @@ class SimulatedNode final : private NodeSystem {
   std::string address() const;
   void prepare(const Prepare& order);
   void start(const NodePlan& plan);
-  void print();
+  void print_and_save();
   void inspect(const Inspect& request);
   void advance_stop();
   void ask_ranks_to_stop();
