@@ -49,14 +49,8 @@ def wait_until_nothing_is_left(cluster):
     wait_until(lambda: all(it.name.startswith("sshd") for it in cluster.processes()), lambda: f"the end of {cluster.processes()}")
 
 
-def give_each_host_its_own_records(cluster):
-    (cluster.home / ".local").mkdir(exist_ok=True)
-    for host in cluster.hosts:
-        cluster.hide(host, cluster.home / ".local")
-
-
 def test_a_detached_job_loses_the_starting_host_and_then_the_heads(ssh_cluster):
-    give_each_host_its_own_records(ssh_cluster)
+    ssh_cluster.unshare_records()
     started = ssh_cluster.run("dlrun", "--detach", "-H", "n[1-3]", "--spares=1", *QUICK, "sh", "-c", COUNTS)
     job = started.stdout.strip()
     assert "must stay up" not in started.stderr

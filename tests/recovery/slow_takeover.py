@@ -7,9 +7,7 @@ from support.trainer import SCRIPT, TRAINING_TIMEOUT, first_steps, steps_of, tra
 def test_it_ends_with_the_weights_of_an_unbroken_run_and_a_whole_log(ssh_cluster):
     env, arguments = transformers_env(), ["400", "--limit=1", "--slow-until=fast"]
     flags = ["--detach", "-H", "n[1-3]", "--spares=1", "--max-restarts=1", "--node-timeout=5"]
-    (ssh_cluster.home / ".local").mkdir(exist_ok=True)
-    for host in ssh_cluster.hosts:
-        ssh_cluster.hide(host, ssh_cluster.home / ".local")  # No host can read another's record.
+    ssh_cluster.unshare_records()
     job = ssh_cluster.run("dlrun", *flags, SCRIPT, "out", *arguments, env=env).stdout.strip()
     wait_until(lambda: not ssh_cluster.processes("head"))
     ssh_cluster.crash("head")

@@ -159,6 +159,13 @@ class Cluster(Machine):
         """Makes a file or folder missing on one host, whose writes beside it then stay its own."""
         self._change("hide", host, self.directory / path)
 
+    def unshare_records(self):
+        """Gives each host a state folder of its own, as rented machines have."""
+        folder = self.home / ".local"
+        folder.mkdir(exist_ok=True)
+        for host in self.hosts:
+            self.run_as_root(host, "mount", "-t", "tmpfs", "-o", f"uid={self._uid}", "tmpfs", folder)
+
     def set_shell(self, name):
         self._change("shell", shutil.which(name) or name)
 
