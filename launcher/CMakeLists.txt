@@ -31,7 +31,7 @@ dlrun_folder(agent USES ctl workers LINKS ${features})
 dlrun_folder(cli USES machine launch outer LINKS ${json})
 dlrun_folder(bootstrap USES agent launch slurm LINKS libsodium)
 dlrun_folder(head USES bootstrap ctl LINKS ${json})
-dlrun_folder(rendezvous USES head outer)
+dlrun_folder(rendezvous USES head outer LINKS ${json})
 dlrun_folder(check USES features_check hosts launch LINKS ${json})
 dlrun_folder(commands USES check cli features_gpu_watch rendezvous terminal LINKS ${json})
 

@@ -18,6 +18,7 @@
 #include "machine/installation.hpp"
 #include "os/signals.hpp"
 #include "protocol/version.hpp"
+#include "rendezvous/legacy.hpp"
 
 namespace dlrun {
 namespace {
@@ -62,6 +63,7 @@ int run(const std::vector<std::string>& words) {
   if (words.size() == 1 && words[0].starts_with(ctl::kControlFlag))
     return ctl::relay_requests(words[0].substr(ctl::kControlFlag.size()));
   if (words.size() == 1 && words[0] == kNodeHeadFlag) return run_node_head();
+  if (words.size() == 1 && words[0] == kNextLeaderFlag) return run_next_leader();
   if (words.size() == 1 && words[0] == kCheckChildFlag) return run_check_child();
   if (words.size() == 1 && words[0] == kWatchGpusFlag) return run_sensor_child();
   if (!words.empty() && words[0] == kOriginalEnvironmentFlag)

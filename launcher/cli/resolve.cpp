@@ -257,6 +257,12 @@ std::optional<Error> obstacle_to_detaching(const Launch& launch, const std::opti
 // A scheduler's job ends with the host of its script, and nothing of it must go on.
 void settle_succession(Launch& launch) {
   JobSettings& settings = launch.settings;
+  if (const auto& rendezvous = launch.rendezvous) {
+    const bool can_spare_leader = rendezvous->min_nodes < rendezvous->max_nodes || rendezvous->recovery.spares > 0;
+    settings.has_successors = !rendezvous->self.task && can_spare_leader && rendezvous->recovery.max_restarts > 0;
+    settings.head_host = rendezvous->self.host;
+    return;
+  }
   const bool is_by_ssh = launch.transport.via == Via::kSsh && !settings.one_machine;
   const bool is_free = is_by_ssh && (launch.source == "hosts" || launch.source == "hostfile");
   const auto own = std::ranges::find(launch.ways, Via::kLocal);

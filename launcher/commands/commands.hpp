@@ -15,6 +15,9 @@ Result<int> run_request(Request request);
 // A job whose nodes join.
 Result<int> run_joined(Launch launch);
 
+// The leader that a follower has started, since the one before is lost.
+int run_next_leader();
+
 // A head that an agent has started, since the job's head has moved here or is lost.
 int run_node_head();
 

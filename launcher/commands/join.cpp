@@ -12,6 +12,7 @@
 #include "machine/discovery.hpp"
 #include "os/interfaces.hpp"
 #include "os/paths.hpp"
+#include "os/signals.hpp"
 #include "outer/outer.hpp"
 #include "rendezvous/phase.hpp"
 #include "rendezvous/roles.hpp"
@@ -22,6 +23,7 @@ namespace {
 
 constexpr std::size_t kMostOfferedAddresses = 16;
 constexpr Milliseconds kTimeForHandover = 2 * kSecond;
+constexpr Milliseconds kTimeForCallBack = 5 * kSecond;
 
 Result<Share> measure_share(const Launch& launch, const Environment& environment) {
   const auto machine =
@@ -77,7 +79,8 @@ Bootstrap own_bootstrap(int agent, const std::optional<Share>& pooled, Launch& l
   return bootstrap;
 }
 
-[[noreturn]] void run_leader(Launch& launch, RendezvousPhase& phase, FromFront front) {
+// Returns if another leader has taken over.
+void run_leader(Launch launch, RendezvousPhase& phase, FromFront front) {
   const RendezvousOptions& rendezvous = *launch.rendezvous;
   auto& settings = launch.settings;
   const auto& nodes = phase.nodes();
@@ -105,11 +108,12 @@ Bootstrap own_bootstrap(int agent, const std::optional<Share>& pooled, Launch& l
       settings.one_machine ? InterfaceFilter() : std::exchange(settings.interfaces, {});
   HeadProcess process(std::move(setup), std::move(front));
   Leader leader(process.head(), *phase.server(), nodes, own_interfaces);
-  exit_promptly(process.run(leader));
+  const int status = process.run(leader);
+  if (!leader.should_follow()) exit_promptly(status);
 }
 
 // Returns if it has lost the leader, and should come again.
-void run_follower(Launch& launch, RendezvousClient::Connection connection, FromFront front) {
+void run_follower(Launch& launch, RendezvousClient::Connection connection, Deputy* deputy, FromFront front) {
   const JoinAccepted& welcome = *connection.welcome;
   Head::Setup setup{launch, {}, {}, {}, as_secret(welcome.secret)};
   if (const auto agent = welcome.agent; agent && *agent >= 0 && *agent < kMaxHosts) {
@@ -120,7 +124,7 @@ void run_follower(Launch& launch, RendezvousClient::Connection connection, FromF
     setup.agents = {*agent, *agent + 1};
   }
   HeadProcess process(std::move(setup), std::move(front));
-  FollowerProxy proxy(process.head(), std::move(connection));
+  FollowerProxy proxy(process.head(), std::move(connection), deputy);
   const int status = process.run(proxy);
   if (!proxy.should_rejoin()) _exit(status);
 }
@@ -133,24 +137,68 @@ void run_follower(Launch& launch, RendezvousClient::Connection connection, FromF
   _exit(is_dispensable && !rendezvous.outer.empty() && error.status == kExitOwnFailure ? 0 : error.status);
 }
 
+// Where a leader may call, a shut port at the endpoint does not mean at once that the job has ended. And the endpoint
+// cannot tell whether a later leader is gone, so one that has hung up has little time.
+void prepare_to_rejoin(Launch& launch, Deputy* deputy, std::optional<Milliseconds> port_handover) {
+  RendezvousOptions& rendezvous = *launch.rendezvous;
+  rendezvous.role = RendezvousOptions::Role::kFollower;
+  rendezvous.is_rejoining = true;
+  rendezvous.timeout = launch.settings.timeouts.rejoin;
+  rendezvous.port_handover = port_handover;
+  if (deputy == nullptr) {
+    rendezvous.self.id = random_id();
+    return;
+  }
+  const bool seems_killed = deputy->has_leader_hung_up() && !deputy->successor().is_candidate();
+  if (seems_killed && deputy->successor().term() == 0) return;
+  rendezvous.port_handover = std::max(port_handover.value_or(0), kTimeForCallBack);
+  if (seems_killed) rendezvous.timeout = kTimeForCallBack;
+}
+
 [[noreturn]] void join_and_run(Launch& launch, Descriptor listener, const FromFront& front) {
   raise_descriptor_limit();
   RendezvousOptions& rendezvous = *launch.rendezvous;
+  const auto port_handover = rendezvous.port_handover;
+  const auto copy = [](const Descriptor& it) { return it ? duplicate(it.get()) : Descriptor(); };
+  const auto own_front = [&] { return FromFront{copy(front.lifeline), copy(front.input), copy(front.keyboard)}; };
+  std::unique_ptr<RendezvousServer> former_server;  // It refers callers to the present leader, this dlrun among them.
+  std::unique_ptr<Deputy> deputy;
   while (true) {
-    RendezvousPhase phase(launch, rendezvous, std::exchange(listener, {}), front.lifeline);
-    if (const auto met = phase.wait(); !met) give_up(rendezvous, met.error());
-    const auto copy = [](const Descriptor& it) { return it ? duplicate(it.get()) : Descriptor(); };
-    FromFront own{copy(front.lifeline), copy(front.input), copy(front.keyboard)};
-    if (phase.server() != nullptr) run_leader(launch, phase, std::move(own));
-    run_follower(launch, phase.take_connection(), std::move(own));
-    rendezvous.role = RendezvousOptions::Role::kFollower;
-    rendezvous.is_rejoining = true;
-    rendezvous.self.id = random_id();
-    rendezvous.timeout = launch.settings.timeouts.rejoin;
+    auto connection = deputy ? deputy->take_call() : std::nullopt;
+    if (!connection) {
+      RendezvousPhase phase(launch, rendezvous, std::exchange(listener, {}), front.lifeline, deputy.get());
+      if (const auto met = phase.wait(); !met) give_up(rendezvous, met.error());
+      if (phase.server() != nullptr) {
+        if (!phase.server()->has_stepped_down()) run_leader(launch, phase, own_front());
+        former_server = phase.take_server();
+        rendezvous.endpoint = {"127.0.0.1"};
+      } else if (!deputy || !(connection = deputy->take_call())) {
+        connection = phase.take_connection();
+        deputy = launch.settings.has_successors ? std::make_unique<Deputy>(launch, *connection->welcome) : nullptr;
+      }
+    }
+    if (connection) run_follower(launch, std::move(*connection), deputy.get(), own_front());
+    prepare_to_rejoin(launch, deputy.get(), port_handover);
   }
 }
 
 }  // namespace
+
+int run_next_leader() {
+  block_signals();
+  raise_descriptor_limit();
+  auto accession = unpack_accession(read_whole_file(duplicate(STDIN_FILENO)));
+  if (!accession) return fail({"only dlrun itself starts the next leader of a job"});
+  Descriptor lifeline = duplicate(STDOUT_FILENO);
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) dup2(open_null().get(), stream);
+
+  const Launch& launch = accession->launch;
+  BoundSocket bound = listen_on_free_port(Reach::kEverywhere);
+  RendezvousServer server(std::move(bound.socket), *launch.rendezvous, {});
+  HeadProcess process({launch, {}, {}, {}, as_secret(accession->inheritance.secret)}, {std::move(lifeline)});
+  Leader leader(process.head(), server, bound.port, std::move(accession->inheritance));
+  _exit(process.run(leader));
+}
 
 Result<int> run_joined(Launch launch) {
   RendezvousOptions& rendezvous = *launch.rendezvous;

@@ -20,10 +20,10 @@ Outcome stopped_because(std::string message) {
 
 }  // namespace
 
-JobDriver::JobDriver(Head& head, OrderFilter filter, std::optional<Inheritance> inheritance)
+JobDriver::JobDriver(Head& head, Followers* followers, std::optional<Inheritance> inheritance)
     : head_(head),
       launch_(head.launch()),
-      filter_(std::move(filter)),
+      followers_(followers),
       inheritance_(std::move(inheritance)),
       trainings_(launch_.settings.job.id,
                  {.on_idle = [this] { perform(std::exchange(held_answers_, {})); },
@@ -81,7 +81,8 @@ void JobDriver::perform(Actions actions) {
               if (answer != nullptr && answer->connection != kAgentItself && trainings_.is_busy())
                 return held_answers_.push_back(std::move(order));
               if (farewell_.holds(order)) return;
-              filter_ ? filter_(std::move(order), orders) : orders.push_back(std::move(order));
+              followers_ != nullptr ? followers_->add_order(std::move(order), orders)
+                                    : orders.push_back(std::move(order));
             },
             [&](const Say& say) { head_.say(say.is_warning ? Verbosity::kQuiet : Verbosity::kNormal, say.text); },
             [&](const Launched& launched) {
@@ -90,7 +91,10 @@ void JobDriver::perform(Actions actions) {
             },
             [&](StoreTrainings& it) { trainings_.write(std::move(it.history)); },
             [&](const Milestone& milestone) { recorder_.on_milestone(milestone); },
-            [&](CallBack& call) { call_backs_.begin(call.agent, std::move(call.member)); },
+            [&](CallBack& call) {
+              if (followers_ != nullptr) followers_->on_call_back(call.member);
+              call_backs_.begin(call.agent, std::move(call.member));
+            },
             [&](const Bypass& bypass) { head_.branches().bypass(bypass.agent); },
             [&](const HangUp& hang_up) {
               send_orders();
@@ -102,6 +106,7 @@ void JobDriver::perform(Actions actions) {
             [&](const TookOver&) {
               inheritance_.reset();
               journal_.add_head(launch_.settings.head_host, Journal::HeadChange::kTookOver);
+              if (followers_ != nullptr) followers_->on_took_over();
             },
             [&](const NotMoved& refusal) { on_not_moved(refusal.reason); },
             [&](const Resign& resignation) { on_resigned(resignation.successor); },

@@ -20,11 +20,22 @@ namespace dlrun {
 // keeps the journal, writes the report and requeues.
 class JobDriver : public Decider {
  public:
-  // Adds to `orders` what is to be sent for one of the Controller's.
-  using OrderFilter = std::function<void(OrderEnvelope order, std::vector<OrderEnvelope>& orders)>;
+  // What a job whose nodes join does in its own way.
+  class Followers {
+   public:
+    virtual ~Followers() = default;
+
+    // Adds to `orders` what is to be sent for one of the Controller's.
+    virtual void add_order(OrderEnvelope order, std::vector<OrderEnvelope>& orders) = 0;
+    virtual void on_call_back(const Member& member) = 0;
+    virtual void attach(int agent, std::string name, std::shared_ptr<Link> link) = 0;
+    virtual void on_took_over() = 0;
+    // It must conclude the head.
+    virtual void on_resigned(const std::string& successor) = 0;
+  };
 
   // With `inheritance`, the job has had another head before.
-  explicit JobDriver(Head& head, OrderFilter filter = nullptr, std::optional<Inheritance> inheritance = std::nullopt);
+  explicit JobDriver(Head& head, Followers* followers = nullptr, std::optional<Inheritance> inheritance = std::nullopt);
 
   void begin() override;
   void handle(HeadEvent event) override;
@@ -64,7 +75,7 @@ class JobDriver : public Decider {
 
   Head& head_;
   const Launch& launch_;
-  const OrderFilter filter_;
+  Followers* const followers_;
   std::optional<Inheritance> inheritance_;  // Until the job is this head's.
   const bool is_successor_ = inheritance_.has_value();
   TrainingStore trainings_;

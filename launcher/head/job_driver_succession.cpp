@@ -12,7 +12,7 @@
 namespace dlrun {
 
 void JobDriver::bequeath_launch() {
-  if (!launch_.settings.has_successors && !launch_.settings.may_move) return;
+  if (followers_ != nullptr || (!launch_.settings.has_successors && !launch_.settings.may_move)) return;
   Launch launch = launch_;
   launch.detaching.at_start = false;
   if (launch.detaching.obstacle) launch.report_path.reset();  // It is a stream of this terminal's.
@@ -21,7 +21,7 @@ void JobDriver::bequeath_launch() {
 }
 
 void JobDriver::inherit() {
-  head_.replace_terminal(kept_output_);
+  if (followers_ == nullptr) head_.replace_terminal(kept_output_);
   const bool has_moved = inheritance_->attempt.has_value();
   Actions actions = controller_.inherit(std::move(*inheritance_), monotonic_now());
   if (!has_moved) return perform(std::move(actions));
@@ -50,6 +50,7 @@ void JobDriver::on_arrived(const std::vector<CallBack>& agents, std::vector<std:
 
 void JobDriver::attach(int agent, Member member, std::shared_ptr<Link> link) {
   head_.branches().add_child(agent);
+  if (followers_ != nullptr) return followers_->attach(agent, std::move(member.name), std::move(link));
   head_.branches().attach(agent, std::move(member), std::move(link));
 }
 
@@ -70,10 +71,11 @@ void JobDriver::on_not_moved(const Error& reason) {
 // The ssh clients die with this process, and the agents outlive them.
 void JobDriver::on_resigned(const std::string& successor) {
   journal_.abandon();
+  call_backs_.cancel_all();
+  if (followers_ != nullptr) return followers_->on_resigned(successor);
   kept_output_.abandon();
   head_.replace_terminal(kept_output_);
   head_.branches().close();
-  call_backs_.cancel_all();
   if (!is_moving_) head_.say(Verbosity::kQuiet, format("{} has taken over the job, which is detached now", successor));
   detachment_.release_front(is_moving_ ? FrontRelease::Sequel::kExit : FrontRelease::Sequel::kAttach, successor,
                             stop_event_loop);

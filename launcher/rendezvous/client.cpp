@@ -14,7 +14,6 @@ namespace dlrun {
 namespace {
 
 constexpr Milliseconds kCallTimeout = 4 * kSecond;
-constexpr Milliseconds kLongestPause = 500;
 constexpr Milliseconds kLeaderTimeout = 2 * kMinute;
 
 // The leader's first port is nearly always free, and the others then belong to other programs, which should be left in
@@ -23,12 +22,21 @@ constexpr int kRoundsOnFirstPort = 8;
 
 }  // namespace
 
-RendezvousClient::RendezvousClient(const RendezvousOptions& rendezvous, Handlers handlers)
+Contact own_contact(std::uint64_t id, int port, const InterfaceFilter& filter) {
+  Contact contact{id, port};
+  for (const auto& interface : list_interfaces()) {
+    if (filter.admits(interface)) contact.addresses.push_back(interface.address);
+  }
+  return contact;
+}
+
+RendezvousClient::RendezvousClient(const RendezvousOptions& rendezvous, Handlers handlers, Pace pace)
     : rendezvous_(rendezvous),
       handlers_(std::move(handlers)),
+      longest_pause_(pace.longest_pause),
       shows_credential_(rendezvous.by_munge),
       pause_([this] { look_up(); }) {
-  pause_.start(0);
+  pause_.start(pace.first_pause);
 }
 
 std::string RendezvousClient::describe() const {
@@ -58,12 +66,21 @@ void RendezvousClient::look_up() {
 void RendezvousClient::call(const std::vector<std::string>& addresses) {
   unanswered_ = rounds_ < kRoundsOnFirstPort ? 1 : rendezvous_.ports.size();
   dials_.clear();
-  for (std::size_t index = 0; index < unanswered_; ++index) {
-    const int port = rendezvous_.ports[index];
-    dials_.push_back(std::make_unique<Dial>(
-        Contact{kRendezvousId, port, addresses}, rendezvous_.secret.value_or(Secret()), kCallTimeout, 0,
-        [this, port](const std::vector<Route>& routes, auto link) { on_called(port, routes, std::move(link)); }));
-  }
+  for (std::size_t index = 0; index < unanswered_; ++index) call_port(rendezvous_.ports[index], addresses);
+}
+
+void RendezvousClient::call_port(int port, const std::vector<std::string>& addresses) {
+  dials_.push_back(std::make_unique<Dial>(
+      Contact{kRendezvousId, port, addresses}, rendezvous_.secret.value_or(Secret()), kCallTimeout, 0,
+      [this, port](const std::vector<Route>& routes, auto link) { on_called(port, routes, std::move(link)); }));
+}
+
+void RendezvousClient::on_referral(const Member& leader) {
+  std::exchange(connection_.link, nullptr)->close();
+  if (leader.contact.addresses.empty()) return try_again("its leader has no address");
+  problem_ = format("{} leads the job now, and does not answer", printable(leader.name));
+  unanswered_ = 1;
+  call_port(leader.contact.port, leader.contact.addresses);
 }
 
 void RendezvousClient::on_called(int port, const std::vector<Route>& routes, std::shared_ptr<Link> link) {
@@ -108,6 +125,8 @@ void RendezvousClient::on_message(AnyEnvelope envelope) {
   auto* answer = std::get_if<LinkEnvelope>(&envelope);
   if (answer == nullptr) return;
   if (auto* welcome = std::get_if<JoinAccepted>(&answer->message)) return on_welcome(std::move(*welcome));
+  if (const auto* referral = std::get_if<Adopt>(&answer->message); referral != nullptr && !referral->members.empty())
+    return on_referral(referral->members[0]);
   auto* result = std::get_if<JoinResult>(&answer->message);
   if (result == nullptr) return;
   connection_.link->close();
@@ -140,7 +159,7 @@ void RendezvousClient::on_welcome(JoinAccepted welcome) {
 void RendezvousClient::try_again(std::string problem) {
   problem_ = std::move(problem);
   connection_.link.reset();
-  pause_.start(std::min(Milliseconds{2} << std::min(rounds_++, 10), kLongestPause));
+  pause_.start(std::min(Milliseconds{2} << std::min(rounds_++, 10), longest_pause_));
 }
 
 }  // namespace dlrun

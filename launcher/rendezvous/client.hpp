@@ -26,9 +26,16 @@ class RendezvousClient {
     std::shared_ptr<Link> link;
     std::optional<JoinAccepted> welcome;
     std::vector<AnyEnvelope> messages;  // After the welcome.
+    bool is_call_back = false;          // The leader has called a node that had joined before.
   };
 
-  RendezvousClient(const RendezvousOptions& rendezvous, Handlers handlers);
+  struct Pace {
+    Milliseconds first_pause;
+    Milliseconds longest_pause;
+  };
+  static constexpr Pace kUsualPace{0, 500};
+
+  RendezvousClient(const RendezvousOptions& rendezvous, Handlers handlers, Pace pace);
 
   Connection& connection() { return connection_; }
   // "cannot reach n1 port 29500: Connection refused".
@@ -37,6 +44,8 @@ class RendezvousClient {
  private:
   void look_up();
   void call(const std::vector<std::string>& addresses);
+  void call_port(int port, const std::vector<std::string>& addresses);
+  void on_referral(const Member& leader);
   void on_called(int port, const std::vector<Route>& routes, std::shared_ptr<Link> link);
   void on_message(AnyEnvelope envelope);
   void on_welcome(JoinAccepted welcome);
@@ -44,6 +53,7 @@ class RendezvousClient {
 
   const RendezvousOptions& rendezvous_;
   Handlers handlers_;
+  Milliseconds longest_pause_;
   Connection connection_;
   std::vector<std::unique_ptr<Dial>> dials_;
   std::size_t unanswered_ = 0;
@@ -54,5 +64,8 @@ class RendezvousClient {
   Timer pause_;
   BackgroundTasks background_;
 };
+
+// Where other nodes reach a listener of this process.
+Contact own_contact(std::uint64_t id, int port, const InterfaceFilter& filter);
 
 }  // namespace dlrun

@@ -19,13 +19,16 @@ constexpr Milliseconds kTimeForStragglers = 3 * kSecond;
 constexpr Milliseconds kNoticeInterval = 30 * kSecond;
 // A follower outwaits the leader, which alone knows who is missing.
 constexpr Milliseconds kFollowersExtraTime = 2 * kSecond;
+// A takeover keeps the job's record, while a replacement at the endpoint would begin anew.
+constexpr Milliseconds kTimeForElection = 7 * kSecond;
 
 }  // namespace
 
 RendezvousPhase::RendezvousPhase(const Launch& launch, const RendezvousOptions& rendezvous, Descriptor listener,
-                                 const Descriptor& lifeline)
+                                 const Descriptor& lifeline, Deputy* deputy)
     : launch_(launch),
       rendezvous_(rendezvous),
+      deputy_(deputy),
       notice_([this] {
         const bool speaks = server_ || rendezvous_.outer.empty() || !client_->connection().link;
         if (speaks) say("still starting: " + describe());
@@ -34,6 +37,8 @@ RendezvousPhase::RendezvousPhase(const Launch& launch, const RendezvousOptions& 
       timeout_([this] {
         if (failure_) return end(*failure_);
         if (server_ && server_->membership().has_quorum()) return start_job();
+        if (deputy_ != nullptr && deputy_->has_leader_hung_up())
+          return end(Error{format("the job has ended without {}: its leader has hung up", rendezvous_.self.host)});
         Error error{
             format("the nodes did not meet within {}: {}", describe_duration(rendezvous_.timeout), describe()),
             "start dlrun on every node, with one address and port that all can reach, or raise --start-timeout"};
@@ -65,20 +70,26 @@ RendezvousPhase::RendezvousPhase(const Launch& launch, const RendezvousOptions& 
     failure_ = listening.error();
     timeout_.start(kTimeForStragglers);
   }
-  client_.emplace(rendezvous, RendezvousClient::Handlers{
-                                  .on_local_endpoint =
-                                      [this] {
-                                        if (rendezvous_.role == RendezvousOptions::Role::kLeaderIfLocal && listen())
-                                          return true;
-                                        return server_.has_value();
-                                      },
-                                  .on_result = [this](JoinResult result) { on_result(std::move(result)); },
-                                  .on_welcome = [this] { on_welcome(); }});
+  RendezvousClient::Pace pace = RendezvousClient::kUsualPace;
+  if (deputy != nullptr) deputy->set_call_handler([this] { end(Done{}); });
+  if (deputy != nullptr && deputy->successor().is_candidate()) pace.first_pause = kTimeForElection;
+  client_.emplace(
+      rendezvous,
+      RendezvousClient::Handlers{.on_local_endpoint =
+                                     [this] {
+                                       if (rendezvous_.role == RendezvousOptions::Role::kLeaderIfLocal && listen())
+                                         return true;
+                                       return server_ != nullptr;
+                                     },
+                                 .on_result = [this](JoinResult result) { on_result(std::move(result)); },
+                                 .on_welcome = [this] { on_welcome(); }},
+      pace);
 }
 
 Result<> RendezvousPhase::wait() {
   if (!result_) run_event_loop();
   watchdog_.reset();
+  if (deputy_ != nullptr) deputy_->set_call_handler(nullptr);
   if (server_) client_.reset();  // Whoever answers at the master's address from now on has no say in this job.
   return result_.value();
 }
@@ -104,14 +115,16 @@ void RendezvousPhase::lead(Descriptor listener) {
                rendezvous_.self.host, rendezvous_.outer == "srun" ? ", or use srun --mpi=pmix" : " on every node"));
   }
   timeout_.start(rendezvous_.timeout);
-  server_.emplace(std::move(listener), rendezvous_,
-                  RendezvousServer::Handlers{.on_change = [this] { on_membership_change(); },
-                                             .on_conflict = [this](Error error) { fail(std::move(error)); },
-                                             .on_rejected =
-                                                 [this](const std::string& text) {
-                                                   say("turned away: " + text);
-                                                   last_rejection_ = text;
-                                                 }});
+  server_ = std::make_unique<RendezvousServer>(
+      std::move(listener), rendezvous_,
+      RendezvousServer::Handlers{.on_change = [this] { on_membership_change(); },
+                                 .on_conflict = [this](Error error) { fail(std::move(error)); },
+                                 .on_rejected =
+                                     [this](const std::string& text) {
+                                       say("turned away: " + text);
+                                       last_rejection_ = text;
+                                     },
+                                 .on_superseded = [this](const std::string& host) { on_superseded(host); }});
   on_membership_change();
 }
 
@@ -135,6 +148,11 @@ void RendezvousPhase::start_job() {
 // With is_host on several nodes, the one at the endpoint is the leader.
 void RendezvousPhase::on_welcome() {
   if (!result_) server_.reset();
+  end(Done{});
+}
+
+void RendezvousPhase::on_superseded(const std::string& host) {
+  say(format("the job is running already, and {} has taken over as its leader; this node joins it", host));
   end(Done{});
 }
 

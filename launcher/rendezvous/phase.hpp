@@ -4,7 +4,7 @@
 
 #include "launch/launch.hpp"
 #include "os/watchdog.hpp"
-#include "rendezvous/client.hpp"
+#include "rendezvous/deputy.hpp"
 #include "rendezvous/server.hpp"
 
 namespace dlrun {
@@ -12,15 +12,17 @@ namespace dlrun {
 // The time before a joined job exists: this dlrun becomes the leader or a follower, and waits for the others.
 class RendezvousPhase {
  public:
-  // `listener` is open already where the outer launcher carries its port.
+  // `listener` is open already where the outer launcher carries its port. A call to `deputy`, which may be null, ends
+  // the wait.
   RendezvousPhase(const Launch& launch, const RendezvousOptions& rendezvous, Descriptor listener,
-                  const Descriptor& lifeline);
+                  const Descriptor& lifeline, Deputy* deputy);
 
   // Runs the event loop until all have come. An error without a message is another task's to report.
   Result<> wait();
 
   // Null for a follower.
-  RendezvousServer* server() { return server_ ? &*server_ : nullptr; }
+  RendezvousServer* server() { return server_.get(); }
+  std::unique_ptr<RendezvousServer> take_server() { return std::move(server_); }
   const std::vector<Membership::JoinedNode>& nodes() const { return nodes_; }
   RendezvousClient::Connection take_connection() { return std::move(client_->connection()); }
 
@@ -30,6 +32,7 @@ class RendezvousPhase {
   void on_membership_change();
   void start_job();
   void on_welcome();
+  void on_superseded(const std::string& host);
   void on_result(JoinResult result);
   void on_signal(int signal);
   void fail(Error error);
@@ -39,8 +42,9 @@ class RendezvousPhase {
 
   const Launch& launch_;
   const RendezvousOptions& rendezvous_;
+  Deputy* deputy_;
   std::optional<WatchdogLink> watchdog_;
-  std::optional<RendezvousServer> server_;
+  std::unique_ptr<RendezvousServer> server_;
   std::optional<RendezvousClient> client_;
   std::vector<Membership::JoinedNode> nodes_;
   std::optional<Error> failure_;

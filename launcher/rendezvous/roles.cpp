@@ -6,15 +6,12 @@
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "os/sockets.hpp"
+#include "protocol/packing.hpp"
 
 namespace dlrun {
 namespace {
 
 constexpr Milliseconds kPauseForPort = 20;
-
-bool is_job_id(const std::string& text) {
-  return !text.empty() && text.find_first_not_of("0123456789abcdef-") == std::string::npos;
-}
 
 // Leaves out the interfaces that a node's own --iface or --local-addr does not admit.
 void narrow_interfaces(ReportEnvelope& report, const InterfaceFilter& filter) {
@@ -31,27 +28,71 @@ Leader::Leader(Head& head, RendezvousServer& server, std::vector<Membership::Joi
       server_(server),
       nodes_(std::move(nodes)),
       own_interfaces_(std::move(own_interfaces)),
-      job_(head, [this](OrderEnvelope order, auto& orders) { add_order(std::move(order), orders); }) {}
+      job_(head, this) {}
+
+Leader::Leader(Head& head, RendezvousServer& server, int port, Inheritance inheritance)
+    : head_(head),
+      rendezvous_(head.launch().rendezvous.value()),
+      server_(server),
+      starter_(inheritance.agent),
+      port_(port),
+      job_(head, this, std::move(inheritance)) {}
 
 void Leader::begin() {
   const auto say = [this](const std::string& text) { head_.say(Verbosity::kNormal, "turned away: " + text); };
-  server_.set_handlers({.on_change = [this] { attach_late_nodes(); }, .on_rejected = say});
+  const auto on_superseded = [this](const std::string& host) {
+    job_.handle(ReportEnvelope{0, Superseded{.position = {INT64_MAX}, .head_host = host}});
+  };
+  server_.set_handlers(
+      {.on_change = [this] { attach_late_nodes(); }, .on_rejected = say, .on_superseded = on_superseded});
   for (int agent = 0; agent < std::ssize(nodes_); ++agent) {
-    if (!is_own(agent)) attach(agent);
+    if (!is_own(agent)) welcome(agent);
   }
   job_.begin();
+  nodes_.resize(job_.controller().hosts().size());
+  // Its own node counts among the voters. That takes a port, but with no address nobody calls it.
+  for (int agent = 0; agent < std::ssize(nodes_); ++agent) {
+    if (is_own(agent)) job_.handle(ReportEnvelope{agent, ReportsHeld{{.port = rendezvous_.ports[0]}}});
+  }
   attach_late_nodes();
+}
+
+void Leader::on_took_over() { herald_.emplace(rendezvous_, port_); }
+
+// One that a follower has started leaves the telling to that.
+void Leader::on_resigned(const std::string& successor) {
+  has_resigned_ = true;
+  server_.step_down();
+  herald_.reset();
+  Error error;
+  if (!starter_)
+    error = {format("{} has taken over the job", successor), "this node has stopped its ranks, and joins it again"};
+  head_.conclude({std::move(error)}, false);
+}
+
+// The leader's own node never votes for another, and so needs no Replica.
+void Leader::replicate(int agent, Replicate update, std::vector<OrderEnvelope>& orders) {
+  if (is_own(agent)) {
+    own_vote_ = {agent, Replicated{update.position.value()}};
+    return voting_.start(0);
+  }
+  const JobSettings& settings = head_.launch().settings;
+  JobTerms terms{shared_part_of(settings.job), settings.shape, settings.timeouts, 0, !starter_ || herald_};
+  for (const auto& [other, link] : links_) terms.other_nodes += other != starter_ && link->is_open() ? 1 : 0;
+  update.launch = packing::to_bytes(terms);
+  update.journal = without_command(update.journal);
+  orders.push_back({agent, std::move(update)});
 }
 
 // A follower runs its own command line, and without a secret may be anyone. So it is not sent this one, or the
 // variables.
 void Leader::add_order(OrderEnvelope order, std::vector<OrderEnvelope>& orders) {
+  if (auto* update = std::get_if<Replicate>(&order.message)) return replicate(order.agent, std::move(*update), orders);
   hand_port_over(order.message);
   const auto* own = std::get_if<Prepare>(&order.message);
   if (own == nullptr) return orders.push_back(std::move(order));
   Prepare for_followers = *own;
-  for_followers.job = {
-      .id = own->job.id, .output = {.directory = own->job.output.directory}, .recovery = own->job.recovery};
+  for_followers.job = shared_part_of(own->job);
   for (int agent = 0; agent < std::ssize(nodes_); ++agent) {
     if (order.agent == kEveryAgent || order.agent == agent)
       orders.push_back({agent, is_own(agent) ? *own : for_followers});
@@ -90,18 +131,22 @@ void Leader::attach_late_nodes() {
     nodes_.push_back(node);
     head_.branches().add_child(agent);
     Actions actions = job_.controller().on_joined(node.host, monotonic_now());
-    attach(agent);
+    welcome(agent);
     job_.perform(std::move(actions));
   }
   server_.welcome_other_tasks(
       [this](int signal) { job_.perform(job_.controller().on_stop_signal(signal, monotonic_now())); });
 }
 
-void Leader::attach(int agent) {
+void Leader::welcome(int agent) {
   const Membership::JoinedNode& node = nodes_[agent];
-  auto link = server_.welcome(node.member, {agent, node.pooled, as_string(head_.secret())});
-  head_.branches().attach_follower(agent, node.host.name, std::move(link));
+  attach(agent, node.host.name, server_.welcome(node.member, {agent, node.pooled, as_string(head_.secret())}));
   job_.controller().on_announced(agent, node.host.name);
+}
+
+void Leader::attach(int agent, std::string name, std::shared_ptr<Link> link) {
+  links_[agent] = link;
+  head_.branches().attach_follower(agent, std::move(name), std::move(link));
 }
 
 void Leader::handle(HeadEvent event) {
@@ -112,35 +157,62 @@ void Leader::handle(HeadEvent event) {
       server_.forget_node_of(nodes_[report->agent].member);  // Its dlrun ends too, and another may come in its place.
     }
   }
+  is_told_to_stop_ |= std::holds_alternative<StopRequested>(event);
   job_.handle(std::move(event));
 }
 
 // Only now, since mpirun ends every task as soon as one has failed.
 int Leader::finish(const Outcome& outcome, int status) {
+  if (has_resigned_) {
+    reopen();
+    return status;
+  }
   const int final_status = job_.finish(outcome, status);
+  for (const auto& [agent, link] : links_) {
+    JoinResult result{outcome.failure};
+    if (result.failure && agent == starter_) result.failure->message.clear();  // They share a terminal.
+    link->send({.message = std::move(result)});
+    link->close();
+  }
   server_.broadcast({outcome.failure});
   return final_status;
 }
 
-FollowerProxy::FollowerProxy(Head& head, RendezvousClient::Connection connection)
+FollowerProxy::FollowerProxy(Head& head, RendezvousClient::Connection connection, Deputy* deputy)
     : head_(head),
       rendezvous_(head.launch().rendezvous.value()),
       connection_(std::move(connection)),
+      deputy_(deputy),
       agent_(connection_.welcome->agent) {}
 
 void FollowerProxy::begin() {
   const auto on_broken = [this](const std::string& reason) {
-    should_rejoin_ = rendezvous_.stays_open && rendezvous_.recovery.max_restarts > 0 && stop_signal_ == 0;
-    end(Error{format("{} lost the job's launcher at {}: {}", rendezvous_.self.host, rendezvous_.endpoint.at(0), reason),
-              should_rejoin_ ? "this node has stopped its ranks, and tries to join again"
-                             : "its own messages tell why, unless its host has failed"});
+    if (deputy_ != nullptr) deputy_->on_leader_lost(reason);
+    on_leader_lost(reason);
   };
   connection_.link->set_handlers(
       {.on_link_message = [this](LinkEnvelope envelope) { on_link_message(std::move(envelope)); },
        .on_order = [this](OrderEnvelope envelope) { on_order(std::move(envelope)); },
        .on_broken = on_broken});
+  if (deputy_ != nullptr) deputy_->set_call_handler([this] { on_leader_lost("a leader has called anew"); });
   for (auto& envelope : std::exchange(connection_.messages, {})) connection_.link->deliver(std::move(envelope));
   if (!connection_.link->is_open()) on_broken(std::string(Link::kClosedByPeer));
+}
+
+int FollowerProxy::finish(const Outcome& /*outcome*/, int status) {
+  if (deputy_ != nullptr) deputy_->set_call_handler(nullptr);
+  return status;
+}
+
+void FollowerProxy::on_leader_lost(const std::string& reason) {
+  if (head_.has_concluded()) return;
+  should_rejoin_ = rendezvous_.stays_open && rendezvous_.recovery.max_restarts > 0 && stop_signal_ == 0;
+  const std::string place = has_later_leader() ? "" : " at " + rendezvous_.endpoint.at(0);
+  const bool stands = deputy_ != nullptr && deputy_->successor().is_candidate();
+  end(Error{format("{} lost the job's launcher{}: {}", rendezvous_.self.host, place, reason),
+            !should_rejoin_ ? "its own messages tell why, unless its host has failed"
+            : stands        ? "this node has stopped its ranks, and tries to go on under that launcher or another"
+                            : "this node has stopped its ranks, and tries to join again"});
 }
 
 void FollowerProxy::on_link_message(LinkEnvelope envelope) {
@@ -148,6 +220,10 @@ void FollowerProxy::on_link_message(LinkEnvelope envelope) {
   if (const auto* adoption = std::get_if<Adopt>(&message)) {
     connection_.link->keep_alive(adoption->timeouts.node);
     if (adoption->timeouts.rejoin > 0) connection_.link->keep_lease({});
+    if (deputy_ != nullptr) {
+      deputy_->follow(connection_.link, *adoption);
+      connection_.is_call_back ? tell(deputy_->successor().returned()) : tell(ReportsHeld{deputy_->contact()});
+    }
   }
   if (auto* result = std::get_if<JoinResult>(&message)) {
     // An outer launcher gathers all the nodes' streams, and the leader has written the report to its own.
@@ -162,27 +238,25 @@ void FollowerProxy::on_order(OrderEnvelope envelope) {
   if (std::holds_alternative<Input>(message) || std::holds_alternative<ToPrompt>(message) ||
       std::holds_alternative<InputLineWanted>(message))
     return;
+  // The agent has no part in succession.
+  if (auto* update = std::get_if<Replicate>(&message))
+    return deputy_ != nullptr ? tell(deputy_->apply(std::move(*update))) : void();
+  if (std::holds_alternative<OutputKept>(message) || std::holds_alternative<HoldReports>(message) ||
+      std::holds_alternative<TakeOver>(message))
+    return;
   if (auto* preparation = std::get_if<Prepare>(&message)) {
     attempt_ = preparation->attempt;
-    preparation->job = own_job_within(preparation->job);
+    JobSpec& job = preparation->job = own_job_within(preparation->job, head_.launch());
+    if (has_later_leader()) {  // These were meant for the first leader's host.
+      job.overrides.erase("MASTER_ADDR");
+      if (!job.overrides.contains("MASTER_PORT")) job.frameworks.master_port.reset();
+    }
   }
   if (const auto* start = std::get_if<Start>(&message))
     head_.on_attempt_started({{start->node}, start->node.first_rank + start->node.workers}, attempt_);
   if (std::holds_alternative<Prepare>(message) || std::holds_alternative<Stop>(message))
     stopping_ = std::holds_alternative<Stop>(message);
   head_.branches().send(envelope);
-}
-
-// %j and %t in the output directory are the leader's to fill in.
-JobSpec FollowerProxy::own_job_within(const JobSpec& leaders) const {
-  JobSpec job = head_.launch().settings.job;
-  if (is_job_id(leaders.id)) job.id = leaders.id;
-  job.recovery = leaders.recovery;
-  const std::string& directory = leaders.output.directory;
-  if (!rendezvous_.output_stem.empty() && directory.starts_with(rendezvous_.output_stem) &&
-      (directory + "/").find("/../") == std::string::npos)
-    job.output.directory = directory;
-  return job;
 }
 
 void FollowerProxy::handle(HeadEvent event) {

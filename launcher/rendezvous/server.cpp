@@ -7,6 +7,7 @@
 #include "base/limits.hpp"
 #include "base/text.hpp"
 #include "outer/munge.hpp"
+#include "rendezvous/herald.hpp"
 
 namespace dlrun {
 namespace {
@@ -100,7 +101,7 @@ void RendezvousServer::listen(Descriptor listener) {
 std::optional<JoinResult> RendezvousServer::check_caller(const Link& link, const JoinRequest& request) {
   const JoinRequest& self = rendezvous_.self;
   // The leader has called the master's address to see whether another is there, and has reached itself.
-  if (request.id == self.id) return JoinResult();
+  if (request.id == self.id && !has_stepped_down_) return JoinResult();
   const auto proved =
       rendezvous_.by_munge ? check_credential(request.credential, Channel::Role::kCaller, link.session()) : Done{};
   if (!proved) {
@@ -131,7 +132,7 @@ std::optional<JoinResult> RendezvousServer::check_caller(const Link& link, const
 }
 
 JoinResult RendezvousServer::reject(const std::string& for_leader, Error for_caller) {
-  if (rejections_.size() < kMostRejectionsShown && rejections_.insert(for_leader).second)
+  if (!has_stepped_down_ && rejections_.size() < kMostRejectionsShown && rejections_.insert(for_leader).second)
     handlers_.on_rejected(for_leader);
   return {std::move(for_caller), true};
 }
@@ -142,6 +143,17 @@ void RendezvousServer::admit(const std::shared_ptr<Link>& link, JoinRequest requ
     link->close();
   };
   if (auto result = check_caller(*link, request)) return refuse(std::move(*result));
+  if (auto leader = leader_announced_by(request)) {
+    refuse({});
+    if (membership_.check_terms(request)) on_herald(std::move(*leader));
+    return;
+  }
+  if (next_leader_) {
+    link->send({.message = Adopt{.members = {*next_leader_}}});
+    return link->close();
+  }
+  if (has_stepped_down_ || (!result_ && (followers_.contains(request.id) || called_back_.contains(request.id))))
+    return refuse({.failure = Error{"the job's leader has yet to call"}, .try_again = true});
   request.line = {};
   ++member_count_;
   if (result_) {
@@ -164,6 +176,18 @@ void RendezvousServer::admit(const std::shared_ptr<Link>& link, JoinRequest requ
     link->keep_alive(kWaitingFollowerTimeout);
   }
   handlers_.on_change();
+}
+
+void RendezvousServer::on_herald(Member leader) {
+  next_leader_ = std::move(leader);
+  if (has_stepped_down_) return;
+  step_down();
+  handlers_.on_superseded(next_leader_->name);
+}
+
+void RendezvousServer::step_down() {
+  has_stepped_down_ = true;
+  followers_.clear();
 }
 
 std::shared_ptr<Link> RendezvousServer::welcome(std::uint64_t member, JoinAccepted welcome) {

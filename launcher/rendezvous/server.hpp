@@ -17,6 +17,7 @@ class RendezvousServer {
     std::function<void()> on_change;               // Of the membership.
     std::function<void(Error)> on_conflict;        // Null once the job runs: the newcomer may wait for its place then.
     std::function<void(std::string)> on_rejected;  // Once for each text.
+    std::function<void(std::string host)> on_superseded;  // The job has another leader. This one has stepped down.
   };
 
   RendezvousServer(Descriptor listener, const RendezvousOptions& rendezvous, Handlers handlers);
@@ -39,6 +40,13 @@ class RendezvousServer {
   // Hangs up on all its tasks.
   void forget_node_of(std::uint64_t member);
 
+  // This member is to wait for the leader's call, and not join a second time.
+  void note_called_back(std::uint64_t member) { called_back_.insert(member); }
+
+  // Hangs up on all, and calls no handler again. Callers are referred to the leader that a Herald has last announced.
+  void step_down();
+  bool has_stepped_down() const { return has_stepped_down_; }
+
   // Tells every follower, also those who come later.
   void broadcast(const JoinResult& result);
 
@@ -51,6 +59,7 @@ class RendezvousServer {
 
   void forget(std::uint64_t member);
   void admit(const std::shared_ptr<Link>& link, JoinRequest request);
+  void on_herald(Member leader);
   std::optional<JoinResult> check_caller(const Link& link, const JoinRequest& request);
   JoinResult reject(const std::string& for_leader, Error for_caller);
 
@@ -59,6 +68,9 @@ class RendezvousServer {
   Membership membership_;
   std::optional<Listener> listener_;
   std::map<std::uint64_t, Follower> followers_;
+  std::set<std::uint64_t> called_back_;
+  bool has_stepped_down_ = false;
+  std::optional<Member> next_leader_;
   std::set<std::string> rejections_;
   int member_count_ = 1;
   std::optional<JoinResult> result_;

@@ -124,7 +124,12 @@ Actions Controller::on_message(const ReportEnvelope& envelope, Milliseconds now)
           [&](const Returned& returned) { on_returned(agent, returned); },
           [&](const Replicated& it) { replicator_.on_replicated(agent, it.position); },
           [&](const Superseded& objection) { on_superseded(objection); },
-          [&](const ReportsHeld& it) { on_reports_held(agent, it.contact); },
+          [&](const ReportsHeld& it) {
+            if (!settings_.nodes_join) return on_reports_held(agent, it.contact);
+            // The head of such a job never moves. A node that has joined says with this where it can be called back.
+            if (settings_.has_successors) agents_[agent].contact = it.contact;
+            replicated_key_.reset();
+          },
           [&](const Interrupted& stop) { halt(stopped_by_signal(stop.signal, label(agent)), SIGTERM); },
           [&](const Signalled& it) { signals_.note(it.number, 2 * agent + (it.at_follower ? 1 : 0), now); },
           [&](const Unheard& it) {

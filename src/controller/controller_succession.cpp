@@ -33,12 +33,14 @@ struct Controller::Memory {
   std::vector<AgentTable::Agent> agents;
   ScriptMemory script;
   OutputHistory output;
+  std::vector<Host> joined_hosts;
 };
 
 std::string Controller::pack_memory() const {
   Memory memory{attempt_->number(), attempt_->participants(),  is_recorded_, restarts_used_, failures_in_a_row_, {},
                 script_.memory(),   attempt_->output_history()};
   for (int agent = 0; agent < agents_.size(); ++agent) memory.agents.emplace_back(agents_[agent]).ready.reset();
+  if (settings_.nodes_join) memory.joined_hosts = settings_.hosts;
   return packing::to_bytes(memory);
 }
 
@@ -49,6 +51,7 @@ Actions Controller::inherit(Inheritance inheritance, Milliseconds now) {
   replicator_.inherit(inheritance);
   restarts_used_ = memory.restarts_used;
   failures_in_a_row_ = memory.failures_in_a_row;
+  if (settings_.nodes_join) settings_.hosts = std::move(memory.joined_hosts);
   agents_ = AgentTable(std::move(memory.agents));
   review_time_ = now;
   if (inheritance.attempt) {
@@ -164,7 +167,8 @@ void Controller::replicate() {
   }
   replicator_.flush();
   if (!replicator_.is_memory_committed()) return;
-  is_end_known_ = is_stopping() || attempt_->number() >= settings_.job.recovery.max_restarts;
+  // An agent knows its last attempt by the number. A follower does not, since taking in nodes costs no restart.
+  is_end_known_ = is_stopping() || (!settings_.nodes_join && attempt_->number() >= settings_.job.recovery.max_restarts);
   for (auto& order : std::exchange(held_answers_, {})) outbox_.send(order.agent, std::move(order.message));
 }
 

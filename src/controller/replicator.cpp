@@ -23,9 +23,10 @@ void Replicator::inherit(Inheritance& inheritance) {
   is_leading_ = false;
   next_ = replica_.succession;
   next_.head_host = settings_.head_host;
-  next_.is_detached = true;
+  next_.is_detached = !settings_.nodes_join;  // Followers keep their terminals.
   witness_folder_ = next_.witness_file.substr(0, next_.witness_file.rfind('/'));
-  // A voter has made the old file. Its head could still be elected with half of the votes, until this one has a majority.
+  // A voter has made the old file. Its head could still be elected with half of the votes, until this one has a
+  // majority.
   needs_witness_file_ = !inheritance.attempt && !has_witness_;
   if (has_witness_) next_.witness_file = new_witness_file();
   for (const LogEntry& entry : replica_.log) {

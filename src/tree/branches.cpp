@@ -120,7 +120,9 @@ void Branches::send(const OrderEnvelope& order) {
 void Branches::send_together(std::vector<OrderEnvelope> orders) {
   const auto deliver_run = [this](std::size_t index, const std::vector<OrderEnvelope>& run) {
     Child& child = children_[index];
-    if (child.link && child.link->is_open()) return child.link->send_together(run);
+    const bool prepares =
+        std::ranges::any_of(run, [](const auto& order) { return std::holds_alternative<Prepare>(order.message); });
+    if (child.link && child.link->is_open() && !prepares) return child.link->send_together(run);
     for (const auto& order : run) deliver(child, order);
   };
   router_.route_together(
