@@ -15,8 +15,8 @@
 //     tf_config watched|read                  For features/tf_config.
 //     imported INDEX MODULE EVENT             For features/preload.
 //     step TICK STEP ""|catches|signalled  -> hold, and later a TICK; only once SIGTERM has come to some member
-//     counts TOTAL IS_PENDING STILL_MS WAITED_MS OBSERVED_MS    Of collectives, twice a second. `uncounted` takes it
-//     back.
+//     counts TOTAL IS_PENDING STILL_MS WAITED_MS OBSERVED_MS CALLS OPTIMIZER_STEPS
+//                                             Of collectives, twice a second. `uncounted` takes it back.
 //     <- record; the answer is a CollectiveRecord, in frames of three sorts. Lists are "A B C,A B C".
 //       group ID NAME MEMBERS COUNT GENERATION IS_ON_GPU IS_THREADED
 //       kind GROUP NAME SIZE BYTES PEER PLACE
@@ -32,7 +32,7 @@
 //     save PARTY SITE FIRST_WAIT TARGET    -> make | join PATH
 //     made PATH                               An empty path has all write in place.
 //     next                                 -> flush | publish | follow | done | torn
-//     saved TARGET STEP FRAMEWORK          -> ok, once a requeued job would know of it
+//     saved TARGET STEP FRAMEWORK IS_MAIN_THREAD  -> ok, once a requeued job would know of it
 //     train PARTY IDENTITY CONTEXT GIVEN EARLIER...  -> CALL HAS_FINISHED RESULT [PATH STAMP]...
 //     usable DIGITS                        -> PATH; only if there were paths, with a 0 or 1 for each
 //     resumable CALL PATH STEP STAMP       -> ok, once a requeued job would know of it
@@ -46,7 +46,7 @@
 //
 //   Between the agent and the head
 //     closed                                  In the name of a connection that took part in a save.
-//     reached STEP
+//     reached STEP;  training SIGN;  at_step STEP    The last two are for launcher/head/recorder.hpp.
 //     signalled GROUP;  hold GROUP;  held GROUP COUNT TICK;  stop_at GROUP TICK;  no_save
 #pragma once
 
