@@ -19,6 +19,7 @@ namespace {
 
 constexpr std::string_view kFrameMark = "dlrun-frame ";
 constexpr Milliseconds kTimeToAnswer = kTimeForHead + 10 * kSecond;
+constexpr Milliseconds kTimeToRead = 4 * kSecond;
 constexpr Milliseconds kRelayPause = 200;
 
 std::string as_line(const Fields& fields) { return format("\n{}{}\n", kFrameMark, to_hex(encode_fields(fields))); }
@@ -88,7 +89,8 @@ std::string Connection::problem() const {
 
 std::optional<Fields> Connection::ask(const Fields& request, const OnIdle& on_idle) {
   send(request);
-  auto answer = await_answer(kTimeToAnswer, on_idle);
+  // A reader can ask again at no cost, and should soon notice that the host at the other end has died.
+  auto answer = await_answer(request.at(0) == "output" ? kLongestPoll + kTimeToRead : kTimeToAnswer, on_idle);
   if (!answer) state_ = State::kBroken;
   return answer;
 }
@@ -114,7 +116,7 @@ void Connection::run_last(std::string_view script, const std::function<void(std:
 }
 
 std::optional<Fields> Connection::receive(Milliseconds limit, const OnIdle& on_idle) {
-  const Milliseconds deadline = monotonic_now() + limit;
+  Milliseconds deadline = monotonic_now() + limit;
   while (true) {
     if (auto frame = take_frame()) return frame;
     const Milliseconds wait = on_idle ? on_idle() : limit;
@@ -125,6 +127,8 @@ std::optional<Fields> Connection::receive(Milliseconds limit, const OnIdle& on_i
     } else if (!read_more(socket_.get(), received_)) {
       state_ = State::kBroken;
       return std::nullopt;
+    } else {
+      deadline = monotonic_now() + limit;  // A long answer over a slow line is no silence.
     }
   }
 }

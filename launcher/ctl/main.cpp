@@ -161,7 +161,8 @@ Result<FoundJob> choose_job(const Findings& found, const std::string& name) {
   if (!found.notes.empty()) message += "\n" + join_briefly(found.notes);
   return Error{message,
                "outside Slurm, run dlrun-ctl on a node of the job or where dlrun was started; for a joined job, on the "
-               "host of its rendezvous address"};
+               "host of its rendezvous address. A job that has ended has its record only where dlrun was started, and "
+               "on the node of its last head"};
 }
 
 Result<std::string> ask(const FoundJob& job, const Fields& request) {

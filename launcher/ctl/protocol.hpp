@@ -31,7 +31,7 @@
 
 namespace dlrun {
 
-inline constexpr Milliseconds kLongestPoll = 10 * kSecond;
+inline constexpr Milliseconds kLongestPoll = 2 * kSecond;
 
 // An agent waits this long for an answer.
 inline constexpr Milliseconds kTimeForHead = 15 * kSecond;

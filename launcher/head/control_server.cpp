@@ -14,6 +14,7 @@
 #include "os/paths.hpp"
 #include "os/sockets.hpp"
 #include "os/spawn.hpp"
+#include "record/events.hpp"
 
 namespace dlrun {
 namespace {
@@ -162,6 +163,13 @@ std::string stacks_as_text(const Inspection& found) {
 constexpr Milliseconds kTimeForStatus = 2 * kSecond;
 constexpr Milliseconds kTimeForStacks = 10 * kSecond;
 
+// Another head may have begun the job.
+Milliseconds age_of(const Journal& journal) {
+  const std::string_view text = journal.text();
+  const auto first = read_events(text.substr(0, text.find('\n') + 1));
+  return first.empty() ? 0 : std::max<Milliseconds>(wall_clock_now() - first[0].time, 0);
+}
+
 std::optional<int> signal_called(const std::string& name) {
   for (const int signal : {SIGUSR1, SIGUSR2, SIGTERM, SIGINT, SIGQUIT, SIGKILL}) {
     const std::string known = to_lower(signal_name(signal));
@@ -181,7 +189,7 @@ ControlServer::ControlServer(const JobSpec& job, const Controller& controller, c
       controller_(controller),
       journal_(journal),
       handlers_(std::move(handlers)),
-      began_(monotonic_now()),
+      began_(monotonic_now() - age_of(journal)),
       listener_(listen_on_abstract_address(make_control_address(job.id, ControlEnd::kHead)),
                 [this] { accept_callers(); }) {
   listener_.want({.read = true});

@@ -104,8 +104,9 @@ void JobDriver::perform(Actions actions) {
             [&](const OutputReplicated& piece) { kept_output_.on_replicated(piece.offset, piece.bytes); },
             [&](const AskWitness& order) { ask_witness(order.file); },
             [&](const TookOver&) {
+              const Milliseconds silence = time_to_fence(launch_.settings.timeouts.node) - inheritance_.value().fence;
               inheritance_.reset();
-              journal_.add_head(launch_.settings.head_host, Journal::HeadChange::kTookOver);
+              journal_.add_head(launch_.settings.head_host, Journal::HeadChange::kTookOver, silence);
               if (followers_ != nullptr) followers_->on_took_over();
             },
             [&](const NotMoved& refusal) { on_not_moved(refusal.reason); },
@@ -131,11 +132,24 @@ void JobDriver::on_concluded(const Conclude& conclusion) {
   control_.on_concluded();
   detachment_.on_concluded(conclusion.outcome);
   if (requeuer_) requeuer_->close();
-  recorder_.on_concluded(conclusion);
+  // Another head may be writing the same files, and would know the job's real end.
+  may_go_on_elsewhere_ = conclusion.may_go_on_elsewhere;
+  const bool reports_early = launch_.report_path && head_.keeps_output() && !may_go_on_elsewhere_;
+  reports_early ? recorder_.on_foreseen(conclusion) : recorder_.on_concluded(conclusion);
   if (std::string line = recorder_.time_account(); !line.empty()) head_.say(Verbosity::kNormal, std::move(line));
-  // Another head may be writing the same file.
-  if (conclusion.may_go_on_elsewhere) kept_output_.abandon();
-  farewell_.conclude(conclusion.outcome, conclusion.any_node_lost);
+  if (may_go_on_elsewhere_) kept_output_.abandon();
+  const auto end = [this, conclusion] { farewell_.conclude(conclusion.outcome, conclusion.any_node_lost); };
+  // A script that has attached expects the report as soon as it is told of the end.
+  reports_early ? save_interim_report(end) : end();
+}
+
+void JobDriver::save_interim_report(const std::function<void()>& on_done) {
+  background_.run(
+      [path = launch_.report_path.value(), id = launch_.settings.job.id, text = recorder_.report()] {
+        write_interim_report(path, id, text);
+        return Done{};
+      },
+      [on_done](Done) { on_done(); });
 }
 
 bool JobDriver::serve_detached(const Fields& request, const Detachment::Answer& answer) {
@@ -224,6 +238,7 @@ void JobDriver::on_time_running_out(Milliseconds left) {
 }
 
 int JobDriver::finish(const Outcome& outcome, int status) {
+  if (may_go_on_elsewhere_) journal_.close_files();
   recorder_.on_end(outcome, status);
   journal_.flush();
   detachment_.finish();
@@ -247,13 +262,14 @@ void JobDriver::record_foreseen_end() {
   if (!conclusion) return;
   has_foreseen_end_ = true;
   recorder_.on_foreseen(*conclusion);
-  if (launch_.report_path) write_interim_report(*launch_.report_path, launch_.settings.job.id, recorder_.report());
+  if (launch_.report_path) save_interim_report([] {});
 }
 
 // The job's own status stays, unless it would hide that the report is missing.
 int JobDriver::save_report(int status) {
   if (!launch_.report_path) return status;
-  const auto written = write_report(*launch_.report_path, launch_.settings.job.id, recorder_.report());
+  const auto written =
+      write_report(*launch_.report_path, launch_.settings.job.id, recorder_.report(), may_go_on_elsewhere_);
   if (!written) head_.say_finally({written.error()});
   // The file's folder may be only on the host where the job was started.
   return written || status != 0 || is_successor_ ? status : kExitOwnFailure;

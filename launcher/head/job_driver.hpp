@@ -56,6 +56,7 @@ class JobDriver : public Decider {
   bool serve_detached(const Fields& request, const Detachment::Answer& answer);
   std::vector<std::string> record_folders() const;
   void record_foreseen_end();
+  void save_interim_report(const std::function<void()>& on_done);
   int save_report(int status);
   void stop_for_owner(int signal);
   void on_time_running_out(Milliseconds left);
@@ -94,6 +95,7 @@ class JobDriver : public Decider {
   ControlServer control_;
   std::optional<Requeuer> requeuer_;
   std::optional<std::string> first_checkpoint_;  // What the first attempt resumed from.
+  bool may_go_on_elsewhere_ = false;
   bool is_moving_ = false;
   bool has_looked_for_witness_ = false;
   bool has_foreseen_end_ = false;

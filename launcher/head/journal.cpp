@@ -146,8 +146,10 @@ void Journal::add(const char* event, Json fields) {
   sign_of_life_.start(kLongestSilenceOfJournal);
 }
 
-void Journal::add_head(const std::string& host, HeadChange reason) {
-  add("head", {{"host", host}, {"reason", reason == HeadChange::kMoved ? "moved" : "took_over"}});
+void Journal::add_head(const std::string& host, HeadChange reason, Milliseconds silence) {
+  add("head", {{"host", host},
+               {"reason", reason == HeadChange::kMoved ? "moved" : "took_over"},
+               {"unnoticed", as_seconds(silence)}});
   awaits_job_ = false;
   open_files();
 }
@@ -168,6 +170,12 @@ void Journal::write() {
 
 void Journal::abandon() {
   is_abandoned_ = true;
+  user_file_.reset();
+  output_file_.reset();
+}
+
+void Journal::close_files() {
+  flush();
   user_file_.reset();
   output_file_.reset();
 }

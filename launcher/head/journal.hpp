@@ -25,8 +25,8 @@ class Journal {
   void set_attempt(int number) { attempt_ = number; }
   void add(const char* event);
   void add(const char* event, nlohmann::ordered_json fields);
-  // An inherited journal is written only from this on.
-  void add_head(const std::string& host, HeadChange reason);
+  // An inherited journal is written only from this on. `silence` is for how long the former head has not been heard.
+  void add_head(const std::string& host, HeadChange reason, Milliseconds silence = 0);
 
   // Call once the job has the output directory. The head's host may not see it, and the record then stays the user's.
   void on_output_in_use();
@@ -41,6 +41,9 @@ class Journal {
 
   // For a head that another has replaced: nothing more is added or written.
   void abandon();
+
+  // For one that may have been replaced: what is added from now on stays in memory.
+  void close_files();
 
   // Before the process ends. It waits for a moment at most.
   void flush();

@@ -73,10 +73,14 @@ Result<> check_report_path(const std::string& path, const std::string& output_di
   return Done{};
 }
 
-Result<> write_report(const std::string& path, const std::string& job_id, const std::string& text) {
+Result<> write_report(const std::string& path, const std::string& job_id, const std::string& text, bool yields) {
   const auto promise = std::make_shared<std::promise<int>>();
   auto saved = promise->get_future();
-  run_detached([promise, path, job_id, text] { promise->set_value(save_in_turn(path, job_id, text, true)); });
+  run_detached([promise, path, job_id, text, yields] {
+    const bool is_there =
+        yields && !is_special(path) && read_small_file(path).value_or("").find(job_id) != std::string::npos;
+    promise->set_value(is_there ? 0 : save_in_turn(path, job_id, text, true));
+  });
   if (saved.wait_for(kTimeToWrite) == std::future_status::timeout) {
     return Error{format("cannot write the report {}: it was not taken within a minute", quote(path)),
                  "check that its file system answers, or that the pipe has a reader"};
@@ -86,9 +90,7 @@ Result<> write_report(const std::string& path, const std::string& job_id, const 
 }
 
 void write_interim_report(const std::string& path, const std::string& job_id, const std::string& text) {
-  run_detached([path, job_id, text] {
-    if (!is_special(path)) save_in_turn(path, job_id, text, false);
-  });
+  if (!is_special(path)) save_in_turn(path, job_id, text, false);
 }
 
 }  // namespace dlrun

@@ -23,7 +23,6 @@ class HistoryReader {
   History history_;
   int requeue_ = 0;
   std::map<int, std::size_t> attempts_of_run_;  // Positions, by number.
-  Milliseconds node_timeout_ = 0;
   std::optional<Milliseconds> queued_since_;
   bool has_findings_ = false;  // Of this head.
   bool has_ended_ = false;
@@ -65,18 +64,18 @@ void HistoryReader::begin_run(const Event& event) {
   history_.host = text_at(event.fields, "host");
   history_.outcome = Json::object();
   requeue_ = static_cast<int>(number_at(event.fields, "requeue").value_or(0));
-  node_timeout_ = span_at(event.fields, "node_timeout");
   attempts_of_run_.clear();
   has_findings_ = has_ended_ = false;
 }
 
-// A head that was lost has worked until about a timeout before another took over, and at least until its last event.
+// A head that was lost has worked until it was last heard, and at least until its last event.
 void HistoryReader::change_head(const Event& event) {
   history_.host = text_at(event.fields, "host");
   has_findings_ = false;
   if (text_at(event.fields, "reason") != "took_over" || attempts_of_run_.empty()) return;
   PastAttempt& attempt = history_.attempts.back();
-  if (!attempt.ending) attempt.ending = {std::max(history_.time.end, event.time - node_timeout_), event.time};
+  if (!attempt.ending)
+    attempt.ending = {std::max(history_.time.end, span_before(event, "unnoticed").begin), event.time};
 }
 
 PastAttempt& HistoryReader::attempt_of(const Event& event) {

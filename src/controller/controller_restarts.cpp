@@ -83,7 +83,9 @@ void Controller::try_restart() {
   std::vector<int> participants = agents_.choose_participants(fewest_nodes(), settings_.nodes);
   const bool has_too_few = std::ssize(participants) < fewest_nodes();
   if (has_too_few || !replicator_.has_fresh_quorum()) {
-    const std::string shortage = !has_too_few ? "so many nodes are lost that they could have gone on under another head"
+    // The only node of a job could go on by itself too, but is far more likely to be down.
+    const bool lacks_voters = !has_too_few || (!replicator_.has_fresh_quorum() && agents_.lost_count() > 1);
+    const std::string shortage = lacks_voters ? "so many nodes are lost that they could have gone on under another head"
                                               : format("the job needs {}, but has {} left",
                                                        count_of(fewest_nodes(), "node"), participants.size());
     bool may_come = settings_.nodes_may_come_late;
@@ -98,7 +100,7 @@ void Controller::try_restart() {
     Outcome outcome = last_outcome_;
     const std::string summary = outcome.failure->message.substr(0, outcome.failure->message.find('\n'));
     outcome.failure = {format("{}\ncannot restart: {}", summary, shortage),
-                       has_too_few ? "--spares or --min-nodes would let it go on" : "", outcome.exit_status()};
+                       lacks_voters ? "" : "--spares or --min-nodes would let it go on", outcome.exit_status()};
     return halt(std::move(outcome), 0);
   }
   shortage_deadline_.reset();

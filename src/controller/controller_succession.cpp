@@ -103,7 +103,8 @@ void Controller::take_over() {
     if (!is_voter(agent)) call_back(agent);
   }
   attempt_->fail({.kind = Cause::Kind::kNodeLost,
-                  .summary = format("lost the job's head on {}; {} has taken over", former_host_, settings_.head_host),
+                  .summary = format("lost the job's head on {}; {} has taken over", former_host_,
+                                    settings_.head_host == former_host_ ? "a new one there" : settings_.head_host),
                   .host = former_host_});
   restarts_ = !halted_ && (is_recorded_ || restarts_used_ < settings_.job.recovery.max_restarts);
   phase_ = is_recorded_ ? Phase::kPausing : Phase::kClearing;

@@ -37,8 +37,7 @@ void ActivityRates::Rank::add_step(Sample step) {
   // The first look may have come at the very end of a long step.
   if (!std::exchange(has_moved, true) && step.count == steps.back().count + 1) steps.clear();
   steps.push_back(step);
-  while (can_drop_oldest(steps) && step.count - steps[1].count >= kFewestStepsInRate)
-    steps.erase(steps.begin());
+  while (can_drop_oldest(steps) && step.count - steps[1].count >= kFewestStepsInRate) steps.erase(steps.begin());
 }
 
 void ActivityRates::Rank::add_wait(Sample wait) {

@@ -10,8 +10,8 @@ from support import wait_until
 QUICK = ["--node-timeout=2", "--max-restarts=2"]
 
 # Each rank counts until the file `enough` exists. The lines of `writes` show whether two attempts overlapped.
-COUNTS = """n=0; until [ -e enough ]; do n=$((n + 1)); echo $DLRUN_ATTEMPT >>writes; echo count $DLRUN_ATTEMPT $DLRUN_HOST $n
-sleep 0.02; done; echo last $DLRUN_ATTEMPT $DLRUN_HOST $n"""
+COUNTS = """n=0; until [ -e enough ]; do n=$((n + 1)); echo $DLRUN_ATTEMPT >>writes
+echo count $DLRUN_ATTEMPT $DLRUN_HOST $n; sleep 0.02; done; echo last $DLRUN_ATTEMPT $DLRUN_HOST $n"""
 
 # The ranks are in a barrier or a save most of the time.
 SAVES = """import dlrun, os
@@ -46,12 +46,17 @@ def attempts_that_wrote(cluster):
 
 def wait_until_nothing_is_left(cluster):
     """sshd keeps the session of a client whose host has crashed."""
-    wait_until(lambda: all(it.name.startswith("sshd") for it in cluster.processes()), lambda: f"the end of {cluster.processes()}")
+    wait_until(
+        lambda: all(it.name.startswith("sshd") for it in cluster.processes()),
+        lambda: f"the end of {cluster.processes()}",
+    )
 
 
 def test_a_detached_job_loses_the_starting_host_and_then_the_heads(ssh_cluster):
     ssh_cluster.unshare_records()
-    started = ssh_cluster.run("dlrun", "--detach", "-H", "n[1-3]", "--spares=1", *QUICK, "sh", "-c", COUNTS)
+    started = ssh_cluster.run(
+        "dlrun", "--detach", "-H", "n[1-3]", "--spares=1", "--report=r", *QUICK, "sh", "-c", COUNTS
+    )
     job = started.stdout.strip()
     assert "must stay up" not in started.stderr
     wait_until(lambda: not ssh_cluster.processes("head"))
@@ -71,6 +76,7 @@ def test_a_detached_job_loses_the_starting_host_and_then_the_heads(ssh_cluster):
     follower.wait_for("^count 1 ")
     ssh_cluster.write("enough", "")
     watcher.wait()
+    assert json.loads((ssh_cluster.directory / "r").read_text())["status"] == "ok"
     counts = counts_in(follower.wait().stdout)
     assert all(numbers == list(range(1, len(numbers) + 1)) for numbers in counts.values())
     assert last_lines_in(follower.stdout) == {(1, host): counts[1, host][-1] for host in ["n2", "n3"]}
@@ -112,6 +118,21 @@ def test_a_head_that_was_cut_off_follows_its_successor(ssh_cluster):
     ssh_cluster.write("enough", "")
     assert sorted(last_lines_in(job.wait().stdout)) == [(1, "n2"), (1, "n3")]
     assert attempts_that_wrote(ssh_cluster) == ["0", "1"]
+    wait_until_nothing_is_left(ssh_cluster)
+
+
+def test_a_head_that_never_hears_of_its_successor_leaves_that_ones_result_alone(ssh_cluster):
+    ssh_cluster.unshare_records()
+    flags = ["-H", "n1,n2", "--report=r", "--start-timeout=8", *QUICK]
+    job = ssh_cluster.start("dlrun", *flags, "sh", "-c", f"[ $DLRUN_ATTEMPT = 1 ] && exit; {COUNTS}")
+    job.wait_for(r"^count 0 n\d 20$", count=2)
+    ssh_cluster.cut("head")
+    report = ssh_cluster.directory / "r"
+    wait_until(report.exists)
+    assert "may go on with the job by themselves" in job.wait(125).stderr
+    assert json.loads(report.read_text())["status"] == "ok"
+    ssh_cluster.heal("head")
+    assert json.loads(ssh_cluster.run("dlrun-ctl", "report", "--json").stdout)["status"] == "ok"
     wait_until_nothing_is_left(ssh_cluster)
 
 
