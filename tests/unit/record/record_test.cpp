@@ -87,7 +87,7 @@ TEST_CASE("the attempt in which the head was lost is told by its events") {
   const auto taken_over = [](double time) {
     Story story;
     story.launch(0).sign(0, "framework").save(40, "a", 0).at(60, "step");
-    story.at(time, "head", R"({"host":"n2","reason":"took_over"})").at(time, "attempt").fail(time);
+    story.at(time, "head", R"({"host":"n2","reason":"took_over","unnoticed":30})").at(time, "attempt").fail(time);
     story.at(time, "result", R"({"status":"failed","hosts":[]})").restart(time).launch(time);
     return story.resume(time, "a").sign(time, "framework").finish(200);
   };
