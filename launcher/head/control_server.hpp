@@ -7,8 +7,8 @@
 
 #include "base/bytes.hpp"
 #include "controller/controller.hpp"
-#include "head/journal.hpp"
 #include "diagnosis/activity_rates.hpp"
+#include "head/journal.hpp"
 #include "os/buffered_socket.hpp"
 
 namespace dlrun {

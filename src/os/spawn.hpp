@@ -44,7 +44,7 @@ struct Command {
   // Slurm may send these two to every process of a job, and only the ranks are meant.
   bool ignores_user_signals = true;
   std::vector<ResourceLimit> limits;  // In place of the inherited ones.
-  bool is_sibling = false;  // Its parent is this process's own.
+  bool is_sibling = false;            // Its parent is this process's own.
 };
 
 // What becomes the child's descriptors 0, 1 and 2. Each is above 2.

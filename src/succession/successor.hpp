@@ -87,7 +87,7 @@ class Successor {
   std::optional<Campaign> campaign_;
   int backed_ = 0;  // A poller, or this node once it has started a head.
   Milliseconds backs_until_ = 0;
-  int heads_started_ = 0;                                    // Since one last sent a Replica.
+  int heads_started_ = 0;  // Since one last sent a Replica.
   AskedWitness witness_;
 };
 

@@ -84,7 +84,8 @@ def test_no_call_for_an_agent_lands_on_the_launchers_own_host(slurm_cluster):
     slurm_cluster.add_decoy(address="172.17.0.1/16")
     with captured_packets(slurm_cluster, "head") as frames:
         slurm_cluster.run(*salloc(JOB), "dlrun", "true")
-    called = {socket.inet_ntoa(frame[30:34]) for frame in frames if frame[12:14] == b"\x08\x00"}
+    tcp = [frame for frame in frames if frame[12:14] == b"\x08\x00" and frame[23] == socket.IPPROTO_TCP]
+    called = {socket.inet_ntoa(frame[30:34]) for frame in tcp if frame[47] == 0x02}  # SYN alone.
     assert slurm_cluster.address("n1") in called
     assert not called & {"127.0.0.1", "172.17.0.1"}
 

@@ -136,7 +136,8 @@ def observe(directory, stdout, stderr, port):
 @pytest.fixture(scope="module")
 def shared_env(tmp_path_factory, torch_env):
     temporary = tmp_path_factory.mktemp("tmp")
-    return torch_env | NO_GPUS | {"PYTHONPATH": str(PACKAGE_PATH), "TMPDIR": str(temporary), "HOME": str(temporary)}
+    folders = dict.fromkeys(["TMPDIR", "HOME", "XDG_STATE_HOME"], str(temporary))
+    return torch_env | NO_GPUS | folders | {"PYTHONPATH": str(PACKAGE_PATH)}
 
 
 @pytest.fixture(scope="module")
