@@ -18,7 +18,7 @@
 #include "machine/installation.hpp"
 #include "os/signals.hpp"
 #include "protocol/version.hpp"
-#include "rendezvous/legacy.hpp"
+#include "rendezvous/handover.hpp"
 
 namespace dlrun {
 namespace {

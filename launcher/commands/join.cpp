@@ -113,7 +113,7 @@ void run_leader(Launch launch, RendezvousPhase& phase, FromFront front) {
 }
 
 // Returns if it has lost the leader, and should come again.
-void run_follower(Launch& launch, RendezvousClient::Connection connection, Deputy* deputy, FromFront front) {
+void run_follower(Launch& launch, RendezvousClient::Connection connection, FollowerVoter* voter, FromFront front) {
   const JoinAccepted& welcome = *connection.welcome;
   Head::Setup setup{launch, {}, {}, {}, as_secret(welcome.secret)};
   if (const auto agent = welcome.agent; agent && *agent >= 0 && *agent < kMaxHosts) {
@@ -124,7 +124,7 @@ void run_follower(Launch& launch, RendezvousClient::Connection connection, Deput
     setup.agents = {*agent, *agent + 1};
   }
   HeadProcess process(std::move(setup), std::move(front));
-  FollowerProxy proxy(process.head(), std::move(connection), deputy);
+  FollowerProxy proxy(process.head(), std::move(connection), voter);
   const int status = process.run(proxy);
   if (!proxy.should_rejoin()) _exit(status);
 }
@@ -139,18 +139,18 @@ void run_follower(Launch& launch, RendezvousClient::Connection connection, Deput
 
 // Where a leader may call, a shut port at the endpoint does not mean at once that the job has ended. And the endpoint
 // cannot tell whether a later leader is gone, so one that has hung up has little time.
-void prepare_to_rejoin(Launch& launch, Deputy* deputy, std::optional<Milliseconds> port_handover) {
+void prepare_to_rejoin(Launch& launch, FollowerVoter* voter, std::optional<Milliseconds> port_handover) {
   RendezvousOptions& rendezvous = *launch.rendezvous;
   rendezvous.role = RendezvousOptions::Role::kFollower;
   rendezvous.is_rejoining = true;
   rendezvous.timeout = launch.settings.timeouts.rejoin;
   rendezvous.port_handover = port_handover;
-  if (deputy == nullptr) {
+  if (voter == nullptr) {
     rendezvous.self.id = random_id();
     return;
   }
-  const bool seems_killed = deputy->has_leader_hung_up() && !deputy->successor().is_candidate();
-  if (seems_killed && deputy->successor().term() == 0) return;
+  const bool seems_killed = voter->has_leader_hung_up() && !voter->successor().is_candidate();
+  if (seems_killed && voter->successor().term() == 0) return;
   rendezvous.port_handover = std::max(port_handover.value_or(0), kTimeForCallBack);
   if (seems_killed) rendezvous.timeout = kTimeForCallBack;
 }
@@ -162,23 +162,24 @@ void prepare_to_rejoin(Launch& launch, Deputy* deputy, std::optional<Millisecond
   const auto copy = [](const Descriptor& it) { return it ? duplicate(it.get()) : Descriptor(); };
   const auto own_front = [&] { return FromFront{copy(front.lifeline), copy(front.input), copy(front.keyboard)}; };
   std::unique_ptr<RendezvousServer> former_server;  // It refers callers to the present leader, this dlrun among them.
-  std::unique_ptr<Deputy> deputy;
+  std::unique_ptr<FollowerVoter> voter;
   while (true) {
-    auto connection = deputy ? deputy->take_call() : std::nullopt;
+    auto connection = voter ? voter->take_call() : std::nullopt;
     if (!connection) {
-      RendezvousPhase phase(launch, rendezvous, std::exchange(listener, {}), front.lifeline, deputy.get());
+      RendezvousPhase phase(launch, rendezvous, std::exchange(listener, {}), front.lifeline, voter.get());
       if (const auto met = phase.wait(); !met) give_up(rendezvous, met.error());
       if (phase.server() != nullptr) {
         if (!phase.server()->has_stepped_down()) run_leader(launch, phase, own_front());
         former_server = phase.take_server();
         rendezvous.endpoint = {"127.0.0.1"};
-      } else if (!deputy || !(connection = deputy->take_call())) {
+      } else if (!voter || !(connection = voter->take_call())) {
         connection = phase.take_connection();
-        deputy = launch.settings.has_successors ? std::make_unique<Deputy>(launch, *connection->welcome) : nullptr;
+        voter =
+            launch.settings.has_successors ? std::make_unique<FollowerVoter>(launch, *connection->welcome) : nullptr;
       }
     }
-    if (connection) run_follower(launch, std::move(*connection), deputy.get(), own_front());
-    prepare_to_rejoin(launch, deputy.get(), port_handover);
+    if (connection) run_follower(launch, std::move(*connection), voter.get(), own_front());
+    prepare_to_rejoin(launch, voter.get(), port_handover);
   }
 }
 
@@ -187,16 +188,16 @@ void prepare_to_rejoin(Launch& launch, Deputy* deputy, std::optional<Millisecond
 int run_next_leader() {
   block_signals();
   raise_descriptor_limit();
-  auto accession = unpack_accession(read_whole_file(duplicate(STDIN_FILENO)));
-  if (!accession) return fail({"only dlrun itself starts the next leader of a job"});
+  auto handover = unpack_handover(read_whole_file(duplicate(STDIN_FILENO)));
+  if (!handover) return fail({"only dlrun itself starts the next leader of a job"});
   Descriptor lifeline = duplicate(STDOUT_FILENO);
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) dup2(open_null().get(), stream);
 
-  const Launch& launch = accession->launch;
+  const Launch& launch = handover->launch;
   BoundSocket bound = listen_on_free_port(Reach::kEverywhere);
   RendezvousServer server(std::move(bound.socket), *launch.rendezvous, {});
-  HeadProcess process({launch, {}, {}, {}, as_secret(accession->inheritance.secret)}, {std::move(lifeline)});
-  Leader leader(process.head(), server, bound.port, std::move(accession->inheritance));
+  HeadProcess process({launch, {}, {}, {}, as_secret(handover->inheritance.secret)}, {std::move(lifeline)});
+  Leader leader(process.head(), server, bound.port, std::move(handover->inheritance));
   _exit(process.run(leader));
 }
 

@@ -25,10 +25,10 @@ constexpr Milliseconds kTimeForElection = 7 * kSecond;
 }  // namespace
 
 RendezvousPhase::RendezvousPhase(const Launch& launch, const RendezvousOptions& rendezvous, Descriptor listener,
-                                 const Descriptor& lifeline, Deputy* deputy)
+                                 const Descriptor& lifeline, FollowerVoter* voter)
     : launch_(launch),
       rendezvous_(rendezvous),
-      deputy_(deputy),
+      voter_(voter),
       notice_([this] {
         const bool speaks = server_ || rendezvous_.outer.empty() || !client_->connection().link;
         if (speaks) say("still starting: " + describe());
@@ -37,7 +37,7 @@ RendezvousPhase::RendezvousPhase(const Launch& launch, const RendezvousOptions& 
       timeout_([this] {
         if (failure_) return end(*failure_);
         if (server_ && server_->membership().has_quorum()) return start_job();
-        if (deputy_ != nullptr && deputy_->has_leader_hung_up())
+        if (voter_ != nullptr && voter_->has_leader_hung_up())
           return end(Error{format("the job has ended without {}: its leader has hung up", rendezvous_.self.host)});
         Error error{
             format("the nodes did not meet within {}: {}", describe_duration(rendezvous_.timeout), describe()),
@@ -71,8 +71,8 @@ RendezvousPhase::RendezvousPhase(const Launch& launch, const RendezvousOptions& 
     timeout_.start(kTimeForStragglers);
   }
   RendezvousClient::Pace pace = RendezvousClient::kUsualPace;
-  if (deputy != nullptr) deputy->set_call_handler([this] { end(Done{}); });
-  if (deputy != nullptr && deputy->successor().is_candidate()) pace.first_pause = kTimeForElection;
+  if (voter != nullptr) voter->set_call_handler([this] { end(Done{}); });
+  if (voter != nullptr && voter->successor().is_candidate()) pace.first_pause = kTimeForElection;
   client_.emplace(
       rendezvous,
       RendezvousClient::Handlers{.on_local_endpoint =
@@ -89,7 +89,7 @@ RendezvousPhase::RendezvousPhase(const Launch& launch, const RendezvousOptions& 
 Result<> RendezvousPhase::wait() {
   if (!result_) run_event_loop();
   watchdog_.reset();
-  if (deputy_ != nullptr) deputy_->set_call_handler(nullptr);
+  if (voter_ != nullptr) voter_->set_call_handler(nullptr);
   if (server_) client_.reset();  // Whoever answers at the master's address from now on has no say in this job.
   return result_.value();
 }

@@ -4,7 +4,7 @@
 
 #include "launch/launch.hpp"
 #include "os/watchdog.hpp"
-#include "rendezvous/deputy.hpp"
+#include "rendezvous/follower_voter.hpp"
 #include "rendezvous/server.hpp"
 
 namespace dlrun {
@@ -12,10 +12,10 @@ namespace dlrun {
 // The time before a joined job exists: this dlrun becomes the leader or a follower, and waits for the others.
 class RendezvousPhase {
  public:
-  // `listener` is open already where the outer launcher carries its port. A call to `deputy`, which may be null, ends
+  // `listener` is open already where the outer launcher carries its port. A call to `voter`, which may be null, ends
   // the wait.
   RendezvousPhase(const Launch& launch, const RendezvousOptions& rendezvous, Descriptor listener,
-                  const Descriptor& lifeline, Deputy* deputy);
+                  const Descriptor& lifeline, FollowerVoter* voter);
 
   // Runs the event loop until all have come. An error without a message is another task's to report.
   Result<> wait();
@@ -42,7 +42,7 @@ class RendezvousPhase {
 
   const Launch& launch_;
   const RendezvousOptions& rendezvous_;
-  Deputy* deputy_;
+  FollowerVoter* voter_;
   std::optional<WatchdogLink> watchdog_;
   std::unique_ptr<RendezvousServer> server_;
   std::optional<RendezvousClient> client_;

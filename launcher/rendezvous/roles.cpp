@@ -178,29 +178,29 @@ int Leader::finish(const Outcome& outcome, int status) {
   return final_status;
 }
 
-FollowerProxy::FollowerProxy(Head& head, RendezvousClient::Connection connection, Deputy* deputy)
+FollowerProxy::FollowerProxy(Head& head, RendezvousClient::Connection connection, FollowerVoter* voter)
     : head_(head),
       rendezvous_(head.launch().rendezvous.value()),
       connection_(std::move(connection)),
-      deputy_(deputy),
+      voter_(voter),
       agent_(connection_.welcome->agent) {}
 
 void FollowerProxy::begin() {
   const auto on_broken = [this](const std::string& reason) {
-    if (deputy_ != nullptr) deputy_->on_leader_lost(reason);
+    if (voter_ != nullptr) voter_->on_leader_lost(reason);
     on_leader_lost(reason);
   };
   connection_.link->set_handlers(
       {.on_link_message = [this](LinkEnvelope envelope) { on_link_message(std::move(envelope)); },
        .on_order = [this](OrderEnvelope envelope) { on_order(std::move(envelope)); },
        .on_broken = on_broken});
-  if (deputy_ != nullptr) deputy_->set_call_handler([this] { on_leader_lost("a leader has called anew"); });
+  if (voter_ != nullptr) voter_->set_call_handler([this] { on_leader_lost("a leader has called anew"); });
   for (auto& envelope : std::exchange(connection_.messages, {})) connection_.link->deliver(std::move(envelope));
   if (!connection_.link->is_open()) on_broken(std::string(Link::kClosedByPeer));
 }
 
 int FollowerProxy::finish(const Outcome& /*outcome*/, int status) {
-  if (deputy_ != nullptr) deputy_->set_call_handler(nullptr);
+  if (voter_ != nullptr) voter_->set_call_handler(nullptr);
   return status;
 }
 
@@ -208,7 +208,7 @@ void FollowerProxy::on_leader_lost(const std::string& reason) {
   if (head_.has_concluded()) return;
   should_rejoin_ = rendezvous_.stays_open && rendezvous_.recovery.max_restarts > 0 && stop_signal_ == 0;
   const std::string place = has_later_leader() ? "" : " at " + rendezvous_.endpoint.at(0);
-  const bool stands = deputy_ != nullptr && deputy_->successor().is_candidate();
+  const bool stands = voter_ != nullptr && voter_->successor().is_candidate();
   end(Error{format("{} lost the job's launcher{}: {}", rendezvous_.self.host, place, reason),
             !should_rejoin_ ? "its own messages tell why, unless its host has failed"
             : stands        ? "this node has stopped its ranks, and tries to go on under that launcher or another"
@@ -220,9 +220,9 @@ void FollowerProxy::on_link_message(LinkEnvelope envelope) {
   if (const auto* adoption = std::get_if<Adopt>(&message)) {
     connection_.link->keep_alive(adoption->timeouts.node);
     if (adoption->timeouts.rejoin > 0) connection_.link->keep_lease({});
-    if (deputy_ != nullptr) {
-      deputy_->follow(connection_.link, *adoption);
-      connection_.is_call_back ? tell(deputy_->successor().returned()) : tell(ReportsHeld{deputy_->contact()});
+    if (voter_ != nullptr) {
+      voter_->follow(connection_.link, *adoption);
+      connection_.is_call_back ? tell(voter_->successor().returned()) : tell(ReportsHeld{voter_->contact()});
     }
   }
   if (auto* result = std::get_if<JoinResult>(&message)) {
@@ -240,7 +240,7 @@ void FollowerProxy::on_order(OrderEnvelope envelope) {
     return;
   // The agent has no part in succession.
   if (auto* update = std::get_if<Replicate>(&message))
-    return deputy_ != nullptr ? tell(deputy_->apply(std::move(*update))) : void();
+    return voter_ != nullptr ? tell(voter_->apply(std::move(*update))) : void();
   if (std::holds_alternative<OutputKept>(message) || std::holds_alternative<HoldReports>(message) ||
       std::holds_alternative<TakeOver>(message))
     return;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "head/job_driver.hpp"
-#include "rendezvous/deputy.hpp"
+#include "rendezvous/follower_voter.hpp"
 #include "rendezvous/herald.hpp"
 #include "rendezvous/server.hpp"
 
@@ -60,8 +60,8 @@ class Leader : public Decider, private JobDriver::Followers {
 // that the agent runs this dlrun's own command line, never one from the network.
 class FollowerProxy : public Decider {
  public:
-  // `deputy` is null in a job without successors.
-  FollowerProxy(Head& head, RendezvousClient::Connection connection, Deputy* deputy);
+  // `voter` is null in a job without successors.
+  FollowerProxy(Head& head, RendezvousClient::Connection connection, FollowerVoter* voter);
 
   void begin() override;
   void handle(HeadEvent event) override;
@@ -77,14 +77,14 @@ class FollowerProxy : public Decider {
   void on_order(OrderEnvelope envelope);
   void on_stop_signal(int signal);
   void on_leader_lost(const std::string& reason);
-  bool has_later_leader() const { return deputy_ != nullptr && deputy_->successor().term() > 0; }
+  bool has_later_leader() const { return voter_ != nullptr && voter_->successor().term() > 0; }
   void tell(Report message);
   void end(std::optional<Error> failure);
 
   Head& head_;
   const RendezvousOptions& rendezvous_;
   RendezvousClient::Connection connection_;
-  Deputy* deputy_;
+  FollowerVoter* voter_;
   std::optional<int> agent_;
   int attempt_ = 0;
   int stop_signal_ = 0;

@@ -514,7 +514,7 @@ void Controller::conclude() {
   const bool died_of_stop = halted_ && outcome.exit_status() == halted_->exit_status();
   if (halted_ && (is_recorded || grows_ || died_of_stop || !outcome.failure)) outcome = *halted_;
   if (!is_recorded) records_.back().outcome = outcome;
-  const bool is_uncertain = !is_end_known_ && replicator_.has_voters();
+  const bool is_uncertain = !is_end_known_ && !replicator_.has_fresh_quorum();
   if (outcome.failure && !outcome.failure->message.empty()) {
     std::string& message = outcome.failure->message;
     if (!also_lost_.empty()) message += format("\ncontact with {} was lost while the job stopped", labels(also_lost_));

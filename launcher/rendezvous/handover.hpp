@@ -26,17 +26,17 @@ struct JobTerms {
 // Every line keeps its length, since a Replica's journal is updated by offset.
 std::string without_command(std::string_view journal);
 
-// The argument of a leader that a follower has started. Its stdin has a packed Accession, and its stdout is a socket
-// whose end means that the follower has gone.
+// The argument of a leader that a follower has started. Its stdin has a packed LeaderHandover, and its stdout is a
+// socket whose end means that the follower has gone.
 inline constexpr std::string_view kNextLeaderFlag = "--next-leader";
 
-struct Accession {
+struct LeaderHandover {
   Launch launch;
   Inheritance inheritance;
 };
 
 // `own` is the follower's.
-std::string pack_accession(const Launch& own, const JobTerms& terms, Inheritance inheritance);
-std::optional<Accession> unpack_accession(std::string_view bytes);
+std::string pack_handover(const Launch& own, const JobTerms& terms, Inheritance inheritance);
+std::optional<LeaderHandover> unpack_handover(std::string_view bytes);
 
 }  // namespace dlrun

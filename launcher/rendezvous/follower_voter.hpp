@@ -2,7 +2,7 @@
 
 #include "net/listener.hpp"
 #include "rendezvous/client.hpp"
-#include "rendezvous/legacy.hpp"
+#include "rendezvous/handover.hpp"
 #include "succession/successor.hpp"
 
 namespace dlrun {
@@ -10,10 +10,10 @@ namespace dlrun {
 // A follower's part in replacing the leader. It outlasts the node's agents, each of which ends with the link to a
 // leader. If it wins an election, it starts the next leader as a process without an agent, which calls this node as it
 // calls every other.
-class Deputy {
+class FollowerVoter {
  public:
   // `launch` must outlive it.
-  Deputy(const Launch& launch, JoinAccepted welcome);
+  FollowerVoter(const Launch& launch, JoinAccepted welcome);
 
   const Contact& contact() const { return contact_; }
   Successor& successor() { return successor_; }

@@ -1,4 +1,4 @@
-#include "rendezvous/legacy.hpp"
+#include "rendezvous/handover.hpp"
 
 #include <climits>
 
@@ -10,7 +10,7 @@
 namespace dlrun {
 namespace {
 
-struct PackedAccession {
+struct PackedLeaderHandover {
   std::string launch;
   Inheritance inheritance;
   // Of the rendezvous.
@@ -62,7 +62,7 @@ JobSpec own_job_within(const JobSpec& leaders, const Launch& own) {
 
 std::string without_command(std::string_view journal) { return with_command(journal, {}); }
 
-std::string pack_accession(const Launch& own, const JobTerms& terms, Inheritance inheritance) {
+std::string pack_handover(const Launch& own, const JobTerms& terms, Inheritance inheritance) {
   const RendezvousOptions& rendezvous = *own.rendezvous;
   Launch launch = own;
   JobSettings& settings = launch.settings;
@@ -79,13 +79,13 @@ std::string pack_accession(const Launch& own, const JobTerms& terms, Inheritance
   std::string& journal = inheritance.replica.journal;
   journal = with_command(journal, Secrets(settings.job).shown_command(settings.job.program));
   return packing::to_bytes(
-      PackedAccession{pack_launch(launch), std::move(inheritance), rendezvous.endpoint, rendezvous.ports,
-                      rendezvous.secret ? std::optional(as_string(*rendezvous.secret)) : std::nullopt,
-                      rendezvous.by_munge, rendezvous.is_tied, rendezvous.self});
+      PackedLeaderHandover{pack_launch(launch), std::move(inheritance), rendezvous.endpoint, rendezvous.ports,
+                           rendezvous.secret ? std::optional(as_string(*rendezvous.secret)) : std::nullopt,
+                           rendezvous.by_munge, rendezvous.is_tied, rendezvous.self});
 }
 
-std::optional<Accession> unpack_accession(std::string_view bytes) {
-  auto packed = packing::from_bytes<PackedAccession>(bytes);
+std::optional<LeaderHandover> unpack_handover(std::string_view bytes) {
+  auto packed = packing::from_bytes<PackedLeaderHandover>(bytes);
   auto launch = packed ? unpack_launch(packed->launch) : std::nullopt;
   if (!launch) return std::nullopt;
   launch->rendezvous = {.endpoint = std::move(packed->endpoint),
@@ -94,7 +94,7 @@ std::optional<Accession> unpack_accession(std::string_view bytes) {
                         .by_munge = packed->by_munge,
                         .self = std::move(packed->self),
                         .is_tied = packed->is_tied};
-  return Accession{std::move(*launch), std::move(packed->inheritance)};
+  return LeaderHandover{std::move(*launch), std::move(packed->inheritance)};
 }
 
 }  // namespace dlrun

@@ -1,4 +1,4 @@
-#include "rendezvous/deputy.hpp"
+#include "rendezvous/follower_voter.hpp"
 
 #include <unistd.h>
 
@@ -9,20 +9,20 @@
 
 namespace dlrun {
 
-Deputy::Deputy(const Launch& launch, JoinAccepted welcome)
+FollowerVoter::FollowerVoter(const Launch& launch, JoinAccepted welcome)
     : launch_(launch),
       welcome_(std::move(welcome)),
       successor_({.now = monotonic_now,
                   .dial = dial_member,
-                  .ask_witness = std::bind_front(&Deputy::ask_witness, this),
-                  .start_head = std::bind_front(&Deputy::start_leader, this)}) {
+                  .ask_witness = std::bind_front(&FollowerVoter::ask_witness, this),
+                  .start_head = std::bind_front(&FollowerVoter::start_leader, this)}) {
   BoundSocket bound = listen_on_free_port(Reach::kEverywhere);
   contact_ = own_contact(launch.rendezvous->self.id, bound.port, launch.settings.interfaces);
   listener_.emplace(std::move(bound.socket), as_secret(welcome_.secret), contact_.id,
-                    std::bind_front(&Deputy::on_caller, this));
+                    std::bind_front(&FollowerVoter::on_caller, this));
 }
 
-void Deputy::on_caller(const std::shared_ptr<Link>& link, LinkEnvelope first) {
+void FollowerVoter::on_caller(const std::shared_ptr<Link>& link, LinkEnvelope first) {
   if (const auto* poll = std::get_if<Poll>(&first.message))
     link->send({.message = successor_.answer(first.agent, *poll)});
   const auto* adoption = std::get_if<Adopt>(&first.message);
@@ -40,25 +40,25 @@ void Deputy::on_caller(const std::shared_ptr<Link>& link, LinkEnvelope first) {
   if (on_call_) on_call_();
 }
 
-void Deputy::follow(std::shared_ptr<Link> leader, const Adopt& adoption) {
+void FollowerVoter::follow(std::shared_ptr<Link> leader, const Adopt& adoption) {
   leader_ = std::move(leader);
   node_timeout_ = adoption.timeouts.node;
   successor_.follow(adoption);
 }
 
-Replicated Deputy::apply(Replicate update) {
+Replicated FollowerVoter::apply(Replicate update) {
   if (update.launch) terms_ = packing::from_bytes<JobTerms>(*update.launch);
   if (terms_ && terms_->is_elected) elected_term_ = successor_.term();
   return successor_.apply(std::move(update));
 }
 
-void Deputy::drop_leader() {
+void FollowerVoter::drop_leader() {
   if (!leader_) return;
   successor_.on_head_lost(*leader_);
   std::exchange(leader_, nullptr)->close();
 }
 
-void Deputy::on_leader_lost(const std::string& reason) {
+void FollowerVoter::on_leader_lost(const std::string& reason) {
   has_leader_hung_up_ = !leader_ || (reason == Link::kClosedByPeer && 2 * leader_->unconfirmed() <= node_timeout_);
   drop_leader();
   // One that has lost its election hangs up too.
@@ -70,13 +70,13 @@ void Deputy::on_leader_lost(const std::string& reason) {
   timer_.set(successor_.deadline());
 }
 
-void Deputy::on_time() {
+void FollowerVoter::on_time() {
   successor_.on_time();
   timer_.set(successor_.deadline());
 }
 
 // Without a secret the leader may have been anyone, so it does not choose a path outside the output directory.
-void Deputy::ask_witness(const std::string& file, std::function<void(Witness)> on_done) {
+void FollowerVoter::ask_witness(const std::string& file, std::function<void(Witness)> on_done) {
   const std::string directory = terms_ ? own_job_within(terms_->job, launch_).output.directory : "";
   const bool is_inside = !directory.empty() && file.starts_with(directory) && file.find("/../") == std::string::npos;
   background_.run([=] { return is_inside ? make_witness_file(file, Witness::kFoundVoters) : Witness::kFailed; },
@@ -84,10 +84,10 @@ void Deputy::ask_witness(const std::string& file, std::function<void(Witness)> o
 }
 
 // As a sibling, it is not swept away with an agent.
-void Deputy::start_leader(const Inheritance& inheritance) {
+void FollowerVoter::start_leader(const Inheritance& inheritance) {
   if (!terms_) return;
   const Descriptor input = make_memory_file();
-  write_all(input.get(), pack_accession(launch_, *terms_, inheritance));
+  write_all(input.get(), pack_handover(launch_, *terms_, inheritance));
   auto lifeline = make_socket_pair();
   const Command command{.path = "/proc/self/exe",
                         .arguments = {"dlrun", std::string(kNextLeaderFlag)},
