@@ -33,14 +33,14 @@ TEST_CASE("a successor goes on with the journal, and what the former head still 
   // Its clock is far behind, and the text that it has got ends in the middle of a line.
   const std::string late = as_line({read_events(first.text()).back().time + kHour, "alive", 3});
   Journal second(settings, first.text() + late + late.substr(0, 20));
-  second.add_head("n2", Journal::HeadChange::kTookOver);
+  second.add_head("n2", Journal::HeadChange::kTookOver, 1500);
   CHECK(second.folder() == first.folder());
   await_on_disk(second);
   CHECK(second.text().starts_with(first.text() + late));
   const Event head = read_events(second.text().substr(first.text().size() + late.size())).at(0);
   CHECK(head.attempt == 3);
   CHECK(head.time >= read_events(late).at(0).time);
-  CHECK(head.fields == Json{{"host", "n2"}, {"reason", "took_over"}});
+  CHECK(head.fields == Json{{"host", "n2"}, {"reason", "took_over"}, {"unnoticed", 1.5}});
 
   first.add("message");
   first.flush();
