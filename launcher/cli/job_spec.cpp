@@ -197,7 +197,8 @@ Result<JobSpec> make_job_spec(const Request& request, const Environment& environ
               .frameworks = request.frameworks,
               .torchrun = request.torchrun,
               .recovery = request.recovery,
-              .guards = request.guards};
+              .guards = request.guards,
+              .setup = request.setup};
   job.user = describe_user(job);
   if (request.directory) job.forwarded["PWD"] = job.directory;
   for (std::string* logs : {&job.streams.log_directory, &job.torchrun.logs.directory}) {

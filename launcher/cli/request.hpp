@@ -70,6 +70,9 @@ struct Request {
   Recovery recovery;
   GuardOptions guards;
   JoinOptions join;
+  std::vector<std::string> setup;
+  SyncOptions sync;            // Its directory is as typed,
+  ContainerOptions container;  // and so are its paths.
   std::optional<std::string> report_path;
   std::optional<std::string> directory;  // The workers', if not the present one.
   std::vector<Note> notes;

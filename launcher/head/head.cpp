@@ -61,7 +61,7 @@ Head::Head(Setup setup, std::function<void(HeadMessage)> send, Front* front)
                  .head_state = [this] { return decider_->head_state(); }}),
       bootstraps_(std::move(setup.bootstraps)),
       bootstrap_set_(bootstraps_, std::move(setup.started), launch_.settings.hosts,
-                     launch_.settings.timeouts.start + kStopTimeout,
+                     launch_.settings.timeouts.start + launch_.settings.timeouts.provision + kStopTimeout,
                      {.on_announced = [this](int agent, Member member) { on_announced(agent, std::move(member)); },
                       .on_failure = [this](BootstrapFailed failure) { decider_->handle(std::move(failure)); },
                       .on_notice = [this](std::string text) { say(Verbosity::kNormal, std::move(text)); },

@@ -89,10 +89,14 @@ void Controller::prepare(int agent) {
   outbox_.send(agent, Prepare{settings_.job, attempt_->number(), attempt_->participants().front(), compares_python});
 }
 
+Milliseconds Controller::start_limit() const {
+  return settings_.timeouts.start + (attempt_->number() == 0 ? settings_.timeouts.provision : 0);
+}
+
 void Controller::expect_agents(Milliseconds now) {
   outbox_.now = now;
   if (start_deadline_ || phase_ != Phase::kAttempting || attempt_->has_launched()) return;
-  start_deadline_ = now + settings_.timeouts.start;
+  start_deadline_ = now + start_limit();
   notice_time_ = now + kSlowStart;
 }
 
@@ -286,11 +290,10 @@ void Controller::check_start() {
   const std::vector<int> participants = attempt_->participants();
   replace_unusable_nodes(true);
   if (attempt_->participants() != participants) {
-    start_deadline_ = outbox_.now + settings_.timeouts.start;
+    start_deadline_ = outbox_.now + start_limit();
     return;
   }
-  halt({Error{format("the job did not start within {}: {}", describe_duration(settings_.timeouts.start),
-                     what_delays_start()),
+  halt({Error{format("the job did not start within {}: {}", describe_duration(start_limit()), what_delays_start()),
               "check that those nodes are up and their file systems answer, or raise --start-timeout"}},
        SIGTERM);
 }

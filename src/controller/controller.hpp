@@ -121,6 +121,7 @@ class Controller {
   void record_attempt();
   void take_from_script();
   bool lacks_commits() const;
+  Milliseconds start_limit() const;
   void check_start();
   void hang_up(bool only_on_silent);
   bool has_part(int agent) const;

@@ -84,6 +84,7 @@ struct LogIn {
   std::vector<std::string> remote;  // The command that starts an agent.
   std::vector<Login> logins;
   Timeouts timeouts;
+  std::string first_input;  // For that command's stdin.
 };
 
 // For the envelope's agent.

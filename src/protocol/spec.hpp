@@ -29,6 +29,8 @@ struct Timeouts {
   Milliseconds hang = 0;                      // 0 for no limit.
   Milliseconds stall_warning = 60 * kSecond;  // 0 for no warning.
   Milliseconds rejoin = 0;  // How long a lost agent waits to be called back; 0 if the job cannot restart.
+  // What the first start may take beyond `start`, for pulling an image, --sync and --setup.
+  Milliseconds provision = 0;
 };
 
 enum class Runner : std::uint8_t {
@@ -41,6 +43,12 @@ enum class Runner : std::uint8_t {
 // When the modules that the program has imported before are imported ahead.
 enum class AutoPreload : std::uint8_t { kAtRestarts, kAlways, kNever };
 
+// --wrap.
+struct Wrapper {
+  std::optional<RankSet> ranks;  // Absent for all.
+  std::vector<std::string> words;
+};
+
 struct Program {
   std::string name;
   bool is_module = false;
@@ -52,6 +60,7 @@ struct Program {
   bool fills_local_rank = false;  // torchrun's ${local_rank}.
   std::vector<std::string> preloaded_modules;
   AutoPreload auto_preload = AutoPreload::kAtRestarts;
+  std::vector<Wrapper> wrappers;
 };
 
 struct StreamOptions {
@@ -132,6 +141,24 @@ struct GpuOptions {
   std::string grant;  // The Slurm job that the GPUs belong to.
 };
 
+enum class ContainerRuntime : std::uint8_t { kApptainer, kPyxis };
+
+struct Mount {
+  std::string source;  // Both are absolute.
+  std::string target;
+  bool is_read_only = false;
+};
+
+struct ContainerOptions {
+  std::string image;  // An absolute path, or a name in a registry; empty without a container.
+  std::vector<Mount> mounts;
+  ContainerRuntime runtime = ContainerRuntime::kApptainer;
+};
+
+struct SyncOptions {
+  std::string directory;  // Absolute, on the launching host; empty without --sync.
+};
+
 // What to run. It is the same for every node, and sent down the tree once.
 struct JobSpec {
   std::string id;
@@ -149,6 +176,9 @@ struct JobSpec {
   GuardOptions guards;
   UserContext user;
   GpuOptions gpus;
+  std::vector<std::string> setup;  // The commands of --setup.
+  SyncOptions sync;
+  ContainerOptions container;
 };
 
 }  // namespace dlrun

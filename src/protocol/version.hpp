@@ -7,6 +7,6 @@ namespace dlrun {
 inline constexpr std::string_view kRelease = DLRUN_VERSION;
 
 // Agents work together only when this is equal.
-inline constexpr int kProtocol = 16;
+inline constexpr int kProtocol = 17;
 
 }  // namespace dlrun

@@ -103,7 +103,9 @@ def test_flags_for_nodes_that_meet_need_no_srun_in_a_batch_script(slurm_cluster)
 def test_a_batch_script_may_start_each_nodes_dlrun_itself(slurm_cluster):
     flags = ["--nnodes=2", "--nproc-per-node=1", "--master-addr=n1"]
     other = f"srun -N1 -n1 -w n2 dlrun {' '.join(flags)} --node-rank=1 hostname >other &"
-    job = Batch(slurm_cluster, "-w n[1-2]", "dlrun", *flags, "--node-rank=0", "hostname", before=other).wait()
+    # Slurm complains of a step that the script's end cuts off.
+    before = f"{other}\ntrap wait EXIT"
+    job = Batch(slurm_cluster, "-w n[1-2]", "dlrun", *flags, "--node-rank=0", "hostname", before=before).wait()
     assert (job.lines, "srun has not started this dlrun" in job.stderr) == (["n1"], True)
 
 
