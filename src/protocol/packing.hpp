@@ -62,6 +62,12 @@ void with_fields([[maybe_unused]] Struct& value, Use use) {
     use(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o); }
   else if constexpr (kCount == 16) { auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = value;
     use(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p); }
+  else if constexpr (kCount == 17) { auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q] = value;
+    use(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q); }
+  else if constexpr (kCount == 18) { auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r] = value;
+    use(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r); }
+  else if constexpr (kCount == 19) { auto& [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s] = value;
+    use(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q, r, s); }
   else { static_assert(kCount == 0, "add a line for this many fields"); }
   // clang-format on
 }
