@@ -131,7 +131,7 @@ void NodeAttempt::obey(Order order) {
             begin_delivering();
           },
           [&](FeatureOrder auto& own) { dlrun::obey(context_, std::move(own)); },
-          Ignore<Prepare, Probe, CheckOrder, ControlAnswer>(),                       // For Agent.
+          Ignore<Prepare, Probe, CheckOrder, ControlAnswer, SnapshotPiece>(),        // For Agent.
           Ignore<Dismiss, Replies, Replicate, OutputKept, HoldReports, TakeOver>(),  // For AgentCore.
       },
       order);

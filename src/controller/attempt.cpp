@@ -57,7 +57,7 @@ void Attempt::on_message(int agent, const Report& message) {
                      // The Controller, or the head before it, deals with these.
                      Ignore<Cleared, Lost, Returned, Interrupted, Signalled, Unheard, Remark, Warning, Output,
                             InputWanted, FromPrompt, InputLine, HookCall, CheckAnswer, ControlCall, Replicated,
-                            LeaseExpired, Superseded, ReportsHeld, HandedOver>(),
+                            LeaseExpired, Superseded, ReportsHeld, HandedOver, SnapshotWanted, CopySurveyed>(),
                  },
                  message);
   take_verdict();
@@ -336,7 +336,9 @@ void Attempt::open_output(const NetworkSearch::Choice& network) {
   const auto has_gpus = [](const NodePlan& node) { return node.gpus && !node.gpus->ids.empty(); };
   if (attempt == 0 && binding.one_gpu && !binding.virtual_local_rank && std::ranges::none_of(plan_.nodes, has_gpus))
     outbox_.say("--gpu-bind has no effect, as no rank has a GPU");
-  coordinator_.emplace(settings_.job, plan_, attempt);
+  job_ = settings_.job;
+  move_directories(job_, ready_.at(plan_.nodes[0].agent).copy);
+  coordinator_.emplace(job_, plan_, attempt);
   coordinate([&](Coordinator& it) { it.open(earlier_output_); });
 }
 
@@ -380,7 +382,7 @@ void Attempt::launch() {
 
 void Attempt::on_writes(int agent, const Writes& writes) {
   if (!has_launched()) return;
-  if (!audit_) audit_ = std::make_unique<Audit>(settings_.job, plan_, number());
+  if (!audit_) audit_ = std::make_unique<Audit>(job_, plan_, number());
   for (auto& line : audit_->take(agent, writes)) outbox_.say(std::move(line));
   outbox_.send(agent, WritesTaken{});
 }

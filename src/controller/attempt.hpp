@@ -105,6 +105,7 @@ class Attempt {
   std::map<int, Ready> ready_;
   Plan plan_;
   World world_;
+  JobSpec job_;  // With the directories that the first node has, once there is a plan.
   std::optional<Reservation> reservation_;
   std::optional<NetworkSearch> search_;
   std::optional<Coordinator> coordinator_;

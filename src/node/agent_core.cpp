@@ -105,6 +105,8 @@ void AgentCore::send(ReportEnvelope envelope) {
 }
 
 void AgentCore::pass_up(ReportEnvelope envelope) {
+  const auto* request = std::get_if<SnapshotWanted>(&envelope.message);
+  if (request != nullptr && system_.serve(envelope.agent, *request)) return;
   // A node that does not hear its parent has the fault itself, and must not have another blamed.
   const bool is_complaint =
       std::holds_alternative<Lost>(envelope.message) || std::holds_alternative<LeaseExpired>(envelope.message);
@@ -150,7 +152,7 @@ void AgentCore::on_order(OrderEnvelope envelope) {
   Order& order = envelope.message;
   if (obey_for_succession(order) || stage_ == Stage::kReturning) return;
   if (std::holds_alternative<Probe>(order) || std::holds_alternative<CheckOrder>(order) ||
-      std::holds_alternative<ControlAnswer>(order))
+      std::holds_alternative<ControlAnswer>(order) || std::holds_alternative<SnapshotPiece>(order))
     return system_.obey(std::move(order));
   if (std::holds_alternative<Dismiss>(order)) {
     stage_ = Stage::kDismissed;

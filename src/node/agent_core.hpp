@@ -46,6 +46,8 @@ class NodeSystem {
   virtual void obey(Order order) = 0;
   // Slurm has sent SIGTERM to every process of the attempt.
   virtual void note_terminated() = 0;
+  // A node below asks for a piece of the snapshot. False if this one cannot serve it.
+  virtual bool serve(int /*agent*/, const SnapshotWanted& /*request*/) { return false; }
   // There may be room for output again.
   virtual void resume_output() = 0;
   virtual bool is_output_drained() const = 0;
@@ -83,6 +85,10 @@ class AgentCore {
   void on_cleaned_up();
   // is_output_drained() may have changed.
   void on_progress();
+
+  // For the nodes below.
+  void pass_down(const OrderEnvelope& order) { place_->branches.send(order); }
+  void pass_up(ReportEnvelope envelope);
 
  private:
   enum class Stage {
@@ -123,7 +129,6 @@ class AgentCore {
   bool can_pass_output() const { return place_->uplink.has_room(); }
   void send(ReportEnvelope envelope);
   void send_own(Report message) { send({place_->index, std::move(message)}); }
-  void pass_up(ReportEnvelope envelope);
   void check_lease();
   void on_link_message(const LinkEnvelope& envelope);
   void on_order(OrderEnvelope envelope);

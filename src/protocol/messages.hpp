@@ -30,6 +30,7 @@
 #include "protocol/members.hpp"
 #include "protocol/prompts.hpp"
 #include "protocol/python_installation.hpp"
+#include "protocol/snapshot.hpp"
 #include "protocol/spec.hpp"
 #include "protocol/succession.hpp"
 #include "protocol/writes.hpp"
@@ -219,6 +220,7 @@ struct Ready {
   int cpus = 0;
   std::string host_name;  // The node's own, where the plan may have an address or an alias.
   PythonInstallation python;
+  std::string copy;  // Where it has the snapshot of --sync.
 };
 
 struct Reserved {
@@ -358,13 +360,13 @@ struct OneOf : std::variant<Kinds...> {
 #define DLRUN_ORDERS                                                                                                   \
   Prepare, Reserve, Probe, PackedWorld, Start, StandBy, Signal, Stop, FreePorts, Dismiss, Input, FileOperation, Reply, \
       Replies, PeerMessage, Inspect, Count, WritesTaken, HookAnswer, ToPrompt, InputLineWanted, CheckOrder,            \
-      ControlAnswer, Replicate, OutputKept, HoldReports, TakeOver
+      ControlAnswer, Replicate, OutputKept, HoldReports, TakeOver, SnapshotPiece
 // Goes up the tree.
 #define DLRUN_REPORTS                                                                                            \
   Ready, Reserved, Refused, Probed, Exited, Cleared, Unheard, Returned, Signalled, Aborted, Interrupted, Remark, \
       Warning, InputWanted, Lost, Output, FileOperationDone, Calls, PeerMessage, Inspected, Writes, HookCall,    \
       Progress, CollectiveRecord, GpuTrouble, FromPrompt, InputLine, CheckAnswer, ControlCall, Replicated,       \
-      LeaseExpired, Superseded, ReportsHeld, HandedOver
+      LeaseExpired, Superseded, ReportsHeld, HandedOver, SnapshotWanted, CopySurveyed
 
 using LinkMessage = OneOf<DLRUN_LINK_MESSAGES>;
 using Order = OneOf<DLRUN_ORDERS>;

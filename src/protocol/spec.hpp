@@ -155,8 +155,21 @@ struct ContainerOptions {
   ContainerRuntime runtime = ContainerRuntime::kApptainer;
 };
 
+// A file's content, as a store of snapshots names it.
+struct Blob {
+  std::string digest;
+  std::int64_t size = 0;
+};
+
 struct SyncOptions {
-  std::string directory;  // Absolute, on the launching host; empty without --sync.
+  std::string directory;       // Absolute, on the launching host; empty without --sync.
+  std::string real_directory;  // The same without links.
+  std::string copy;            // Where that host would have its copy. The job's own directories are given under it.
+  std::string within;          // The place of `directory` in a copy; empty unless the job starts outside it.
+  std::vector<std::string> left_out;  // Some of what the snapshot lacks, by its place in a copy.
+  std::int64_t files = 0;
+  std::int64_t bytes = 0;
+  Blob manifest;
 };
 
 // What to run. It is the same for every node, and sent down the tree once.

@@ -92,7 +92,7 @@ void SimulatedNode::obey(Order order) {
                      },
                      Ignore<Reserve, PackedWorld, StandBy, Signal, FreePorts, Dismiss, Input, FileOperation, Reply,
                             Replies, PeerMessage, Count, WritesTaken, ToPrompt, InputLineWanted, CheckOrder,
-                            ControlAnswer, Replicate, OutputKept, HoldReports, TakeOver>(),
+                            ControlAnswer, Replicate, OutputKept, HoldReports, TakeOver, SnapshotPiece>(),
                  },
                  order);
 }
