@@ -5,17 +5,20 @@
 
 #include "agent/node_head.hpp"
 #include "base/format.hpp"
+#include "bootstrap/container.hpp"
 #include "bootstrap/ssh_relay.hpp"
 #include "check/node_tests.hpp"
 #include "cli/parse.hpp"
 #include "commands/commands.hpp"
 #include "commands/head_step.hpp"
 #include "commands/nested.hpp"
+#include "container/plan.hpp"
 #include "ctl/connection.hpp"
 #include "features/check/check_runner.hpp"
 #include "features/gpu_watch/sensor_process.hpp"
 #include "machine/discovery.hpp"
 #include "machine/installation.hpp"
+#include "os/paths.hpp"
 #include "os/signals.hpp"
 #include "protocol/version.hpp"
 #include "rendezvous/handover.hpp"
@@ -45,8 +48,11 @@ void fill_closed_streams() {
 
 int run_agent(AgentMode mode, bool was_sent) {
   block_signals();
-  if (was_sent) adopt_staged_copy();
-  const int status = mode.ssh_relay ? run_ssh_relay() : run_node(mode);
+  if (was_sent) adopt_staged_copy(parent_of(parent_of(own_executable())));
+  const auto container = lookup(current_environment(), kContainerVariable);
+  const int status = mode.ssh_relay ? run_ssh_relay()
+                     : container    ? run_node_in_container(mode, *container)
+                                    : run_node(mode);
   remove_staged_copy();
   return status;
 }
@@ -62,6 +68,7 @@ int run(const std::vector<std::string>& words) {
   if (words.size() == 1 && words[0].starts_with(kHeadFlag)) return run_head_step(words[0].substr(kHeadFlag.size()));
   if (words.size() == 1 && words[0].starts_with(ctl::kControlFlag))
     return ctl::relay_requests(words[0].substr(ctl::kControlFlag.size()));
+  if (words.size() == 1 && words[0] == kContainedFlag) return run_contained_node();
   if (words.size() == 1 && words[0] == kNodeHeadFlag) return run_node_head();
   if (words.size() == 1 && words[0] == kNextLeaderFlag) return run_next_leader();
   if (words.size() == 1 && words[0] == kCheckChildFlag) return run_check_child();

@@ -13,6 +13,7 @@ lint_packages=(git clang-format clang-tidy shellcheck mandoc pkgconf)
 python_tools=(pytest==9.2.0 pytest-xdist==3.9.0 ruff==0.17.8 mypy==2.5.0)
 build_backends=(scikit-build-core==1.2.1 flit_core==3.12.0)
 torch_from_conda=(python=3.12 pytorch-cpu numpy)
+apptainer_from_conda=(python=3.12 apptainer)
 torch_from_pip=(torch numpy)
 cuda_from_pip=(nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88 nvidia-cuda-runtime==13.0.96
   nvidia-cuda-cccl==13.0.85 nvidia-nccl-cu13==2.28.9)
@@ -108,6 +109,11 @@ install_torch() {
       "install micromamba, or set PIP_EXTRA_INDEX_URL to the CPU index named in PyTorch's installation guide"
     make_environment torch create_with_pip "${torch_from_pip[@]}"
   fi
+}
+
+# Debian has no package of it, and conda-forge's runs without root.
+install_apptainer() {
+  command -v micromamba >/dev/null && make_environment apptainer create_with_micromamba "${apptainer_from_conda[@]}"
 }
 
 # Only tests and lint need Lightning, so it has an environment of its own. Neither way stores PyTorch a second time:

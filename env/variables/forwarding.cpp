@@ -7,16 +7,10 @@
 
 #include "base/text.hpp"
 #include "devices/masks.hpp"
+#include "variables/container.hpp"
 
 namespace dlrun {
 namespace {
-
-// A pattern that ends in '*' stands for every name with that beginning.
-bool matches(std::string_view name, std::initializer_list<std::string_view> patterns) {
-  return std::any_of(patterns.begin(), patterns.end(), [&](std::string_view pattern) {
-    return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1)) : name == pattern;
-  });
-}
 
 bool describes_login(std::string_view name) {
   return matches(name, {"HOSTNAME",
@@ -103,6 +97,12 @@ void keep_python_environment(const Environment& own, const std::string& folder, 
 
 }  // namespace
 
+bool matches(std::string_view name, std::initializer_list<std::string_view> patterns) {
+  return std::any_of(patterns.begin(), patterns.end(), [&](std::string_view pattern) {
+    return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1)) : name == pattern;
+  });
+}
+
 bool is_system_folder(std::string_view folder) {
   return matches(folder, {"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"});
 }
@@ -180,8 +180,10 @@ Environment node_environment(Environment own, const JobSpec& job, const Variable
                              const std::string& python_folder) {
   std::erase_if(
       own, [](const auto& variable) { return is_outer_identity(variable.first) || is_trace_of_srun(variable.first); });
+  Environment users = job.forwarded;
+  if (!job.container.image.empty()) prefer_image(own, users, job.container.image);
   Environment merged = own;
-  for (const auto& [name, value] : job.forwarded) {
+  for (const auto& [name, value] : users) {
     if (!(job.user.via_srun && is_settled_by_slurm(name, own)) && applies(name, value)) merged[name] = value;
   }
   if (!python_folder.empty()) keep_python_environment(own, python_folder, merged);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 
@@ -8,6 +9,9 @@
 #include "protocol/spec.hpp"
 
 namespace dlrun {
+
+// A pattern that ends in '*' stands for every name with that beginning.
+bool matches(std::string_view name, std::initializer_list<std::string_view> patterns);
 
 // Whether a variable says which devices a process may use. Such a value means nothing on another node.
 bool is_device_mask(std::string_view name);

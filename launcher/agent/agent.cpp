@@ -238,13 +238,22 @@ std::optional<Greeting> greet_head(Announcement announcement, const Descriptor& 
   return Greeting{*introduction, keys.agree(introduction->head_key)};
 }
 
+bool is_slurm_task() { return process_name(getppid()) == "slurmstepd"; }
+
 int run_node(AgentMode mode) {
-  const bool slurm_task = process_name(getppid()) == "slurmstepd";
+  return run_node(mode, is_slurm_task(), [](pid_t) { return false; });
+}
+
+int run_node(AgentMode mode, bool slurm_task, const std::function<bool(pid_t)>& is_echo) {
   ScratchSpace scratch;
   Watchdog watchdog([&](Descriptor lifeline) { run_agent(mode, slurm_task, scratch, std::move(lifeline)); });
   // Slurm itself ends a step whose srun has gone, so a frozen agent needs no watching there.
   const int upstream = slurm_task || mode.endures ? -1 : STDIN_FILENO;
-  const int status = watchdog.watch([&](ReceivedSignal signal) { watchdog.forward(signal.number); }, upstream);
+  const int status = watchdog.watch(
+      [&](ReceivedSignal signal) {
+        if (!is_echo(signal.sender)) watchdog.forward(signal.number);
+      },
+      upstream);
   scratch.remove();
   if (WIFSIGNALED(status)) write_all(STDERR_FILENO, format("dlrun: the agent {}\n", describe_wait_status(status)));
   return status == 0 ? 0 : kExitOwnFailure;

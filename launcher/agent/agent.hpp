@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sys/types.h>
+
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -40,5 +43,11 @@ std::optional<Greeting> greet_head(Announcement announcement, const Descriptor& 
 // The life of a node's two processes, the watchdog and the agent. Prints an announcement on stdout, reads an
 // introduction from stdin, and serves the job. Returns the watchdog's exit status.
 int run_node(AgentMode mode);
+
+// The same in a container, where the watchdog is not the process that was started. It drops signals whose sender
+// `is_echo`.
+int run_node(AgentMode mode, bool slurm_task, const std::function<bool(pid_t sender)>& is_echo);
+
+bool is_slurm_task();
 
 }  // namespace dlrun

@@ -9,36 +9,51 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "bootstrap/container.hpp"
 #include "bootstrap/remote_command.hpp"
 #include "bootstrap/staging.hpp"
+#include "container/pyxis.hpp"
 #include "os/interfaces.hpp"
 #include "slurm/srun_command.hpp"
 
 namespace dlrun {
 namespace {
 
+bool asks_for_gpus(const Command& srun, const std::vector<Host>& hosts) {
+  const auto names_gpus = [](const std::string& word) {
+    return word.starts_with("--gpus") || (word.starts_with("--gres") && word.find("gpu") != std::string::npos);
+  };
+  return hosts.front().gpu_count > 0 || srun.environment.contains("SLURM_GPUS_PER_SOCKET") ||
+         std::ranges::any_of(srun.arguments, names_gpus);
+}
+
 // One step for each component of the job, as Slurm requires.
-Result<std::vector<Bootstrap>> plan_steps(const std::vector<Host>& hosts, const Shape& shape,
-                                          const TransportOptions& options, const std::string& job_name,
-                                          const Environment& environment) {
+Result<std::vector<Bootstrap>> plan_steps(const JobSettings& settings, const TransportOptions& options,
+                                          const std::string& job_name, const Environment& environment) {
+  const auto& hosts = settings.hosts;
+  const Shape& shape = settings.shape;
+  const std::string container = container_of(settings.job);
   std::map<int, std::vector<int>> components;
   for (int agent = 0; agent < std::ssize(hosts); ++agent) components[hosts[agent].component].push_back(agent);
 
   std::vector<Bootstrap> bootstraps;
   for (auto& [component, agents] : components) {
     Bootstrap bootstrap{Via::kSrun, std::move(agents), {.link_on_stdio = false}, {}, options.allocate};
+    bootstrap.container = container;
     SrunRequest request{.allocate = options.allocate,
                         .gpus_per_node = shape.gpus_per_node,
                         .workers_per_node = shape.per_node(),
                         .job_name = job_name,
                         .user_arguments = options.slurm_arguments,
-                        .agent_command = agent_command(options.remote_dlrun, bootstrap.mode)};
+                        .agent_command = agent_command(options.remote_dlrun, bootstrap.mode, !container.empty())};
     for (const int agent : bootstrap.agents) request.hosts.push_back(hosts[agent]);
     if (!shape.per_node() && shape.workers) {
       request.workers_per_node = (*shape.workers - 1) / static_cast<int>(hosts.size()) + 1;
     }
     auto command = srun_command(request, environment);
     if (!command) return command.error();
+    if (settings.job.container.runtime == ContainerRuntime::kPyxis && asks_for_gpus(*command, request.hosts))
+      ask_enroot_for_gpus(command->environment);
     bootstrap.command = std::move(*command);
     bootstraps.push_back(std::move(bootstrap));
   }
@@ -58,13 +73,17 @@ SshdSharing sshd_sharing_of(const std::vector<Host>& hosts, const std::vector<Vi
 
 // Absent if the branch needs no ssh relay.
 std::optional<LogIn> plan_relay(Branch branch, const JobSettings& settings, const std::vector<Via>& ways,
-                                const TransportOptions& options) {
+                                const TransportOptions& options, const std::string& container) {
   if (ways[branch.first] != Via::kSsh || branch.end - branch.first == 1) return std::nullopt;
   std::array<char, PATH_MAX> directory{};
   if (getcwd(directory.data(), directory.size()) == nullptr) return std::nullopt;
   const AgentMode mode{.link_on_stdio = false, .endures = settings.timeouts.rejoin > 0};
-  LogIn request{
-      options.ssh_command, directory.data(), agent_command(options.remote_dlrun, mode), {}, settings.timeouts};
+  LogIn request{options.ssh_command,
+                directory.data(),
+                agent_command(options.remote_dlrun, mode, !container.empty()),
+                {},
+                settings.timeouts,
+                container.empty() ? "" : container + "\n"};
   const OwnNames own_names;
   for (int agent = branch.first + 1; agent < branch.end; ++agent) {
     // A port of localhost, such as a tunnel's, would be something else on another node.
@@ -78,22 +97,29 @@ std::optional<LogIn> plan_relay(Branch branch, const JobSettings& settings, cons
 
 }  // namespace
 
+std::string container_of(const JobSpec& job) {
+  const bool needs_apptainer = !job.container.image.empty() && job.container.runtime == ContainerRuntime::kApptainer;
+  return needs_apptainer ? encode_container_plan(plan_container(job)) : "";
+}
+
 Result<std::vector<Bootstrap>> plan_bootstraps(const JobSettings& settings, const std::vector<Via>& ways,
                                                const TransportOptions& options, const std::string& job_name,
                                                const Environment& environment) {
   const auto& hosts = settings.hosts;
-  if (options.via == Via::kSrun) return plan_steps(hosts, settings.shape, options, job_name, environment);
+  if (options.via == Via::kSrun) return plan_steps(settings, options, job_name, environment);
 
+  const std::string container = container_of(settings.job);
   const bool one_machine = is_one_machine(ways);
   const SshdSharing sharing = sshd_sharing_of(hosts, ways, options, environment);
   std::vector<Bootstrap> bootstraps;
   for (const auto& branch : first_branches({0, static_cast<int>(hosts.size())}, settings.nodes, options.fan_out)) {
-    auto request = sharing == SshdSharing::kOneSshd ? std::nullopt : plan_relay(branch, settings, ways, options);
+    auto request =
+        sharing == SshdSharing::kOneSshd ? std::nullopt : plan_relay(branch, settings, ways, options, container);
     for (int agent = branch.first; agent < branch.end; ++agent) {
       AgentMode mode{.link_on_stdio = agent == branch.first, .forked = ways[agent] == Via::kLocal};
       if (one_machine) mode.listen = mode.link_on_stdio ? std::nullopt : std::optional(Reach::kLoopback);
       mode.endures = request && !mode.link_on_stdio && !mode.forked && settings.timeouts.rejoin > 0;
-      bootstraps.push_back({ways[agent], {agent}, mode});
+      bootstraps.push_back({.via = ways[agent], .agents = {agent}, .mode = mode, .container = container});
     }
     if (request)
       bootstraps.push_back({.via = Via::kSsh,
@@ -105,7 +131,8 @@ Result<std::vector<Bootstrap>> plan_bootstraps(const JobSettings& settings, cons
     if (bootstrap.mode.forked) continue;
     const Host& host = hosts[bootstrap.agents[0]];
     auto command =
-        ssh_command(options.ssh_command, host, agent_command(options.remote_dlrun, bootstrap.mode), environment);
+        ssh_command(options.ssh_command, host,
+                    agent_command(options.remote_dlrun, bootstrap.mode, !bootstrap.container.empty()), environment);
     if (!command) return command.error();
     bootstrap.command = std::move(*command);
     bootstrap.login_check = login_check(options.ssh_command, host);
@@ -120,14 +147,15 @@ constexpr std::size_t kLongestLine = 65536;
 constexpr std::size_t kRecentErrors = 6;
 constexpr std::size_t kShownLength = 300;
 
-Child fork_node(AgentMode mode, Streams streams) {
+Child fork_node(const Bootstrap& bootstrap, Streams streams) {
   const pid_t pid = must(fork(), "start a process");
   if (pid != 0) return {pid, {}};
   dup2(streams.input, STDIN_FILENO);
   dup2(streams.output, STDOUT_FILENO);
   dup2(streams.error, STDERR_FILENO);
   close_all_but_standard();
-  _exit(run_node(mode));
+  _exit(bootstrap.container.empty() ? run_node(bootstrap.mode)
+                                    : run_node_in_container(bootstrap.mode, bootstrap.container));
 }
 
 }  // namespace
@@ -138,7 +166,7 @@ StartedBootstrap start_bootstrap(const Bootstrap& bootstrap) {
   const Streams streams{theirs.get(), theirs.get(), errors.write_end.get()};
   Command command = bootstrap.command;
   if (bootstrap.via == Via::kSsh) command.environment = current_environment();
-  return {bootstrap.mode.forked ? fork_node(bootstrap.mode, streams) : spawn(command, streams), std::move(ours),
+  return {bootstrap.mode.forked ? fork_node(bootstrap, streams) : spawn(command, streams), std::move(ours),
           std::move(errors.read_end)};
 }
 

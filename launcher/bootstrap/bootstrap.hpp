@@ -29,7 +29,11 @@ struct Bootstrap {
   bool shares_sshd = false;  // Other bootstraps' logins pass through the same sshd.
   // For an ssh relay on the host of `agents`: the logins that it is to make.
   std::optional<LogIn> relay_request;
+  std::string container;  // The encoded plan for Apptainer, if that is to run. A remote command reads it from stdin.
 };
+
+// What goes into Bootstrap::container.
+std::string container_of(const JobSpec& job);
 
 // Contacts no host.
 Result<std::vector<Bootstrap>> plan_bootstraps(const JobSettings& settings, const std::vector<Via>& ways,

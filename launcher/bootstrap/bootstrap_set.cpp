@@ -185,6 +185,8 @@ void BootstrapSet::watch(Slot& slot, StartedBootstrap started) {
       std::move(started),
       BootstrapProcess::Handlers{.on_output_line = [this, &slot](auto line) { on_output_line(slot, line); },
                                  .on_error_line = [this, &slot](auto line) { on_error_line(slot, line); }});
+  if (slot.bootstrap->via != Via::kLocal && !slot.bootstrap->container.empty())
+    slot.process->write(slot.bootstrap->container + "\n");
   slot.errors.clear();
   slot.wants_copy = false;
   slot.began = monotonic_now();
@@ -222,11 +224,14 @@ void BootstrapSet::on_call_for_copy(Slot& slot, const std::string& job_and_step)
   }
   const std::string step = step_for_sbcast(slot.bootstrap->command, job_and_step);
   handlers_.on_detail(format("sending a copy of dlrun to the nodes of step {} with sbcast", printable(step)));
-  slot.broadcast = std::make_unique<Broadcast>(*slot.process, step, introduction_, [this, &slot](const auto& reason) {
-    handlers_.on_failure(
-        {Error{format("dlrun is not on all of {}, and cannot be sent there: {}", slot.name, reason),
-               "install it at the same path or on PATH on every node, or name it with --remote-dlrun"}});
-  });
+  const bool in_pyxis = std::ranges::any_of(slot.bootstrap->command.arguments,
+                                            [](const std::string& word) { return word.starts_with("--container-"); });
+  slot.broadcast =
+      std::make_unique<Broadcast>(*slot.process, step, in_pyxis, introduction_, [this, &slot](const auto& reason) {
+        handlers_.on_failure(
+            {Error{format("dlrun is not on all of {}, and cannot be sent there: {}", slot.name, reason),
+                   "install it at the same path or on PATH on every node, or name it with --remote-dlrun"}});
+      });
 }
 
 void BootstrapSet::on_announcement(Slot& slot, const Announcement& announcement) {

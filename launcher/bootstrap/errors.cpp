@@ -6,6 +6,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "container/plan.hpp"
 #include "os/processes.hpp"
 
 namespace dlrun {
@@ -27,6 +28,27 @@ Error missing_dlrun(const std::string& where, const std::string& errors) {
           "install it at the same path or on PATH on every node, or name it with --remote-dlrun"};
 }
 
+std::optional<Error> explain_container(const std::string& where, int code, const std::string& errors) {
+  const std::string message = format("the container did not start on {}{}", where, errors);
+  if (code == kExitNoRuntime)
+    return Error{message,
+                 "load your site's module for Apptainer, or install it on every node; conda-forge's needs no root"};
+  if (code == kExitNoImage)
+    return Error{message, "put the image at that path on every node; for one in a registry, write docker://NAME"};
+  if (code == kExitNoMount) return Error{message, "that path must be there on every node"};
+  if (code != 0 && mentions(errors, "error: pyxis:"))
+    return Error{message,
+                 "check that `srun --container-image=IMAGE true` works, and that every node has what is mounted"};
+  if (code != kExitRuntimeFailed) return std::nullopt;
+  if (mentions(errors, "GLIBC_") || mentions(errors, "/.dlrun/bin/dlrun failed"))
+    return Error{
+        message,
+        "dlrun runs inside, so the image needs glibc 2.28 or later, and dlrun must come from its wheel or tarball"};
+  return Error{message, "check that `apptainer exec IMAGE true` works there"};
+}
+
+int exit_code_of(int wait_status) { return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0; }
+
 }  // namespace
 
 // "srun: error: n2: task 1: Exited with exit code 127".
@@ -37,7 +59,9 @@ std::optional<FailedTasks> explain_failed_task(std::string_view line, const std:
   const auto end = line.find(": task");
   if (end == std::string_view::npos) return std::nullopt;
   const std::string nodes = printable(line.substr(0, end));
-  if (line.ends_with("exit code 127")) return FailedTasks{nodes, missing_dlrun(nodes, errors)};
+  const int code = parse_in_range(split_words(line).back(), 0, kSshOwnFailure).value_or(0);
+  if (code == kExitNotFound) return FailedTasks{nodes, missing_dlrun(nodes, errors)};
+  if (auto known = explain_container(nodes, code, errors)) return FailedTasks{nodes, std::move(*known)};
   return FailedTasks{
       nodes, {format("dlrun did not start on {}{}", nodes, errors), "check that `dlrun --version` works there"}};
 }
@@ -58,6 +82,7 @@ bool was_rejected(const std::string& errors) {
 
 Error explain_srun_exit(const std::string& nodes, int wait_status, const std::string& errors) {
   if (exited_with(wait_status, kExitNotFound)) return missing_dlrun(nodes, errors);
+  if (auto known = explain_container(nodes, exit_code_of(wait_status), errors)) return std::move(*known);
   if (mentions(errors, "Job has been cancelled")) return {"the job was cancelled while it waited in Slurm's queue"};
   return {format("srun {} before the job started{}", describe_wait_status(wait_status), errors),
           "-v shows the nodes, GPUs and CPUs that dlrun asked for, and --slurm-arg adds to that, as in "
@@ -66,6 +91,7 @@ Error explain_srun_exit(const std::string& nodes, int wait_status, const std::st
 
 Error explain_host_exit(const Bootstrap& bootstrap, const Host& host, int wait_status, const std::string& errors) {
   if (exited_with(wait_status, kExitNotFound)) return missing_dlrun(host.name, errors);
+  if (auto known = explain_container(host.name, exit_code_of(wait_status), errors)) return std::move(*known);
   if (exited_with(wait_status, kSshOwnFailure)) {
     return {format("cannot reach {} ({}) over ssh{}", host.name, printable(host.origin), errors),
             format("check that `{}` works", printable(bootstrap.login_check))};

@@ -5,6 +5,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "container/plan.hpp"
 #include "os/paths.hpp"
 
 namespace dlrun {
@@ -14,19 +15,21 @@ constexpr std::string_view kCallForCopy = "dlrun-wanted";
 
 }  // namespace
 
-std::vector<std::string> agent_command(const std::optional<std::string>& remote_dlrun, AgentMode mode) {
+std::vector<std::string> agent_command(const std::optional<std::string>& remote_dlrun, AgentMode mode,
+                                       bool in_container) {
   const std::string flag = agent_flag(mode);
+  const std::string first = in_container ? format("read -r {0} || exit; export {0}; ", kContainerVariable) : "";
   if (!remote_dlrun) {
     const std::string script =
         format(R"([ -x "$1" ] && exec "$1" "$2"; command -v dlrun >/dev/null && exec dlrun "$2"; )"
                R"(echo; echo {} "$SLURM_JOB_ID.$SLURM_STEP_ID"; while read -r dlrun_line; do )"
                R"(case $dlrun_line in :*) eval "$dlrun_line";; esac; done; exit 127)",
                kCallForCopy);
-    return {"/bin/sh", "-c", script, "sh", own_executable(), flag};
+    return {"/bin/sh", "-c", first + script, "sh", own_executable(), flag};
   }
   if (remote_dlrun->starts_with("~/"))
-    return {"/bin/sh", "-c", R"(exec "$HOME$1" "$2")", "sh", remote_dlrun->substr(1), flag};
-  return {"/bin/sh", "-c", R"(exec "$1" "$2")", "sh", *remote_dlrun, flag};
+    return {"/bin/sh", "-c", first + R"(exec "$HOME$1" "$2")", "sh", remote_dlrun->substr(1), flag};
+  return {"/bin/sh", "-c", first + R"(exec "$1" "$2")", "sh", *remote_dlrun, flag};
 }
 
 // srun --label puts a task number in front.

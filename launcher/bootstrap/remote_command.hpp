@@ -14,8 +14,10 @@ namespace dlrun {
 
 // The words that start an agent on another node. They hold nothing of the job, which follows over the link. Without
 // `remote_dlrun` they try this program's own path and then PATH, and else call for a copy and run each line of
-// stdin that starts with a colon (staging.hpp). The status is 127 when there is no dlrun to run.
-std::vector<std::string> agent_command(const std::optional<std::string>& remote_dlrun, AgentMode mode);
+// stdin that starts with a colon (staging.hpp). The status is 127 when there is no dlrun to run. With `in_container`,
+// they first read the container's plan from stdin, as it may hold a registry's password.
+std::vector<std::string> agent_command(const std::optional<std::string>& remote_dlrun, AgentMode mode,
+                                       bool in_container = false);
 
 // Absent if the line is no call for a copy. Otherwise it is JOB.STEP, where the caller is a task of Slurm's.
 std::optional<std::string> decode_call_for_copy(std::string_view line);

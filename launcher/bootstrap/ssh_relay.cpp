@@ -104,6 +104,7 @@ void SshRelay::start(const Login& login) {
                                      [this, agent](auto line) {
                                        report(agent, LoginSaid{std::string(line), true});
                                      }});
+  process->write(request_.first_input);
   agent_of_[process->pid()] = agent;
   ++connecting_;
 }

@@ -21,7 +21,6 @@
 #include "os/descriptor.hpp"
 #include "os/paths.hpp"
 #include "os/processes.hpp"
-#include "write_guard/contract.hpp"
 
 namespace dlrun {
 namespace {
@@ -104,11 +103,7 @@ class Packer {
 
 StagedFiles pack() {
   Packer packer;
-  packer.add_file("/proc/self/exe", "bin/dlrun");
-  for (const std::string name : {"dlrun-out", "dlrun-pmix"})
-    packer.add_file(resolve_path(parent_of(own_executable()), name), "bin/" + name);
-  for (const std::string_view name : {std::string_view(guard::kLibraryName), kHooksLibraryName, kPreloadLibraryName})
-    packer.add_file(own_library(name), format("lib/{}", name));
+  for (const auto& [path, name] : list_own_binaries()) packer.add_file(path, name);
   packer.add_python("python");
   packer.add_python("preload");
   packer.add_python("hooks");
@@ -132,13 +127,14 @@ std::string unpack_line(const PackedFiles& packed, std::string_view open) {
 
 // srun gives all its tasks the same bytes. An installed agent takes the first bootstrap and ignores the rest. A waiting
 // shell skips that one, and leaves the second to the agent that it becomes.
-Broadcast::Broadcast(BootstrapProcess& srun, std::string step, const Introduction& introduction,
+Broadcast::Broadcast(BootstrapProcess& srun, std::string step, bool has_own_tmp, const Introduction& introduction,
                      std::function<void(std::string)> on_failure)
     : srun_(srun),
       step_(std::move(step)),
       introduction_(introduction),
       on_failure_(std::move(on_failure)),
       paths_(broadcast_paths(introduction.head_key)) {
+  if (has_own_tmp) std::ranges::reverse(paths_);
   srun_.write(format("{}:; trap 'rm -f {}' EXIT; trap 'exit 127' HUP INT PIPE TERM\n",
                      encode_introduction(introduction_), join(paths_, " ")));
   background_.run(pack_staged_files, [this](const StagedFiles& staged_files) {

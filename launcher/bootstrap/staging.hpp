@@ -32,8 +32,8 @@ std::string unpack_line(const PackedFiles& packed, std::string_view open);
 // stdin cannot carry the files: Slurm stalls a long one when any task has exited.
 class Broadcast {
  public:
-  // `step` is as sbcast names it, and `srun` its bootstrap, which must outlive this.
-  Broadcast(BootstrapProcess& srun, std::string step, const Introduction& introduction,
+  // `step` is as sbcast names it, and `srun` its bootstrap, which must outlive this. A step in Pyxis `has_own_tmp`.
+  Broadcast(BootstrapProcess& srun, std::string step, bool has_own_tmp, const Introduction& introduction,
             std::function<void(std::string reason)> on_failure);
 
   void cancel();

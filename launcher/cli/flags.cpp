@@ -153,6 +153,17 @@ std::string set_limit(Milliseconds& field, Value value) {
   return span ? set(field, *span) : "a time such as 500ms, 30s, 5m or 2h, or off";
 }
 
+std::string add_mount(Draft& request, Value value) {
+  const auto parts = split(value, ':');
+  const std::string_view target = parts.size() > 1 ? parts[1] : parts[0];
+  const bool has_target = parts.size() == 1 || target.starts_with('/') || target.starts_with("~/");
+  if (parts[0].empty() || !has_target || parts.size() > 3 || (parts.size() == 3 && !is_one_of(parts[2], "ro rw")))
+    return "SRC, SRC:DST or SRC:DST:ro, where DST is a full path";
+  request.container.mounts.push_back(
+      {std::string(parts[0]), std::string(target), parts.size() == 3 && parts[2] == "ro"});
+  return "";
+}
+
 std::string set_help(Draft& request, Value value) {
   request.action = Request::Action::kHelp;
   request.helps_with_peers = value == "all";
@@ -196,6 +207,9 @@ constexpr auto kFlags = std::to_array<Flag>({
    [](Draft& to, Value value) { return add(to.exports, value); }},
   {"--env-file", "FILE", "read such variables from a file",
    [](Draft& to, Value value) { return add(to.env_files, value); }},
+  {"--container", "IMAGE", "run each node's workers in this image",
+   [](Draft& to, Value value) { return set_text(to.container.image, value); }},
+  {"--mount", "SRC[:DST[:ro]]", "show a further folder in the container", add_mount},
   {"-l --label", "", "begin each line with [RANK]",
    [](Draft& to, Value) { return set(to.style.label, true); }},
   {"--timestamp", "", "begin each line with the time",

@@ -9,6 +9,7 @@
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "container/pyxis.hpp"
 #include "controller/node_selection.hpp"
 #include "hosts/filter.hpp"
 #include "hosts/host_list.hpp"
@@ -178,6 +179,12 @@ bool wants_allocation(const Request& request, const Environment& environment) {
   return !machine || machine->gpus.empty();
 }
 
+// It makes containers only as a step starts.
+bool needs_pyxis(const Request& request, const Environment& environment) {
+  const std::string& image = request.container.image;
+  return !request.pyxis_options.empty() || (!image.empty() && !image.ends_with(".sif") && has_pyxis(environment));
+}
+
 Result<HostChoice> find_offer(const Request& request, const Environment& environment) {
   if (request.simulate) return make_up_hosts(request, false);
   if (request.names_hosts())
@@ -190,7 +197,8 @@ Result<HostChoice> find_offer(const Request& request, const Environment& environ
       // A new step would get all that the job has on the node. And a container seldom has srun.
       const bool stays_here =
           hosts->hosts.size() == 1 && hosts->hosts[0].name == lookup(environment, "SLURMD_NODENAME") &&
-          ((own_step(environment) && request.slurm_arguments.empty()) || !find_executable("srun", environment));
+          ((own_step(environment) && request.slurm_arguments.empty() && !needs_pyxis(request, environment)) ||
+           !find_executable("srun", environment));
       return HostChoice{*hosts, request.via.value_or(stays_here ? Via::kLocal : Via::kSrun)};
     }
     for (const auto source : {pbs_hosts, lsf_hosts, sge_hosts}) {

@@ -174,7 +174,8 @@ Result<Request> parse_command_line(const std::vector<std::string>& words) {
   if (auto valid = check_combinations(request); !valid) return valid.error();
   note_stacked_launcher(draft);
   draw_conclusions(request);
-  const bool provisions = !request.setup.empty() || !request.sync.directory.empty() || !request.container.image.empty();
+  const bool provisions = !request.setup.empty() || !request.sync.directory.empty() ||
+                          !request.container.image.empty() || !request.pyxis_options.empty();
   if (provisions && !draft.given.contains("--start-timeout"))
     request.timeouts.provision = kHour - request.timeouts.start;
   return std::move(request);

@@ -73,6 +73,7 @@ struct Request {
   std::vector<std::string> setup;
   SyncOptions sync;            // Its directory is as typed,
   ContainerOptions container;  // and so are its paths.
+  std::vector<std::string> pyxis_options;
   std::optional<std::string> report_path;
   std::optional<std::string> directory;  // The workers', if not the present one.
   std::vector<Note> notes;

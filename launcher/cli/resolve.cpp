@@ -7,6 +7,7 @@
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "cli/container_choice.hpp"
 #include "cli/host_choice.hpp"
 #include "cli/job_spec.hpp"
 #include "cli/join_choice.hpp"
@@ -331,6 +332,7 @@ Result<Launch> resolve_launch(const Request& request, const std::optional<OuterL
   const bool is_in_step = launch.settings.one_machine && environment.contains("SLURM_STEP_ID");
   launch.settings.under_slurm =
       choice->via == Via::kSrun || is_in_step || (launch.rendezvous && outer && outer->name == "srun");
+  if (auto chosen = choose_container(request, environment, launch, notes); !chosen) return chosen.error();
   if (auto settled = settle_gpus(request, environment, launch, notes); !settled) return settled.error();
   // Nodes that share this machine would all be bound to the same cores.
   auto& cpu_bind = launch.settings.job.binding.cpus;

@@ -11,6 +11,8 @@
 #include "cli/draft.hpp"
 #include "cli/flag_search.hpp"
 #include "slurm/allocation.hpp"
+#include "variables/forwarding.hpp"
+#include "variables/ranks.hpp"
 
 namespace dlrun {
 namespace {
@@ -18,6 +20,18 @@ namespace {
 std::string pass_on(Draft& request, Value value) {
   request.slurm_arguments.push_back(format("{}={}", request.flag, value));
   return value.empty() ? "a value" : "";
+}
+
+std::string pass_to_pyxis(Draft& request, Value value) {
+  return add(request.pyxis_options, format("{}{}{}", request.flag, value.empty() ? "" : "=", value));
+}
+
+std::string keep_in_container(Draft& request, Value value) {
+  for (const auto name : split(value, ',')) {
+    if (request.environment.contains(name) && !is_device_mask(name) && !is_reserved_variable(std::string(name)))
+      request.exports.emplace_back(name);
+  }
+  return pass_to_pyxis(request, value);
 }
 
 std::string set_nodes(Draft& request, Value value) {
@@ -93,6 +107,22 @@ constexpr auto kFlags = std::to_array<Flag>({
   {"--mem-per-cpu", "SIZE", "", pass_on},
   {"--mem-per-gpu", "SIZE", "", pass_on},
   {"--cpus-per-gpu", "N", "", pass_on},
+  {"--container-image", "IMAGE", "", pass_to_pyxis},
+  {"--container-mounts", "LIST", "", pass_to_pyxis},
+  {"--container-workdir", "DIR", "", [](Draft& to, Value value) { return pass_to_pyxis(to, value) + set(to.directory, value); }},
+  {"--container-name", "NAME", "", pass_to_pyxis},
+  {"--container-save", "FILE", "", pass_to_pyxis},
+  {"--container-env", "NAMES", "", keep_in_container},
+  {"--container-unshare", "LIST", "", pass_to_pyxis},
+  {"--container-mount-home", "", "", pass_to_pyxis},
+  {"--no-container-mount-home", "", "", pass_to_pyxis},
+  {"--container-remap-root", "", "", pass_to_pyxis},
+  {"--no-container-remap-root", "", "", pass_to_pyxis},
+  {"--container-entrypoint", "", "", pass_to_pyxis},
+  {"--no-container-entrypoint", "", "", pass_to_pyxis},
+  {"--container-entrypoint-log", "", "", pass_to_pyxis},
+  {"--container-writable", "", "", pass_to_pyxis},
+  {"--container-readonly", "", "", pass_to_pyxis},
 });
 
 constexpr auto kRefusals = std::to_array<RefusedFlag>({
@@ -106,8 +136,6 @@ constexpr auto kRefusals = std::to_array<RefusedFlag>({
   {"--hint --threads-per-core --mem-bind", "dlrun gives each worker whole cores, and memory near them; see --cpu-bind"},
   {"--task-prolog --task-epilog", "run a script that does this around the program"},
   {"--het-group", "name the component's nodes with -H"},
-  {"--container --container-image --container-mounts --container-name --container-workdir --no-container-mount-home",
-   "keep srun, and put dlrun in the container: srun --container-image=IMAGE dlrun PROGRAM"},
 });
 // clang-format on
 

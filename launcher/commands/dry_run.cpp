@@ -125,6 +125,12 @@ void write_preview_as_table(const Launch& launch, const Preview& preview, const 
   if (const auto& modules = job.program.preloaded_modules; !modules.empty())
     text += format("Preloaded: {}\n", printable(join(modules, ", ")));
   if (job.program.auto_preload == AutoPreload::kAlways) text += "Preloaded: what the program imported last time\n";
+  if (const ContainerOptions& container = job.container; !container.image.empty()) {
+    text += format("Container: {}, with {}\n", printable(container.image),
+                   container.runtime == ContainerRuntime::kPyxis ? "Pyxis" : "Apptainer");
+    for (const auto& [source, target, is_read_only] : container.mounts)
+      text += format("Mounted: {} at {}{}\n", printable(source), printable(target), is_read_only ? ", read-only" : "");
+  }
   if (job.guards.audits) text += "Writes are audited\n";
   for (const auto& pattern : writer_only_patterns(job)) text += format("Writer only: {}\n", printable(pattern));
   std::vector<std::string> spares;

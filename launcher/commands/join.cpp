@@ -9,6 +9,7 @@
 #include "base/text.hpp"
 #include "commands/commands.hpp"
 #include "commands/head_process.hpp"
+#include "container/plan.hpp"
 #include "machine/discovery.hpp"
 #include "os/interfaces.hpp"
 #include "os/paths.hpp"
@@ -62,6 +63,12 @@ Bootstrap own_bootstrap(int agent, const std::optional<Share>& pooled, Launch& l
   Bootstrap bootstrap{.agents = {agent},
                       .command = {own_executable(), {"dlrun", "--agent=joined"}, current_environment()}};
   bootstrap.command.orphan_signal = SIGTERM;
+  JobSpec job = launch.settings.job;
+  // The rest of the name is the leader's to fill in.
+  if (const std::string& stem = launch.rendezvous->output_stem; !stem.empty())
+    job.output.directory = parent_of(stem + "%");
+  if (std::string container = container_of(job); !container.empty())
+    bootstrap.command.environment[kContainerVariable] = std::move(container);
   if (!pooled) return bootstrap;
   bootstrap.command.affinity = {pooled->cpus, -1};
   const Share& own = launch.rendezvous->self.share;

@@ -28,6 +28,15 @@ std::string own_library(std::string_view name) { return find_own("lib", DLRUN_LI
 
 std::string own_data(std::string_view name) { return find_own("share/dlrun", DLRUN_DATA_FROM_PROGRAMS, name); }
 
+std::vector<OwnFile> list_own_binaries() {
+  std::vector<OwnFile> files{{"/proc/self/exe", "bin/dlrun"}};
+  for (const std::string name : {"dlrun-out", "dlrun-pmix"})
+    files.push_back({resolve_path(parent_of(own_executable()), name), "bin/" + name});
+  for (const std::string_view name : {std::string_view(guard::kLibraryName), kHooksLibraryName, kPreloadLibraryName})
+    files.push_back({own_library(name), format("lib/{}", name)});
+  return files;
+}
+
 std::string as_list_entry(const std::string& path) {
   if (path.find_first_of(" :$") == std::string::npos) return path;
   static std::mutex mutex;
@@ -70,13 +79,14 @@ StagedCopy& staged_copy() {
 
 }  // namespace
 
-void adopt_staged_copy() {
-  const std::string folder = parent_of(parent_of(own_executable()));
+void adopt_staged_copy(const std::string& folder) {
   if (!ScratchSpace::is_scratch_name(name_of(folder))) return;  // The flag alone must not remove an installation.
   staged_copy().folder = folder;
   staged_copy().lock = ScratchSpace::lock(folder);
   ScratchSpace::remove_abandoned(folder);
 }
+
+std::string staged_copy_folder() { return staged_copy().folder; }
 
 void add_sent_programs_to_path(Environment& environment) {
   const std::string& folder = staged_copy().folder;

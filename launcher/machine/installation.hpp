@@ -12,9 +12,18 @@ namespace dlrun {
 
 inline constexpr std::string_view kHooksLibraryName = "libdlrun-hooks.so";
 inline constexpr std::string_view kPreloadLibraryName = "libdlrun-preload.so";
+inline constexpr std::string_view kClientLibraryName = "libdlrun.so";
 
 std::string own_library(std::string_view name);
 std::string own_data(std::string_view name);
+
+struct OwnFile {
+  std::string path;  // It may be missing.
+  std::string name;  // In a copy of dlrun, such as bin/dlrun.
+};
+
+// The programs and libraries that an agent needs.
+std::vector<OwnFile> list_own_binaries();
 
 // The same file, in a form that LD_PRELOAD and PYTHONPATH can hold: they have no way to quote.
 std::string as_list_entry(const std::string& path);
@@ -34,7 +43,10 @@ bool is_led_to_hooks(std::string_view variables);
 inline constexpr std::string_view kSentFlag = "--sent";
 
 // Call before the watchdog forks, so that whichever process outlives the other can remove the folder.
-void adopt_staged_copy();
+void adopt_staged_copy(const std::string& folder);
+
+// Empty in a dlrun that is installed.
+std::string staged_copy_folder();
 
 // Neither does anything in a dlrun that is installed.
 void add_sent_programs_to_path(Environment& environment);

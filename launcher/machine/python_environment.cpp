@@ -89,6 +89,7 @@ std::string find_python_folder(const Environment& environment, const std::string
 }
 
 std::string kept_python_folder(const JobSpec& job) {
+  if (!job.container.image.empty()) return {};
   const bool user_has_one = !job.user.python_folder.empty();
   if (user_has_one && !lacks_users_python(job)) return {};
   const std::string own = find_python_folder(current_environment(), job.directory);
@@ -111,6 +112,11 @@ Result<> check_python(const JobSpec& job, const Command& command, const std::str
 }
 
 Error explain_missing_program(const JobSpec& job, const std::string& host, Error error) {
+  if (!job.container.image.empty() && error.status == kExitNotFound) {
+    return {error.message + ", in the container",
+            "it has only the image's programs and your working and home directories; --mount adds others",
+            error.status};
+  }
   const bool is_python = job.program.name.starts_with("python") && !is_path(job.program.name);
   return is_python && lacks_users_python(job) ? lack_of_environment(job, host) : std::move(error);
 }

@@ -8,6 +8,7 @@
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
 #include "controller/node_selection.hpp"
+#include "diagnosis/hints.hpp"
 #include "protocol/packed_world.hpp"
 
 namespace dlrun {
@@ -236,6 +237,7 @@ AttemptRecord Attempt::record() const {
   // What a rank did before it hung, or before a signal killed it, does not explain that.
   if (audit_ && cause.rank && (cause.kind == Cause::Kind::kExit || cause.signal == SIGABRT))
     cause.missing_file = audit_->explain(*cause.rank, cause.lines);
+  if (!settings_.job.container.image.empty()) cause.hint = hint_in_container(cause.lines).value_or(cause.hint);
   if (coordinator_ && !cause.lacks_shared_memory) cause.hint = coordinator_->hint_for(cause.lines).value_or(cause.hint);
   if (cause.missing_file) cause.hint = cause.missing_file->hint;
   record.outcome = failed_by(std::move(cause));

@@ -108,6 +108,18 @@ std::string hint_for(const Symptom& symptom, const Plan& plan) {
   return local_rank_hint(said);
 }
 
+std::optional<std::string> hint_in_container(const std::vector<std::string>& lines) {
+  const ErrorText said(Symptom{.lines = lines});
+  if (said.has("Read-only file system"))
+    return "the container is read-only, but for your home and the working and output directories; --mount adds a "
+           "folder";
+  if (said.has("No such file or directory: '/"))
+    return "if the host has that path, show it in the container with --mount";
+  if (said.has("ModuleNotFoundError") && !said.has("named 'dlrun'"))
+    return "the workers run the image's Python; add the module to the image, or give --setup 'pip install --user NAME'";
+  return std::nullopt;
+}
+
 std::string hint_for(const Exited& exited, const Plan& plan) {
   const Symptom& symptom = exited.symptom;
   if (exited.out_of_memory) return "ask for more memory (--mem), or use fewer data loader processes";
