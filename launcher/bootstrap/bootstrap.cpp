@@ -97,6 +97,11 @@ std::optional<LogIn> plan_relay(Branch branch, const JobSettings& settings, cons
 
 }  // namespace
 
+bool Bootstrap::uses_pyxis() const {
+  return via == Via::kSrun &&
+         std::ranges::any_of(command.arguments, [](const auto& word) { return word.starts_with("--container-"); });
+}
+
 std::string container_of(const JobSpec& job) {
   const bool needs_apptainer = !job.container.image.empty() && job.container.runtime == ContainerRuntime::kApptainer;
   return needs_apptainer ? encode_container_plan(plan_container(job)) : "";

@@ -30,6 +30,8 @@ struct Bootstrap {
   // For an ssh relay on the host of `agents`: the logins that it is to make.
   std::optional<LogIn> relay_request;
   std::string container;  // The encoded plan for Apptainer, if that is to run. A remote command reads it from stdin.
+
+  bool uses_pyxis() const;
 };
 
 // What goes into Bootstrap::container.

@@ -18,6 +18,7 @@ namespace {
 
 constexpr int kMostRetries = 5;
 constexpr Milliseconds kFirstPause = 100;
+constexpr Milliseconds kTimeForReasons = 500;
 constexpr Milliseconds kTimeToLeave = 5 * kSecond;
 constexpr Milliseconds kTimeAfterSignal = kSecond;
 
@@ -224,10 +225,8 @@ void BootstrapSet::on_call_for_copy(Slot& slot, const std::string& job_and_step)
   }
   const std::string step = step_for_sbcast(slot.bootstrap->command, job_and_step);
   handlers_.on_detail(format("sending a copy of dlrun to the nodes of step {} with sbcast", printable(step)));
-  const bool in_pyxis = std::ranges::any_of(slot.bootstrap->command.arguments,
-                                            [](const std::string& word) { return word.starts_with("--container-"); });
-  slot.broadcast =
-      std::make_unique<Broadcast>(*slot.process, step, in_pyxis, introduction_, [this, &slot](const auto& reason) {
+  slot.broadcast = std::make_unique<Broadcast>(
+      *slot.process, step, slot.bootstrap->uses_pyxis(), introduction_, [this, &slot](const auto& reason) {
         handlers_.on_failure(
             {Error{format("dlrun is not on all of {}, and cannot be sent there: {}", slot.name, reason),
                    "install it at the same path or on PATH on every node, or name it with --remote-dlrun"}});
@@ -267,16 +266,29 @@ void BootstrapSet::note_first_login(Milliseconds duration) {
 }
 
 void BootstrapSet::on_error_line(Slot& slot, std::string_view line) {
-  slot.errors.add(line);
+  if (!is_pyxis_noise(line)) slot.errors.add(line);
   if (dismissed_) return;
   if (slot.bootstrap->via != Via::kSrun) return handlers_.on_detail(format("{} says: {}", slot.name, printable(line)));
   if (auto failed = explain_failed_task(line, slot.errors.text())) {
+    // srun may tell of a task's exit before it has passed on why the container did not start.
+    if (!launched_ && (slot.bootstrap->uses_pyxis() || !slot.bootstrap->container.empty())) {
+      task_failures_.emplace_back(&slot, line);
+      return reasons_.is_running() ? void() : reasons_.start(kTimeForReasons);
+    }
     if (fail_tasks(slot, failed->nodes, failed->error)) return;
   }
   (is_srun_notice(line) ? handlers_.on_notice : handlers_.on_detail)(printable(line));
 }
 
+void BootstrapSet::tell_task_failures() {
+  for (const auto& [slot, line] : std::exchange(task_failures_, {})) {
+    const auto failed = explain_failed_task(line, slot->errors.text());
+    if (failed && !dismissed_) fail_tasks(*slot, failed->nodes, failed->error);
+  }
+}
+
 void BootstrapSet::on_exit(Slot& slot, int status) {
+  tell_task_failures();
   if (dismissed_ || try_again(slot, status)) return;
   // If its host is at fault, the login of that host's agent says so.
   if (slot.ssh_relay) return slot.ssh_relay->take_back("the ssh relay " + describe_wait_status(status));

@@ -87,6 +87,7 @@ class BootstrapSet {
   void on_announcement(Slot& slot, const Announcement& announcement);
   void note_first_login(Milliseconds duration);
   void on_error_line(Slot& slot, std::string_view line);
+  void tell_task_failures();
   void on_child_exit(pid_t pid, int status);
   void on_exit(Slot& slot, int status);
   bool try_again(Slot& slot, int status);
@@ -111,6 +112,8 @@ class BootstrapSet {
   int most_connecting_;
   std::optional<Milliseconds> login_time_;  // Of the first over ssh.
   Timer pause_;
+  std::vector<std::pair<Slot*, std::string>> task_failures_;  // srun's lines, which wait for their reasons.
+  Timer reasons_{[this] { tell_task_failures(); }};
   bool any_srun_ = false;
   bool launched_ = false;
   bool dismissed_ = false;

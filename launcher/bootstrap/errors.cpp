@@ -36,7 +36,7 @@ std::optional<Error> explain_container(const std::string& where, int code, const
   if (code == kExitNoImage)
     return Error{message, "put the image at that path on every node; for one in a registry, write docker://NAME"};
   if (code == kExitNoMount) return Error{message, "that path must be there on every node"};
-  if (code != 0 && mentions(errors, "error: pyxis:"))
+  if (code != 0 && mentions(errors, ": pyxis:"))
     return Error{message,
                  "check that `srun --container-image=IMAGE true` works, and that every node has what is mounted"};
   if (code != kExitRuntimeFailed) return std::nullopt;
@@ -70,6 +70,22 @@ bool is_srun_notice(std::string_view line) {
   const auto words = {"queued",   "not available now", "node not available", "allocated",
                       "retrying", "CANCELLED",         "oom-kill",           "oom_kill"};
   return std::any_of(words.begin(), words.end(), [&](const char* word) { return mentions(line, word); });
+}
+
+bool is_pyxis_noise(std::string_view line) {
+  const auto is_mentioned = [&](const char* words) { return mentions(line, words); };
+  const auto of_spank = {"spank_pyxis.so", "invoke spank plugin stack"};
+  const auto of_pyxis = {"enroot log file",
+                         "by another task",
+                         "failed with error code",
+                         "couldn't start container",
+                         "[INFO]",
+                         "unsquashfs:",
+                         " inodes (",
+                         "%",
+                         "   created "};
+  return std::ranges::any_of(of_spank, is_mentioned) || line.ends_with("pyxis:") ||
+         (mentions(line, "pyxis:") && std::ranges::any_of(of_pyxis, is_mentioned));
 }
 
 // Whatever goes wrong at a jump host looks the same to the outer client, but the inner one has said what it was.

@@ -21,6 +21,9 @@ std::optional<FailedTasks> explain_failed_task(std::string_view line, const std:
 // Whether a line of srun's is the user's business: the queue, and Slurm's reasons for ending a job.
 bool is_srun_notice(std::string_view line);
 
+// Pyxis follows the cause of a failure with many lines that say nothing more.
+bool is_pyxis_noise(std::string_view line);
+
 // Whether sshd hung up before it greeted the client, as one does that has too many callers.
 bool was_rejected(const std::string& errors);
 

@@ -45,6 +45,7 @@ Result<> use_pyxis(const Request& request, const Environment& environment, Launc
   if (has_option(request, "--container-image") || request.container.image.empty()) plan.image.clear();
   if (has_option(request, "--container-workdir")) plan.directory.clear();
   if (request.action == Request::Action::kDryRun) plan.output_folders.clear();
+  if (!is_named_by_pyxis) plan.mounts.insert(plan.mounts.begin(), {"/tmp", "/tmp"});  // Enroot's is lost at the end.
   const bool hides_home = is_named_by_pyxis || has_option(request, "--no-container-mount-home");
   auto options = pyxis_options(plan, environment,
                                hides_home ? std::vector<std::string>() : std::vector<std::string>{"HOME", "HF_HOME"});
