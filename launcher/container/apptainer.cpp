@@ -6,6 +6,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "machine/host_hwloc.hpp"
 #include "machine/installation.hpp"
 #include "os/paths.hpp"
 #include "variables/container.hpp"
@@ -47,6 +48,7 @@ void mount_own_files(std::vector<Mount>& mounts) {
   for (const auto& name : list_directory(parent_of(own_library(kClientLibraryName)))) {
     if (name.starts_with(kClientLibraryName)) files.push_back({own_library(name), "lib/" + name});
   }
+  for (auto& file : list_hwloc_files()) files.push_back(std::move(file));
   for (const auto& [path, name] : files) {
     if (const auto source = real_path(path))
       mounts.push_back({*source, resolve_path(kOwnFolderInContainer, name), true});

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "base/format.hpp"
+#include "machine/host_hwloc.hpp"
 #include "protocol/codec.hpp"
 
 namespace dlrun {
@@ -59,6 +60,7 @@ Error wedged(const std::string& host, Milliseconds limit) {
 int run_discovery_child(std::string_view argument) {
   Descriptor answer = duplicate(STDOUT_FILENO);
   dup2(STDERR_FILENO, STDOUT_FILENO);  // The libraries may print.
+  load_hosts_hwloc();
   const auto says = [&](std::string_view word) { return argument.find(word) != std::string_view::npos; };
   write_all(answer.get(), encode_discovery(discover_machine({says(",cores"), says(",dry-run")})));
   answer.close();

@@ -1,12 +1,13 @@
 """--container with real Apptainer, which runs without root."""
 
 import json
+import re
 import signal
 from pathlib import Path
 
 import pytest
 
-from support import DLRUN
+from support import DLRUN, ROOT
 from support.cluster import Cluster
 from support.containers import APPTAINER, PREFIX, WITH_APPTAINER, allow_fuse, small_image, traces
 from support.main_job import run_main_job
@@ -91,6 +92,23 @@ def test_the_image_wins_over_the_host_and_dlrun_over_the_image(cluster, image, w
         assert "-g1" not in way or found["CUDA_VISIBLE_DEVICES"] == "0"
         assert not [name for name in found if name.startswith(("DLRUN_CONTAIN", "DLRUN_HOST_V"))]
     assert done.stderr == ""
+
+
+def test_ranks_are_bound_with_the_hosts_hwloc(cluster, image):
+    job = ["-H", "n1", "-n2", "--overlap", "--cpu-bind=gpu", "bash", "-c"]
+    job.append("status=$(</proc/$$/status); set -- ${status#*Cpus_allowed_list:}; echo $RANK $1")
+    inside = cluster.run(DLRUN, "--container", image, *job, env=WITH_APPTAINER).lines
+    assert inside == cluster.run(DLRUN, *job).lines != cluster.run(DLRUN, *job[:4], *job[5:]).lines
+
+
+def test_the_pages_command(cluster, image):
+    line = re.search(r"^dlrun -N2 .*", (ROOT / "docs/containers.md").read_text(), re.MULTILINE)[0]
+    (cluster.home / "images").mkdir(exist_ok=True)
+    (cluster.home / "images/pytorch.sif").symlink_to(image)
+    cluster.write("datasets/text", "words")
+    cluster.write("train.py", "import sys; print(open(sys.argv[2] + '/text').read())")
+    done = cluster.run("sh", "-c", line.replace("/datasets", "datasets"), env=WITH_APPTAINER)
+    assert done.lines == ["words"] * 8
 
 
 def test_what_is_mounted(cluster, image):
