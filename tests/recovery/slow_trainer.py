@@ -146,13 +146,12 @@ def test_sigterm_to_one_rank_saves_and_restarts_with_no_step_lost(dlrun, env, tm
 
 
 # Version 5 writes the weights on the first node only, whatever save_on_each_node says.
-@pytest.mark.parametrize(("release", "begins"), [("old-transformers", [1, 6]), ("transformers", [1, 1])])
-def test_nodes_with_disks_of_their_own_resume_only_from_what_each_has(ssh_cluster, release, begins):
+@pytest.mark.parametrize("release", ["old-transformers", "transformers"])
+def test_nodes_with_disks_of_their_own_each_keep_their_part(ssh_cluster, release):
     out = f"/tmp/{ssh_cluster.directory.name}/out"
     command = ["dlrun", "-H", "n1,n2", "--max-restarts=1", SCRIPT, out, "15", "--each-node"]
     job = ssh_cluster.run(*command, env=transformers_env(release) | {"DIE": "save:10"}, timeout=TRAINING_TIMEOUT)
-    assert first_steps(job.stdout) == begins
-    assert ("not every node has it; beginning at step 0" in job.stderr) == (begins == [1, 1])
+    assert first_steps(job.stdout) == [1, 6]
     for node, rank in ("n1", 0), ("n2", 1):
         names = ssh_cluster.run("ls", f"{out}/checkpoint-15", host=node).lines
         assert {"trainer_state.json", f"rng_state_{rank}.pth"} <= set(names)

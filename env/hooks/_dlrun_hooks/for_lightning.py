@@ -159,7 +159,10 @@ class _Fit:
 
         is_foreign = path and not training.resume_from and os.path.exists(path) and not os.path.islink(path)
         watched = loading(path) if is_foreign else contextlib.nullcontext()
-        with watched, replaced(connector, "restore_callbacks", examine):
+        with watched, replaced(connector, "restore_callbacks", examine), contextlib.ExitStack() as stack:
+            if training.load_from != training.resume_from:  # The callbacks must have the same path in every rank.
+                load = functools.partial(trainer.strategy.load_checkpoint, training.load_from)
+                stack.enter_context(replaced(trainer.strategy, "load_checkpoint", lambda _, *a, **k: load(*a, **k)))
             restore(path, *arguments, **named)
 
     def _examine(self, checkpoint: dict[str, Any], path: str, is_own: bool, is_unnamed: bool) -> None:

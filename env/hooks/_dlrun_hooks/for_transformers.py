@@ -166,7 +166,7 @@ def _train(module: Any, train: Callable[..., Any], self: Any, *arguments: Any, *
         return train(self, *arguments, **named)
 
     if training.resume_from or ((given := _given(module, self, call.arguments)) and _is_torn(given)):
-        call.arguments["resume_from_checkpoint"] = training.resume_from
+        call.arguments["resume_from_checkpoint"] = training.load_from
     with training, _watched(module, self, training), contextlib.ExitStack() as stack:
         if training.resume_from and training.is_repeated:
             _correct_resume(module, self, training, stack)
@@ -223,10 +223,10 @@ def _correct_resume(module: Any, trainer: Any, training: Training, stack: contex
     def load_plan(*arguments: Any, **named: Any) -> Any:
         """From the checkpoint of its last step, it would take one more."""
         epochs, *rest, last_step = plan(*arguments, **named)
-        state = module.TrainerState.load_from_json(os.path.join(str(training.resume_from), _STATE))
+        state = module.TrainerState.load_from_json(os.path.join(str(training.load_from), _STATE))
         has_stopped_early = training.is_own and _restore_early_stopping(trainer, state)
         if has_stopped_early or state.global_step >= (_last_step(training) or last_step):
-            trainer._load_rng_state(training.resume_from)
+            trainer._load_rng_state(training.load_from)
             epochs = 0
         return (epochs, *rest, last_step)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import json
 import linecache
@@ -17,11 +18,12 @@ from collections.abc import Callable, Sequence
 from types import TracebackType
 from typing import Any
 
-from .agent import Connection, tell
+from .agent import Connection, tell, warn
 from .exceptions import describe, is_scripts_own
 from .groups import alone, default_group
 from .loads import earlier_than, repair
 from .stage import Stage
+from .transfer import Transfer
 
 _TIME_STAMP = re.compile(r"[0-9](?:[-_:.T /]?[0-9]){5,}")
 _LOADER = re.compile(r"(^|_)(load|restore|resume)(_|$)")
@@ -93,26 +95,64 @@ class Training:
         self._group = alone() if is_alone else default_group(self._agent)
         self._stamp = stamp
         self._ticks = 0
+        self._first_step: int | None = None
         self._last_tick: int | None = None  # At which all members save and stop.
         self._is_signalled = False
         self._displaced: Any = None
         self._has_loaded = False
+        has_other_nodes = self._group.name == "job" and os.environ.get("LOCAL_WORLD_SIZE") != str(self._group.size)
+        self._transfer = Transfer() if has_other_nodes else None
 
         path = os.path.realpath(given) if given else ""
         earlier = earlier_than(path) if given and self._group.member == 0 else []
         answer = self._agent.ask("train", *self._group, *_describe_call(directory, settings, hints), path, *earlier)
         self._call, has_finished, result, *offers = answer or ["", "0", ""]
+        stamps = list(zip(offers[::2], offers[1::2]))
+        is_there = [self._is_there(*offer) for offer in stamps]
+        fetchable = self._exchange_offer(dict(zip(stamps, is_there)), path)
         chosen = ""
         if offers:
-            verdicts = [self._is_there(*offer) for offer in zip(offers[::2], offers[1::2])]
+            verdicts = [found or offer in fetchable for (offer, _), found in zip(stamps, is_there)]
             chosen = "".join(self._agent.ask("usable", "".join(str(int(it)) for it in verdicts)))
         self.resume_from = given if not chosen or chosen == path else chosen
+        self._directory = directory
+        wanted = chosen if offers else "".join(fetchable)
+        self._must_fetch = wanted in fetchable
+        if self._must_fetch:
+            self.resume_from = wanted
         self.is_repeated = bool(chosen) or self._agent.attempt > 0  # The job has probably been here before.
         self.is_own = any(offers[at] == chosen and offers[at + 1] for at in range(0, len(offers), 2))  # By its stamp.
         self.had_finished = self.is_own and has_finished == "1"
         self.earlier_result: dict[str, Any] = json.loads(result) if self.is_own and result else {}
         if self.resume_from:
             repair(self.resume_from)
+
+    @functools.cached_property
+    def load_from(self) -> str | None:
+        """Where this process can read `resume_from`. If this raises, it must not train: the others have resumed."""
+        if not (self._transfer and self.resume_from and self._must_fetch):
+            return self.resume_from
+        warn(f"not every node has '{self.resume_from}', so it is copied from rank 0's for the load")
+        return self._transfer.fetch(self.resume_from, self._directory)
+
+    def _exchange_offer(self, offers: dict[tuple[str, str], bool], given: str) -> list[str]:
+        """Returns the checkpoints that this node lacks and rank 0's has. `offers` tell which ones it has itself."""
+        if self._transfer is None:
+            return []
+        present = [path for (path, _), is_there in offers.items() if is_there]
+        has_given = bool(given) and self._is_there(given, "")
+        if self._group.member == 0:
+            host = "".join(self._agent.ask("store")[3:4]) or os.environ.get("MASTER_ADDR", "")
+            self._transfer.offer(present + [given] * has_given, given if has_given else "", host)
+            return []
+        if offers:
+            has_first = next(iter(offers.values()))
+            return [] if has_first else [path for path in self._transfer.offered().paths if path not in present]
+        # In a first attempt, a rank whose script has found nothing waits for no other.
+        if has_given or not (given or self._agent.attempt > 0):
+            return []
+        theirs = self._transfer.offered().given
+        return [theirs] if theirs else []
 
     def _is_there(self, path: str, stamp: str) -> bool:
         repair(path)
@@ -132,6 +172,8 @@ class Training:
         elif isinstance(error, Exception) and self._is_signalled:  # The signal will keep Python from showing it.
             traceback.print_exception(type(error), error, trace)
         self._agent.close()
+        if self._transfer:
+            self._transfer.close()
         self.pass_signal_on()
 
     def note_loaded(self) -> None:
@@ -175,6 +217,10 @@ class Training:
         tick at which this process will notice, without a collective in each step.
         """
         self._ticks += 1
+        if self._first_step is None:
+            self._first_step = step
+        elif self._transfer and step > self._first_step:  # Every rank has taken part in a step, and so has loaded.
+            self._transfer.close()
         state = "" if not self._catches() else "signalled" if self._is_signalled else "catches"
         self._agent.tell("step", self._ticks, step, state)
         if self._last_tick is None and (state == "signalled" or self._agent.has_news()):
