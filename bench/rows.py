@@ -10,6 +10,7 @@ from bench import faults, measure
 from bench.figures import BEST_PEER, Contender, Row, Target
 from bench.measure import PROGRAMS
 from support import BUILD, Machine
+from support.cluster import Cluster
 from support.paths import FRAMEWORK_PREFIXES, SEARCH_PATH, TORCH_PREFIX
 from support.topologies import describe, server
 
@@ -19,6 +20,7 @@ HEADLINE += ["start", "ssh", "slurm", "pytorch", "mpi", "failure", "restart", "o
 
 HOSTS = 16
 MANY_HOSTS = 128
+SYNCED_FILES = 10_000
 LINES_PER_RANK = 640_000  # Of 100 bytes: 256 MB from 4 ranks.
 
 
@@ -66,6 +68,27 @@ def labelled_lines_ms(place: Machine, contender: Contender) -> float:
     if not (place.directory / "lines").exists():
         place.write("lines", (b"x" * 99 + b"\n") * LINES_PER_RANK)
     return measure.elapsed_ms(place, contender, lines=4 * LINES_PER_RANK)
+
+
+def syncing_ms(place: Machine, contender: Contender) -> float:
+    """The turn that warms up makes the copies, each on a disk of its host's own."""
+    assert isinstance(place, Cluster)
+    if not (place.directory / "code").exists():
+        for number in range(SYNCED_FILES):
+            place.write(f"code/package{number // 100}/module{number}.py", f"value = {number}\n" * 20)
+        place.run("git", "init", "--quiet", "code")
+        place.run("git", "-C", "code", "add", ".")
+        data = place.home / ".local" / "share"
+        place.run("mkdir", "-p", data)
+        for host in place.hosts:
+            place.run_as_root(host, "mount", "-t", "tmpfs", "-o", f"uid={data.stat().st_uid}", "tmpfs", data)
+    return measure.elapsed_ms(place, contender)
+
+
+def parallel_rsync(nodes: list[str]) -> Contender:
+    rsync = "rsync --archive --exclude=.git --filter=':- .gitignore' code/ HOST:.local/share/code/"
+    script = f'printf "%s\\n" {" ".join(nodes)} | xargs -P{len(nodes)} -IHOST {rsync}'
+    return Contender("parallel rsync", ["sh", "-c", script], place="ssh", is_peer=True)
 
 
 def opening_ms(place: Machine, contender: Contender) -> float:
@@ -124,6 +147,14 @@ ROWS = [
         ],
         repetitions=15,
         target=Target(1.1, times="Hydra"),
+    ),
+    Row(
+        "sync",
+        f"Sync {SYNCED_FILES:,} unchanged files to {HOSTS} hosts; dlrun also runs a worker on each",
+        syncing_ms,
+        [dlrun("--sync", "code", "-H", ",".join(f"{node}:1" for node in NODES), TRUE, place="ssh"), parallel_rsync(NODES)],
+        repetitions=7,
+        target=Target(1, times="parallel rsync"),
     ),
     Row(
         "slurm",

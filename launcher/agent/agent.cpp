@@ -18,6 +18,7 @@
 #include "os/paths.hpp"
 #include "os/processes.hpp"
 #include "os/watchdog.hpp"
+#include "sync/node_sync.hpp"
 
 namespace dlrun {
 namespace {
@@ -39,6 +40,14 @@ class Agent final : private NodeSystem {
             {.on_forwarded_signal = [this](int signal) { core_.on_signal(signal, AgentCore::Receiver::kWatchdog); },
              .on_own_signal = [this](ReceivedSignal signal) { on_own_signal(signal); },
              .on_watchdog_gone = [this] { core_.on_watchdog_gone(); }}) {
+    sync().connect({.answer =
+                        [this](int agent, SnapshotPiece piece) {
+                          core_.pass_down({agent, std::move(piece)});
+                        },
+                    .pass_up =
+                        [this](int agent, SnapshotWanted request) {
+                          core_.pass_up({agent, std::move(request)});
+                        }});
     core_.begin();
     if (listener) take_calls(std::move(listener));
     if (!mode.link_on_stdio) {
@@ -68,6 +77,8 @@ class Agent final : private NodeSystem {
   void note_terminated() override { attempt_->note_terminated(); }
   void resume_output() override { attempt_->output().resume(); }
   bool is_output_drained() const override { return attempt_->output().is_drained(); }
+  bool serve(int agent, const SnapshotWanted& request) override { return sync().serve(agent, request); }
+  NodeSync& sync() { return context_.lasting<NodeSync>(); }
 
   void take_calls(Descriptor socket) {
     listener_.emplace(std::move(socket), secret_, context_.contact.id, [this](const auto& link, const auto& first) {
@@ -121,6 +132,7 @@ class Agent final : private NodeSystem {
   void obey(Order order) override {
     if (auto* test = std::get_if<CheckOrder>(&order)) return dlrun::obey(context_, std::move(*test));
     if (const auto* answer = std::get_if<ControlAnswer>(&order)) return control_.on_answer(*answer);
+    if (auto* piece = std::get_if<SnapshotPiece>(&order)) return sync().on_piece(std::move(*piece));
     if (const auto* request = std::get_if<Probe>(&order)) {
       if (request->delay == 0) return probe(*request);
       return probe_delay_.emplace([this, delayed = *request] { probe(delayed); }).start(request->delay);

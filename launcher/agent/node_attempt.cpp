@@ -7,6 +7,7 @@
 #include "base/format.hpp"
 #include "base/overloaded.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
 #include "machine/preparation.hpp"
 #include "machine/python_environment.hpp"
 #include "machine/shared_memory.hpp"
@@ -14,6 +15,7 @@
 #include "os/paths.hpp"
 #include "os/processes.hpp"
 #include "protocol/packed_world.hpp"
+#include "sync/node_sync.hpp"
 
 namespace dlrun {
 
@@ -113,7 +115,7 @@ NodeAttempt::NodeAttempt(AgentCore& core, AgentContext& agent, const Adopt& plac
                .world = {.attempt = preparation.attempt}} {
   adopt_umask(context_.job);
   add_features(context_, false);
-  prepare(place.agent == preparation.first_agent);
+  get_snapshot(place.agent == preparation.first_agent);
 }
 
 void NodeAttempt::obey(Order order) {
@@ -157,6 +159,16 @@ void NodeAttempt::report(Report message) {
   core_.report(context_.world.attempt, std::move(message));
 }
 
+// It comes before anything that may refuse, since the nodes below wait for this one's snapshot.
+void NodeAttempt::get_snapshot(bool holds_ports) {
+  if (context_.job.sync.directory.empty()) return prepare(holds_ports);
+  syncing_ = context_.agent.lasting<NodeSync>().provide(context_.job, context_.host, [=, this](Result<JobSpec> job) {
+    if (!job) return report(Refused{job.error()});
+    context_.job = std::move(*job);
+    prepare(holds_ports);
+  });
+}
+
 void NodeAttempt::prepare(bool holds_ports) {
   if (holds_ports) {
     auto ports = hold_ports(context_.job, context_.host);
@@ -182,7 +194,8 @@ void NodeAttempt::report_ready(std::vector<Interface> interfaces) {
               .contact = context_.agent.contact,
               .ports = {ports.master.port, ports.jax.port, ports.horovod.port},
               .cpus = static_cast<int>(own_cpus().size()),
-              .host_name = own_host_name()};
+              .host_name = own_host_name(),
+              .copy = context_.agent.lasting<NodeSync>().copy()};
   for (const auto& feature : context_.features) feature->on_ready(ready);
   report(std::move(ready));
 }
@@ -190,6 +203,9 @@ void NodeAttempt::report_ready(std::vector<Interface> interfaces) {
 void NodeAttempt::start(NodePlan plan) {
   if (context_.is_stopping) return;
   context_.node = std::move(plan);
+  // The head speaks of the first node's copy.
+  if (std::string& checkpoint = context_.world.resume_from; !context_.job.sync.directory.empty() && !checkpoint.empty())
+    checkpoint = checkpoint_path(context_.job.output.directory, name_of(checkpoint));
   const Milliseconds usual_time = std::max(context_.timeouts.start / 4, 2 * kSecond);
   slow_start_.emplace([this, usual_time] { warn_of_slow_start(usual_time); }).start(usual_time);
   run_phase(
@@ -301,6 +317,7 @@ void NodeAttempt::stop(int signal) {
   if (!std::exchange(context_.is_stopping, true)) {
     next_phase_ = nullptr;
     slow_start_.reset();
+    syncing_.reset();
     for (const auto& feature : context_.features) feature->on_stop();
   }
   workers_.stop(signal);
@@ -336,6 +353,12 @@ void NodeAttempt::on_log_failure(int error_number) {
                      context_.host, error_text(error_number))});
 }
 
+void NodeAttempt::survey_copy(const Hold& hold) {
+  if (context_.job.sync.directory.empty() || context_.node.workers == 0) return;
+  background_.run(context_.agent.lasting<NodeSync>().survey(),
+                  [this, hold](CopySurveyed survey) { report(std::move(survey)); });
+}
+
 void NodeAttempt::clean_up(const std::vector<std::string>& stuck) {
   core_.on_processes_gone(stuck);
   output_.drain();
@@ -352,7 +375,10 @@ void NodeAttempt::clean_up(const std::vector<std::string>& stuck) {
         run_phase(
             &Feature::release, [this] { core_.on_cleaned_up(); }, remove_scratch);
       },
-      [this](const Hold& hold) { waits_for_files_ = is_making_files_ ? hold : nullptr; });
+      [this](const Hold& hold) {
+        waits_for_files_ = is_making_files_ ? hold : nullptr;
+        survey_copy(hold);
+      });
 }
 
 void NodeAttempt::on_leave() {

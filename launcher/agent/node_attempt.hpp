@@ -31,6 +31,7 @@ class NodeAttempt {
   void advance();
   void report(Report message);
 
+  void get_snapshot(bool holds_ports);
   void prepare(bool holds_ports);
   void report_ready(std::vector<Interface> interfaces);
   void start(NodePlan plan);
@@ -49,6 +50,7 @@ class NodeAttempt {
   void free_ports();
   void on_exit(int rank, int wait_status, std::optional<SpawnFailure> failure);
   void on_log_failure(int error_number);
+  void survey_copy(const Hold& hold);
   void clean_up(const std::vector<std::string>& stuck);
 
   AgentCore& core_;
@@ -69,6 +71,7 @@ class NodeAttempt {
   std::optional<Timer> slow_start_;
   Timer sweep_;
   NodeContext context_;
+  std::shared_ptr<void> syncing_;
   BackgroundTasks background_;
 };
 

@@ -78,7 +78,8 @@ Result<> choose_container(const Request& request, const Environment& environment
                  "add --container IMAGE"};
   }
   // Relative paths are the shell's, whatever directory the workers get.
-  const std::string here = request.directory ? real_path(".").value_or("/") : job.directory;
+  const std::string here =
+      request.directory || !job.sync.directory.empty() ? real_path(".").value_or("/") : job.directory;
   job.container.image = typed.empty() ? value_of("--container-name") : locate_image(typed, here);
   for (const auto& [source, target, is_read_only] : request.container.mounts)
     job.container.mounts.push_back({make_absolute(source, here), make_absolute(target, here), is_read_only});

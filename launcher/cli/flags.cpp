@@ -210,6 +210,8 @@ constexpr auto kFlags = std::to_array<Flag>({
   {"--container", "IMAGE", "run each node's workers in this image",
    [](Draft& to, Value value) { return set_text(to.container.image, value); }},
   {"--mount", "SRC[:DST[:ro]]", "show a further folder in the container", add_mount},
+  {"--sync", "DIR", "run from a snapshot of DIR on every node",
+   [](Draft& to, Value value) { return set_text(to.sync.directory, value); }},
   {"-l --label", "", "begin each line with [RANK]",
    [](Draft& to, Value) { return set(to.style.label, true); }},
   {"--timestamp", "", "begin each line with the time",

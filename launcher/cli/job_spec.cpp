@@ -15,6 +15,7 @@
 #include "net/secret.hpp"
 #include "os/paths.hpp"
 #include "output/location.hpp"
+#include "sync/source.hpp"
 #include "variables/forwarding.hpp"
 #include "variables/placeholders.hpp"
 #include "variables/ranks.hpp"
@@ -72,8 +73,8 @@ Result<OutputOptions> resolve_output_options(const Request& request, const JobSp
                         parse_in_range(lookup(environment, "SLURM_RESTART_COUNT").value_or(""), 0, INT_MAX).value_or(0),
                         digest_of(request.program)};
   }
-  auto directory = resolve_output_directory(output.directory, job.directory, slurm_job.value_or(job.id),
-                                            std::time(nullptr), output.slurm_run);
+  auto directory = resolve_output_directory(snapshot::in_own_copy(job.sync, output.directory), job.directory,
+                                            slurm_job.value_or(job.id), std::time(nullptr), output.slurm_run);
   if (!directory) return directory.error();
   if (output.slurm_run) {
     // If a directory with %t in its name has gone, the requeued job gets another name.
@@ -180,7 +181,6 @@ UserContext describe_user(const JobSpec& job) {
 Result<JobSpec> make_job_spec(const Request& request, const Environment& environment, std::vector<Note>& notes) {
   auto directory = working_directory(environment);
   if (!directory) return directory.error();
-  if (request.directory) directory = resolve_path(*directory, *request.directory);
   notes.insert(notes.end(), request.notes.begin(), request.notes.end());
   if (std::string remark = remark_on_placeholders(request.program); !remark.empty())
     notes.push_back({Verbosity::kQuiet, std::move(remark)});
@@ -188,7 +188,7 @@ Result<JobSpec> make_job_spec(const Request& request, const Environment& environ
   if (!overrides) return overrides.error();
   JobSpec job{.id = make_job_id(environment),
               .program = request.program,
-              .directory = std::move(*directory),
+              .directory = request.directory ? resolve_path(*directory, *request.directory) : *directory,
               .forwarded = forwardable(environment),
               .overrides = std::move(*overrides),
               .streams = request.streams,
@@ -201,8 +201,13 @@ Result<JobSpec> make_job_spec(const Request& request, const Environment& environ
               .setup = request.setup};
   job.user = describe_user(job);
   if (request.directory) job.forwarded["PWD"] = job.directory;
+  if (const std::string& typed = request.sync.directory; !typed.empty()) {
+    const bool is_absolute = request.directory.value_or("").starts_with('/');
+    if (auto placed = snapshot::place_job(typed, *directory, is_absolute, environment, job); !placed)
+      return placed.error();
+  }
   for (std::string* logs : {&job.streams.log_directory, &job.torchrun.logs.directory}) {
-    if (!logs->empty()) *logs = resolve_path(job.directory, *logs);
+    if (!logs->empty()) *logs = resolve_path(job.directory, snapshot::in_own_copy(job.sync, *logs));
   }
   auto output = resolve_output_options(request, job, environment);
   if (!output) return output.error();

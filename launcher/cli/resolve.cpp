@@ -280,6 +280,10 @@ Result<Launch> resolve_launch(const Request& request, const std::optional<OuterL
   if (!job) return job.error();
   auto rendezvous = choose_rendezvous(request, *job, outer, environment, notes);
   if (!rendezvous) return rendezvous.error();
+  if (*rendezvous && !job->sync.directory.empty()) {
+    return Error{"--sync cannot be used where each node runs a dlrun of its own",
+                 "run one dlrun, in the allocation or with a host list, or bring the code to the nodes first"};
+  }
   auto choice = *rendezvous ? HostChoice{expected_hosts(**rendezvous, outer), Via::kJoin}
                             : choose_hosts(request, environment, notes);
   if (!choice) return choice.error();

@@ -122,6 +122,13 @@ void write_preview_as_table(const Launch& launch, const Preview& preview, const 
                    output.per_node ? " on each node" : "", output.writer_rank);
   }
   const JobSpec& job = launch.settings.job;
+  if (const SyncOptions& sync = job.sync; !sync.directory.empty()) {
+    text += format("Snapshot: {} ({}) of {}, copied to {} or its like in a node's home\n", count_of(sync.files, "file"),
+                   describe_bytes(sync.bytes), printable(sync.directory), printable(sync.copy));
+    std::vector<std::string> left_out = sync.left_out;
+    for (auto& path : left_out) path = printable(path);
+    if (!left_out.empty()) text += format("Left out: {}\n", join_briefly(left_out));
+  }
   if (const auto& modules = job.program.preloaded_modules; !modules.empty())
     text += format("Preloaded: {}\n", printable(join(modules, ", ")));
   if (job.program.auto_preload == AutoPreload::kAlways) text += "Preloaded: what the program imported last time\n";
@@ -157,6 +164,15 @@ Json or_null(const std::optional<Value>& value) {
 }
 
 std::string dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+Json describe_snapshot(const SyncOptions& sync) {
+  if (sync.directory.empty()) return {};
+  return {{"directory", sync.directory},
+          {"copy", sync.copy},
+          {"files", sync.files},
+          {"bytes", sync.bytes},
+          {"left_out", sync.left_out}};
+}
 
 Json describe_rank(const RankContext& context, Via way, const Environment& base) {
   Json variables = rank_variables(context, base);
@@ -195,6 +211,7 @@ void write_preview_as_json(const Launch& launch, const Preview& preview, const T
                            {"writer_rank", job.output.writer_rank},
                            {"output_dir", job.output.directory.empty() ? Json() : Json(job.output.directory)},
                            {"preload", job.program.preloaded_modules},
+                           {"sync", describe_snapshot(job.sync)},
                            {"audit_writes", job.guards.audits},
                            {"writer_only", writer_only_patterns(job)},
                            {"end_time", or_null(launch.end_time)}});

@@ -10,6 +10,7 @@
 #include "ctl/attach.hpp"
 #include "head/job_driver.hpp"
 #include "os/paths.hpp"
+#include "sync/source.hpp"
 
 namespace dlrun {
 namespace {
@@ -81,7 +82,12 @@ Result<int> run_request(Request request) {
   for (const auto& note : notes) {
     if (note.verbosity <= request.style.verbosity) write_all(STDERR_FILENO, as_own_lines(note.verbosity, note.text));
   }
+  JobSpec& job = launch->settings.job;
+  const bool syncs = !job.sync.directory.empty();
+  if (const auto fits = syncs && dry_run ? snapshot::measure(job, environment) : Done{}; !fits) return fits.error();
   if (dry_run) return run_dry(*launch, request.json);
+  const auto kept_snapshot = syncs ? snapshot::take(job, environment) : Descriptor();
+  if (!kept_snapshot) return kept_snapshot.error();
   if (request.action == Request::Action::kCheck) return run_check(std::move(*launch), request.json, environment);
   return launch->rendezvous ? run_joined(std::move(*launch)) : run_job(*launch, environment);
 }

@@ -51,7 +51,8 @@ ContainerPlan plan_container(const JobSpec& job) {
   ContainerPlan plan{job.container.image, job.container.mounts};
   if (job.sync.directory.empty()) plan.directory = job.directory;
   for (const auto& folder : {job.output.directory, job.streams.log_directory, job.torchrun.logs.directory}) {
-    if (folder.starts_with('/') && folder != kNoLogs) plan.output_folders.push_back(folder);
+    const bool is_in_copy = !job.sync.directory.empty() && is_within(folder, job.sync.copy);
+    if (folder.starts_with('/') && folder != kNoLogs && !is_in_copy) plan.output_folders.push_back(folder);
   }
   for (const Environment* variables : {&job.forwarded, &job.overrides}) {
     for (const auto& [name, value] : *variables) {

@@ -9,6 +9,7 @@
 #include "head/kept_output.hpp"
 #include "net/dial.hpp"
 #include "os/processes.hpp"
+#include "sync/relocation.hpp"
 
 namespace dlrun {
 namespace {
@@ -66,6 +67,11 @@ Head::Head(Setup setup, std::function<void(HeadMessage)> send, Front* front)
                       .on_failure = [this](BootstrapFailed failure) { decider_->handle(std::move(failure)); },
                       .on_notice = [this](std::string text) { say(Verbosity::kNormal, std::move(text)); },
                       .on_detail = [this](std::string text) { say(Verbosity::kVerbose, std::move(text)); }}),
+      // A head that has taken over serves what its node's agent has fetched.
+      snapshot_server_(snapshot::own_store(launch_.settings.job.sync), launch_.settings.job.sync.manifest,
+                       [this](int agent, SnapshotPiece piece) {
+                         branches_.send({agent, std::move(piece)});
+                       }),
       stop_timer_([this] { on_stop_timeout(); }) {}
 
 void Head::run(Decider& decider) {
@@ -200,6 +206,8 @@ void Head::on_report(ReportEnvelope envelope) {
   } else if (auto* prompt = std::get_if<FromPrompt>(&envelope.message)) {
     prompt->id.agent = envelope.agent;
     send(std::move(*prompt));
+  } else if (auto* request = std::get_if<SnapshotWanted>(&envelope.message)) {
+    snapshot_server_.serve(envelope.agent, std::move(*request));
   } else if (auto* line = std::get_if<InputLine>(&envelope.message)) {
     if (envelope.agent == input_agent_) send(std::move(*line));
   } else {
@@ -255,6 +263,7 @@ void Head::end_job(bool any_node_lost) {
     std::string& message = failure->message;  // Its first line names the node.
     message.insert(std::min(message.find('\n'), message.size()), bootstrap_set_.last_words(cause->agent.value()));
   }
+  if (failure) snapshot::explain_left_out(launch_.settings.job.sync, *failure);
   has_ended_ = true;
   awaits_terminal_ = terminal_ != nullptr;
   awaits_kept_ = kept_ != nullptr;

@@ -9,6 +9,7 @@
 #include "base/signal_waves.hpp"
 #include "bootstrap/bootstrap_set.hpp"
 #include "protocol/terminal.hpp"
+#include "sync/transfer.hpp"
 #include "terminal/front.hpp"
 #include "tree/branches.hpp"
 
@@ -138,6 +139,7 @@ class Head {
   Branches branches_;
   const std::vector<Bootstrap> bootstraps_;
   BootstrapSet bootstrap_set_;
+  snapshot::Server snapshot_server_;
   Decider* decider_ = nullptr;
   SignalEchoes user_signals_;
   Timer stop_timer_;

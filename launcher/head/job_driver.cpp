@@ -132,6 +132,7 @@ void JobDriver::on_concluded(const Conclude& conclusion) {
   control_.on_concluded();
   detachment_.on_concluded(conclusion.outcome);
   if (requeuer_) requeuer_->close();
+  for (auto& line : written_files_.describe(controller_.hosts())) head_.say(Verbosity::kNormal, std::move(line));
   // Another head may be writing the same files, and would know the job's real end.
   may_go_on_elsewhere_ = conclusion.may_go_on_elsewhere;
   const bool reports_early = launch_.report_path && head_.keeps_output() && !may_go_on_elsewhere_;
@@ -185,6 +186,7 @@ void JobDriver::handle(HeadEvent event) {
 
 void JobDriver::on_report(const ReportEnvelope& envelope) {
   if (std::holds_alternative<Interrupted>(envelope.message)) wants_requeue_ = false;
+  written_files_.on_report(envelope);
   if (const auto* remark = std::get_if<Remark>(&envelope.message)) {
     if (!remarks_.insert(remark->text).second) return;
     head_.say(remark->is_detail ? Verbosity::kVerbose : Verbosity::kNormal,
@@ -278,6 +280,7 @@ int JobDriver::save_report(int status) {
 void JobDriver::on_launch(const Launched& launched) {
   held_answers_.clear();
   recorder_.on_launch(launched);
+  written_files_.on_launch(launched.plan);
   look_for_witness();
   if (!first_checkpoint_) first_checkpoint_ = launched.world.resume_from;
   head_.on_attempt_started(launched.plan, controller_.attempt().number());

@@ -13,6 +13,7 @@
 #include "head/recorder.hpp"
 #include "head/requeuer.hpp"
 #include "head/training_store.hpp"
+#include "head/written_files.hpp"
 
 namespace dlrun {
 
@@ -85,6 +86,7 @@ class JobDriver : public Decider {
   Timer controller_timer_;
   CallBacks call_backs_;
   std::set<std::string> remarks_;
+  WrittenFiles written_files_;
   std::optional<RollCall> roll_call_;  // Of a head that has moved.
   BackgroundTasks background_;
   Journal journal_{launch_.settings, inheritance_ ? inheritance_->replica.journal : ""};

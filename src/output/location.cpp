@@ -25,14 +25,6 @@ constexpr std::string_view kStampShape = "00000000-000000";
 // Stands for %t, since no path can hold it.
 constexpr char kStampSlot = '\0';
 
-std::string local_stamp(std::int64_t time) {
-  const auto seconds = static_cast<std::time_t>(time);
-  std::tm local{};
-  localtime_r(&seconds, &local);
-  return format("{:04}{:02}{:02}-{:02}{:02}{:02}", local.tm_year + 1900, local.tm_mon + 1, local.tm_mday, local.tm_hour,
-                local.tm_min, local.tm_sec);
-}
-
 bool is_stamp(std::string_view text) {
   return std::equal(text.begin(), text.end(), kStampShape.begin(), kStampShape.end(), [](char letter, char shape) {
     return shape == '0' ? letter >= '0' && letter <= '9' : letter == shape;
@@ -114,6 +106,14 @@ std::set<std::string> mount_points_in(const char* table) {
 }
 
 }  // namespace
+
+std::string local_stamp(std::int64_t time) {
+  const auto seconds = static_cast<std::time_t>(time);
+  std::tm local{};
+  localtime_r(&seconds, &local);
+  return format("{:04}{:02}{:02}-{:02}{:02}{:02}", local.tm_year + 1900, local.tm_mon + 1, local.tm_mday, local.tm_hour,
+                local.tm_min, local.tm_sec);
+}
 
 Result<std::string> resolve_output_directory(const std::string& pattern, const std::string& directory,
                                              const std::string& job, std::int64_t start_time,

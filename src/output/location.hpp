@@ -9,6 +9,9 @@
 
 namespace dlrun {
 
+// What %t stands for.
+std::string local_stamp(std::int64_t time);
+
 // Turns --output-dir into an absolute path without a final slash: %j is `job`, %t is `start_time` as local
 // 20260131-235959, %% is %. Another % is an error. `directory` is the base of a relative pattern, and is not expanded.
 //

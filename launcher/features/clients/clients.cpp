@@ -7,7 +7,9 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/names.hpp"
 #include "net/secret.hpp"
+#include "os/paths.hpp"
 #include "os/sockets.hpp"
 #include "os/spawn.hpp"
 #include "workers/feature.hpp"
@@ -29,6 +31,7 @@ class Clients : public Feature {
     Watch socket;
     std::optional<int> rank;  // Once it has said hello.
     bool awaits_reply = false;
+    bool awaits_own_folder = false;
     std::string incoming;
     std::shared_ptr<const std::string> outgoing;  // Shared, since a broadcast can be large.
     std::size_t sent = 0;
@@ -61,7 +64,13 @@ void Clients::deliver(const Reply& reply) {
     const auto found = clients_.find(number);
     if (found == clients_.end() || !found->second.awaits_reply) continue;
     context_.last_calls[*found->second.rank] = monotonic_now();
-    send(found->second, frame);
+    Client& client = found->second;
+    if (client.awaits_own_folder && reply.fields.size() == 2 && reply.fields[0] == "ok") {
+      const std::string folder = checkpoint_path(context_.job.output.directory, name_of(reply.fields[1]));
+      send(client, std::make_shared<const std::string>(encode_fields({"ok", folder})));
+    } else {
+      send(client, frame);
+    }
   }
 }
 
@@ -100,6 +109,12 @@ void Clients::on_request(std::int64_t number, Client& client, Fields request) {
   if (request[0] == "heartbeat") return answer({"ok"});
 
   client.awaits_reply = true;
+  // Under --sync the head knows the output directory as the first node has it, whose home may be elsewhere.
+  const bool syncs = !context_.job.sync.directory.empty();
+  client.awaits_own_folder = syncs && request[0] == "checkpoint";
+  if (syncs && request.size() > 1 && (request[0] == "publish" || request[0] == "remove")) {
+    if (auto name = normalise_name(context_.job.output.directory, request[1])) request[1] = std::move(*name);
+  }
   context_.report(Calls{context_.world.attempt, {{number, *client.rank, std::move(request)}}});
 }
 

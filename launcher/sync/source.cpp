@@ -1,0 +1,188 @@
+#include "sync/source.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/format.hpp"
+#include "base/text.hpp"
+#include "os/paths.hpp"
+#include "output/digest.hpp"
+#include "output/files.hpp"
+#include "sync/copies.hpp"
+#include "sync/selection.hpp"
+#include "sync/store.hpp"
+
+namespace dlrun::snapshot {
+namespace {
+
+constexpr const char* kSourceIndex = "source";
+constexpr int kMostReadings = 5;
+constexpr std::size_t kMostLeftOut = 256;
+
+// It goes into PATH and into shell commands.
+std::string name_copy(const std::string& root) {
+  constexpr std::size_t kLongest = 40;
+  std::string name = name_of(root).substr(0, kLongest);
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-'; }, '_');
+  return format("{}-{}", name.empty() ? "root" : name, digest_of(root).substr(0, 8));
+}
+
+// Absent if the file has gone. One that only grows, as a log does, is taken at the size that it had.
+Result<std::optional<Blob>> read_into(const Store& store, const std::string& path, Stamp& stamp) {
+  Blob earlier;
+  std::int64_t size = 0;
+  for (int reading = 0; reading < kMostReadings; ++reading) {
+    const Stamp before = stamp_of(path);
+    const Descriptor source = open_file(path, O_RDONLY | O_NOFOLLOW);
+    if (!source && is_gone(errno)) return std::optional<Blob>();
+    if (!source) return Error{file_error("read", path, errno).message, "make it readable, or name it in .gitignore"};
+    const bool is_repeat = reading % 2 == 1 && before.size > size;
+    if (!is_repeat) size = before.size;
+    stamp = is_repeat ? Stamp() : if_settled(before);
+    Temporary file(store.temporary_path(), Kind::kFile);
+    file.copy_from(source, size);
+    const auto blob = store.add(file);
+    if (!blob) return blob.error();
+    if (is_repeat ? blob->digest == earlier.digest : stamp_of(path) == before) return std::optional(*blob);
+    earlier = *blob;
+  }
+  return Error{format("{} keeps changing while --sync reads it", quote(path)),
+               "wait until it is written, or name it in .gitignore"};
+}
+
+// A link leads to the same file as before: to its counterpart if that is in the directory, and otherwise to the same
+// absolute path.
+std::string adapt_link(const SyncOptions& sync, const Entry& link) {
+  const std::string folder = parent_of(under(sync.real_directory, link.path));
+  std::string target = normal_path(resolve_path(folder, link.target));
+  if (link.target.starts_with('/') && !is_within(target, sync.real_directory) && is_within(target, sync.directory))
+    target = under(sync.real_directory, relative_path(target, sync.directory));
+  if (!is_within(target, sync.real_directory)) return link.target.starts_with('/') ? link.target : target;
+  if (!link.target.starts_with('/')) return link.target;
+  return target == folder ? "." : relative_path(target, folder);
+}
+
+void add_folders(std::string path, Entries& entries) {
+  for (; !path.empty() && path != "."; path = parent_of(path)) entries.try_emplace(path, Entry{path, Kind::kFolder});
+}
+
+// Gives each file its blob, and leaves out those that have gone. Returns whether it has read any.
+Result<bool> read_files(const Store& store, const SyncOptions& sync, std::vector<Stamped>& files) {
+  Index index = store.read_index(kSourceIndex);
+  // Other snapshots may have been pruned along with their blobs.
+  const bool has_all = !index.snapshot.empty() && store.is_complete({index.snapshot});
+  std::unordered_map<std::string_view, const Stamped*> known;
+  for (const Stamped& file : index.files) known[file.entry.path] = &file;
+  bool has_read = !has_all || index.files.size() != files.size();
+  for (auto& [entry, stamp] : files) {
+    if (!entry.is_file()) continue;
+    const auto old = known.find(entry.path);
+    if (old != known.end() && old->second->stamp == stamp && (has_all || store.has(old->second->entry.content))) {
+      entry.content = old->second->entry.content;
+      continue;
+    }
+    has_read = true;
+    const auto blob = read_into(store, under(sync.real_directory, entry.path), stamp);
+    if (!blob) return blob.error();
+    entry.content = blob->value_or(Blob());
+  }
+  std::erase_if(files, [](const Stamped& file) { return file.entry.is_file() && file.entry.content.digest.empty(); });
+  return has_read;
+}
+
+void describe(Selection& selection, SyncOptions& sync) {
+  sync.files = selection.file_count;
+  sync.bytes = selection.bytes;
+  auto& paths = selection.left_out;
+  std::sort(paths.begin(), paths.end());
+  std::stable_sort(paths.begin(), paths.end(), [](const auto& one, const auto& other) {
+    return std::ranges::count(one, '/') < std::ranges::count(other, '/');
+  });
+  paths.resize(std::min(paths.size(), kMostLeftOut));
+  for (const auto& path : paths) sync.left_out.push_back(under(sync.within, path));
+}
+
+}  // namespace
+
+// A copy stands for the nearest folder that holds both directories, so that relative paths mean what they did.
+Result<> place_job(const std::string& typed, const std::string& working, bool has_given_directory,
+                   const Environment& environment, JobSpec& job) {
+  SyncOptions& sync = job.sync;
+  const std::string given = resolve_path(working, typed);
+  if (const int failure = check_directory(given, R_OK | X_OK))
+    return Error{format("--sync {}: {}", quote(typed), error_text(failure)), "name the folder that holds your code"};
+  sync.real_directory = real_path(given).value_or(given);
+  sync.directory = real_path(normal_path(given)) == sync.real_directory ? normal_path(given) : sync.real_directory;
+  const std::string copies = folder_of_copies(environment);
+  if (copies.empty()) return Error{"--sync needs a home in which to keep its snapshot", "set HOME or XDG_DATA_HOME"};
+
+  std::string start = real_path(job.directory).value_or(normal_path(job.directory));
+  std::string root = sync.real_directory;
+  if (!is_within(start, root)) {
+    start = normal_path(job.directory);
+    root = sync.directory;
+  }
+  const bool stays = has_given_directory && !is_within(start, root);
+  while (!stays && !is_within(start, root)) {
+    root = parent_of(root);
+    sync.within = relative_path(sync.directory, root);
+  }
+  sync.copy = under(copies, name_copy(real_path(root).value_or(root)));
+  if (!stays) job.directory = under(sync.copy, relative_path(start, root));
+  return Done{};
+}
+
+std::string in_own_copy(const SyncOptions& sync, const std::string& path) {
+  const std::string normal = normal_path(path);
+  if (sync.directory.empty() || is_within(normal, parent_of(sync.copy))) return path;
+  for (const auto* directory : {&sync.directory, &sync.real_directory}) {
+    if (is_within(normal, *directory)) return under(under(sync.copy, sync.within), relative_path(normal, *directory));
+  }
+  return path;
+}
+
+Result<> measure(JobSpec& job, const Environment& environment) {
+  auto selection = select_files(job, environment);
+  if (!selection) return selection.error();
+  describe(*selection, job.sync);
+  return Done{};
+}
+
+Result<Descriptor> take(JobSpec& job, const Environment& environment) {
+  SyncOptions& sync = job.sync;
+  auto selection = select_files(job, environment);
+  if (!selection) return selection.error();
+  describe(*selection, sync);
+  const Store store(sync.copy);
+  const auto lock = store.lock();
+  if (!lock) return lock.error();
+  const auto has_read = read_files(store, sync, selection->files);
+  if (!has_read) return has_read.error();
+
+  Entries entries;
+  for (const Stamped& file : selection->files) {
+    Entry entry = file.entry;
+    if (entry.kind == Kind::kLink) entry.target = adapt_link(sync, entry);
+    entry.path = under(sync.within, entry.path);
+    entries.emplace(std::string(entry.path), std::move(entry));
+  }
+  add_folders(sync.within, entries);
+  if (is_within(job.directory, sync.copy)) add_folders(relative_path(job.directory, sync.copy), entries);
+  const auto manifest = store.add_manifest(entries);
+  if (!manifest) return manifest.error();
+  sync.manifest = *manifest;
+  auto kept = store.keep(*manifest);
+  if (!kept) return kept;
+  if (*has_read) {
+    if (auto written = store.write_index(kSourceIndex, {manifest->digest, std::move(selection->files)}); !written)
+      return written.error();
+  }
+  store.prune();
+  remove_old_copies(parent_of(sync.copy));
+  return kept;
+}
+
+}  // namespace dlrun::snapshot

@@ -1,0 +1,28 @@
+// The launching host's part of --sync.
+#pragma once
+
+#include <string>
+
+#include "base/environment.hpp"
+#include "base/result.hpp"
+#include "os/descriptor.hpp"
+#include "protocol/spec.hpp"
+
+namespace dlrun::snapshot {
+
+// Decides which copy stands for the directory that the user has `typed` in `working`, and makes job.directory its
+// counterpart there. One that the user has given by an absolute path outside that directory stays.
+Result<> place_job(const std::string& typed, const std::string& working, bool has_given_directory,
+                   const Environment& environment, JobSpec& job);
+
+// The counterpart of an absolute path into the directory. Any other path stays as it is.
+std::string in_own_copy(const SyncOptions& sync, const std::string& path);
+
+// These fill in the rest of job.sync. Call them before there is an event loop.
+
+// Reads and writes no file of the snapshot.
+Result<> measure(JobSpec& job, const Environment& environment);
+// This host's store keeps the snapshot for as long as the result is open.
+Result<Descriptor> take(JobSpec& job, const Environment& environment);
+
+}  // namespace dlrun::snapshot

@@ -1,0 +1,170 @@
+"""--sync from a host that alone has the code."""
+
+import hashlib
+import os
+import random
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support import EXAMPLES, wait_until
+from support.remote import ALL_NODES, DEEP_TREE, guard_and_agent, private_tmp, the_error
+
+# Each node's home is in its own /tmp, under a name of its own. The bytes that ssh has carried go to HOST.log. A login
+# waits for as long as there is a file hold-HOST.
+SSH = """#!/bin/sh
+while [ -e {shared}/hold-$1 ]; do sleep 0.02; done
+exec ssh -v -E {shared}/$1.log "$1" "export HOME={private}/home-$1; $2"
+"""
+
+
+class Laptop:
+    """The code is in head's /tmp, which no node sees."""
+
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self.private = Path("/tmp", cluster.directory.name)
+        self.code = self.private / "code"
+        self._ssh = cluster.write("ssh", SSH.format(shared=cluster.directory, private=self.private))
+        cluster.run("mkdir", "-p", self.code)
+
+    def on(self, host, path):
+        return private_tmp(self.cluster, host) / path.relative_to("/tmp")
+
+    def write(self, name, content):
+        self.cluster.write(self.on("head", self.code / name), content)
+
+    def start(self, *argv, env=None):
+        variables = {"XDG_DATA_HOME": self.private / "data"} | (env or {})
+        return self.cluster.start("dlrun", "--sync", ".", "--ssh", self._ssh, *argv, cwd=self.code, env=variables)
+
+    def run(self, *argv, status=0, **options):
+        job = self.start(*argv, **options)
+        job.close_stdin()
+        return job.wait(status)
+
+    def copies(self, host):
+        return self.private / f"home-{host}/.local/share/dlrun/sync"
+
+    def copy(self, host):
+        (main,) = [path for path in self.on(host, self.copies(host)).iterdir() if not path.suffix]
+        return self.copies(host) / main.name
+
+    def bytes_sent(self):
+        """To each host that head has logged in to since the last call."""
+        sent = {}
+        for log in self.cluster.directory.glob("n?.log"):
+            sent[log.stem] = sum(map(int, re.findall(r"Transferred: sent (\d+)", log.read_text())))
+            log.unlink()
+        return sent
+
+
+@pytest.fixture
+def laptop(ssh_cluster):
+    return Laptop(ssh_cluster)
+
+
+def test_a_snapshot_crosses_each_link_once_and_then_only_what_has_changed(laptop):
+    large = random.Random(0).randbytes(3_000_000)
+    laptop.write("large", large)
+    laptop.write("twin", large)
+    for number in range(300):
+        laptop.write(f"lib/{number}.py", f"value = {number}\n")
+    check = ["sh", "-c", "echo $(sha1sum <large) $(sha1sum <twin) $(cat lib/* | wc -l) $(cat lib/7.py)"]
+    digest = hashlib.sha1(large).hexdigest()
+
+    first = laptop.run(*ALL_NODES, *check, env=DEEP_TREE)
+    assert first.lines == [f"{digest} - {digest} - 300 value = 7"] * 4
+    assert first.stderr == ""
+    # n1 has served n2, and n3 has served n4.
+    sent = laptop.bytes_sent()
+    assert len(large) < sent["n1"] < 1.1 * len(large)
+    assert sum(sent.values()) < 2.2 * len(large)
+
+    laptop.run("-H", "n1", "true")
+    unchanged = laptop.bytes_sent()["n1"]
+    laptop.write("lib/7.py", "value = 8\n")
+    assert laptop.run("-H", "n1", *check).lines == [f"{digest} - {digest} - 300 value = 8"]
+    assert unchanged < 20_000
+    assert laptop.bytes_sent()["n1"] < unchanged + 25_000
+
+    os.truncate(laptop.on("head", laptop.code / "large"), 2 << 30)
+    assert "too large for --sync" in the_error(laptop.run(*ALL_NODES, "true", status=125))
+    assert laptop.bytes_sent() == {}
+
+
+def test_a_node_that_cannot_store_the_snapshot_is_named_and_does_not_hold_up_those_below(laptop):
+    laptop.write("job", "#!/bin/sh\necho $DLRUN_HOST")
+    laptop.cluster.run("sh", "-c", 'mkdir "$0" && touch "$0/home-n1"', laptop.private, host="n1")
+    error = the_error(laptop.run("-H", "n1,n2", "./job", status=125))
+    assert f"--sync has failed on n1: cannot make '{laptop.copies('n1')}" in error
+
+    done = laptop.run(*ALL_NODES, "--spares=1", "--max-restarts=1", "./job", env=DEEP_TREE)
+    assert done.lines == ["n2", "n3", "n4"]
+
+
+def test_a_relative_output_directory_lies_in_each_nodes_copy(laptop):
+    laptop.write("train.sh", (EXAMPLES / "checkpoint.sh").read_text())
+    job = ["-H", "n1,n2", "--output-dir", "run", "--output-per-node", "--log-dir", "logs", laptop.code / "train.sh"]
+    first = laptop.run(*job, 1)
+    for host in ["n1", "n2"]:
+        assert f"written files stay on {host}, in {laptop.copy(host)}: logs/, run/\n" in first.stderr
+        assert list(laptop.on(host, laptop.copy(host)).glob("run/checkpoints/step-*/rank*"))
+
+    laptop.write("train.sh", (EXAMPLES / "checkpoint.sh").read_text().replace("starting from", "going on from"))
+    second = laptop.run(*job, 2)
+    assert "going on from step 1" in second.lines
+    assert "rank 1: step 2, weight 1955" in second.lines
+    assert [path.name for path in laptop.on("head", laptop.code).iterdir()] == ["train.sh"]
+
+
+def test_a_late_spare_gets_the_code_of_the_launch(laptop):
+    cluster = laptop.cluster
+    laptop.write("job", "#!/bin/sh\necho first $DLRUN_ATTEMPT $DLRUN_HOST; [ $DLRUN_ATTEMPT != 0 ] || sleep 600")
+    hold = cluster.write("hold-n3", "")
+    job = laptop.start("-H", "n[1-3]", "--spares=1", "--max-restarts=1", "./job")
+    job.wait_for("^first 0", count=2)
+    laptop.write("job", "#!/bin/sh\necho second")
+    assert laptop.run("-H", "n1", "./job").lines == ["second"]
+    shutil.rmtree(laptop.on("head", laptop.code))
+    hold.unlink()
+    wait_until(lambda: list(laptop.on("n3", laptop.copies("n3")).glob("*/job")), "the spare's copy")
+    for process in guard_and_agent(cluster, "n2"):
+        process.kill()
+    job.wait()
+    assert job.lines == ["first 0 n1", "first 0 n2", "first 1 n1", "first 1 n3"]
+    assert f"anything written on n2 stays there, in {laptop.copy('n2')}\n" in job.stderr
+
+
+def test_a_job_goes_on_from_its_copies_once_its_head_has_moved(laptop):
+    cluster = laptop.cluster
+    go = cluster.directory / "go"
+    laptop.write("job", f"#!/bin/sh\nuntil [ -e {go} ]; do sleep 0.02; done; [ -e saved ] || {{ touch saved; exit 1; }}")
+    job = laptop.run("-H", "n1", "--detach", "--max-restarts=1", "./job").stdout.strip()
+    wait_until(lambda: not cluster.processes("head"))
+    shutil.rmtree(laptop.on("head", laptop.private))
+    follower = cluster.start("dlrun-ctl", "attach", job, host="n1")
+    go.touch()
+    assert f"written files stay on n1, in {laptop.copy('n1')}: saved\n" in follower.wait().stderr
+
+
+def test_nodes_that_share_a_home_share_one_copy(slurm_cluster):
+    slurm_cluster.write("code/job", '#!/bin/sh\necho one "$PWD"; echo $DLRUN_HOST >>hosts')
+    launch = ["salloc", "-Q", "-N4", "dlrun", "--sync", ".", "--nproc-per-node=1", "./job"]
+    options = {"cwd": "code", "env": DEEP_TREE}
+    first = slurm_cluster.run(*launch, **options)
+    (copy,) = {Path(line.split()[1]) for line in first.lines}
+    assert copy.parent == slurm_cluster.home / ".local/share/dlrun/sync"
+    assert f"written files stay on n1, n2, n3, n4, in {copy}: hosts\n" in first.stderr
+    assert sorted((copy / "hosts").read_text().split()) == slurm_cluster.nodes
+    assert os.listdir(slurm_cluster.directory / "code") == ["job"]
+
+
+def test_check_tests_the_program_in_the_copy(laptop):
+    laptop.write("job", "#!/bin/sh\n")
+    laptop.write("hidden", "#!/bin/sh\n")
+    laptop.write(".gitignore", "hidden")
+    assert "can be run from" in laptop.run("--check", "-H", "n1,n2", "./job").stdout
+    assert "--sync has not sent 'hidden'" in laptop.run("--check", "-H", "n1", "./hidden", status=125).stdout

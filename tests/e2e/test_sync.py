@@ -1,0 +1,298 @@
+"""--sync on one machine: what a snapshot holds, and what becomes of the files in a copy."""
+
+import contextlib
+import ctypes
+import json
+import os
+import re
+import select
+import time
+
+import pytest
+
+from support import wait_until
+from support.paths import DLRUN
+
+
+class Project:
+    """The folder "code", from which dlrun is run with --sync."""
+
+    def __init__(self, dlrun, machine):
+        self._dlrun = dlrun
+        self._machine = machine
+        self.folder = dlrun.directory / "code"
+        self.folder.mkdir()
+        self.copies = dlrun.directory / ".local/share/dlrun/sync"
+
+    @property
+    def copy(self):
+        (main,) = [path for path in self.copies.glob("code-*") if not path.suffix]
+        return main
+
+    def write(self, files):
+        for name, content in files.items():
+            self._dlrun.write(self.folder / name, content)
+
+    def wait_until_settled(self):
+        newest = max(path.stat().st_ctime for path in self.folder.iterdir())
+        wait_until(lambda: time.time() > newest + 0.1, "the files to be older than a tick of the clock")
+
+    def blob(self, content):
+        (path,) = [path for path in self.copies.glob("*.store/blobs/*") if path.read_bytes() == content]
+        return path
+
+    def start(self, *argv, **options):
+        return self._dlrun.start("--sync", ".", "-n1", *argv, cwd="code", **options)
+
+    def run(self, *argv, **options):
+        return self._dlrun.run("--sync", ".", "-n1", *argv, cwd="code", **options)
+
+    def shell(self, script):
+        return self.run("sh", "-ec", script)
+
+    def prepare(self, script):
+        self._machine.run("sh", "-ec", script, cwd="code")
+
+    def files(self):
+        return set(self.shell(r"find . ! -type d -printf '%P\0'").stdout.split("\0")[:-1])
+
+
+@pytest.fixture
+def project(dlrun, machine):
+    return Project(dlrun, machine)
+
+
+@contextlib.contextmanager
+def opened_files(paths):
+    """Gives a function that tells whether any has been opened."""
+    in_open = 0x20
+    libc = ctypes.CDLL(None)
+    with os.fdopen(libc.inotify_init1(os.O_CLOEXEC), "rb") as events:
+        for path in paths:
+            assert libc.inotify_add_watch(events.fileno(), bytes(path), in_open) > 0
+        yield lambda: bool(select.select([events], [], [], 0)[0])
+
+
+IGNORE_FILES = {".gitignore": "*.log\n!keep.log\n/top\nbuild/\n", "sub/.gitignore": "local\r\n!a.log\r\n"}
+KEPT = {"keep.log", "sub/top", "sub/a.log", "local", "build.py"}
+IGNORED = {"a.log", "top", "build/keep.log", "sub/local", "sub/b.log"}
+
+
+def test_gitignore_holds_in_a_folder_that_is_no_repository(project):
+    project.write(dict.fromkeys(KEPT | IGNORED, "") | IGNORE_FILES)
+    assert project.files() == KEPT | set(IGNORE_FILES)
+    assert not (project.folder / ".git").exists()
+
+    # Nor does a repository around it count that ignores all of it, as one of dotfiles does.
+    project.prepare("git init -q ..; echo '*' >../.gitignore")
+    assert project.files() == KEPT | set(IGNORE_FILES)
+
+
+def test_a_repository_gives_what_git_tracks_or_would_add(project):
+    others = {"forced.log", "deleted", "private", "module/a.log", "module/secret", "clone/code", "clone/secret"}
+    project.write(dict.fromkeys(KEPT | IGNORED | others, "") | IGNORE_FILES)
+    project.prepare(
+        """git init -q; echo private >.git/info/exclude
+        for each in module clone; do git init -q $each; echo secret >$each/.git/info/exclude; done
+        git -C module -c user.name=a -c user.email=a@b commit -q --allow-empty -m first
+        git add -f forced.log deleted module; rm deleted"""
+    )
+    assert project.files() == KEPT | set(IGNORE_FILES) | {"forced.log", "module/a.log", "clone/code"}
+
+
+def test_modes_links_odd_names_and_empty_folders_arrive(project):
+    odd = ["a b", "line\nbreak", "-rf", "\udcff\udcfe", 'ü"\\*', "x" * 255]
+    project.write({name: name for name in odd} | {"run": "#!/bin/sh\necho ran", "empty": "", "../outside": "out\n"})
+    (project.folder / "logs").mkdir()
+    os.mkfifo(project.folder / "pipe")
+    links = {"near": "run", "absolute": project.folder / "run", "far": "../outside", "dangling": "nowhere", "loop": "."}
+    for name, target in links.items():
+        (project.folder / name).symlink_to(target)
+
+    assert project.shell("./run; ./near; ./absolute; cat far empty; ls -A logs").stdout == "ran\nran\nran\nout\n"
+    assert {name: os.fsdecode((project.copy / name).read_bytes()) for name in odd} == {name: name for name in odd}
+    assert os.readlink(project.copy / "absolute") == "run"
+    assert os.readlink(project.copy / "dangling") == "nowhere"
+    assert not (project.copy / "pipe").exists()
+
+    (project.folder / "run").chmod(0o644)
+    (project.folder / "near").unlink()
+    (project.folder / "empty").unlink()
+    (project.folder / "logs").rmdir()
+    project.write({"near/file": "1", "empty/file": "2", "logs": "3"})
+    done = project.shell("test ! -x run; cat near/file empty/file logs")
+    assert (done.stdout, done.stderr) == ("123", "")
+
+
+def test_only_dlruns_own_unchanged_files_are_replaced_or_removed(project):
+    names = ["train.py", "table.csv", "both.txt", "gone", "gone-but-changed", "old/module.py", "used/module.py"]
+    project.write(dict.fromkeys(names, "first"))
+    script = "for each in train.py table.csv both.txt gone-but-changed new used/out; do printf nodes >$each; done"
+    first = project.shell(f"{script}; mkdir old/__pycache__; touch old/__pycache__/module.pyc")
+    assert re.search(rf"written files stay on \S+, in {project.copy}: both.txt, gone-but-changed, new, ", first.stderr)
+
+    project.prepare("rm -r gone gone-but-changed old used")
+    project.write({"both.txt": "second", "new": "second"})
+    second = project.run("true")
+
+    def contents(folder):
+        return {str(it.relative_to(folder)): it.read_text() for it in folder.rglob("*") if it.is_file()}
+
+    (aside,) = project.copies.glob("*.set-aside/*")
+    assert contents(aside) == dict.fromkeys(["both.txt", "new", "train.py"], "nodes")
+    kept = dict.fromkeys(["table.csv", "gone-but-changed", "used/out"], "nodes")
+    assert contents(project.copy) == kept | {"train.py": "first", "both.txt": "second", "new": "second"}
+    assert not (project.copy / "old").exists()
+    assert f"are now in '{aside}': both.txt, new, train.py\n" in second.stderr
+    assert re.search("uses these files as they were changed in .*: table.csv\n", second.stderr)
+
+
+def test_an_edit_that_keeps_size_and_time_is_noticed_even_by_pythons_cache(project):
+    for value in "123":
+        project.write({"model.py": f"value = {value}"})
+        os.utime(project.folder / "model.py", (1, 1))
+        assert project.run("python", "-Sc", "import model; print(model.value)").stdout == f"{value}\n"
+    assert list(project.copy.glob("__pycache__/*.pyc"))
+    assert len(list(project.copies.glob("*.store/blobs/*"))) == 3  # The file, the manifest and its one part.
+
+
+def test_unchanged_files_are_neither_read_nor_written_again(project):
+    project.write({"same": "a", "edited": "b"})
+    project.wait_until_settled()
+    project.run("true")
+    project.write({"edited": "c"})
+    blob = project.blob(b"a")
+    untouched = [project.folder / "same", project.copy / "same", blob]
+    with opened_files(untouched) as opened:
+        assert project.run("cat", "edited").stdout == "c"
+        assert not opened()
+        blob.read_bytes()
+        assert opened()
+
+
+def test_a_launch_beside_a_running_job_leaves_its_code_and_shares_its_files(project):
+    project.write({"version": "1\n"})
+    first = project.start("sh", "-c", "mkdir saved; echo a >saved/a; echo up; read _; cat version; echo 1 >late; read _")
+    first.wait_for("up")
+    assert project.run("pwd").stdout == f"{project.copy}\n"
+
+    project.write({"version": "2\n"})
+    second = project.shell("cat version saved/a; echo b >saved/b; echo c >own; echo 2 >late")
+    assert second.stdout == "2\na\n"
+    assert "another job runs other code in" in second.stderr
+    first.write("\n")
+    wait_until((project.copy / "late").exists, "the first job's last file")
+    project.write({"version": "3\n"})
+    assert project.shell("cat version own").stdout == "3\nc\n"
+    first.write("\n")
+    assert first.wait().stdout == "up\n1\n"
+
+    assert project.shell("cat version saved/a saved/b own late").stdout == "3\na\nb\nc\n1\n"
+    assert {path.suffix for path in project.copies.iterdir()} == {"", ".store", ".set-aside"}
+    assert [path.read_text() for path in project.copies.glob("*.set-aside/*/late")] == ["2\n"]
+
+
+def test_a_restart_runs_the_code_of_the_launch_and_finds_its_files(project):
+    project.write({"job": '#!/bin/sh\necho first; [ -e saved ] || { touch saved; read _; exit 1; }\n'})
+    job = project.start("--max-restarts=1", "./job")
+    job.wait_for("first")
+    project.write({"job": "#!/bin/sh\necho second\n"})
+    job.write("\n")
+    assert job.wait().stdout == "first\nfirst\n"
+
+
+def test_paths_lead_into_the_copy(project, dlrun):
+    project.write({"lib/tool": '#!/bin/sh\necho "$0" "$@" "$LIST" "$PWD"', ".gitignore": "data", "data/set": ""})
+    here = project.folder
+    words = [f"--config={here}/a.yaml", f"{here}-other", f"/mnt{here}", f"{here}/data/set"]
+    options = ["-n1", "--output-dir", here / "out", "--log-dir", "logs", f"-xLIST=/x:{here}:{here}/lib"]
+    done = dlrun.run("--sync", "..", *options, here / "lib/tool", *words, cwd="code/lib")
+    copy = project.copy
+    shown = [f"{copy}/lib/tool", f"--config={copy}/a.yaml", *words[1:], f"/x:{copy}:{copy}/lib", f"{copy}/lib"]
+    assert done.stdout.split() == shown
+    assert f"--sync leaves out '{here}/data', so the job uses the node's own" in done.stderr
+    assert (copy / "out/.dlrun").is_dir()
+    assert (copy / "lib/logs/rank0.out").exists()
+    assert not (here / "out").exists()
+
+    # From outside the directory, relative paths into it still hold.
+    assert dlrun.run("--sync", "code", "-n1", "sh", "-c", "ls . code").stdout == ".:\ncode\n\ncode:\nlib\n"
+
+
+def test_a_home_can_be_synced_without_dlruns_own_files(dlrun):
+    for _ in range(2):
+        done = dlrun.run("--sync", ".", "-n1", "sh", "-c", "find . -type f; echo $HOME")
+        assert done.stdout == f"{dlrun.directory}\n"
+
+
+@pytest.mark.parametrize(
+    "argv",
+    [["./secret.py"], ["sh", "-c", "cat conf/keys.json"], ["python", "-Sc", "import secret"]],
+    ids=["script", "file", "module"],
+)
+def test_an_ignored_file_that_the_job_lacks_is_named_as_the_cause(project, argv):
+    project.write({".gitignore": "secret.py\n*.json\nother", "conf/a": "", "conf/keys.json": "", "secret.py": ""})
+    project.write({"other": ""})
+    missing = "conf/keys.json" if argv[0] == "sh" else "secret.py"
+    done = project.run(*argv, status=None)
+    assert done.status != 0
+    assert f"hint: --sync has not sent '{missing}', since git ignores it" in done.stderr
+
+
+def test_a_dry_run_tells_what_is_sent_which_is_no_jobs_output(project, dlrun):
+    project.write({"a": "123", "logs/rank0.out": "old"})
+    dlrun.run("-n1", "--output-dir", "runs/%j", "true", cwd="code")
+    options = ["--dry-run", "--log-dir", "logs", "--output-dir", "runs/%j", "true"]
+    assert "Snapshot: 1 file (3 bytes) of " in project.run(*options).stdout
+    plan = json.loads(project.run("--json", *options).stdout)
+    assert [name.partition("/")[0] for name in plan["sync"]["left_out"]] == ["logs", "runs"]
+    assert plan["output_dir"].startswith(f"{plan['sync']['copy']}/runs/")
+    assert not project.copies.exists()
+
+
+def test_what_cannot_be_synced_is_refused_at_once(project, dlrun, machine):
+    project.write({"data/raw/big": "", "data/README": "a", "model.pt": "", "train.py": ""})
+    os.truncate(project.folder / "data/raw/big", 3 << 30)
+    os.truncate(project.folder / "model.pt", 5 << 20)
+
+    def refusal(*argv):
+        return dlrun.run(*argv, "true", status=125).stderr
+
+    large = refusal("--sync", "code")
+    assert "is too large for --sync: it has 3.0 GiB in 4 files, and the limits are 1.0 GiB and 100000 files" in large
+    assert re.search(r"3.0 GiB  data/raw/big\n.* 5.0 MiB  model.pt\n", large)
+    assert "--sync 'typo': No such file" in refusal("--sync", "typo")
+    assert "git is not on PATH" in machine.run("env", "PATH=", DLRUN, "--sync", "code", "true", status=125).stderr
+    joined = ["--nnodes=2", "--node-rank=0", "--master-addr=127.0.0.1", "--secret-file", dlrun.write("secret", "s" * 64)]
+    (dlrun.directory / "secret").chmod(0o600)
+    assert "--sync cannot be used where each node runs a dlrun" in refusal("--sync", "code", *joined)
+    assert not project.copies.exists()
+
+
+def test_a_sync_that_was_cut_off_leaves_nothing_that_passes_for_a_written_file(project):
+    project.write({"a.txt": "1", "z.txt": "last"})
+    project.wait_until_settled()
+    project.run("true")
+    # As after a power cut. The update stops when it needs that content.
+    project.blob(b"last").write_bytes(b"")
+    (project.copy / "z.txt").unlink()
+    project.write({"a.txt": "2", "b.txt": "2"})
+    assert "hint: launch the job again" in project.run("true", status=125).stderr
+    assert (project.copy / "a.txt").read_text() == "2"
+    project.write({"a.txt": "1"})
+    (project.folder / "b.txt").unlink()
+    done = project.shell("cat *")
+    assert (done.stdout, done.stderr) == ("1last", "")
+
+
+def test_old_copies_lose_all_but_their_written_files(project, dlrun):
+    project.write({"train.py": "", "lib/a.py": ""})
+    project.shell("echo 1 >saved")
+    dlrun.write("other/train.py", "")
+    dlrun.run("--sync", ".", "-n1", "true", cwd="other")
+    for lock in project.copies.glob("*.store/lock"):
+        os.utime(lock, (1, 1))
+    dlrun.write("third/train.py", "")
+    dlrun.run("--sync", ".", "-n1", "true", cwd="third")
+    assert sorted(re.sub("-[0-9a-f]+", "", it.name) for it in project.copies.iterdir()) == ["code", "third", "third.store"]
+    assert [path.name for path in project.copy.iterdir()] == ["saved"]
