@@ -14,9 +14,10 @@ from support.remote import ALL_NODES, DEEP_TREE, guard_and_agent, private_tmp, t
 
 # Each node's home is in its own /tmp, under a name of its own. The bytes that ssh has carried go to HOST.log. A login
 # waits for as long as there is a file hold-HOST.
-SSH = """#!/bin/sh
-while [ -e {shared}/hold-$1 ]; do sleep 0.02; done
-exec ssh -v -E {shared}/$1.log "$1" "export HOME={private}/home-$1; $2"
+SSH = """#!/bin/bash
+host=${{*: -2:1}}
+while [ -e {shared}/hold-$host ]; do sleep 0.02; done
+exec ssh -v -E {shared}/$host.log "${{@:1:$#-1}}" "export HOME={private}/home-$host; ${{*: -1}}"
 """
 
 
