@@ -22,8 +22,8 @@ namespace dlrun {
 namespace {
 
 constexpr const char* kInstallHint =
-    "Open MPI needs dlrun-pmix beside dlrun and libpmix on every node; install OpenPMIx 4.2 or later and build dlrun "
-    "again. With DLRUN_MPI=none, each rank is a world of its own";
+    "Open MPI needs libpmix on every node: install OpenPMIx 4.2 or later, or add its folder to LD_LIBRARY_PATH. A "
+    "dlrun that was built without it lacks dlrun-pmix. With DLRUN_MPI=none, each rank is a world of its own";
 
 // PMIx knows a node by its name, and two nodes of a job may share a machine.
 std::vector<std::string> distinct_names(std::vector<std::string> hosts) {

@@ -2,6 +2,8 @@
 
 #include <pmix.h>
 
+#include "features/mpi/program/libpmix.hpp"
+
 namespace dlrun {
 namespace {
 
@@ -13,7 +15,7 @@ const pmix_value_t& get(const Parent& parent, pmix_proc_t process, pmix_rank_t r
                         pmix_data_type_t type) {
   process.rank = rank;
   pmix_value_t* value = nullptr;
-  parent.check(PMIx_Get(&process, key, nullptr, 0, &value), "PMIx_Get");
+  parent.check(DLRUN_PMIX(PMIx_Get)(&process, key, nullptr, 0, &value), "PMIx_Get");
   if (value->type != type) parent.check(PMIX_ERR_TYPE_MISMATCH, "PMIx_Get");
   return *value;
 }
@@ -27,15 +29,15 @@ void put(const Parent& parent, const char* key, std::string bytes) {
   pmix_value_t value{};
   value.type = PMIX_BYTE_OBJECT;
   value.data.bo = {bytes.data(), bytes.size()};
-  parent.check(PMIx_Put(PMIX_GLOBAL, key, &value), "PMIx_Put");
+  parent.check(DLRUN_PMIX(PMIx_Put)(PMIX_GLOBAL, key, &value), "PMIx_Put");
 }
 
 void exchange(const Parent& parent) {
-  parent.check(PMIx_Commit(), "PMIx_Commit");
+  parent.check(DLRUN_PMIX(PMIx_Commit)(), "PMIx_Commit");
   const bool yes = true;
   pmix_info_t collect{};
-  PMIx_Info_load(&collect, PMIX_COLLECT_DATA, &yes, PMIX_BOOL);
-  parent.check(PMIx_Fence(nullptr, 0, &collect, 1), "PMIx_Fence");
+  DLRUN_PMIX(PMIx_Info_load)(&collect, PMIX_COLLECT_DATA, &yes, PMIX_BOOL);
+  parent.check(DLRUN_PMIX(PMIx_Fence)(nullptr, 0, &collect, 1), "PMIx_Fence");
 }
 
 }  // namespace
@@ -45,7 +47,7 @@ void run_client(Parent& parent) {
   if (!request || request->size() != 1) return;
 
   pmix_proc_t self{};
-  parent.check(PMIx_Init(&self, nullptr, 0), "PMIx_Init");
+  parent.check(DLRUN_PMIX(PMIx_Init)(&self, nullptr, 0), "PMIx_Init");
   put(parent, kRequestKey, request->front());
   exchange(parent);
 
@@ -63,8 +65,8 @@ void run_client(Parent& parent) {
   exchange(parent);
   if (self.rank != 0) answer = get_bytes(parent, self, 0, kAnswerKey);
   // A server may forget what a task has put once that task has gone.
-  parent.check(PMIx_Fence(nullptr, 0, nullptr, 0), "PMIx_Fence");
-  parent.check(PMIx_Finalize(nullptr, 0), "PMIx_Finalize");
+  parent.check(DLRUN_PMIX(PMIx_Fence)(nullptr, 0, nullptr, 0), "PMIx_Fence");
+  parent.check(DLRUN_PMIX(PMIx_Finalize)(nullptr, 0), "PMIx_Finalize");
   parent.send({"done", answer});
 }
 

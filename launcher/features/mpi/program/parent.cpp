@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/format.hpp"
+#include "features/mpi/program/libpmix.hpp"
 
 namespace dlrun {
 
@@ -37,7 +38,7 @@ void Parent::fail(const std::string& reason) const {
 
 void Parent::check(int status, const char* call) const {
   if (status == PMIX_SUCCESS || status == PMIX_OPERATION_SUCCEEDED) return;
-  fail(format("{} failed with {}", call, PMIx_Error_string(status)));
+  fail(format("{} failed with {}", call, DLRUN_PMIX(PMIx_Error_string)(status)));
 }
 
 }  // namespace dlrun

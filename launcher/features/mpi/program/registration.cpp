@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "base/text.hpp"
+#include "features/mpi/program/libpmix.hpp"
 
 namespace dlrun {
 namespace {
@@ -15,7 +16,7 @@ namespace {
 class Attributes {
  public:
   void add(const char* key, const void* value, pmix_data_type_t type) {
-    PMIx_Info_load(&items_.emplace_back(), key, value, type);
+    DLRUN_PMIX(PMIx_Info_load)(&items_.emplace_back(), key, value, type);
   }
   void add_text(const char* key, const std::string& text) { add(key, text.c_str(), PMIX_STRING); }
   void add_count(const char* key, std::uint32_t count) { add(key, &count, PMIX_UINT32); }
@@ -54,15 +55,15 @@ void initialise(const Layout& layout, pmix_server_module_t& upcalls, const Paren
   attributes.add_count(PMIX_NODEID, layout.node);
   attributes.add_text(PMIX_SERVER_TMPDIR, layout.folder);
   attributes.add_text(PMIX_SYSTEM_TMPDIR, layout.folder);
-  parent.check(PMIx_server_init(&upcalls, attributes.data(), attributes.size()), "PMIx_server_init");
+  parent.check(DLRUN_PMIX(PMIx_server_init)(&upcalls, attributes.data(), attributes.size()), "PMIx_server_init");
 }
 
 // The library derives each rank's place from the two maps.
 void register_job(const Layout& layout, const pmix_proc_t& job, const Parent& parent) {
   char* node_map = nullptr;
   char* rank_map = nullptr;
-  parent.check(PMIx_generate_regex(layout.hosts.c_str(), &node_map), "PMIx_generate_regex");
-  parent.check(PMIx_generate_ppn(ranks_by_node(layout).c_str(), &rank_map), "PMIx_generate_ppn");
+  parent.check(DLRUN_PMIX(PMIx_generate_regex)(layout.hosts.c_str(), &node_map), "PMIx_generate_regex");
+  parent.check(DLRUN_PMIX(PMIx_generate_ppn)(ranks_by_node(layout).c_str(), &rank_map), "PMIx_generate_ppn");
 
   Attributes attributes;
   attributes.add_text(PMIX_JOBID, layout.name);
@@ -74,8 +75,8 @@ void register_job(const Layout& layout, const pmix_proc_t& job, const Parent& pa
   attributes.add_text(PMIX_TMPDIR, layout.folder);
   attributes.add_text(PMIX_NSDIR, layout.folder);
   attributes.add_flag(PMIX_TDIR_RMCLEAN, true);
-  parent.check(PMIx_server_register_nspace(job.nspace, layout.workers_on(layout.node), attributes.data(),
-                                           attributes.size(), nullptr, nullptr),
+  parent.check(DLRUN_PMIX(PMIx_server_register_nspace)(job.nspace, layout.workers_on(layout.node), attributes.data(),
+                                                       attributes.size(), nullptr, nullptr),
                "PMIx_server_register_nspace");
 }
 
@@ -98,7 +99,7 @@ void start_library(const Layout& layout, pmix_server_module_t& upcalls, const Pa
   register_job(layout, process, parent);
   for (int rank = layout.first_ranks[layout.node]; rank < layout.first_ranks[layout.node + 1]; ++rank) {
     process.rank = rank;
-    parent.check(PMIx_server_register_client(&process, geteuid(), getegid(), nullptr, nullptr, nullptr),
+    parent.check(DLRUN_PMIX(PMIx_server_register_client)(&process, geteuid(), getegid(), nullptr, nullptr, nullptr),
                  "PMIx_server_register_client");
   }
 }

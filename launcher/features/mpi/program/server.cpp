@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <map>
 #include <memory>
@@ -11,6 +12,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "features/mpi/program/libpmix.hpp"
 #include "features/mpi/program/listener.hpp"
 #include "features/mpi/program/registration.hpp"
 #include "os/background.hpp"
@@ -147,7 +149,7 @@ void look_up(const Fields& ask) {
   server->layout.name.copy(process.nspace, PMIX_MAX_NSLEN);
   process.rank = std::stoi(ask.at(3));
   auto* context = new Fields(ask);
-  const pmix_status_t status = PMIx_server_dmodex_request(&process, answer, context);
+  const pmix_status_t status = DLRUN_PMIX(PMIx_server_dmodex_request)(&process, answer, context);
   if (status != PMIX_SUCCESS) answer(status, nullptr, 0, context);
 }
 
@@ -161,14 +163,18 @@ void run_server(Parent& parent) {
   if (!serve) return;
   server = new Server{parent, Layout(*serve)};
 
-  static pmix_server_module_t upcalls{.client_connected = on_connected,
-                                      .client_finalized = on_finalized,
-                                      .abort = on_abort,
-                                      .fence_nb = on_fence,
-                                      .direct_modex = on_direct_modex};
+  // A library that is newer than these headers reads a longer table.
+  static struct {
+    pmix_server_module_t known;
+    std::array<void*, 64> later;
+  } upcalls{{.client_connected = on_connected,
+             .client_finalized = on_finalized,
+             .abort = on_abort,
+             .fence_nb = on_fence,
+             .direct_modex = on_direct_modex}};
   listener::install(duplicate(STDIN_FILENO), parent);
-  start_library(server->layout, upcalls, parent);
-  if (!listener::is_in_use()) parent.fail(format("{} did not take dlrun's socket", PMIx_Get_version()));
+  start_library(server->layout, upcalls.known, parent);
+  if (!listener::is_in_use()) parent.fail(format("{} did not take dlrun's socket", DLRUN_PMIX(PMIx_Get_version)()));
   listener::open();
 
   while (const auto frame = parent.receive()) {
