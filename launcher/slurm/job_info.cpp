@@ -8,8 +8,10 @@
 #include "base/format.hpp"
 #include "base/limits.hpp"
 #include "base/text.hpp"
+#include "hosts/host_list.hpp"
 #include "os/paths.hpp"
 #include "os/spawn.hpp"
+#include "slurm/queue.hpp"
 
 namespace dlrun {
 namespace {
@@ -47,13 +49,34 @@ std::string without_gpus(std::string_view requested) {
   return join(others, ",");
 }
 
+// The value of the first word that is `key`=VALUE. The job's name is free text, and follows these on its line.
+std::string_view field_of(std::string_view line, std::string_view key) {
+  for (const std::string_view word : split_words(line.substr(0, line.find(" JobName=")))) {
+    if (word.starts_with(key) && word.substr(key.size()).starts_with('=')) return word.substr(key.size() + 1);
+  }
+  return {};
+}
+
+Result<std::string> ask_scontrol(const std::string& job, const Environment& environment, Milliseconds deadline) {
+  auto command = slurm_tool({"scontrol", "--all", "--details", "show", "job", job}, environment);
+  if (!command) return command.error();
+  command->environment["SLURM_TIME_FORMAT"] = "%s";
+  const auto text = capture_output(*command, deadline - monotonic_now());
+  if (!text) return text.error();
+  // Only the leader's number brings all the components of a heterogeneous job.
+  const std::string leader(field_of(*text, "HetJobId"));
+  if (!leader.empty() && leader != job) return ask_scontrol(leader, environment, deadline);
+  return job_info_from_scontrol(*text, job);
+}
+
 Result<JobInfo> ask_controller(const Environment& environment, const std::string& program_path) {
   const auto job = lookup(environment, "SLURM_JOB_ID");
   if (!job) return Error{"SLURM_JOB_ID is not set"};
-  if (const int problem = check_file(program_path, X_OK); problem != 0) {
-    return Error{format("cannot run {}: {}", quote(program_path), error_text(problem))};
-  }
-  const auto output = capture_output({program_path, {program_path, *job}, environment}, kTimeLimit);
+  const Milliseconds deadline = monotonic_now() + kTimeLimit;
+  Result<std::string> output = Error{};
+  if (check_file(program_path, X_OK) == 0)
+    output = capture_output({program_path, {program_path, *job}, environment}, kTimeLimit);
+  if (!output && monotonic_now() < deadline) output = ask_scontrol(*job, environment, deadline);
   if (!output) return output.error();
   return parse_job_info(*output);
 }
@@ -64,7 +87,7 @@ Result<JobInfo> parse_job_info(std::string_view text) {
   JobInfo nodes;
   for (const std::string_view line : split(text, '\n')) {
     if (line.empty()) continue;
-    const Error unreadable{format("dlrun-slurm-info printed {}, which this dlrun cannot read", quote(line))};
+    const Error unreadable{format("Slurm describes a node as {}, which this dlrun cannot read", quote(line))};
     const auto fields = split(line, '\t');
     if (fields.size() != 5) return unreadable;
     const auto component = parse_in_range(fields[1], 0, kMaxHosts);
@@ -75,8 +98,42 @@ Result<JobInfo> parse_job_info(std::string_view text) {
     const auto [entry, is_new] = nodes.emplace(fields[0], node);
     if (!is_new && node.component < entry->second.component) entry->second = node;
   }
-  if (nodes.empty()) return Error{"dlrun-slurm-info listed no node"};
+  if (nodes.empty()) return Error{"Slurm listed no node"};
   return nodes;
+}
+
+std::string job_info_from_scontrol(std::string_view text, std::string_view job) {
+  struct Component {
+    std::string_view heading;
+    std::string_view end_time;
+    std::string_view requested;
+    std::vector<std::string_view> grants;
+    bool is_unlimited = false;
+  };
+  std::vector<Component> components(1);
+  for (const std::string_view indented : split(text, '\n')) {
+    const std::string_view line = trim(indented);
+    Component& last = components.back();
+    if (line.starts_with("RunTime=")) last.is_unlimited = field_of(line, "TimeLimit") == "UNLIMITED";
+    if (line.starts_with("StartTime=")) last.end_time = field_of(line, "EndTime");
+    if (line.starts_with("TresPerNode=")) last.requested = field_of(line, "TresPerNode");
+    if (line.starts_with("Nodes=")) last.grants.push_back(line);
+    if (indented.starts_with("JobId=")) components.push_back({line});
+  }
+  std::string lines;
+  for (const Component& component : components) {
+    // One task of an array has the array's own number, which brings its siblings too.
+    if (field_of(component.heading, "JobId") != job && field_of(component.heading, "HetJobId") != job) continue;
+    const auto offset = parse_natural(field_of(component.heading, "HetJobOffset")).value_or(0);
+    const auto end_time = component.is_unlimited ? 0 : parse_natural(component.end_time).value_or(0);
+    for (const std::string_view grant : component.grants) {
+      const auto names = expand_host_list(field_of(grant, "Nodes"));
+      if (!names) return "";
+      for (const auto& name : *names)
+        lines += format("{}\t{}\t{}\t{}\t{}\n", name, offset, end_time, field_of(grant, "GRES"), component.requested);
+    }
+  }
+  return lines;
 }
 
 HostSet add_job_info(HostSet hosts, const Environment& environment, const std::string& program_path,

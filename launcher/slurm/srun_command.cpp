@@ -159,7 +159,7 @@ bool has_hidden_components(const Environment& environment) {
   return lookup(environment, "SLURM_HET_SIZE") && !lookup(environment, component_variable("SLURM_JOB_ID", 0));
 }
 
-// For when dlrun-slurm-info has not answered. salloc --gres leaves no trace, but a step inherits that request anyway.
+// For when Slurm's controller has not answered. salloc --gres leaves no trace, but a step inherits that request anyway.
 bool variables_show_gpus(const std::vector<Host>& hosts, const Environment& environment) {
   // A part of a GPU sets the same variables, but is another resource.
   if (lookup(environment, "SLURM_SHARDS_ON_NODE") || lookup(environment, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")) {
@@ -240,7 +240,7 @@ Result<Command> srun_command(const SrunRequest& request, const Environment& envi
                  "run dlrun under sbatch or salloc, or give -N and --slurm-arg=--nodelist=HOSTS in place of the hosts"};
   }
   if (!request.allocate && has_hidden_components(environment) && !request.hosts.front().other_gres) {
-    return Error{"cannot tell the components of this heterogeneous Slurm job apart without dlrun-slurm-info",
+    return Error{"cannot tell the components of this heterogeneous Slurm job apart without an answer from scontrol",
                  "allocate the job with sbatch or salloc, whose variables describe each component"};
   }
 

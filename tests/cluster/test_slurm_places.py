@@ -7,7 +7,7 @@ import time
 import pytest
 
 from support.network import captured_packets
-from support.slurm import PRINT_GRANT, Batch, dlrun_without_info, salloc
+from support.slurm import PRINT_GRANT, Batch, dlrun_without_info, dlrun_without_libslurm, salloc
 
 WHOAMI = ["sh", "-c", "echo $RANK $DLRUN_HOST"]
 JOB = "-w n[1-2] --gres=gpu:2"
@@ -99,6 +99,19 @@ def test_dry_run_knows_the_job_and_starts_no_step(slurm_cluster):
     assert (plan["source"], plan["world_size"]) == ("slurm", 6)
     assert [rank["host"] for rank in plan["ranks"]] == ["n1"] * 4 + ["n2"] * 2
     assert submitted - 1 <= plan["end_time"] - 600 <= time.time()
+
+
+def test_scontrol_tells_what_libslurm_does_from_any_component(slurm_cluster):
+    request = "-w n[1-2] -n3 --gpus-per-task=2 --time=10 : -w n3 --gres=gpu:1 --time=10"
+    script = (
+        "for job in $SLURM_JOB_ID $SLURM_JOB_ID_HET_GROUP_1; do SLURM_JOB_ID=$job $0 --dry-run --json true >$job; done"
+        "; dlrun --dry-run --json true >plan"
+    )
+    slurm_cluster.run(*salloc(request), "sh", "-c", script, dlrun_without_libslurm(slurm_cluster))
+    plans = [json.loads(path.read_text()) for path in slurm_cluster.directory.iterdir()]
+    assert [[rank["host"] for rank in plan["ranks"]] for plan in plans] == [["n1"] * 4 + ["n2"] * 2 + ["n3"]] * 3
+    [(end_time, is_provisional)] = {(plan["end_time"], plan["provisional"]) for plan in plans}
+    assert end_time and not is_provisional
 
 
 def test_dry_run_without_the_controllers_answer_is_provisional(slurm_cluster):

@@ -1,4 +1,4 @@
-// What other programs print when dlrun asks them: squeue, dlrun-slurm-info and the stack tools.
+// What other programs print when dlrun asks them: squeue, scontrol, dlrun-slurm-info and the stack tools.
 
 #include "base/limits.hpp"
 #include "base/text.hpp"
@@ -24,7 +24,7 @@ bool run_squeue(std::string_view input) {
 }
 
 bool run_slurm_info(std::string_view input) {
-  const auto nodes = parse_job_info(input);
+  const auto nodes = parse_job_info(input.starts_with("JobId=") ? job_info_from_scontrol(input, "7") : input);
   if (!nodes) return refused(nodes.error());
   for (const auto& [name, node] : *nodes) {
     DLRUN_EXPECT(node.gpu_count >= 0 && node.gpu_count <= kMaxWorkersPerNode);
@@ -62,7 +62,8 @@ Targets tool_targets() {
       {"slurm_info",
        run_slurm_info,
        {"n1\t0\t1800000000\tgpu:a100:2(IDX:0,2),nic:1(IDX:0)\tgres:gpu:2,gres/nic=1\n",
-        "n1\t1\t0\tgpu(CNT:2)\t\nn1\t0\t0\t\t\n"}},
+        "n1\t1\t0\tgpu(CNT:2)\t\nn1\t0\t0\t\t\n",
+        "JobId=8 HetJobId=7 HetJobOffset=1\n StartTime=1 EndTime=9\n Nodes=n[1-2] GRES=gpu:2(IDX:0-1)\n"}},
       {"stack_tools",
        run_stack_tools,
        {"Thread 0x7F (idle): \"MainThread\"\n    main (train.py:31)\nThread 0x80\n    run (a.py:1)\n",

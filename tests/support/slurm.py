@@ -58,12 +58,19 @@ class Batch:
         return f"job {self.id}\n--- stdout\n{self.stdout}\n--- stderr\n{self.stderr}"
 
 
-def dlrun_without_info(cluster):
-    """A copy of dlrun with no dlrun-slurm-info beside it."""
+def dlrun_without_libslurm(cluster):
+    """A copy of dlrun with no dlrun-slurm-info beside it, as in the portable packages."""
     copy = cluster.home / "alone" / "dlrun"
     if not copy.exists():
         cluster.write(copy, DLRUN.read_bytes()).chmod(0o755)
     return copy
+
+
+def dlrun_without_info(cluster):
+    """One that gets no answer from scontrol either."""
+    broken = cluster.write(cluster.home / "broken" / "scontrol", "#!/bin/sh\nexit 1\n").parent
+    script = f'#!/bin/sh\nPATH={broken}:$PATH exec {dlrun_without_libslurm(cluster)} "$@"\n'
+    return cluster.write(cluster.home / "without-info" / "dlrun", script)
 
 
 def job_states(cluster):

@@ -7,7 +7,7 @@ namespace {
 
 HostSet ask(const std::string& program, std::string& note) {
   const HostSet hosts{.source = "slurm", .hosts = {{.name = "n1"}, {.name = "n2"}}, .end_time = 5};
-  return add_job_info(hosts, {{"SLURM_JOB_ID", "7"}, {"PATH", "/usr/bin:/bin"}}, program, note);
+  return add_job_info(hosts, {{"SLURM_JOB_ID", "7"}, {"PATH", "/nonexistent"}}, program, note);
 }
 
 HostSet answered_with(const std::string& lines) {
@@ -54,8 +54,8 @@ TEST_CASE("a shared node belongs to its first component, and the job ends with t
 TEST_CASE("a program that fails, stalls or prints nonsense changes nothing") {
   const std::string good_line = "printf 'n1\t1\t9\tgpu:2(IDX:0-1)\t\n'; ";
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {good_line + "exit 1", "failed"},
-      {good_line + "exec sleep 600", "did not end"},
+      {good_line + "exit 1", "scontrol is not on PATH"},
+      {good_line + "exec /bin/sleep 600", "did not end"},
       {good_line + "echo n2", "cannot read"},
       {good_line + "printf 'n2\t0\t0\tgpu:many(IDX:0)\t\n'", "cannot read"},
       {"true", "no node"},
@@ -71,10 +71,25 @@ TEST_CASE("a program that fails, stalls or prints nonsense changes nothing") {
   }
 }
 
-TEST_CASE("a missing program is named") {
-  std::string note;
-  CHECK(ask("/nonexistent/dlrun-slurm-info", note).hosts.size() == 2);
-  CHECK(contains(note, "/nonexistent/dlrun-slurm-info"));
+TEST_CASE("scontrol's words give the job's own nodes, whatever its name, and not those of its array's other tasks") {
+  const std::string text =
+      "A site's greeting\n"
+      "JobId=7 ArrayJobId=7 ArrayTaskId=1 JobName=odd HetJobOffset=3\n"
+      "   RunTime=00:00:00 TimeLimit=00:10:00 TimeMin=N/A\n"
+      "   StartTime=300 EndTime=900 Deadline=N/A\n"
+      "     Nodes=n[1-2] CPU_IDs=0,4 Mem=0 GRES=gpu:a100:4(IDX:0-3),nic:1(IDX:0)\n"
+      "     Nodes=n3 CPU_IDs=0 Mem=0 GRES=\n"
+      "   Comment=not Nodes=n5\n"
+      "   TresPerNode=gres/nic:1\n\n"
+      "JobId=8 ArrayJobId=7 ArrayTaskId=0 JobName=odd\n"
+      "   RunTime=00:00:00 TimeLimit=UNLIMITED TimeMin=N/A\n"
+      "   StartTime=300 EndTime=31536300 Deadline=N/A\n"
+      "     Nodes=n4 CPU_IDs=0 Mem=0 GRES=gpu:1(IDX:0)\n";
+  CHECK(job_info_from_scontrol(text, "7") ==
+        "n1\t0\t900\tgpu:a100:4(IDX:0-3),nic:1(IDX:0)\tgres/nic:1\n"
+        "n2\t0\t900\tgpu:a100:4(IDX:0-3),nic:1(IDX:0)\tgres/nic:1\n"
+        "n3\t0\t900\t\tgres/nic:1\n");
+  CHECK(job_info_from_scontrol(text, "8") == "n4\t0\t0\tgpu:1(IDX:0)\t\n");
 }
 
 }  // namespace

@@ -60,7 +60,7 @@ TEST_CASE("every GPU is claimed, with the job's other resources") {
   CHECK(!claims_every_gpu(shards));
 }
 
-TEST_CASE("without dlrun-slurm-info, GPUs are claimed when the variables show some") {
+TEST_CASE("without the controller's answer, GPUs are claimed when the variables show some") {
   const std::vector<Host> hosts = {{.name = "n1"}};
   for (const char* name : {"SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_GPUS_ON_NODE"}) {
     CHECK(claims_every_gpu(in_job(hosts, {{name, "2"}})));
@@ -84,9 +84,9 @@ TEST_CASE("each component is named, the first too, and has its own GPUs") {
   CHECK(claims_every_gpu(in_job(second, with(job, {{"SLURM_GPUS_HET_GROUP_1", "3"}}))));
 }
 
-TEST_CASE("a heterogeneous job that srun allocated needs dlrun-slurm-info") {
+TEST_CASE("a heterogeneous job that srun allocated needs the controller's answer") {
   CHECK(contains(line(in_job({answered("n1", 4)}, {{"SLURM_HET_SIZE", "2"}})), " --het-group=0 "));
-  CHECK(contains(line(in_job({{.name = "n1"}}, {{"SLURM_HET_SIZE", "2"}})), "without dlrun-slurm-info"));
+  CHECK(contains(line(in_job({{.name = "n1"}}, {{"SLURM_HET_SIZE", "2"}})), "without an answer from scontrol"));
 }
 
 TEST_CASE("a new job has a task for each worker, and the user's defaults") {
