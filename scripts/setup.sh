@@ -11,10 +11,12 @@ browser_packages=(chromium fonts-dejavu-core)
 sanitizer_packages=(clang libclang-rt-dev llvm)
 lint_packages=(git clang-format clang-tidy shellcheck mandoc pkgconf)
 
-python_tools=(pytest==9.2.0 pytest-xdist==3.9.0 ruff==0.17.8 mypy==2.5.0)
+python_tools=(pytest==9.2.0 pytest-xdist==3.9.0 ruff==0.17.8 mypy==2.5.0 PyYAML==6.0.5)
 build_backends=(scikit-build-core==1.2.1 flit_core==3.12.0)
 torch_from_conda=(python=3.12 pytorch-cpu numpy)
 apptainer_from_conda=(python=3.12 apptainer)
+kubernetes_from_conda=(python kubernetes-server=1.34 kubernetes-client=1.34 etcd)
+kubeflow_from_pip=(kubeflow-trainer-api==2.3.0)
 torch_from_pip=(torch numpy)
 cuda_from_pip=(nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88 nvidia-cuda-runtime==13.0.96
   nvidia-cuda-cccl==13.0.85 nvidia-nccl-cu13==2.28.9)
@@ -132,6 +134,11 @@ create_over_torch() {
   "$cache/torch/bin/python" -m venv "$1" &&
     "$cache/torch/bin/python" -c "$packages" >"$("$1/bin/python" -c "$packages")/torch.pth" &&
     "$1/bin/python" -m pip install --disable-pip-version-check "${@:2}"
+}
+
+install_kubernetes() {
+  make_environment kubernetes create_with_micromamba "${kubernetes_from_conda[@]}" &&
+    make_environment kubeflow create_with_pip "${kubeflow_from_pip[@]}"
 }
 
 # Sets $cuda to a folder with bin/nvcc, for which NCCL is at hand too. With CI=true it installs one if there is none.

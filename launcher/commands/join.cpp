@@ -170,10 +170,11 @@ void prepare_to_rejoin(Launch& launch, FollowerVoter* voter, std::optional<Milli
   const auto own_front = [&] { return FromFront{copy(front.lifeline), copy(front.input), copy(front.keyboard)}; };
   std::unique_ptr<RendezvousServer> former_server;  // It refers callers to the present leader, this dlrun among them.
   std::unique_ptr<FollowerVoter> voter;
+  std::vector<std::string> joined_at;
   while (true) {
     auto connection = voter ? voter->take_call() : std::nullopt;
     if (!connection) {
-      RendezvousPhase phase(launch, rendezvous, std::exchange(listener, {}), front.lifeline, voter.get());
+      RendezvousPhase phase(launch, rendezvous, std::exchange(listener, {}), front.lifeline, voter.get(), joined_at);
       if (const auto met = phase.wait(); !met) give_up(rendezvous, met.error());
       if (phase.server() != nullptr) {
         if (!phase.server()->has_stepped_down()) run_leader(launch, phase, own_front());
@@ -181,6 +182,7 @@ void prepare_to_rejoin(Launch& launch, FollowerVoter* voter, std::optional<Milli
         rendezvous.endpoint = {"127.0.0.1"};
       } else if (!voter || !(connection = voter->take_call())) {
         connection = phase.take_connection();
+        joined_at = connection->endpoint;
         voter =
             launch.settings.has_successors ? std::make_unique<FollowerVoter>(launch, *connection->welcome) : nullptr;
       }

@@ -30,10 +30,12 @@ Contact own_contact(std::uint64_t id, int port, const InterfaceFilter& filter) {
   return contact;
 }
 
-RendezvousClient::RendezvousClient(const RendezvousOptions& rendezvous, Handlers handlers, Pace pace)
+RendezvousClient::RendezvousClient(const RendezvousOptions& rendezvous, Handlers handlers, Pace pace,
+                                   std::vector<std::string> joined_at)
     : rendezvous_(rendezvous),
       handlers_(std::move(handlers)),
       longest_pause_(pace.longest_pause),
+      joined_at_(std::move(joined_at)),
       shows_credential_(rendezvous.by_munge),
       pause_([this] { look_up(); }) {
   pause_.start(pace.first_pause);
@@ -59,6 +61,7 @@ void RendezvousClient::look_up() {
   background_.run(resolve, [this](const auto& found) {
     const auto& [addresses, is_own] = found;
     if (addresses.empty()) return try_again("the name does not resolve");
+    connection_.endpoint = addresses;
     if (!is_own || !handlers_.on_local_endpoint()) call(addresses);
   });
 }
@@ -73,6 +76,12 @@ void RendezvousClient::call_port(int port, const std::vector<std::string>& addre
   dials_.push_back(std::make_unique<Dial>(
       Contact{kRendezvousId, port, addresses}, rendezvous_.secret.value_or(Secret()), kCallTimeout, 0,
       [this, port](const std::vector<Route>& routes, auto link) { on_called(port, routes, std::move(link)); }));
+}
+
+// The name has passed to another host, such as a new pod, which refuses calls until its dlrun has started.
+bool RendezvousClient::has_endpoint_moved() const {
+  const auto is_new = [&](const std::string& address) { return std::ranges::count(joined_at_, address) == 0; };
+  return !joined_at_.empty() && std::ranges::any_of(connection_.endpoint, is_new);
 }
 
 void RendezvousClient::on_referral(const Member& leader) {
@@ -101,7 +110,8 @@ void RendezvousClient::on_called(int port, const std::vector<Route>& routes, std
   std::string problem = problem_;
   if (port == rendezvous_.ports[0]) problem = link ? std::string(Link::kClosedByPeer) : routes[0].failure;
   const Milliseconds now = monotonic_now();
-  refused_since_ = problem == error_text(ECONNREFUSED) ? std::optional(refused_since_.value_or(now)) : std::nullopt;
+  const bool has_shut = problem == error_text(ECONNREFUSED) && !has_endpoint_moved();
+  refused_since_ = has_shut ? std::optional(refused_since_.value_or(now)) : std::nullopt;
   if (rendezvous_.is_rejoining && refused_since_ && now - *refused_since_ >= rendezvous_.port_handover.value_or(0) &&
       (rendezvous_.ports.size() == 1 || rounds_ > kRoundsOnFirstPort)) {
     return handlers_.on_result(

@@ -27,6 +27,7 @@ class RendezvousClient {
     std::optional<JoinAccepted> welcome;
     std::vector<AnyEnvelope> messages;  // After the welcome.
     bool is_call_back = false;          // The leader has called a node that had joined before.
+    std::vector<std::string> endpoint;  // Its addresses, at the last look-up.
   };
 
   struct Pace {
@@ -35,7 +36,8 @@ class RendezvousClient {
   };
   static constexpr Pace kUsualPace{0, 500};
 
-  RendezvousClient(const RendezvousOptions& rendezvous, Handlers handlers, Pace pace);
+  RendezvousClient(const RendezvousOptions& rendezvous, Handlers handlers, Pace pace,
+                   std::vector<std::string> joined_at = {});
 
   Connection& connection() { return connection_; }
   // "cannot reach n1 port 29500: Connection refused".
@@ -45,6 +47,7 @@ class RendezvousClient {
   void look_up();
   void call(const std::vector<std::string>& addresses);
   void call_port(int port, const std::vector<std::string>& addresses);
+  bool has_endpoint_moved() const;
   void on_referral(const Member& leader);
   void on_called(int port, const std::vector<Route>& routes, std::shared_ptr<Link> link);
   void on_message(AnyEnvelope envelope);
@@ -54,6 +57,7 @@ class RendezvousClient {
   const RendezvousOptions& rendezvous_;
   Handlers handlers_;
   Milliseconds longest_pause_;
+  std::vector<std::string> joined_at_;
   Connection connection_;
   std::vector<std::unique_ptr<Dial>> dials_;
   std::size_t unanswered_ = 0;

@@ -25,7 +25,8 @@ constexpr Milliseconds kTimeForElection = 7 * kSecond;
 }  // namespace
 
 RendezvousPhase::RendezvousPhase(const Launch& launch, const RendezvousOptions& rendezvous, Descriptor listener,
-                                 const Descriptor& lifeline, FollowerVoter* voter)
+                                 const Descriptor& lifeline, FollowerVoter* voter,
+                                 const std::vector<std::string>& joined_at)
     : launch_(launch),
       rendezvous_(rendezvous),
       voter_(voter),
@@ -83,7 +84,7 @@ RendezvousPhase::RendezvousPhase(const Launch& launch, const RendezvousOptions& 
                                      },
                                  .on_result = [this](JoinResult result) { on_result(std::move(result)); },
                                  .on_welcome = [this] { on_welcome(); }},
-      pace);
+      pace, joined_at);
 }
 
 Result<> RendezvousPhase::wait() {

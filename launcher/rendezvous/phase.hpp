@@ -13,9 +13,9 @@ namespace dlrun {
 class RendezvousPhase {
  public:
   // `listener` is open already where the outer launcher carries its port. A call to `voter`, which may be null, ends
-  // the wait.
+  // the wait. `joined_at` is what the endpoint resolved to when this node last joined, if it has.
   RendezvousPhase(const Launch& launch, const RendezvousOptions& rendezvous, Descriptor listener,
-                  const Descriptor& lifeline, FollowerVoter* voter);
+                  const Descriptor& lifeline, FollowerVoter* voter, const std::vector<std::string>& joined_at);
 
   // Runs the event loop until all have come. An error without a message is another task's to report.
   Result<> wait();

@@ -166,6 +166,10 @@ class Cluster(Machine):
         for host in self.hosts:
             self.run_as_root(host, "mount", "-t", "tmpfs", "-o", f"uid={self._uid}", "tmpfs", folder)
 
+    def set_hosts_file(self, host, text):
+        self.changed = True
+        (self.home.parent / "etc" / f"hosts.{host}").write_text(text)  # In place: the host has this very file mounted.
+
     def set_shell(self, name):
         self._change("shell", shutil.which(name) or name)
 
