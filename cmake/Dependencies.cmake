@@ -49,10 +49,10 @@ endfunction()
 
 find_path(SLURM_INCLUDE_DIR slurm/slurm.h)
 find_library(SLURM_LIBRARY slurm PATHS ${system_libraries})
-if(SLURM_INCLUDE_DIR AND SLURM_LIBRARY)
+if(DLRUN_WITH_LIBSLURM AND SLURM_INCLUDE_DIR AND SLURM_LIBRARY)
   dlrun_import_site_library(libslurm ${SLURM_LIBRARY} ${SLURM_INCLUDE_DIR})
 else()
-  message(STATUS "dlrun: libslurm: not found; dlrun-slurm-info is left out, and dlrun works without it")
+  message(STATUS "dlrun: libslurm: not used; dlrun-slurm-info is left out, and dlrun asks scontrol")
 endif()
 
 # Only the header: the library is loaded on a node that has GPUs, if it is there.

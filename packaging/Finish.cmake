@@ -1,10 +1,10 @@
-# cpack runs this when the files of a package are in place.
+# cpack and wheel/CMakeLists.txt run this when the files of a package are in place.
 set(prefix ${CPACK_TEMPORARY_DIRECTORY}${CPACK_PACKAGING_INSTALL_PREFIX})
 
-# Every binary must need only the C library, but for the two programs that exist to load PMIx and Slurm.
+# Every binary must need only the C library, but for the program that exists to load libslurm.
 file(GLOB_RECURSE binaries ${prefix}/*)
 list(FILTER binaries INCLUDE REGEX "/(bin/[^/]*|libdlrun[^/]*)$")
-list(FILTER binaries EXCLUDE REGEX "/dlrun-(pmix|slurm-info)$")
+list(FILTER binaries EXCLUDE REGEX "/dlrun-slurm-info$")
 execute_process(COMMAND ${CMAKE_COMMAND} -E env LC_ALL=C readelf --dynamic --version-info ${binaries}
   OUTPUT_VARIABLE headers COMMAND_ERROR_IS_FATAL ANY)
 string(REGEX MATCHALL "Shared library: .[^]]+." needed "${headers}")
@@ -21,7 +21,7 @@ foreach(binary IN LISTS binaries)
 endforeach()
 
 if(CPACK_GENERATOR STREQUAL DEB)
-  # dpkg-shlibdeps would make PMIx and Slurm requirements.
+  # dpkg-shlibdeps would make Slurm a requirement.
   string(REGEX MATCHALL "GLIBC_[0-9.]+" versions "${headers}")
   list(SORT versions COMPARE NATURAL ORDER DESCENDING)
   list(GET versions 0 newest)

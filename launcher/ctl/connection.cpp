@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -58,7 +59,7 @@ Connection::Connection(const std::string& job) : state_(State::kNoJob) {
 
 Connection::Connection(Command relay, std::string_view script) : state_(State::kOpening), errors_(make_memory_file()) {
   // SIGTERM lets srun end its step. Another thread than the first may end before the connection does.
-  relay.orphan_signal = gettid() == getpid() ? SIGTERM : 0;
+  relay.orphan_signal = syscall(SYS_gettid) == getpid() ? SIGTERM : 0;
   auto [ours, theirs] = make_socket_pair();
   relay_ = spawn(relay, {theirs.get(), theirs.get(), errors_.get()}).pid;
   socket_ = std::move(ours);

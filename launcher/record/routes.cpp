@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/format.hpp"
@@ -41,7 +42,7 @@ std::optional<Routes> read_routes(const std::string& folder) {
 
 int replace_record_file(const std::string& folder, std::string_view name, std::string_view content) {
   const std::string path = resolve_path(folder, name);
-  const std::string draft = format("{}.{}.tmp", path, gettid());
+  const std::string draft = format("{}.{}.tmp", path, syscall(SYS_gettid));
   const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR));
   int problem = file ? write_all(file.get(), content) : errno;
   if (problem == 0 && (fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0)) problem = errno;

@@ -1,4 +1,4 @@
-"""pip builds dlrun itself. Only ./dev test-packages runs these, as they differ little from the wheel's test."""
+"""pip builds dlrun itself. Only ./dev test-packages runs these, since each may compile everything."""
 
 import re
 import subprocess

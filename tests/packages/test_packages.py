@@ -1,4 +1,4 @@
-"""What ./dev package makes, each installed outside the checkout."""
+"""What scripts/package makes of this build, each installed outside the checkout. See also portable.py."""
 
 import os
 import re
@@ -7,20 +7,20 @@ import sys
 import pytest
 
 from support import BUILD, ROOT
-from support.packages import BUILD_TIMEOUT, assert_environment_works, assert_works, build_variables, files_under
+from support.packages import (
+    BUILD_TIMEOUT,
+    assert_environment_works,
+    assert_works,
+    build_variables,
+    files_under,
+    new_environment,
+)
 
 
 def make(machine, kind):
     machine.run(ROOT / "scripts/package", BUILD, "made", kind, env=build_variables(machine), timeout=BUILD_TIMEOUT)
     [package] = (machine.directory / "made").iterdir()
     return package
-
-
-def new_environment(machine):
-    """Its prefix, and the words that run pip for it."""
-    prefix = machine.directory / "my env"
-    machine.run(sys.executable, "-m", "venv", "--without-pip", prefix)
-    return prefix, [sys.executable, "-m", "pip", "--python", prefix / "bin/python"]
 
 
 def test_the_tarball(machine):
@@ -59,6 +59,14 @@ def test_the_wheel(machine):
     assert_environment_works(machine, prefix)
     machine.run(*pip, "uninstall", "--yes", "dlrun", timeout=BUILD_TIMEOUT)
     assert files_under(prefix) == before
+
+
+def test_pip_configures_a_build_of_its_own(machine):
+    """from_source.py compiles it too. No two of GCC's precompiled headers are alike, so ccache may have nothing."""
+    settings = [f"build-dir={machine.directory}/b", "build.targets=dlrun_python", "install.components=none"]
+    pip = [sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, *(f"--config-settings={it}" for it in settings)]
+    machine.run(*pip, env=build_variables(machine), timeout=BUILD_TIMEOUT)
+    assert "build bin/dlrun:" in (machine.directory / "b/build.ninja").read_text()
 
 
 def test_the_client_installs_alone(machine):

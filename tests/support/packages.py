@@ -17,6 +17,21 @@ from support.paths import BUILD, EXAMPLES, WHEELHOUSE
 BUILD_TIMEOUT = 1200  # Enough even if ccache has nothing.
 
 
+def portable_package(suffix):
+    """The ".whl", ".tar.gz" or ".deb" for glibc 2.28 that ./dev package or ./dev test-packages has made last."""
+    found = list(BUILD.glob(f"portable/dist/*{suffix}"))
+    if not found:
+        pytest.skip(f"there is no portable {suffix}: run ./dev package")
+    return found[0]
+
+
+def new_environment(machine):
+    """An empty virtual environment's prefix, and the words that run pip for it."""
+    prefix = machine.directory / "my env"
+    machine.run(sys.executable, "-m", "venv", "--without-pip", prefix)
+    return prefix, [sys.executable, "-m", "pip", "--python", prefix / "bin/python"]
+
+
 def build_variables(machine):
     """pip finds its build backends on disk, and ccache is read but, as this may be root, not written."""
     if not WHEELHOUSE.exists():
@@ -45,11 +60,15 @@ def files_under(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
 
 
-def assert_works(machine, prefix, python="/usr/bin/python3"):
-    """It has all that cmake --install gives, and runs Python, MPI and C jobs with nothing of the checkout on PATH."""
+def _in_any_build(name):
+    return re.sub(r"Config-\w+", "Config-TYPE", re.sub("^lib64/", "lib/", name))
+
+
+def assert_works(machine, prefix, python="/usr/bin/python3", without=()):
+    """It has all that cmake --install gives but `without`, and runs Python, MPI and C jobs by itself."""
     plain = install_plainly(machine, machine.directory / "plain")
-    wanted, found = ({re.sub("^lib64/", "lib/", name) for name in files_under(tree)} for tree in [plain, prefix])
-    assert wanted <= found
+    wanted, found = (set(map(_in_any_build, files_under(tree))) for tree in [plain, prefix])
+    assert wanted - found == set(without)
     needed = re.findall(r"\(NEEDED\).*\[([a-z]+)", machine.run("readelf", "--dynamic", prefix / "bin/dlrun").stdout)
     assert {"libc"} <= set(needed) <= {"libc", "libm", "libpthread", "libdl", "librt", "ld"}
 
@@ -65,10 +84,10 @@ def assert_works(machine, prefix, python="/usr/bin/python3"):
     assert machine.run("dlrun", "-n2", "--output-dir=c", "./example", 3, env=env).lines[:2] == example_weights(2, 3)
 
 
-def assert_environment_works(machine, prefix):
+def assert_environment_works(machine, prefix, without=()):
     """The same of a virtual environment, whose Python also has the package outside a job."""
     python = prefix / "bin/python"
-    assert_works(machine, prefix, python)
+    assert_works(machine, prefix, python, without)
     source = "import dlrun, importlib.metadata as m; print(dlrun.__file__, m.version('dlrun'))"
     where, version = machine.run(python, "-c", source).stdout.rsplit(maxsplit=1)
     assert re.fullmatch(rf"{re.escape(str(prefix))}/lib/python[\d.]+/site-packages/dlrun/__init__.py", where)
