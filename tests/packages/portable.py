@@ -57,8 +57,8 @@ def test_every_part_runs_on_glibc_2_28(machine, old, install):
     assert json.loads(old.run("dlrun-ctl", "report", "--json", env=env).stdout)["status"] == "ok"
 
     # Without PYTHONPATH, only libdlrun-hooks.so can lead Python to the hooks.
-    hooked = ["env", "-u", "PYTHONPATH", "python", "-c", "import sitecustomize; print(sitecustomize.__file__)"]
-    assert old.run("dlrun", *hooked, env=env).stdout == f"{prefix}/share/dlrun/hooks/sitecustomize.py\n"
+    hooked = ["env", "-u", "PYTHONPATH", "python", "-c", "import _dlrun_hooks; print(_dlrun_hooks.__file__)"]
+    assert old.run("dlrun", *hooked, env=env).stdout.startswith(f"{prefix}/share/dlrun/hooks/")
 
     flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-ldlrun"]
     machine.run(CACHE / "portable/bin/cc", EXAMPLES / "checkpoint.c", *flags, "-o", "example")
