@@ -212,6 +212,8 @@ Result<JobSpec> make_job_spec(const Request& request, const Environment& environ
   auto output = resolve_output_options(request, job, environment);
   if (!output) return output.error();
   job.output = std::move(*output);
+  if (std::string remark = snapshot::remark_on_output(job); !remark.empty())
+    notes.push_back({Verbosity::kQuiet, std::move(remark)});
   return job;
 }
 

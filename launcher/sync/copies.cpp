@@ -140,9 +140,10 @@ Result<Claim> claim_copy(const Store& store, const Blob& manifest, const std::st
   const Copy main(store, Copy::kMain);
   const Copy side(store, manifest.digest.substr(0, kSideNameSize));
   Claim claim{side.is_in_use() || (main.is_in_use() && main.snapshot() != manifest.digest) ? side : main};
-  refresh_entry(claim.copy.path());
+  const bool is_up_to_date = claim.copy.is_in_use();
+  if (is_up_to_date) claim.copy.refresh();
   SetAside aside(store);
-  const auto updated = claim.copy.is_in_use() ? Done{} : bring_up_to_date(store, manifest, host, aside, claim);
+  const auto updated = is_up_to_date ? Done{} : bring_up_to_date(store, manifest, host, aside, claim);
   const std::string set_aside =
       aside.paths().empty()
           ? ""

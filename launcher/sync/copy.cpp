@@ -149,6 +149,13 @@ bool is_code(const Entry& entry) {
          std::ranges::any_of(kEndings, [&](const char* ending) { return entry.path.ends_with(ending); });
 }
 
+void Copy::refresh() const {
+  refresh_entry(path());
+  for (const auto& [entry, stamp] : store_.read_index(name_).files) {
+    if (entry.is_folder()) refresh_entry(under(path(), entry.path));
+  }
+}
+
 Result<Descriptor> Copy::use() const { return lock_file(store_.path(name_ + ".jobs"), LOCK_SH); }
 
 Result<std::vector<std::string>> Copy::update(const Entries& entries, const Blob& manifest, SetAside& aside) const {

@@ -44,6 +44,9 @@ class Copy {
   // The digest of the manifest that it was last brought to; empty if that was cut off.
   std::string snapshot() const { return store_.read_index(name_).snapshot; }
 
+  // Has a network file system look again at its folders, which another node may have changed.
+  void refresh() const;
+
   // These need the store's lock.
 
   bool is_in_use() const { return is_locked(store_.path(name_ + ".jobs")); }

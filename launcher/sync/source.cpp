@@ -7,6 +7,7 @@
 
 #include "base/format.hpp"
 #include "base/text.hpp"
+#include "checkpoints/records.hpp"
 #include "os/paths.hpp"
 #include "output/digest.hpp"
 #include "output/files.hpp"
@@ -30,8 +31,8 @@ std::string name_copy(const std::string& root) {
   return format("{}-{}", name.empty() ? "root" : name, digest_of(root).substr(0, 8));
 }
 
-// Absent if the file has gone. One that only grows, as a log does, is taken at the size that it had.
-Result<std::optional<Blob>> read_into(const Store& store, const std::string& path, Stamp& stamp) {
+// Absent if the file has gone. If it `may_grow`, as a log does, it is taken at the size that it had.
+Result<std::optional<Blob>> read_into(const Store& store, const std::string& path, bool may_grow, Stamp& stamp) {
   Blob earlier;
   std::int64_t size = 0;
   for (int reading = 0; reading < kMostReadings; ++reading) {
@@ -39,7 +40,7 @@ Result<std::optional<Blob>> read_into(const Store& store, const std::string& pat
     const Descriptor source = open_file(path, O_RDONLY | O_NOFOLLOW);
     if (!source && is_gone(errno)) return std::optional<Blob>();
     if (!source) return Error{file_error("read", path, errno).message, "make it readable, or name it in .gitignore"};
-    const bool is_repeat = reading % 2 == 1 && before.size > size;
+    const bool is_repeat = may_grow && reading % 2 == 1 && before.size > size;
     if (!is_repeat) size = before.size;
     stamp = is_repeat ? Stamp() : if_settled(before);
     Temporary file(store.temporary_path(), Kind::kFile);
@@ -69,14 +70,14 @@ void add_folders(std::string path, Entries& entries) {
   for (; !path.empty() && path != "."; path = parent_of(path)) entries.try_emplace(path, Entry{path, Kind::kFolder});
 }
 
-// Gives each file its blob, and leaves out those that have gone. Returns whether it has read any.
+// Gives each file its blob, and leaves out those that have gone. Returns whether the index is out of date.
 Result<bool> read_files(const Store& store, const SyncOptions& sync, std::vector<Stamped>& files) {
   Index index = store.read_index(kSourceIndex);
   // Other snapshots may have been pruned along with their blobs.
   const bool has_all = !index.snapshot.empty() && store.is_complete({index.snapshot});
   std::unordered_map<std::string_view, const Stamped*> known;
   for (const Stamped& file : index.files) known[file.entry.path] = &file;
-  bool has_read = !has_all || index.files.size() != files.size();
+  bool is_index_old = !has_all || index.files.size() != files.size();
   for (auto& [entry, stamp] : files) {
     if (!entry.is_file()) continue;
     const auto old = known.find(entry.path);
@@ -84,13 +85,13 @@ Result<bool> read_files(const Store& store, const SyncOptions& sync, std::vector
       entry.content = old->second->entry.content;
       continue;
     }
-    has_read = true;
-    const auto blob = read_into(store, under(sync.real_directory, entry.path), stamp);
+    is_index_old = true;
+    const auto blob = read_into(store, under(sync.real_directory, entry.path), !is_code(entry), stamp);
     if (!blob) return blob.error();
     entry.content = blob->value_or(Blob());
   }
   std::erase_if(files, [](const Stamped& file) { return file.entry.is_file() && file.entry.content.digest.empty(); });
-  return has_read;
+  return is_index_old;
 }
 
 void describe(Selection& selection, SyncOptions& sync) {
@@ -144,6 +145,16 @@ std::string in_own_copy(const SyncOptions& sync, const std::string& path) {
   return path;
 }
 
+std::string remark_on_output(const JobSpec& job) {
+  const SyncOptions& sync = job.sync;
+  if (sync.directory.empty() || !is_within(job.output.directory, sync.copy)) return {};
+  const std::string original =
+      normal_path(under(sync.directory, relative_path(job.output.directory, under(sync.copy, sync.within))));
+  if (list_directory(under(original, kCheckpointFolder)).empty()) return {};
+  return format("--sync does not send the checkpoints in {}; the job's output directory is in each node's copy",
+                quote(original));
+}
+
 Result<> measure(JobSpec& job, const Environment& environment) {
   auto selection = select_files(job, environment);
   if (!selection) return selection.error();
@@ -159,8 +170,8 @@ Result<Descriptor> take(JobSpec& job, const Environment& environment) {
   const Store store(sync.copy);
   const auto lock = store.lock();
   if (!lock) return lock.error();
-  const auto has_read = read_files(store, sync, selection->files);
-  if (!has_read) return has_read.error();
+  const auto is_index_old = read_files(store, sync, selection->files);
+  if (!is_index_old) return is_index_old.error();
 
   Entries entries;
   for (const Stamped& file : selection->files) {
@@ -176,7 +187,7 @@ Result<Descriptor> take(JobSpec& job, const Environment& environment) {
   sync.manifest = *manifest;
   auto kept = store.keep(*manifest);
   if (!kept) return kept;
-  if (*has_read) {
+  if (*is_index_old) {
     if (auto written = store.write_index(kSourceIndex, {manifest->digest, std::move(selection->files)}); !written)
       return written.error();
   }

@@ -18,6 +18,9 @@ Result<> place_job(const std::string& typed, const std::string& working, bool ha
 // The counterpart of an absolute path into the directory. Any other path stays as it is.
 std::string in_own_copy(const SyncOptions& sync, const std::string& path);
 
+// Empty unless the job would have resumed from its output directory without --sync.
+std::string remark_on_output(const JobSpec& job);
+
 // These fill in the rest of job.sync. Call them before there is an event loop.
 
 // Reads and writes no file of the snapshot.

@@ -249,6 +249,21 @@ def test_a_dry_run_tells_what_is_sent_which_is_no_jobs_output(project, dlrun):
     assert plan["output_dir"].startswith(f"{plan['sync']['copy']}/runs/")
     assert not project.copies.exists()
 
+    project.write({"run/checkpoints/step-1/weights": ""})
+    warning = project.run("--dry-run", "--output-dir", "run", "true").stderr
+    assert f"--sync does not send the checkpoints in '{project.folder}/run'" in warning
+
+
+def test_a_log_that_grows_while_it_is_read_is_sent_as_far_as_it_was(project, machine):
+    project.write({"log": "x" * (4 << 20)})
+    writer = machine.start("sh", "-c", "echo up; while :; do printf x >>log; done", cwd="code")
+    writer.wait_for("up")
+    project.run("true")
+    writer.kill()
+    sent = (project.copy / "log").read_bytes()
+    assert len(sent) >= 4 << 20
+    assert (project.folder / "log").read_bytes().startswith(sent)
+
 
 def test_what_cannot_be_synced_is_refused_at_once(project, dlrun, machine):
     project.write({"data/raw/big": "", "data/README": "a", "model.pt": "", "train.py": ""})
