@@ -146,7 +146,7 @@ ROWS = [
             mpirun("-H", SLOTS, "-n", 4 * HOSTS, TRUE, place="ssh", most_runs=3),
         ],
         repetitions=15,
-        target=Target(1.1, times="Hydra"),
+        target=Target(1.0, times="Hydra"),
     ),
     Row(
         "sync",
@@ -185,7 +185,8 @@ ROWS = [
             parallel_ssh(NODES[:4], "cat", "lines", name="unlabelled ssh"),
             mpirun("-H", FOUR_HOSTS, "--tag-output", "-n", 4, "cat", "lines", place="ssh"),
         ],
-        target=Target(0.2, times="mpirun"),
+        repetitions=7,
+        target=Target(1.15, times="unlabelled ssh"),
         warms_up=False,
     ),
     Row(

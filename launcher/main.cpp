@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <exception>
@@ -19,6 +20,7 @@
 #include "machine/discovery.hpp"
 #include "machine/installation.hpp"
 #include "os/paths.hpp"
+#include "os/processes.hpp"
 #include "os/signals.hpp"
 #include "protocol/version.hpp"
 #include "rendezvous/handover.hpp"
@@ -46,8 +48,18 @@ void fill_closed_streams() {
   }
 }
 
+// By default, each thread maps a heap of its own, and passing output on shrinks and grows the heap all the time.
+void tune_heap() {
+  constexpr int kKeptBytes = 1 << 20;
+  mallopt(M_ARENA_MAX, 1);
+  mallopt(M_TRIM_THRESHOLD, kKeptBytes);
+  mallopt(M_MMAP_THRESHOLD, kKeptBytes / 2);
+}
+
 int run_agent(AgentMode mode, bool was_sent) {
   block_signals();
+  // The head knows only what its client is called.
+  mode.inside_ssh = mode.inside_ssh && process_name(getppid()).starts_with("sshd");
   if (was_sent) adopt_staged_copy(parent_of(parent_of(own_executable())));
   const auto container = lookup(current_environment(), kContainerVariable);
   const int status = mode.ssh_relay ? run_ssh_relay()
@@ -59,6 +71,7 @@ int run_agent(AgentMode mode, bool was_sent) {
 
 int run(const std::vector<std::string>& words) {
   std::set_terminate(exit_on_exception);
+  tune_heap();
   if (const auto name = slurm_command_of_link()) return fail(run_with_original_environment(*name, words));
   fill_closed_streams();
   const bool was_sent = words.size() == 2 && words[1] == kSentFlag;

@@ -1,5 +1,6 @@
 #include "agent/agent.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -54,9 +55,11 @@ class Agent final : private NodeSystem {
       watch_starter();
       return;
     }
-    stdio_ = std::make_shared<Link>(
-        mode.forked ? Channel::private_pair() : Channel(Channel::Role::kCallee, secret_, contact.id),
-        duplicate(STDIN_FILENO), duplicate(STDOUT_FILENO));
+    Channel channel = mode.forked ? Channel::private_pair() : Channel(Channel::Role::kCallee, secret_, contact.id);
+    if (mode.inside_ssh) channel.leave_bodies_to_carrier();
+    // The pipe that sshd makes is a little too small for one full frame of output.
+    fcntl(STDOUT_FILENO, F_SETPIPE_SZ, static_cast<int>(kOutputWindow / 2));
+    stdio_ = std::make_shared<Link>(std::move(channel), duplicate(STDIN_FILENO), duplicate(STDOUT_FILENO));
     stdio_->set_handlers(
         {.on_link_message = [this](const LinkEnvelope& first) { core_.on_first_message(stdio_, first); },
          .on_broken = [](const std::string&) { stop_event_loop(); }});
@@ -220,6 +223,7 @@ std::string agent_flag(AgentMode mode) {
   return format("{}{}", kAgentFlag,
                 mode.ssh_relay       ? "outpost"
                 : mode.endures       ? "enduring"
+                : mode.inside_ssh    ? "ssh"
                 : mode.link_on_stdio ? "stdio"
                                      : "tcp");
 }
@@ -229,7 +233,8 @@ AgentMode parse_agent_flag(std::string_view flag) {
   return {.link_on_stdio = flag != "tcp" && flag != "enduring",
           .joined = flag == "joined",
           .endures = flag == "enduring",
-          .ssh_relay = flag == "outpost"};
+          .ssh_relay = flag == "outpost",
+          .inside_ssh = flag == "ssh"};
 }
 
 // Reads no further than the introduction, since the link's handshake follows it.

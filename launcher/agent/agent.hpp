@@ -13,7 +13,7 @@
 
 namespace dlrun {
 
-// The argument with which a head runs dlrun on another node: "--agent=" and "stdio", "tcp", "enduring" or
+// The argument with which a head runs dlrun on another node: "--agent=" and "stdio", "ssh", "tcp", "enduring" or
 // "outpost", which is an ssh relay. A node that has joined runs its own with "--agent=joined".
 inline constexpr std::string_view kAgentFlag = "--agent=";
 
@@ -25,7 +25,8 @@ struct AgentMode {
   // Its ssh client may be lost with another node, in a job that can restart. So the end of stdin does not dismiss it,
   // and a further byte there does.
   bool endures = false;
-  bool ssh_relay = false;  // It is no agent, but starts others.
+  bool ssh_relay = false;   // It is no agent, but starts others.
+  bool inside_ssh = false;  // The link on stdio is inside an SSH session, which encrypts it.
 };
 
 std::string agent_flag(AgentMode mode);

@@ -122,6 +122,7 @@ Result<std::vector<Bootstrap>> plan_bootstraps(const JobSettings& settings, cons
         sharing == SshdSharing::kOneSshd ? std::nullopt : plan_relay(branch, settings, ways, options, container);
     for (int agent = branch.first; agent < branch.end; ++agent) {
       AgentMode mode{.link_on_stdio = agent == branch.first, .forked = ways[agent] == Via::kLocal};
+      mode.inside_ssh = mode.link_on_stdio && !mode.forked && is_openssh(options.ssh_command);
       if (one_machine) mode.listen = mode.link_on_stdio ? std::nullopt : std::optional(Reach::kLoopback);
       mode.endures = request && !mode.link_on_stdio && !mode.forked && settings.timeouts.rejoin > 0;
       bootstraps.push_back({.via = ways[agent], .agents = {agent}, .mode = mode, .container = container});

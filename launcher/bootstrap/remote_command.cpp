@@ -12,6 +12,7 @@ namespace dlrun {
 namespace {
 
 constexpr std::string_view kCallForCopy = "dlrun-wanted";
+constexpr std::string_view kTryOwnPath = R"([ -x "$1" ] && exec "$1" "$2"; )";
 
 }  // namespace
 
@@ -20,11 +21,10 @@ std::vector<std::string> agent_command(const std::optional<std::string>& remote_
   const std::string flag = agent_flag(mode);
   const std::string first = in_container ? format("read -r {0} || exit; export {0}; ", kContainerVariable) : "";
   if (!remote_dlrun) {
-    const std::string script =
-        format(R"([ -x "$1" ] && exec "$1" "$2"; command -v dlrun >/dev/null && exec dlrun "$2"; )"
-               R"(echo; echo {} "$SLURM_JOB_ID.$SLURM_STEP_ID"; while read -r dlrun_line; do )"
-               R"(case $dlrun_line in :*) eval "$dlrun_line";; esac; done; exit 127)",
-               kCallForCopy);
+    const std::string script = format(R"({}command -v dlrun >/dev/null && exec dlrun "$2"; )"
+                                      R"(echo; echo {} "$SLURM_JOB_ID.$SLURM_STEP_ID"; while read -r dlrun_line; do )"
+                                      R"(case $dlrun_line in :*) eval "$dlrun_line";; esac; done; exit 127)",
+                                      kTryOwnPath, kCallForCopy);
     return {"/bin/sh", "-c", first + script, "sh", own_executable(), flag};
   }
   if (remote_dlrun->starts_with("~/"))
@@ -55,14 +55,22 @@ std::string join_for_any_shell(const std::vector<std::string>& words) {
   return line;
 }
 
-namespace {
-
 bool is_openssh(const std::vector<std::string>& client) { return name_of(client.front()) == "ssh"; }
+
+namespace {
 
 std::vector<std::string> with_login(std::vector<std::string> words, const Host& host) {
   if (!host.user.empty()) words.insert(words.end(), {"-l", host.user});
   if (host.port) words.insert(words.end(), {"-p", std::to_string(*host.port)});
   return words;
+}
+
+// The login shell tries dlrun's own path itself, which mostly saves starting sh.
+std::string login_command(const std::vector<std::string>& remote) {
+  std::string line = "exec " + join_for_any_shell(remote);
+  if (remote.size() != 6 || !remote[2].starts_with(kTryOwnPath)) return line;
+  return format("[ -x {0} ] && exec {0} {1}; {2}", join_for_any_shell({remote[4]}), join_for_any_shell({remote[5]}),
+                line);
 }
 
 // By their names in lower case. Empty if the client does not tell.
@@ -100,7 +108,7 @@ Result<Command> ssh_command(const std::vector<std::string>& client, const Host& 
                                        "-oRemoteCommand=none", "--"});
   }
   arguments.push_back(host.name);
-  arguments.push_back("exec " + join_for_any_shell(remote));
+  arguments.push_back(login_command(remote));
   return command;
 }
 

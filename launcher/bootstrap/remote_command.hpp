@@ -30,6 +30,9 @@ inline constexpr int kMostLogins = 64;  // That one host has under way.
 // By default (MaxStartups), sshd begins to drop callers when 10 have yet to authenticate.
 inline constexpr int kMostLoginsAtOneSshd = 8;
 
+// Whether --ssh is named ssh.
+bool is_openssh(const std::vector<std::string>& client);
+
 // `client` is --ssh. OpenSSH's options are added only when it is named ssh; another client gets HOST COMMAND.
 // The command has no variables, of which a large job would hold thousands of copies.
 Result<Command> ssh_command(const std::vector<std::string>& client, const Host& host,

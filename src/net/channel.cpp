@@ -2,6 +2,8 @@
 
 #include <sodium.h>
 
+#include <algorithm>
+
 #include "base/bytes.hpp"
 #include "base/format.hpp"
 #include "protocol/version.hpp"
@@ -15,6 +17,8 @@ constexpr std::size_t kIdSize = 8;
 constexpr std::size_t kHelloSize = kMagic.size() + kProtocolSize + kIdSize + sizeof(PublicKey);
 constexpr std::size_t kLengthSize = 4;
 constexpr std::size_t kTagSize = crypto_aead_chacha20poly1305_ietf_ABYTES;
+constexpr std::uint32_t kBareBody = 1U << 28U;  // With it, no four letters of a stray text make a valid length.
+constexpr std::size_t kSealedBeforeBody = 32;
 
 unsigned char* as_bytes(char* text) { return reinterpret_cast<unsigned char*>(text); }
 
@@ -43,12 +47,15 @@ Result<std::optional<std::string_view>> Channel::next_frame() {
   if (!is_open() || incoming_.size() - consumed_ < kLengthSize) return kNotYet;
 
   const std::size_t tag_size = encrypted_ ? kTagSize : 0;
-  const std::size_t length = read_integer(std::string_view(incoming_).substr(consumed_, kLengthSize));
+  const std::size_t field = read_integer(std::string_view(incoming_).substr(consumed_, kLengthSize));
+  const bool is_bare = encrypted_ && (field & kBareBody) != 0;
+  const std::size_t length = is_bare ? field - kBareBody : field;
   if (length > kMaxFrameSize) return Error{kDamaged};
   char* const text = incoming_.data() + consumed_ + kLengthSize;
   if (!take(kLengthSize + length + tag_size)) return kNotYet;
   if (encrypted_ && crypto_aead_chacha20poly1305_ietf_decrypt_detached(
-                        as_bytes(text), nullptr, as_bytes(text), length, as_bytes(text + length), nullptr, 0,
+                        as_bytes(text), nullptr, as_bytes(text), is_bare ? std::min(length, kSealedBeforeBody) : length,
+                        as_bytes(text + length), as_bytes(text - kLengthSize), kLengthSize,
                         as_bytes(counter_nonce(frames_received_++).data()), receive_key_.data()) != 0) {
     return Error{kDamaged};
   }
@@ -57,14 +64,16 @@ Result<std::optional<std::string_view>> Channel::next_frame() {
 
 void Channel::send(std::string_view head, std::string_view body) {
   const std::size_t length = head.size() + body.size();
-  append_integer(outgoing_, length, kLengthSize);
+  const bool is_bare = encrypted_ && leaves_bodies_ && head.size() <= kSealedBeforeBody && length > kSealedBeforeBody;
+  append_integer(outgoing_, is_bare ? length + kBareBody : length, kLengthSize);
   const std::size_t start = outgoing_.size();
   outgoing_.append(head).append(body);
   if (!encrypted_) return;
   outgoing_.append(kTagSize, '\0');
   unsigned char* const text = as_bytes(outgoing_.data() + start);
-  crypto_aead_chacha20poly1305_ietf_encrypt_detached(text, text + length, nullptr, text, length, nullptr, 0, nullptr,
-                                                     as_bytes(counter_nonce(frames_sent_++).data()), send_key_.data());
+  crypto_aead_chacha20poly1305_ietf_encrypt_detached(
+      text, text + length, nullptr, text, is_bare ? kSealedBeforeBody : length, text - kLengthSize, kLengthSize,
+      nullptr, as_bytes(counter_nonce(frames_sent_++).data()), send_key_.data());
 }
 
 void Channel::mark_sent(std::size_t count) {

@@ -10,6 +10,9 @@
 // The keys derive from both the secret and the X25519 exchange, so a listener cannot read the frames even if it knows
 // the secret. The hello never changes its layout. Until the peer has proved the secret, nothing it sends decides a
 // length.
+//
+// With bit 28 of the length set, ChaCha20-Poly1305 covers only that length and the frame's first bytes. The tag still
+// comes last, so it is not found if anything else has written to the stream.
 
 #include <cstdint>
 #include <optional>
@@ -34,6 +37,10 @@ class Channel {
 
   // Frames without handshake or encryption, for a socket pair between a process and its own child.
   static Channel private_pair() { return {}; }
+
+  // For a stream that is encrypted and authenticated already: long bodies are sent as they are. Either end decides
+  // this for what it sends.
+  void leave_bodies_to_carrier() { leaves_bodies_ = true; }
 
   bool is_open() const { return stage_ == Stage::kOpen; }
 
@@ -65,6 +72,7 @@ class Channel {
 
   Stage stage_ = Stage::kOpen;
   bool encrypted_ = false;
+  bool leaves_bodies_ = false;
   Role role_ = Role::kCaller;
   Secret secret_{};  // Once the peer has proved it, the exchange is mixed in.
   std::optional<KeyPair> own_keys_;

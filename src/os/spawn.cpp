@@ -126,7 +126,10 @@ void set_up_child(const Command& command, Streams streams, int failure, pid_t pa
   _exit(kExitCannotRun);
 }
 
-pid_t fork_sibling() { return static_cast<pid_t>(syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0)); }
+// Without fork's handlers. A child that only calls exec needs none, and each page that they write has to be copied.
+pid_t fork_for_exec(bool as_sibling) {
+  return static_cast<pid_t>(syscall(SYS_clone, (as_sibling ? CLONE_PARENT : 0) | SIGCHLD, 0, 0, 0, 0));
+}
 
 Milliseconds read_clock(clockid_t clock) {
   timespec now{};
@@ -160,7 +163,7 @@ Child spawn(const Command& command, Streams streams) {
   const rlimit64 open_files = inherited_descriptor_limit();
   const pid_t parent = command.is_sibling ? getppid() : getpid();
   Pipe failure = make_pipe();
-  const pid_t pid = must(command.is_sibling ? fork_sibling() : fork(), "start a process");
+  const pid_t pid = must(fork_for_exec(command.is_sibling), "start a process");
   if (pid == 0) {
     set_up_child(command, streams, failure.write_end.get(), parent, open_files);
     if (!command.directory.empty() && chdir(command.directory.c_str()) != 0) fail(SpawnFailure::Step::kEnterDirectory);

@@ -171,7 +171,7 @@ void Branches::receive(Child& child, ReportEnvelope envelope) {
 }
 
 void Branches::grant_credit(Child& child) const {
-  if (!child.link || child.owed_credit < kOutputWindow / 4 || !handlers_.has_room()) return;
+  if (!child.link || child.owed_credit < kOutputWindow / 2 || !handlers_.has_room()) return;
   child.link->send({child.branch.first, Credit{std::exchange(child.owed_credit, 0)}});
 }
 

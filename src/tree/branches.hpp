@@ -16,7 +16,7 @@
 
 namespace dlrun {
 
-inline constexpr std::int64_t kOutputWindow = 256 << 10;
+inline constexpr std::int64_t kOutputWindow = 512 << 10;
 
 // Includes an overhead, so that a flood of tiny writes is bounded too.
 inline std::int64_t cost_of(const Output& output) { return std::ssize(output.bytes) + 128; }

@@ -34,6 +34,20 @@ def test_links_between_agents_are_encrypted(ssh_cluster):
     assert not any(b"private-" in packet for packet in packets)
 
 
+@pytest.mark.parametrize(
+    ("name", "login", "is_left_to_ssh"),
+    [("ssh", '/usr/bin/ssh "$@"', True), ("other", '/usr/bin/ssh "$@"', False), ("ssh", 'sh -c "$command"', False)],
+    ids=["openssh", "another-client", "named-ssh-without-sshd"],
+)
+def test_only_output_is_left_to_the_encryption_of_ssh(ssh_cluster, name, login, is_left_to_ssh):
+    client = ssh_cluster.write(name, f"#!/bin/sh\nfor command; do :; done\ntee down | {login} | tee up\n")
+    script = 'printf "%064d %s\n" 0 "$TOKEN"'
+    job = ssh_cluster.run("dlrun", "--ssh", client, "-H", "n1", "sh", "-c", script, env={"TOKEN": "private-token"})
+    assert job.lines == [f"{0:064} private-token"]
+    assert b"private-token" not in (ssh_cluster.directory / "down").read_bytes()
+    assert (b"private-token" in (ssh_cluster.directory / "up").read_bytes()) == is_left_to_ssh
+
+
 def test_strangers_at_an_agents_port_do_no_harm(ssh_cluster):
     # n2 waits for a call from n1, whose login is held up.
     job = ssh_cluster.start("dlrun", *delay_login(ssh_cluster, "n1"), *ALL_NODES, "hostname", env=DEEP_TREE)

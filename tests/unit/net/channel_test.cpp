@@ -117,4 +117,37 @@ TEST_CASE_FIXTURE(Pair, "a frame that is changed, repeated or sent back is refus
   SUBCASE("too long") { CHECK_FALSE(deliver("\xff\xff\xff\xff", callee)); }
 }
 
+TEST_CASE_FIXTURE(Pair, "a channel that leaves bodies to its carrier encrypts all else, and notices a stray write") {
+  REQUIRE(connect());
+  callee.leave_bodies_to_carrier();
+  const std::string filler(40, '-');
+  callee.send("rank 3", filler + "loss");
+  const std::string output = take_outgoing(callee);
+  CHECK(output.find("loss") != std::string::npos);
+  CHECK(output.find("rank 3") == std::string::npos);
+
+  SUBCASE("other frames") {
+    callee.send(filler + "hunter2", "");
+    callee.send("", "short");
+    const std::string bytes = take_outgoing(callee);
+    CHECK(bytes.find("hunter2") == std::string::npos);
+    CHECK(*deliver(output + bytes, caller) == Frames{"rank 3" + filler + "loss", filler + "hunter2", "short"});
+  }
+  SUBCASE("a stray write") {
+    for (std::size_t place = 4; place < output.size() - 8; ++place) {
+      Channel copy = caller;
+      CHECK_FALSE(deliver(std::string(output).insert(place, "late\n"), copy));
+    }
+    CHECK_FALSE(deliver("late\n", caller));
+  }
+  SUBCASE("repeated") { CHECK_FALSE(deliver(output + output, caller)); }
+  SUBCASE("a frame cannot be relabelled as one with a bare body") {
+    callee.send("stop", "");
+    std::string frame = take_outgoing(callee);
+    frame[3] = output[3];
+    REQUIRE(deliver(output, caller));
+    CHECK_FALSE(deliver(frame, caller));
+  }
+}
+
 }  // namespace dlrun
