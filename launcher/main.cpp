@@ -24,6 +24,7 @@
 #include "os/signals.hpp"
 #include "protocol/version.hpp"
 #include "rendezvous/handover.hpp"
+#include "workers/setup_child.hpp"
 
 namespace dlrun {
 namespace {
@@ -85,6 +86,8 @@ int run(const std::vector<std::string>& words) {
   if (words.size() == 1 && words[0] == kNodeHeadFlag) return run_node_head();
   if (words.size() == 1 && words[0] == kNextLeaderFlag) return run_next_leader();
   if (words.size() == 1 && words[0] == kCheckChildFlag) return run_check_child();
+  if (words.size() == 1 && words[0] == kSetupChildFlag) return run_setup_child();
+  if (words.size() == 1 && words[0] == kShellStateFlag) return print_shell_state();
   if (words.size() == 1 && words[0] == kWatchGpusFlag) return run_sensor_child();
   if (!words.empty() && words[0] == kOriginalEnvironmentFlag)
     return fail(run_with_original_environment({words.begin() + 1, words.end()}));

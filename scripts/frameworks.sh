@@ -70,6 +70,11 @@ install_other_savers() {
     say "going on without the older Transformers"
 }
 
+# What --setup and --wrap are tried with.
+install_user_tools() {
+  command -v micromamba >/dev/null && make_environment user-tools create_with_micromamba conda lmod py-spy
+}
+
 test_recovery() {
   prepare_tests
   install_other_savers

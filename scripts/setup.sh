@@ -6,7 +6,7 @@ build_packages=(g++ cmake ninja-build ccache libuv1-dev libsodium-dev libfmt-dev
 unit_test_packages=(doctest-dev libslurm-dev libfuse3-dev libopenmpi-dev libmpich-dev) # To compile or lint tests.
 test_packages=(iproute2 procps hostname mount openssh-client openssh-server munge slurmctld slurmd slurm-client
   slurm-wlm-basic-plugins tcsh zsh nftables numactl gdb elfutils mandoc pkgconf openmpi-bin mpich python3-torch tmux
-  git rsync)
+  git rsync strace valgrind curl)
 browser_packages=(chromium fonts-dejavu-core)
 sanitizer_packages=(clang libclang-rt-dev llvm)
 lint_packages=(git clang-format clang-tidy shellcheck mandoc pkgconf)

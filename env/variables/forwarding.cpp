@@ -35,6 +35,8 @@ bool describes_login(std::string_view name) {
                         "STY"});
 }
 
+bool describes_job(std::string_view name) { return matches(name, {"SLURM*", "DLRUN_*"}); }
+
 bool describes_slurm_task(std::string_view name) {
   return matches(name, {"SLURMD_*", "SLURM_STEP*", "SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS",
                         "SLURM_TASK_PID", "SLURM_CPUS_ON_NODE", "SLURM_GPUS_ON_NODE", "SLURM_SHARDS_ON_NODE",
@@ -57,9 +59,7 @@ bool is_secret(std::string_view name) { return matches(name, {"DLRUN_SECRET", "D
 // plug-ins. Slurm's own were withheld from srun, and the shell that starts the agent drops names that it cannot have.
 bool is_settled_by_slurm(const std::string& name, const Environment& own) {
   if (name == "SLURM_TMPDIR") return own.contains(name);
-  const auto is_plain = [](unsigned char letter) { return letter == '_' || std::isalnum(letter) != 0; };
-  return !matches(name, {"SLURM_*", "SRUN_*", "PMIX_*"}) && std::ranges::all_of(name, is_plain) &&
-         name.find_first_of("0123456789") != 0;
+  return !matches(name, {"SLURM_*", "SRUN_*", "PMIX_*"}) && is_shell_name(name);
 }
 
 void append_missing(std::string_view list, std::vector<std::string>& entries) {
@@ -101,6 +101,11 @@ bool matches(std::string_view name, std::initializer_list<std::string_view> patt
   return std::any_of(patterns.begin(), patterns.end(), [&](std::string_view pattern) {
     return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1)) : name == pattern;
   });
+}
+
+bool is_shell_name(std::string_view name) {
+  const auto is_plain = [](unsigned char letter) { return letter == '_' || std::isalnum(letter) != 0; };
+  return std::ranges::all_of(name, is_plain) && name.find_first_of("0123456789") != 0;
 }
 
 bool is_system_folder(std::string_view folder) {
@@ -174,6 +179,28 @@ Environment forwardable(const Environment& user) {
            is_secret(name);
   });
   return forwarded;
+}
+
+Environment always_exported(Environment user) {
+  std::erase_if(user, [](const auto& variable) { return !describes_job(variable.first); });
+  return user;
+}
+
+std::vector<std::string> exported_names(const JobSpec& job) {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : job.forwarded) {
+    if (!name.starts_with("SLURM") && name != "PWD") names.push_back(name);
+  }
+  return names;
+}
+
+Environment as_at_login(Environment user) {
+  std::erase_if(user, [](const auto& variable) {
+    const std::string& name = variable.first;
+    return !describes_login(name) && !describes_job(name) && !is_device_mask(name) &&
+           !matches(name, {"HOME", "SHELL", "XDG_STATE_HOME"});
+  });
+  return user;
 }
 
 Environment node_environment(Environment own, const JobSpec& job, const VariableTest& applies,

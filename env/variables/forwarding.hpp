@@ -4,6 +4,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/environment.hpp"
 #include "protocol/spec.hpp"
@@ -21,6 +22,19 @@ bool is_outer_identity(std::string_view name);
 
 // The user's variables that hold on every node.
 Environment forwardable(const Environment& user);
+
+// Those that no --export holds back: Slurm's, as under srun, and dlrun's own.
+Environment always_exported(Environment user);
+
+// Those that a limited --export lets through, besides Slurm's.
+std::vector<std::string> exported_names(const JobSpec& job);
+
+// What an agent on the user's own machine starts with if --export limits the variables, so that its workers get no more
+// than those of other nodes.
+Environment as_at_login(Environment user);
+
+// Whether a shell can have a variable of this name.
+bool is_shell_name(std::string_view name);
 
 // Whether it is one of the folders that every PATH has, such as /usr/bin.
 bool is_system_folder(std::string_view folder);

@@ -58,6 +58,34 @@ void drop_option_to_resume(std::vector<std::string>& arguments) {
   }
 }
 
+bool has_placeholder(const std::vector<std::string>& words, std::string_view placeholder) {
+  return std::ranges::any_of(words, [&](const auto& word) { return word.find(placeholder) != std::string::npos; });
+}
+
+using Values = std::map<std::string_view, std::string>;
+
+Values placeholder_values(const RankContext& context) {
+  return {{"{output_dir}", context.job.output.directory},
+          {"{rank_dir}", rank_directory(context.job, context.rank())},
+          {"{resume}", context.world.resume_from},
+          {"{rank}", std::to_string(context.rank())},
+          {"{local_rank}", std::to_string(context.local_rank)}};
+}
+
+// One pass, so that braces in a path are not expanded in turn.
+std::vector<std::string> fill_placeholders(std::vector<std::string> words, const Values& values) {
+  for (auto& word : words) {
+    for (auto start = word.find('{'); start != std::string::npos; start = word.find('{', start)) {
+      const std::string_view rest = std::string_view(word).substr(start);
+      const auto value =
+          std::find_if(values.begin(), values.end(), [&](const auto& known) { return rest.starts_with(known.first); });
+      if (value != values.end()) word.replace(start, value->first.size(), value->second);
+      start += value == values.end() ? 1 : value->second.size();
+    }
+  }
+  return words;
+}
+
 }  // namespace
 
 std::string remark_on_placeholders(const Program& program) {
@@ -67,7 +95,8 @@ std::string remark_on_placeholders(const Program& program) {
     if (const auto unknown = find_unknown_placeholder(argument); !unknown.empty())
       return format("--expand does not know {}, and passes it on as it is; it fills in {}", unknown, known);
   }
-  const bool is_used = std::ranges::any_of(kPlaceholders, [&](auto it) { return uses_placeholder(program, it); });
+  const bool is_used =
+      std::ranges::any_of(kPlaceholders, [&](auto it) { return has_placeholder(program.arguments, it); });
   return is_used ? "" : format("--expand has no effect, as no argument has one of {}", known);
 }
 
@@ -90,31 +119,28 @@ std::string fill_template(std::string_view text, std::initializer_list<TemplateV
 }
 
 bool uses_placeholder(const Program& program, std::string_view placeholder) {
-  return program.expand && std::any_of(program.arguments.begin(), program.arguments.end(), [&](const auto& argument) {
-           return argument.find(placeholder) != std::string::npos;
-         });
+  const auto uses = [&](const Wrapper& wrapper) { return has_placeholder(wrapper.words, placeholder); };
+  return (program.expand && has_placeholder(program.arguments, placeholder)) ||
+         std::ranges::any_of(program.wrappers, uses);
 }
 
-// One pass, so that braces in a path are not expanded in turn.
 std::vector<std::string> expand_arguments(const RankContext& context) {
   std::vector<std::string> arguments = arguments_as_under_torchrun(context);
   if (!context.job.program.expand) return arguments;
   if (context.world.resume_from.empty()) drop_option_to_resume(arguments);
-  const std::map<std::string_view, std::string> values = {{"{output_dir}", context.job.output.directory},
-                                                          {"{rank_dir}", rank_directory(context.job, context.rank())},
-                                                          {"{resume}", context.world.resume_from},
-                                                          {"{rank}", std::to_string(context.rank())},
-                                                          {"{local_rank}", std::to_string(context.local_rank)}};
-  for (auto& argument : arguments) {
-    for (auto start = argument.find('{'); start != std::string::npos; start = argument.find('{', start)) {
-      const std::string_view rest = std::string_view(argument).substr(start);
-      const auto value =
-          std::find_if(values.begin(), values.end(), [&](const auto& known) { return rest.starts_with(known.first); });
-      if (value != values.end()) argument.replace(start, value->first.size(), value->second);
-      start += value == values.end() ? 1 : value->second.size();
-    }
-  }
-  return arguments;
+  return fill_placeholders(std::move(arguments), placeholder_values(context));
+}
+
+bool wraps(const Wrapper& wrapper, int rank) { return !wrapper.ranks || includes(*wrapper.ranks, rank); }
+
+bool is_wrapped(const Program& program, int rank) {
+  return std::ranges::any_of(program.wrappers, [rank](const Wrapper& wrapper) { return wraps(wrapper, rank); });
+}
+
+std::vector<std::string> expand_wrapper(const RankContext& context, std::vector<std::string> words) {
+  Values values = placeholder_values(context);
+  values["{attempt}"] = std::to_string(context.world.attempt);
+  return fill_placeholders(std::move(words), values);
 }
 
 }  // namespace dlrun

@@ -10,7 +10,7 @@
 
 namespace dlrun {
 
-// False without --expand.
+// In a wrapper, or with --expand in the arguments.
 bool uses_placeholder(const Program& program, std::string_view placeholder);
 
 // What to tell the user about --expand: that it has nothing to fill in, or that a word looks like a placeholder and is
@@ -28,5 +28,11 @@ std::string fill_template(std::string_view text, std::initializer_list<TemplateV
 
 // The program's arguments for one worker.
 std::vector<std::string> expand_arguments(const RankContext& context);
+
+bool wraps(const Wrapper& wrapper, int rank);
+bool is_wrapped(const Program& program, int rank);
+
+// A wrapper's words for one worker. They need no --expand, and may also have {attempt}.
+std::vector<std::string> expand_wrapper(const RankContext& context, std::vector<std::string> words);
 
 }  // namespace dlrun

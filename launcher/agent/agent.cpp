@@ -20,6 +20,7 @@
 #include "os/processes.hpp"
 #include "os/watchdog.hpp"
 #include "sync/node_sync.hpp"
+#include "workers/setup.hpp"
 
 namespace dlrun {
 namespace {
@@ -63,6 +64,16 @@ class Agent final : private NodeSystem {
     stdio_->set_handlers(
         {.on_link_message = [this](const LinkEnvelope& first) { core_.on_first_message(stdio_, first); },
          .on_broken = [](const std::string&) { stop_event_loop(); }});
+  }
+
+  // Call once the loop has stopped. The daemons of --setup get a moment to tidy up, but no rank may use that time.
+  void end_processes() {
+    const NodeSetup& setup = context_.lasting<NodeSetup>();
+    if (setup.process() != 0) {
+      kill_descendants(kSweepLimit, [&](pid_t pid) { return pid == setup.process(); });
+      setup.terminate();
+    }
+    kill_descendants(kSweepLimit);
   }
 
   // Call once the loop has stopped and the workers are dead. It may block.
@@ -208,7 +219,7 @@ void run_agent(AgentMode mode, bool slurm_task, ScratchSpace& scratch, Descripto
   Agent agent(mode, slurm_task, *greeting, announcement.contact, scratch, std::move(lifeline),
               std::move(listener.socket));
   run_event_loop();
-  kill_descendants(kSweepLimit);
+  agent.end_processes();
   scratch.remove();
   remove_broadcast();
   remove_staged_copy();

@@ -16,6 +16,7 @@
 #include "os/processes.hpp"
 #include "protocol/packed_world.hpp"
 #include "sync/node_sync.hpp"
+#include "workers/setup.hpp"
 
 namespace dlrun {
 
@@ -69,6 +70,7 @@ struct Preparation {
   Result<Command> command;
   std::string remark;
   std::vector<Interface> interfaces;
+  Wrapping wrapping;
 };
 
 }  // namespace
@@ -88,6 +90,7 @@ NodeAttempt::NodeAttempt(AgentCore& core, AgentContext& agent, const Adopt& plac
                       for (const auto& feature : context_.features) {
                         for (const pid_t pid : feature->resident_children()) residents.push_back(pid);
                       }
+                      if (const pid_t pid = context_.agent.lasting<NodeSetup>().process()) residents.push_back(pid);
                       return residents;
                     },
                 .on_other_exit =
@@ -117,6 +120,8 @@ NodeAttempt::NodeAttempt(AgentCore& core, AgentContext& agent, const Adopt& plac
   add_features(context_, false);
   get_snapshot(place.agent == preparation.first_agent);
 }
+
+NodeAttempt::~NodeAttempt() { context_.agent.lasting<NodeSetup>().forget_handlers(); }
 
 void NodeAttempt::obey(Order order) {
   handle_message(
@@ -175,15 +180,34 @@ void NodeAttempt::prepare(bool holds_ports) {
     if (!ports) return report(Refused{ports.error()});
     context_.ports = std::move(*ports);
   }
-  const auto find_program = [job = context_.job, host = context_.host] {
+  set_up();
+}
+
+void NodeAttempt::set_up() {
+  context_.agent.lasting<NodeSetup>().apply(
+      context_.job, context_.host, [this](Provisioning progress) { report(std::move(progress)); },
+      [this](Result<JobSpec> job) {
+        if (!job) return report(Refused{job.error()});
+        context_.job = std::move(*job);
+        adopt_umask(context_.job);
+        find_program();
+      });
+}
+
+void NodeAttempt::find_program() {
+  const auto look = [job = context_.job, host = context_.host] {
     auto command = prepare_node(job, host);
-    return Preparation{command, command ? remark_on_python(job, *command) : "", list_interfaces()};
+    if (!command) return Preparation{command};
+    const auto wrapping = find_wrappers(job, *command, host);
+    if (!wrapping) return Preparation{wrapping.error()};
+    return Preparation{command, remark_on_python(job, *command), list_interfaces(), *wrapping};
   };
-  background_.run(find_program, [this](Preparation found) {
+  background_.run(look, [this](Preparation found) {
     if (!found.command) return report(Refused{found.command.error()});
     if (!found.remark.empty()) report(Remark{found.remark});
     if (context_.is_stopping) return;
     context_.command = std::move(*found.command);
+    context_.wrapping = std::move(found.wrapping);
     run_phase(&Feature::prepare, [this, interfaces = found.interfaces] { report_ready(interfaces); });
   });
 }
@@ -283,7 +307,7 @@ Child NodeAttempt::spawn_rank(int local_rank, Streams streams) {
   for (const auto& feature : context_.features) {
     if (auto child = feature->spawn(local_rank, streams)) return std::move(*child);
   }
-  return spawn(context_.equip_rank(local_rank).command, streams);
+  return context_.spawn_plainly(local_rank, context_.equip_rank(local_rank).command, streams);
 }
 
 void NodeAttempt::pass_signal(int signal) {
@@ -316,6 +340,7 @@ void NodeAttempt::stop(int signal) {
   context_.is_asked_to_stop = true;
   if (!std::exchange(context_.is_stopping, true)) {
     next_phase_ = nullptr;
+    context_.agent.lasting<NodeSetup>().forget_handlers();
     slow_start_.reset();
     syncing_.reset();
     for (const auto& feature : context_.features) feature->on_stop();
@@ -330,6 +355,10 @@ void NodeAttempt::free_ports() {
 }
 
 void NodeAttempt::on_exit(int rank, int wait_status, std::optional<SpawnFailure> failure) {
+  // Some profilers exit with 0 whatever has become of the program.
+  if (wait_status == 0 && context_.wrapping.python && workers_.wrapped(rank) != nullptr &&
+      context_.exceptions.contains(rank))
+    wait_status = W_EXITCODE(1, 0);
   Exited exited{.rank = rank,
                 .code = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0,
                 .signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0};

@@ -16,6 +16,7 @@ namespace dlrun {
 class NodeAttempt {
  public:
   NodeAttempt(AgentCore& core, AgentContext& agent, const Adopt& place, Prepare preparation);
+  ~NodeAttempt();
 
   void obey(Order order);
   void note_terminated();
@@ -33,6 +34,8 @@ class NodeAttempt {
 
   void get_snapshot(bool holds_ports);
   void prepare(bool holds_ports);
+  void set_up();
+  void find_program();
   void report_ready(std::vector<Interface> interfaces);
   void start(NodePlan plan);
   void warn_of_slow_start(Milliseconds time);

@@ -15,6 +15,7 @@
 #include "container/pyxis.hpp"
 #include "os/interfaces.hpp"
 #include "slurm/srun_command.hpp"
+#include "variables/forwarding.hpp"
 
 namespace dlrun {
 namespace {
@@ -25,6 +26,16 @@ bool asks_for_gpus(const Command& srun, const std::vector<Host>& hosts) {
   };
   return hosts.front().gpu_count > 0 || srun.environment.contains("SLURM_GPUS_PER_SOCKET") ||
          std::ranges::any_of(srun.arguments, names_gpus);
+}
+
+// It has only names, since ps shows it. A container's runtime needs the home, and Pyxis is asked for GPUs in variables.
+std::string export_option(const JobSpec& job) {
+  if (job.user.exports_all) return "ALL";
+  std::vector<std::string> names = exported_names(job);
+  names.emplace_back("HOME");
+  if (job.container.runtime == ContainerRuntime::kPyxis)
+    names.insert(names.end(), {"NVIDIA_VISIBLE_DEVICES", "NVIDIA_DRIVER_CAPABILITIES"});
+  return join(names, ",");
 }
 
 // One step for each component of the job, as Slurm requires.
@@ -46,6 +57,7 @@ Result<std::vector<Bootstrap>> plan_steps(const JobSettings& settings, const Tra
                         .job_name = job_name,
                         .user_arguments = options.slurm_arguments,
                         .agent_command = agent_command(options.remote_dlrun, bootstrap.mode, !container.empty())};
+    request.export_list = export_option(settings.job);
     for (const int agent : bootstrap.agents) request.hosts.push_back(hosts[agent]);
     if (!shape.per_node() && shape.workers) {
       request.workers_per_node = (*shape.workers - 1) / static_cast<int>(hosts.size()) + 1;
@@ -134,6 +146,7 @@ Result<std::vector<Bootstrap>> plan_bootstraps(const JobSettings& settings, cons
                             .relay_request = std::move(request)});
   }
   for (auto& bootstrap : bootstraps) {
+    bootstrap.exports_all = settings.job.user.exports_all;
     if (bootstrap.mode.forked) continue;
     const Host& host = hosts[bootstrap.agents[0]];
     auto command =
@@ -160,6 +173,7 @@ Child fork_node(const Bootstrap& bootstrap, Streams streams) {
   dup2(streams.output, STDOUT_FILENO);
   dup2(streams.error, STDERR_FILENO);
   close_all_but_standard();
+  if (!bootstrap.exports_all) change_own_environment(as_at_login);
   _exit(bootstrap.container.empty() ? run_node(bootstrap.mode)
                                     : run_node_in_container(bootstrap.mode, bootstrap.container));
 }

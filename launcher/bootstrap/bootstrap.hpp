@@ -29,7 +29,8 @@ struct Bootstrap {
   bool shares_sshd = false;  // Other bootstraps' logins pass through the same sshd.
   // For an ssh relay on the host of `agents`: the logins that it is to make.
   std::optional<LogIn> relay_request;
-  std::string container;  // The encoded plan for Apptainer, if that is to run. A remote command reads it from stdin.
+  std::string container;    // The encoded plan for Apptainer, if that is to run. A remote command reads it from stdin.
+  bool exports_all = true;  // As in UserContext. It matters to a fork, which inherits.
 
   bool uses_pyxis() const;
 };

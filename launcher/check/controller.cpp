@@ -17,6 +17,8 @@ Milliseconds time_to_answer(const Timeouts& timeouts) { return timeouts.start / 
 
 Complaint overdue(Test test, Milliseconds limit) {
   const std::string within = format("within {} (half of --start-timeout)", describe_duration(limit));
+  if (test == Test::kSetup)
+    return {Subject::kSetup, {"--setup did not end within --start-timeout", "run it on the node, or raise that limit"}};
   if (test == Test::kDevices)
     return {Subject::kGpus,
             {"the GPU driver did not answer " + within, "it may be wedged: try nvidia-smi on the node"}};
@@ -53,7 +55,7 @@ std::optional<Milliseconds> CheckController::deadline() const {
   const Timeouts& timeouts = settings_.timeouts;
   if (is_done() || !last_arrival_) return std::nullopt;
   if (last_call_) return last_call_;
-  return silent_.empty() ? last_answer_ + time_to_answer(timeouts) : *last_arrival_ + time_to_arrive(timeouts);
+  return silent_.empty() ? last_answer_ + time_for_answers() : *last_arrival_ + time_to_arrive(timeouts);
 }
 
 void CheckController::set_time(Milliseconds now) {
@@ -71,6 +73,17 @@ void CheckController::ask(int agent, CheckOrder order) {
     awaited_.emplace(agent, order.test);
   orders_.push_back({agent, std::move(order)});
   last_answer_ = now_;
+}
+
+void CheckController::test_node(int agent) {
+  for (const Test test : {Test::kFiles, Test::kDevices}) ask(agent, {test});
+}
+
+// A setup has as long as in a launch.
+Milliseconds CheckController::time_for_answers() const {
+  const Timeouts& timeouts = settings_.timeouts;
+  const bool sets_up = std::ranges::any_of(awaited_, [](const auto& entry) { return entry.second == Test::kSetup; });
+  return sets_up ? timeouts.start + timeouts.provision : time_to_answer(timeouts);
 }
 
 void CheckController::on_announced(int agent, const std::string& name) {
@@ -140,7 +153,8 @@ void CheckController::on_report(const ReportEnvelope& envelope) {
   if (const auto* ready = std::get_if<Ready>(&message); ready != nullptr && silent_.erase(agent) > 0) {
     nodes_[agent].ready = *ready;
     clock_asked_[agent] = now_;
-    for (const Test test : {Test::kClock, Test::kFiles, Test::kDevices}) ask(agent, {test});
+    ask(agent, {Test::kClock});
+    settings_.job.setup.empty() ? test_node(agent) : ask(agent, {Test::kSetup});
   }
   if (const auto* probed = std::get_if<Probed>(&message); probed != nullptr && stage_ == Stage::kNetwork) {
     last_answer_ = now_;
@@ -161,6 +175,8 @@ void CheckController::on_answer(int agent, const CheckAnswer& answer) {
   if (answer.test == Test::kClock) {
     const Milliseconds time = answer.time - epoch_;
     node.skew = time - std::clamp(time, clock_asked_[agent], now_);
+  } else if (answer.test == Test::kSetup && answer.complaints.empty()) {
+    test_node(agent);
   } else if (answer.test == Test::kFiles) {
     node.files = answer.files;
   } else if (answer.test == Test::kDevices) {
@@ -255,6 +271,8 @@ void CheckController::finish() {
   stage_ = Stage::kDone;
   const auto count = std::ssize(nodes_);
   results_.pass(Subject::kReach, format("{} answer{}", count_of(count, "node"), count == 1 ? "s" : ""));
+  if (!settings_.job.setup.empty() && !agents_that_passed(Subject::kSetup).empty())
+    results_.pass(Subject::kSetup, count_of(std::ssize(settings_.job.setup), "command") + " ran");
   for (const Subject subject : {Subject::kNetwork, Subject::kRanks, Subject::kAllReduce})
     results_.skip(subject, "the nodes did not get that far");
   judge_facts(settings_.job, nodes_, results_);

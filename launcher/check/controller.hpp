@@ -40,6 +40,8 @@ class CheckController {
   enum class Stage { kNodes, kMarking, kNetwork, kLibraries, kAllReduce, kDone };
 
   void ask(int agent, CheckOrder order);
+  void test_node(int agent);
+  Milliseconds time_for_answers() const;
   void on_answer(int agent, const CheckAnswer& answer);
   void on_time_out();
   void assign_failed_tasks(bool is_last_chance);

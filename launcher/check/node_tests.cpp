@@ -23,6 +23,7 @@
 #include "machine/python_command.hpp"
 #include "machine/python_environment.hpp"
 #include "machine/python_query.hpp"
+#include "machine/wrappers.hpp"
 #include "net/secret.hpp"
 #include "os/interfaces.hpp"
 #include "os/paths.hpp"
@@ -267,6 +268,8 @@ void test_program(const JobSpec& job, CheckAnswer& answer) {
   if (job.program.name.empty()) return;
   if (auto missing = find_missing_interpreter(*command)) answer.complaints.push_back({Subject::kProgram, *missing});
   test_main_file(job, *command, answer);
+  if (const auto wrapping = find_wrappers(job, *command, kTheNode); !wrapping)
+    answer.complaints.push_back({Subject::kProgram, wrapping.error()});
   if (job.program.preloaded_modules.empty() && job.program.auto_preload != AutoPreload::kAlways) return;
   if (const auto setup = find_preload_setup(job, *command); !setup) {
     const Error error{"--preload would be off: " + setup.error().message, "the ranks would start plainly"};

@@ -59,8 +59,8 @@ std::vector<CheckResults::Finding> CheckResults::findings() const {
 }
 
 std::string name_of(Subject subject) {
-  constexpr std::array kNames{"reach",  "network", "gpus",    "busy-gpus", "driver", "nccl",  "python",    "program",
-                              "output", "shm",     "memlock", "nofile",    "clock",  "ranks", "all-reduce"};
+  constexpr std::array kNames{"reach",   "setup",  "network", "gpus",    "busy-gpus", "driver", "nccl",  "python",
+                              "program", "output", "shm",     "memlock", "nofile",    "clock",  "ranks", "all-reduce"};
   return kNames.at(static_cast<std::size_t>(subject));
 }
 

@@ -45,6 +45,56 @@ std::string set_interfaces(Draft& request, Value value) {
   return filter ? set(request.interfaces, std::move(*filter)) : "a name such as ib0, or a block such as 10.1.0.0/16";
 }
 
+// As in srun, quotes protect commas, and are removed only from around a whole item.
+std::vector<std::string> split_export_list(std::string_view list) {
+  std::vector<std::string> items(1);
+  for (std::size_t index = 0; index < list.size(); ++index) {
+    const char letter = list[index];
+    const auto closing = letter == '\'' || letter == '"' ? list.find(letter, index + 1) : std::string_view::npos;
+    if (letter == ',') {
+      items.emplace_back();
+    } else if (closing == std::string_view::npos) {
+      items.back() += letter;
+    } else {
+      const bool is_whole = items.back().empty() && (closing + 1 == list.size() || list[closing + 1] == ',');
+      items.back() += is_whole ? list.substr(index + 1, closing - index - 1) : list.substr(index, closing + 1 - index);
+      index = closing;
+    }
+  }
+  return items;
+}
+
+std::string set_export(Draft& request, Value value) {
+  const auto items = split_export_list(value);
+  request.exports_all = false;
+  for (const auto& item : items) {
+    const std::string word = to_lower(item);
+    if (item.empty() || item.starts_with('=') || (word == "none" && items.size() > 1))
+      return "ALL, NONE, or a list of NAME and NAME=VALUE that may begin with ALL";
+    request.exports_all |= word == "all";
+    if (word != "all" && word != "none")
+      (item.find('=') == std::string::npos ? request.exported_names : request.exports).push_back(item);
+  }
+  if (!request.exports_all) return {};
+  // It limits nothing, so the line was written for srun.
+  request.dialects.insert(Dialect::kSrun);
+  for (auto& name : std::exchange(request.exported_names, {})) request.exports.push_back(std::move(name));
+  return {};
+}
+
+std::string add_wrapper(Draft& request, Value value) {
+  const auto colon = value.find(':');
+  const std::string ranks = value.substr(0, colon);
+  Wrapper wrapper{parse_rank_set(ranks)};
+  if (colon == std::string::npos || (!wrapper.ranks && ranks != "all"))
+    return "ranks or all, a colon and a command, as in '0,4-7:nsys profile -o r{rank}'";
+  auto words = split_command(value.substr(colon + 1));
+  if (!words) return "a command after the colon, with its quotes closed";
+  wrapper.words = std::move(*words);
+  request.program.wrappers.push_back(std::move(wrapper));
+  return {};
+}
+
 std::string set_shown_ranks(Draft& request, Value value) {
   request.streams.shown_ranks = value == "none" ? RankSet() : parse_rank_set(value);
   return request.streams.shown_ranks ? "" : "ranks such as 0,4-7, or none";
@@ -207,6 +257,10 @@ constexpr auto kFlags = std::to_array<Flag>({
    [](Draft& to, Value value) { return add(to.exports, value); }},
   {"--env-file", "FILE", "read such variables from a file",
    [](Draft& to, Value value) { return add(to.env_files, value); }},
+  {"--export", "LIST", "forward only these of your variables (default: ALL)", set_export},
+  {"--setup", "COMMAND", "run this on each node first: 'conda activate nlp'",
+   [](Draft& to, Value value) { return add(to.setup, value); }},
+  {"--wrap", "RANKS:COMMAND", "put this before PROGRAM: '0:strace -o r{rank}'", add_wrapper},
   {"--container", "IMAGE", "run each node's workers in this image",
    [](Draft& to, Value value) { return set_text(to.container.image, value); }},
   {"--mount", "SRC[:DST[:ro]]", "show a further folder in the container", add_mount},

@@ -162,6 +162,22 @@ Result<Environment> read_overrides(const Request& request, const Environment& en
   return overrides;
 }
 
+Environment choose_forwarded(const Request& request, const Environment& environment, std::vector<Note>& notes) {
+  const Environment all = forwardable(environment);
+  if (request.exports_all) return all;
+  Environment chosen = always_exported(all);
+  for (const auto& name : request.exported_names) {
+    if (all.contains(name)) {
+      chosen[name] = all.at(name);
+    } else {
+      notes.push_back(
+          {Verbosity::kNormal, format("--export {}: {}, so nothing is passed", printable(name),
+                                      environment.contains(name) ? "each node has its own" : "it is not set here")});
+    }
+  }
+  return chosen;
+}
+
 // One Slurm job can hold many of dlrun's.
 std::string make_job_id(const Environment& environment) {
   const std::string random = format("{:012x}", random_id() >> 15U);
@@ -189,7 +205,7 @@ Result<JobSpec> make_job_spec(const Request& request, const Environment& environ
   JobSpec job{.id = make_job_id(environment),
               .program = request.program,
               .directory = request.directory ? resolve_path(*directory, *request.directory) : *directory,
-              .forwarded = forwardable(environment),
+              .forwarded = choose_forwarded(request, environment, notes),
               .overrides = std::move(*overrides),
               .streams = request.streams,
               .simulated = request.simulate,
@@ -200,6 +216,7 @@ Result<JobSpec> make_job_spec(const Request& request, const Environment& environ
               .guards = request.guards,
               .setup = request.setup};
   job.user = describe_user(job);
+  job.user.exports_all = request.exports_all;
   if (request.directory) job.forwarded["PWD"] = job.directory;
   if (const std::string& typed = request.sync.directory; !typed.empty()) {
     const bool is_absolute = request.directory.value_or("").starts_with('/');

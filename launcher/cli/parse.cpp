@@ -156,6 +156,9 @@ void draw_conclusions(Request& request) {
   if (const auto rank = request.streams.input_rank) named.push_back({"--stdin", *rank});
   for (const auto& range : request.streams.shown_ranks.value_or(RankSet()))
     named.push_back({"--show-ranks", range.first});
+  for (const auto& wrapper : request.program.wrappers) {
+    for (const auto& range : wrapper.ranks.value_or(RankSet())) named.push_back({"--wrap", range.first});
+  }
 }
 
 }  // namespace

@@ -54,6 +54,8 @@ struct Request {
   InterfaceFilter interfaces;
 
   std::vector<std::string> exports;
+  bool exports_all = true;
+  std::vector<std::string> exported_names;  // Otherwise.
   std::vector<std::string> env_files;
   StreamOptions streams;
   OutputOptions output;  // Its directory is still a pattern.

@@ -38,18 +38,6 @@ std::string set_nodes(Draft& request, Value value) {
   return lookup(request.environment, "SLURM_JOB_ID") ? add(request.hosts, value) : pass_on(request, value);
 }
 
-std::string set_exports(Draft& request, Value value) {
-  bool has_all = false;
-  for (const auto item : split(value, ',')) {
-    if (to_lower(item) == "all") {
-      has_all = true;
-    } else {
-      request.exports.emplace_back(item);
-    }
-  }
-  return has_all ? "" : "ALL or ALL,NAME=VALUE: workers get your variables, unless you start dlrun under env -i";
-}
-
 std::string set_mpi(Draft& request, Value value) {
   if (value == "none") return add(request.exports, "DLRUN_MPI=none");
   if (value == "pmix" || value.starts_with("pmix_v")) return add(request.exports, "DLRUN_MPI=pmix");
@@ -86,7 +74,6 @@ constexpr auto kFlags = std::to_array<Flag>({
    [](Draft& to, Value value) { return set_count(to.binding.cpus_per_worker, value, kMaxWorkersPerNode); }},
   {"-w --nodelist", "LIST", "", set_nodes},
   {"-D --chdir", "DIR", "", [](Draft& to, Value value) { return set_text(to.directory, value); }},
-  {"--export", "ALL,...", "", set_exports},
   {"--mpi", "pmix|pmi2|none", "", set_mpi},
   {"-K --kill-on-bad-exit", "[=1]", "", check_kill},
   {"-W --wait", "SECONDS", "", check_wait},

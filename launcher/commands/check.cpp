@@ -29,7 +29,7 @@ class CheckCommand : public Decider {
   void handle(HeadEvent event) override {
     if (head_.has_concluded()) return;
     std::visit(Overloaded{
-                   [&](const ReportEnvelope& report) { tell([&] { controller_.on_report(report); }); },
+                   [&](const ReportEnvelope& report) { tell([&] { on_report(report); }); },
                    [&](const AgentAnnounced& it) { tell([&] { controller_.on_announced(it.agent, it.name); }); },
                    [&](const BootstrapFailed& it) { tell([&] { on_failure(it); }); },
                    [&](StopRequested it) { head_.conclude(stopped_by_signal(it.signal, ""), true); },
@@ -41,6 +41,13 @@ class CheckCommand : public Decider {
   bool is_stopping() const override { return head_.has_concluded(); }
 
  private:
+  void on_report(const ReportEnvelope& report) {
+    const auto* progress = std::get_if<Provisioning>(&report.message);
+    if (progress != nullptr && tasks_.insert(progress->task).second)
+      head_.say(Verbosity::kNormal, "waiting for " + progress->task);
+    controller_.on_report(report);
+  }
+
   void on_failure(const BootstrapFailed& failure) {
     if (failure.agent) return controller_.on_unreachable(*failure.agent, failure.error);
     const auto names = expand_host_list(failure.slurm_nodes);
@@ -78,6 +85,7 @@ class CheckCommand : public Decider {
   Head& head_;
   bool as_json_;
   CheckController controller_;
+  std::set<std::string> tasks_;  // Those that the user has been told of.
   Timer timer_;
 };
 

@@ -13,6 +13,8 @@
 #include "machine/preparation.hpp"
 #include "os/paths.hpp"
 #include "os/spawn.hpp"
+#include "variables/forwarding.hpp"
+#include "variables/placeholders.hpp"
 #include "variables/ranks.hpp"
 
 namespace dlrun {
@@ -99,6 +101,14 @@ Result<Preview> make_preview(const Launch& launch) {
   return preview;
 }
 
+std::string describe_wrapped(const Wrapper& wrapper, const Plan& plan) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < plan.world_size; ++rank) {
+    if (wraps(wrapper, rank)) ranks.push_back(rank);
+  }
+  return ranks.empty() ? "no rank so far" : describe_ranks(ranks);
+}
+
 // With their links as they are, since each node follows its own.
 std::vector<std::string> writer_only_patterns(const JobSpec& job) {
   std::vector<std::string> patterns;
@@ -129,6 +139,11 @@ void write_preview_as_table(const Launch& launch, const Preview& preview, const 
     for (auto& path : left_out) path = printable(path);
     if (!left_out.empty()) text += format("Left out: {}\n", join_briefly(left_out));
   }
+  for (const auto& command : job.setup) text += format("Setup: {}\n", printable(command));
+  if (const auto names = exported_names(job); !job.user.exports_all)
+    text += format("Exported: {}\n", names.empty() ? "none of your variables" : printable(join(names, ",")));
+  for (const Wrapper& wrapper : job.program.wrappers)
+    text += format("Wrapped: {} in {}\n", describe_wrapped(wrapper, plan), printable(join(wrapper.words, " ")));
   if (const auto& modules = job.program.preloaded_modules; !modules.empty())
     text += format("Preloaded: {}\n", printable(join(modules, ", ")));
   if (job.program.auto_preload == AutoPreload::kAlways) text += "Preloaded: what the program imported last time\n";
@@ -182,6 +197,10 @@ Json describe_rank(const RankContext& context, Via way, const Environment& base)
   const bool in_scratch = context.job.streams.log_directory.empty() && context.job.torchrun.logs.directory.empty();
   if (in_scratch) variables["TORCHELASTIC_ERROR_FILE"] = nullptr;
   const RankBinding binding = context.binding();
+  Json wrappers = Json::array();
+  for (const Wrapper& wrapper : context.job.program.wrappers) {
+    if (wraps(wrapper, context.rank())) wrappers.push_back(expand_wrapper(context, wrapper.words));
+  }
   return {{"rank", context.rank()},
           {"local_rank", context.local_rank},
           {"node_rank", context.node.node_rank},
@@ -191,6 +210,7 @@ Json describe_rank(const RankContext& context, Via way, const Environment& base)
           {"cpus", binding.cpus.empty() ? Json() : Json(binding.cpus)},
           {"numa_node", binding.numa_node < 0 ? Json() : Json(binding.numa_node)},
           {"nic", binding.nic.empty() ? Json() : Json(binding.nic)},
+          {"wrap", std::move(wrappers)},
           {"env", std::move(variables)}};
 }
 
@@ -210,6 +230,8 @@ void write_preview_as_json(const Launch& launch, const Preview& preview, const T
                            {"provisional", plan.provisional},
                            {"writer_rank", job.output.writer_rank},
                            {"output_dir", job.output.directory.empty() ? Json() : Json(job.output.directory)},
+                           {"setup", job.setup},
+                           {"export", job.user.exports_all ? Json() : Json(exported_names(job))},
                            {"preload", job.program.preloaded_modules},
                            {"sync", describe_snapshot(job.sync)},
                            {"audit_writes", job.guards.audits},

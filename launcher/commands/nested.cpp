@@ -17,18 +17,6 @@
 namespace dlrun {
 namespace {
 
-// No thread exists yet.
-void change_own_environment(Environment (*change)(Environment)) {
-  const Environment before = current_environment();
-  const Environment after = change(before);
-  for (const auto& [name, value] : before) {
-    if (!after.contains(name)) unsetenv(name.c_str());
-  }
-  for (const auto& [name, value] : after) {
-    if (lookup(before, name) != value) setenv(name.c_str(), value.c_str(), 1);
-  }
-}
-
 // Unlike argv[0], this is the path that was executed.
 const char* executed_path() {
   return reinterpret_cast<const char*>(getauxval(AT_EXECFN));  // NOLINT(performance-no-int-to-ptr)

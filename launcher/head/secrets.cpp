@@ -17,10 +17,25 @@ bool is_named_like_credential(std::string_view name) {
   return std::any_of(kEndings.begin(), kEndings.end(), [&](const char* ending) { return lower.ends_with(ending); });
 }
 
+// A failed command is quoted, and may be `export HF_TOKEN=...`.
+Environment assignments_in(const std::vector<std::string>& commands) {
+  Environment assigned;
+  for (const auto& command : commands) {
+    for (const std::string_view word : split_words(command)) {
+      const auto equals = word.find('=');
+      const auto start = word.find_first_not_of("='\"", equals);
+      if (start == std::string_view::npos) continue;
+      assigned.emplace(word.substr(0, equals), word.substr(start, word.find_first_of("'\";&", start) - start));
+    }
+  }
+  return assigned;
+}
+
 }  // namespace
 
 Secrets::Secrets(const JobSpec& job) {
-  for (const Environment* variables : {&job.overrides, &job.forwarded}) {
+  const Environment assigned = assignments_in(job.setup);
+  for (const Environment* variables : {&job.overrides, &job.forwarded, &assigned}) {
     for (const auto& [name, value] : *variables) {
       if (!is_named_like_credential(name)) continue;
       // A rank's words are kept as printable lines.

@@ -1,9 +1,11 @@
 #include "machine/preparation.hpp"
 
+#include <pwd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 
 #include "base/format.hpp"
@@ -183,6 +185,19 @@ bool applies_here(const std::string& name, const std::string& value) {
               .empty();
 }
 
+// What any login would set. srun --export leaves a task without them.
+Environment login_variables() {
+  Environment variables{{"PATH", "/usr/local/bin:/usr/bin:/bin"}};
+  passwd entry{};
+  passwd* user = nullptr;
+  std::array<char, 16384> buffer{};
+  if (getpwuid_r(getuid(), &entry, buffer.data(), buffer.size(), &user) == 0 && user != nullptr) {
+    variables.insert(
+        {{"HOME", user->pw_dir}, {"USER", user->pw_name}, {"LOGNAME", user->pw_name}, {"SHELL", user->pw_shell}});
+  }
+  return variables;
+}
+
 // A user who has just been told that a file is missing makes it, and tries again at once.
 Result<> resolve_program_afresh(const JobSpec& job, const std::string& host, Command& command) {
   if (job.program.name.find('/') != std::string::npos) revalidate(resolve_path(job.directory, job.program.name));
@@ -200,23 +215,35 @@ Result<> resolve_program_afresh(const JobSpec& job, const std::string& host, Com
 }  // namespace
 
 Environment own_node_environment(const JobSpec& job) {
-  return node_environment(current_environment(), job, applies_here, kept_python_folder(job));
+  if (job.after_setup) return job.after_setup->variables;
+  Environment variables = node_environment(current_environment(), job, applies_here, kept_python_folder(job));
+  if (!job.user.exports_all) variables.merge(login_variables());
+  return variables;
+}
+
+std::vector<ResourceLimit> own_node_limits(const JobSpec& job) {
+  return job.after_setup ? job.after_setup->limits : worker_limits(job.user, inherited_limits());
 }
 
 void adopt_umask(const JobSpec& job) {
   if (job.user.umask && !job.user.via_srun) umask(static_cast<mode_t>(*job.user.umask));
+  if (job.after_setup) umask(static_cast<mode_t>(job.after_setup->umask));
 }
 
-Result<Command> prepare_node(const JobSpec& job, const std::string& host) {
+Result<Command> base_command(const JobSpec& job, const std::string& host) {
   revalidate(job.directory);
   if (const int problem = check_directory(job.directory, X_OK)) {
     return Error{
         format("cannot enter the working directory {} on {}: {}", quote(job.directory), host, error_text(problem)),
         "start dlrun from a directory that every node has, such as one on a shared file system"};
   }
-  Command command{.environment = own_node_environment(job),
-                  .directory = job.directory,
-                  .limits = worker_limits(job.user, inherited_limits())};
+  return Command{.environment = own_node_environment(job), .directory = job.directory, .limits = own_node_limits(job)};
+}
+
+Result<Command> prepare_node(const JobSpec& job, const std::string& host) {
+  auto base = base_command(job, host);
+  if (!base) return base;
+  Command& command = *base;
   add_sent_programs_to_path(command.environment);
   if (auto resolved = resolve_program_afresh(job, host, command); !resolved)
     return explain_missing_program(job, host, resolved.error());
@@ -227,7 +254,11 @@ Result<Command> prepare_node(const JobSpec& job, const std::string& host) {
   if (auto usable = job.guards.any() ? check_guard(job, host) : Done{}; !usable) return usable.error();
   offer_python_package(command.environment);
   offer_hooks(command.environment, job.frameworks.hooks);
-  return command;
+  return base;
+}
+
+Result<std::string> find_program(const std::string& name, const Command& command, const std::string& host) {
+  return ProgramFinder(command, host).find(name, X_OK);
 }
 
 Error explain_spawn_failure(const Command& command, SpawnFailure failure) {

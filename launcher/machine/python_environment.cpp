@@ -73,7 +73,7 @@ Error lack_of_environment(const JobSpec& job, const std::string& host) {
   return {
       format("{} lacks your Python environment: there is no Python in '{}'", host, printable(job.user.python_folder)),
       "put the environment, and the Python that it links to, on a file system that all nodes share; to use "
-      "the nodes' own Python, deactivate yours or set PYTHON_EXEC to its path"};
+      "the nodes' own Python, deactivate yours or set PYTHON_EXEC to its path; --setup activates another"};
 }
 
 }  // namespace

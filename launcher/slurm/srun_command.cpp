@@ -256,7 +256,7 @@ Result<Command> srun_command(const SrunRequest& request, const Environment& envi
       format("--ntasks={}", request.hosts.size() * static_cast<std::size_t>(tasks)),
       format("--ntasks-per-node={}", tasks),
       "--job-name=" + (request.job_name.empty() ? "dlrun" : request.job_name),
-      "--export=ALL",
+      "--export=" + request.export_list,
       "--input=all",
       "--mpi=none",
       "--cpu-bind=none",

@@ -35,6 +35,7 @@ struct SrunRequest {
   std::vector<std::string> user_arguments;  // From --slurm-arg.
   std::vector<std::string> agent_command;
   bool needs_gpus = true;
+  std::string export_list = "ALL";
 };
 
 // The srun that starts one agent on each host, holding all that the job has there. Its stdin reaches every agent, and

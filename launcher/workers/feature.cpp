@@ -55,4 +55,16 @@ RankStart NodeContext::equip_rank(int local_rank) const {
   return rank;
 }
 
+Child NodeContext::spawn_plainly(int local_rank, Command equipped, Streams streams) const {
+  const RankContext rank{job, world, node, hardware, local_rank};
+  if (!is_wrapped(job.program, rank.rank())) return spawn(equipped, streams);
+  Command program = inside_modules(wrapping, rank, equipped);
+  // pdb would take SIGINT for a request to stop at the next line.
+  const bool runs_in_profiler =
+      program.arguments != equipped.arguments && std::ranges::count(program.arguments, "pdb") == 0;
+  program.arguments.front() = program.path;
+  workers.note_wrapped(rank.rank(), {program.arguments, wrapping.binary, runs_in_profiler});
+  return spawn(inside_commands(wrapping, rank, std::move(program)), streams);
+}
+
 }  // namespace dlrun

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "machine/scratch.hpp"
+#include "machine/wrappers.hpp"
 #include "os/sockets.hpp"
 #include "variables/ranks.hpp"
 #include "workers/rank_streams.hpp"
@@ -133,6 +134,7 @@ struct NodeContext {
   // Filled in as the attempt goes on.
   HeldPorts ports;
   Command command;  // Every worker's, before its arguments and its rank's variables are added.
+  Wrapping wrapping;
   Hardware hardware;
   World world;  // At first, only its attempt.
   NodePlan node;
@@ -166,6 +168,8 @@ struct NodeContext {
   RankStart describe_rank(const NodePlan& plan, int local_rank) const;
   // With what they add. Call it once for each rank.
   RankStart equip_rank(int local_rank) const;
+  // Executes that command, inside the rank's wrappers.
+  Child spawn_plainly(int local_rank, Command equipped, Streams streams) const;
 
   // How a rank fares, by the exception that Python has told of, or else by its output. Unless it `has_exited` by its
   // own will, what it has printed does not count if it has gone on since.

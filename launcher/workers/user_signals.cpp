@@ -47,8 +47,9 @@ void UserSignals::deliver() {
     const int signal = next->first;
     Delivery& delivery = next->second;
     std::erase_if(delivery.ranks, [&](pid_t rank) {
-      return !running.contains(rank) || signal_outermost(rank, signal) ||
-             reception_of(rank, signal) == Reception::kIgnores;
+      if (!running.contains(rank)) return true;
+      const pid_t program = workers_.program_of(rank);
+      return signal_outermost(program, signal) || reception_of(program, signal) == Reception::kIgnores;
     });
     const bool is_over = delivery.ranks.empty() || ++delivery.tries == kTries;
     if (is_over && !delivery.ranks.empty()) on_unheard_(signal);

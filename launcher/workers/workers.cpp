@@ -81,6 +81,12 @@ std::optional<int> Workers::rank_of_session(pid_t session) const {
   return sessions_.contains(session) ? std::optional(sessions_.at(session)) : std::nullopt;
 }
 
+pid_t Workers::program_of(pid_t pid) const {
+  const WrappedProgram* program = wrapped(sessions_.at(pid));
+  const pid_t found = program == nullptr ? 0 : program->find(pid);
+  return found == 0 ? pid : found;
+}
+
 void Workers::reap() {
   const bool any_child = reap_children([this](pid_t pid, int status) { on_child_exit(pid, status); });
   if (gone_) return;
@@ -88,8 +94,10 @@ void Workers::reap() {
   dismiss_idle_helpers();
 
   const auto step = sequence_.advance(what_is_alive(any_child), monotonic_now());
-  timer_.set(held_exits_.empty() ? sequence_.deadline()
-                                 : sooner(sequence_.deadline(), monotonic_now() + kTimeForStop / 10));
+  ask_late_programs();
+  timer_.set(held_exits_.empty() && unasked_.empty()
+                 ? sequence_.deadline()
+                 : sooner(sequence_.deadline(), monotonic_now() + kTimeForStop / 10));
   switch (step) {
     case StopSequence::Step::kWait:
       return;
@@ -196,6 +204,7 @@ void Workers::ask_to_stop(const std::vector<pid_t>& processes, int signal) {
   const std::set<pid_t> loaders = find_data_loaders(descendants);
   std::set<pid_t> left_out = find_output_filters(descendants, signal);
   left_out.insert(loaders.begin(), loaders.end());
+  left_out.merge(spare_wrappers(groups, signal));
   std::set<pid_t> divided;
   for (const pid_t pid : left_out) {
     if (const pid_t group = group_of(pid); groups.contains(group)) {
@@ -210,6 +219,41 @@ void Workers::ask_to_stop(const std::vector<pid_t>& processes, int signal) {
     if (!divided.contains(group)) signal_group(group, signal);
     signal_group(group, SIGCONT);  // A stopped process cannot act on its signal.
   }
+}
+
+// Returns the processes that are not to get `signal`. A wrapper may have put its program in a session of its own, whose
+// group is then added.
+std::set<pid_t> Workers::spare_wrappers(std::set<pid_t>& groups, int signal) {
+  std::set<pid_t> spared;
+  for (const auto& [head, rank] : ranks_) {
+    const WrappedProgram* wrapping = wrapped(rank.rank);
+    if (wrapping == nullptr || !groups.contains(head)) continue;
+    for (const pid_t pid : list_family(head)) {
+      if (wrapping->is_wrapper(pid)) spared.insert(pid);
+    }
+    const pid_t program = wrapping->find(head);
+    if (program == 0) {
+      if (spared.contains(head)) unasked_.insert(head);
+      timer_.start(kTimeForStop / 10);
+      continue;
+    }
+    if (const pid_t group = group_of(program); signalled_groups_.insert(group).second) groups.insert(group);
+    if (const int other = wrapping->stop_signal(program, signal); other != signal) {
+      spared.insert(program);
+      kill(program, other);
+    }
+  }
+  return spared;
+}
+
+void Workers::ask_late_programs() {
+  std::erase_if(unasked_, [this](pid_t head) {
+    if (!ranks_.contains(head)) return true;
+    const pid_t program = wrapped(ranks_.at(head).rank)->find(head);
+    if (program == 0) return false;
+    for (const pid_t pid : list_family(program)) kill(pid, sequence_.signal());
+    return true;
+  });
 }
 
 void Workers::signal_groups(const std::vector<pid_t>& processes, int signal) const {

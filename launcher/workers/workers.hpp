@@ -9,6 +9,7 @@
 #include "os/event_loop.hpp"
 #include "os/spawn.hpp"
 #include "protocol/messages.hpp"
+#include "workers/wrapped_program.hpp"
 
 namespace dlrun {
 
@@ -32,6 +33,12 @@ class Workers {
 
   // The child leads a session of its own.
   void add(int rank, Child child);
+
+  void note_wrapped(int rank, WrappedProgram program) { wrapped_.emplace(rank, std::move(program)); }
+  // Null for a rank without --wrap.
+  const WrappedProgram* wrapped(int rank) const { return wrapped_.contains(rank) ? &wrapped_.at(rank) : nullptr; }
+  // Of the rank that `pid` leads: the program below its wrappers if that runs, or else `pid`.
+  pid_t program_of(pid_t pid) const;
 
   // Starts a process that serves the ranks, and must ignore the signals that ask them to stop. After stop() it is
   // killed as soon as only helpers are left, and `on_exit` hears of a clean exit only.
@@ -80,6 +87,8 @@ class Workers {
   std::vector<pid_t> in_sessions_of_ranks() const;
   std::set<pid_t> groups_of(const std::vector<pid_t>& processes) const;
   void ask_to_stop(const std::vector<pid_t>& processes, int signal);
+  std::set<pid_t> spare_wrappers(std::set<pid_t>& groups, int signal);
+  void ask_late_programs();
   void signal_groups(const std::vector<pid_t>& processes, int signal) const;
   void terminate(const std::vector<pid_t>& processes);
   void tell_of_leftovers() const;
@@ -89,6 +98,8 @@ class Workers {
   std::map<pid_t, Rank> ranks_;
   std::map<pid_t, HeldExit> held_exits_;
   std::map<pid_t, int> sessions_;  // With their ranks, also those that have exited.
+  std::map<int, WrappedProgram> wrapped_;
+  std::set<pid_t> unasked_;  // Wrappers that had no program when the signal to stop came.
   std::map<pid_t, HelperExit> helpers_;
   StopSequence sequence_;
   Timer timer_;

@@ -11,6 +11,8 @@ namespace dlrun {
 using Environment = std::map<std::string, std::string, std::less<>>;
 
 Environment current_environment();
+// Only while the process has one thread.
+void change_own_environment(Environment (*change)(Environment));
 
 // Absent when the variable is unset or empty.
 std::optional<std::string> lookup(const Environment& environment, std::string_view name);

@@ -27,40 +27,41 @@ Attempt::Attempt(Outbox& outbox, const JobSettings& settings, int number, std::v
 Attempt::~Attempt() = default;
 
 void Attempt::on_message(int agent, const Report& message) {
-  handle_message(Overloaded{
-                     [&](const Ready& ready) { on_ready(agent, ready); },
-                     [&](const Reserved& reserved) { on_reserved(agent, reserved); },
-                     [&](const Refused& refused) {
-                       if (!has_ended() && !has_launched()) refuser_ = agent;
-                       end({refused.error});
-                     },
-                     [&](const Probed& probed) {
-                       if (search_ && !coordinator_ && !has_ended()) follow(search_->on_probed(agent, probed));
-                     },
-                     [&](const Calls& calls) { coordinate([&](Coordinator& it) { it.on_calls(agent, calls); }); },
-                     [&](const FileOperationDone& done) { on_file_operation_done(agent, done); },
-                     [&](const Exited& exited) { on_exited(exited); },
-                     [&](const Writes& writes) { on_writes(agent, writes); },
-                     [&](const GpuTrouble& trouble) { on_gpu_trouble(trouble); },
-                     [&](const Aborted& aborted) {
-                       if (is_rank(aborted.rank)) fail(abort_of(aborted, plan_));
-                     },
-                     [&](const Inspected& answer) { inspections_.on_inspected(agent, answer); },
-                     [&](const Progress& progress) {
-                       if (has_launched()) collectives_.on_progress(progress, outbox_.now);
-                     },
-                     [&](const CollectiveRecord& record) { root_cause_.on_last_record(record); },
-                     [&](const PeerMessage& peer_message) {
-                       if (peer_message.to < kEveryNode || peer_message.to >= std::ssize(plan_.nodes)) return;
-                       outbox_.send(peer_message.to == kEveryNode ? kEveryAgent : plan_.nodes[peer_message.to].agent,
-                                    peer_message);
-                     },
-                     // The Controller, or the head before it, deals with these.
-                     Ignore<Cleared, Lost, Returned, Interrupted, Signalled, Unheard, Remark, Warning, Output,
-                            InputWanted, FromPrompt, InputLine, HookCall, CheckAnswer, ControlCall, Replicated,
-                            LeaseExpired, Superseded, ReportsHeld, HandedOver, SnapshotWanted, CopySurveyed>(),
-                 },
-                 message);
+  handle_message(
+      Overloaded{
+          [&](const Ready& ready) { on_ready(agent, ready); },
+          [&](const Reserved& reserved) { on_reserved(agent, reserved); },
+          [&](const Refused& refused) {
+            if (!has_ended() && !has_launched()) refuser_ = agent;
+            end({refused.error});
+          },
+          [&](const Probed& probed) {
+            if (search_ && !coordinator_ && !has_ended()) follow(search_->on_probed(agent, probed));
+          },
+          [&](const Calls& calls) { coordinate([&](Coordinator& it) { it.on_calls(agent, calls); }); },
+          [&](const FileOperationDone& done) { on_file_operation_done(agent, done); },
+          [&](const Exited& exited) { on_exited(exited); },
+          [&](const Writes& writes) { on_writes(agent, writes); },
+          [&](const GpuTrouble& trouble) { on_gpu_trouble(trouble); },
+          [&](const Aborted& aborted) {
+            if (is_rank(aborted.rank)) fail(abort_of(aborted, plan_));
+          },
+          [&](const Inspected& answer) { inspections_.on_inspected(agent, answer); },
+          [&](const Progress& progress) {
+            if (has_launched()) collectives_.on_progress(progress, outbox_.now);
+          },
+          [&](const CollectiveRecord& record) { root_cause_.on_last_record(record); },
+          [&](const PeerMessage& peer_message) {
+            if (peer_message.to < kEveryNode || peer_message.to >= std::ssize(plan_.nodes)) return;
+            outbox_.send(peer_message.to == kEveryNode ? kEveryAgent : plan_.nodes[peer_message.to].agent,
+                         peer_message);
+          },
+          // The Controller, or the head before it, deals with these.
+          Ignore<Cleared, Lost, Returned, Interrupted, Signalled, Unheard, Remark, Warning, Output, InputWanted,
+                 FromPrompt, InputLine, HookCall, CheckAnswer, ControlCall, Replicated, LeaseExpired, Superseded,
+                 ReportsHeld, HandedOver, SnapshotWanted, CopySurveyed, Provisioning>(),
+      },
+      message);
   take_verdict();
 }
 

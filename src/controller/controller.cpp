@@ -48,6 +48,7 @@ void Controller::begin_attempt(std::vector<int> participants) {
   restarts_ = grows_ = false;
   also_lost_.clear();
   fell_silent_.clear();
+  provisioning_.clear();
   agents_.begin_attempt();
   script_.begin_attempt();
   agents_[participants.front()].holds_ports = true;
@@ -90,7 +91,14 @@ void Controller::prepare(int agent) {
 }
 
 Milliseconds Controller::start_limit() const {
-  return settings_.timeouts.start + (attempt_->number() == 0 ? settings_.timeouts.provision : 0);
+  const bool provisions = attempt_->number() == 0 || !provisioning_.empty();
+  return settings_.timeouts.start + (provisions ? settings_.timeouts.provision : 0);
+}
+
+// A spare, or a node that has joined, may come to this in a later attempt.
+void Controller::on_provisioning(int agent, const Provisioning& progress) {
+  provisioning_[agent] = progress;
+  if (start_deadline_) start_deadline_ = std::max(*start_deadline_, attempt_->began() + start_limit());
 }
 
 void Controller::expect_agents(Milliseconds now) {
@@ -164,14 +172,17 @@ void Controller::on_report(int agent, const Report& message) {
     agents_[agent].has_bad_gpu |= trouble->is_hardware_fault();
     agents_[agent].unfit |= trouble->kind == GpuTrouble::Kind::kLost;  // Only a reboot brings it back.
   }
+  if (const auto* progress = std::get_if<Provisioning>(&message)) return on_provisioning(agent, *progress);
   if (const auto* ready = std::get_if<Ready>(&message)) return on_ready(agent, *ready);
   const auto* refused = std::get_if<Refused>(&message);
   if (refused != nullptr && attempt_->depends_on(agent) && set_aside(agent, refused->error)) return;
   // The wait for other runs does not count against --start-timeout.
   if (start_deadline_ && attempt_->waits_for_gpus()) start_deadline_ = outbox_.now + settings_.timeouts.start;
   if (refused == nullptr || attempt_->depends_on(agent)) return feed(agent, message);
-  if (!std::exchange(agents_[agent].unfit, true))
-    outbox_.warn(format("{} cannot serve as a spare: {}", label(agent), refused->error.message));
+  if (std::exchange(agents_[agent].unfit, true)) return;
+  // If the other nodes refuse too, one message is enough.
+  std::string warning = format("{} cannot serve as a spare: {}", label(agent), refused->error.message);
+  attempt_->has_launched() ? outbox_.warn(std::move(warning)) : unfit_spares_.push_back(std::move(warning));
 }
 
 // The job has neither saved a checkpoint through dlrun nor found one.
@@ -386,6 +397,7 @@ Actions Controller::advance() {
   if (phase_ == Phase::kAttempting && attempt_->has_launched()) {
     start_deadline_.reset();
     notice_time_.reset();
+    for (auto& warning : std::exchange(unfit_spares_, {})) outbox_.warn(std::move(warning));
     for (const auto& [agent, error] : std::exchange(refusals_, {}))
       outbox_.warn(format("a spare has taken the place of {}: {}", label(agent), error.message));
   }
@@ -557,7 +569,14 @@ std::string Controller::what_delays_start() const {
   if (unready.empty()) return attempt_->what_delays_start();
   std::vector<int> silent = unready;
   std::erase_if(silent, [&](int agent) { return agents_[agent].announced; });
-  return silent.empty() ? "dlrun is running but not ready on " + labels(unready) : "no answer from " + labels(silent);
+  if (!silent.empty()) return "no answer from " + labels(silent);
+  std::vector<int> busy = unready;
+  std::erase_if(busy, [&](int agent) { return !provisioning_.contains(agent); });
+  if (busy.empty()) return "dlrun is running but not ready on " + labels(unready);
+  const Provisioning& first = provisioning_.at(busy.front());
+  std::erase_if(busy, [&](int agent) { return provisioning_.at(agent).task != first.task; });
+  return format("waiting for {} on {}{}", first.task, labels(busy),
+                first.last_line.empty() ? "" : format("\n  {}: {}", label(busy.front()), first.last_line));
 }
 
 std::string Controller::what_delays_stop() const {

@@ -125,6 +125,7 @@ class Controller {
   void check_start();
   void hang_up(bool only_on_silent);
   bool has_part(int agent) const;
+  void on_provisioning(int agent, const Provisioning& progress);
   void on_ready(int agent, const Ready& ready);
   void prepare(int agent);
 
@@ -194,6 +195,8 @@ class Controller {
   Milliseconds silence_end_ = 0;  // Each link notices at a heartbeat of its own.
 
   std::vector<std::pair<int, Error>> refusals_;  // Of nodes that spares stand in for, until it is known that they can.
+  std::vector<std::string> unfit_spares_;        // Warnings that wait for the launch.
+  std::map<int, Provisioning> provisioning_;     // By agent: the latest of this attempt.
   bool has_hung_up_ = false;                     // On an agent that may still be there.
 
   Milliseconds last_answer_ = 0;           // When an agent last appeared or got ready.

@@ -71,7 +71,7 @@ std::optional<ProcessStatus> read_process_status(pid_t pid) {
   std::int64_t ticks = 0;
   for (int field = kUserTime; field <= kChildrensSystemTime; ++field) ticks += number(field);
   return ProcessStatus{fields[kState][0], static_cast<pid_t>(number(kParent)),
-                       find_number(read_process_file(pid, "status"), "TracerPid:").value_or(0) != 0,
+                       static_cast<pid_t>(find_number(read_process_file(pid, "status"), "TracerPid:").value_or(0)),
                        ticks * kSecond / sysconf(_SC_CLK_TCK), number(kResidentPages) * getpagesize()};
 }
 

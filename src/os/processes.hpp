@@ -16,7 +16,7 @@ namespace dlrun {
 struct ProcessStatus {
   char state = 0;  // As in ps.
   pid_t parent = 0;
-  bool is_traced = false;
+  pid_t tracer = 0;
   Milliseconds cpu = 0;  // With that of the children that it has reaped.
   std::int64_t resident_bytes = 0;
 };

@@ -18,6 +18,7 @@ namespace dlrun {
 enum class Test : std::uint8_t {
   kContact,    // Brings the job. The agent answers with Ready.
   kClock,      // The agent answers at once. Each further test runs in a process of its own, which may hang or crash.
+  kSetup,      // With --setup, the next two wait for its answer.
   kFiles,      //
   kDevices,    //
   kMark,       // Leave a file of this name where the output would go.
@@ -29,6 +30,7 @@ enum class Test : std::uint8_t {
 // The rows of the table, in its order.
 enum class Subject : std::uint8_t {
   kReach,
+  kSetup,
   kNetwork,
   kGpus,
   kBusyGpus,

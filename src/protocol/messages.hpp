@@ -223,6 +223,12 @@ struct Ready {
   std::string copy;  // Where it has the snapshot of --sync.
 };
 
+// Why the node is not Ready yet, if that may take as long as Timeouts::provision.
+struct Provisioning {
+  std::string task;       // "--setup 'make'".
+  std::string last_line;  // Of its output.
+};
+
 struct Reserved {
   bool is_taken = true;
   std::vector<std::string> ids;  // Empty if no other run is in the way of the plan.
@@ -366,7 +372,7 @@ struct OneOf : std::variant<Kinds...> {
   Ready, Reserved, Refused, Probed, Exited, Cleared, Unheard, Returned, Signalled, Aborted, Interrupted, Remark, \
       Warning, InputWanted, Lost, Output, FileOperationDone, Calls, PeerMessage, Inspected, Writes, HookCall,    \
       Progress, CollectiveRecord, GpuTrouble, FromPrompt, InputLine, CheckAnswer, ControlCall, Replicated,       \
-      LeaseExpired, Superseded, ReportsHeld, HandedOver, SnapshotWanted, CopySurveyed
+      LeaseExpired, Superseded, ReportsHeld, HandedOver, SnapshotWanted, CopySurveyed, Provisioning
 
 using LinkMessage = OneOf<DLRUN_LINK_MESSAGES>;
 using Order = OneOf<DLRUN_ORDERS>;

@@ -20,6 +20,7 @@ struct UserContext {
   std::vector<ResourceLimit> limits;
   std::string python_folder;  // Where PATH leads to Python; empty if that is the system's.
   bool via_srun = false;      // Slurm has brought all this to the agents, and applied the site's rules to it.
+  bool exports_all = true;    // Otherwise a node gets no variables of the user's but those in JobSpec::forwarded.
 };
 
 struct Timeouts {
@@ -172,6 +173,13 @@ struct SyncOptions {
   Blob manifest;
 };
 
+// What a shell hands to its children.
+struct ShellState {
+  Environment variables;
+  std::vector<ResourceLimit> limits;
+  int umask = 0;
+};
+
 // What to run. It is the same for every node, and sent down the tree once.
 struct JobSpec {
   std::string id;
@@ -192,6 +200,7 @@ struct JobSpec {
   std::vector<std::string> setup;  // The commands of --setup.
   SyncOptions sync;
   ContainerOptions container;
+  std::optional<ShellState> after_setup;  // Each node fills this in for itself.
 };
 
 }  // namespace dlrun

@@ -94,6 +94,15 @@ def test_the_image_wins_over_the_host_and_dlrun_over_the_image(cluster, image, w
     assert done.stderr == ""
 
 
+def test_a_setup_runs_in_the_container_and_finds_no_conda_of_the_hosts(cluster, image):
+    cluster.write("miniforge3/bin/conda", "#!/bin/sh\n")
+    flags = ["dlrun", "-N2", "--container", image, "--export=PATH"]
+    env = WITH_APPTAINER | {"HOME": cluster.directory, "TOKEN": "withheld"}
+    show = ["sh", "-c", "echo $FOUND $TOKEN"]
+    done = cluster.run(*flags, "--setup=conda info || export FOUND=$(command -v python)", *show, env=env)
+    assert done.lines == [f"{PREFIX}/bin/python"] * 2
+
+
 def test_ranks_are_bound_with_the_hosts_hwloc(cluster, image):
     job = ["-H", "n1", "-n2", "--overlap", "--cpu-bind=gpu", "bash", "-c"]
     job.append("status=$(</proc/$$/status); set -- ${status#*Cpus_allowed_list:}; echo $RANK $1")

@@ -171,6 +171,6 @@ def test_a_report_hides_the_credentials_that_a_rank_prints(dlrun):
     assert json.loads(text)["cause"]["lines"] == ["ValueError: $HF_TOKEN $PGPASSWORD not-a-secret $HF_TOKEN rank"]
 
 
-@pytest.mark.parametrize("flag", ["--export=TOKEN=hunter2", "-yTOKEN=hunter2", "--exprot=TOKEN=hunter2"])
+@pytest.mark.parametrize("flag", ["--export=NONE,TOKEN=hunter2", "-yTOKEN=hunter2", "--exprot=TOKEN=hunter2"])
 def test_a_refused_flag_does_not_repeat_a_variables_value(dlrun, flag):
     assert "hunter2" not in dlrun.run(flag, "true", status=125).stderr

@@ -209,7 +209,7 @@ def test_what_is_not_done_is_said(dlrun, flags, words):
         ("--autotune", "HOROVOD_ variable"),
         ("-o log", "srun's -o does not apply"),
         ("--output=log", "--log-dir"),
-        ("--export=NONE", "env -i"),
+        ("--export=NONE,A", "ALL, NONE, or a list"),
         ("--kill-on-bad-exit=0", "always ends"),
         ("--jobid 5", "the job that dlrun runs in"),
         ("--gpus-per-task 2 --ntasks 1", "--gpus-per-task 2 needs 2"),

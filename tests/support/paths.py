@@ -13,6 +13,7 @@ CACHE = Path(os.environ.get("DLRUN_CACHE_DIR", Path(os.environ.get("XDG_CACHE_HO
 TORCH_PREFIX = (CACHE / os.environ.get("DLRUN_TORCH", "torch")).resolve()
 LIGHTNING_PREFIX = (CACHE / "lightning").resolve()
 WHEELHOUSE = (CACHE / "backends" / "wheels").resolve()
+USER_TOOLS = (CACHE / "user-tools").resolve()  # conda, Lmod and py-spy.
 FRAMEWORK_PREFIXES = {
     name: (CACHE / name).resolve()
     for name in [

@@ -4,12 +4,12 @@
 
 #include "machine/preparation.hpp"
 #include "os/interfaces.hpp"
-#include "variables/limits.hpp"
 #include "workers/child_messages.hpp"
 
 namespace dlrun {
 
-CheckRunner::CheckRunner(AgentContext& agent) : contact_(agent.contact), report_(agent.report) {
+CheckRunner::CheckRunner(AgentContext& agent)
+    : contact_(agent.contact), report_(agent.report), setup_(agent.lasting<NodeSetup>()) {
   agent.on_leave.emplace_back([this] {
     if (!mark_.empty()) unlink(mark_.c_str());
   });
@@ -24,11 +24,22 @@ void CheckRunner::run(CheckOrder order) {
     return report_(
         Ready{.interfaces = list_interfaces(), .contact = contact_, .cpus = static_cast<int>(own_cpus().size())});
   }
+  if (order.test == Test::kSetup) return set_up();
   order.job = job_;
   if (order.test != Test::kAllReduce) return start(order, {});
   std::erase_if(all_reduces_, [&](const CheckOrder& waiting) { return waiting.round < order.round; });
   all_reduces_.push_back(std::move(order));
   start_all_reduces();
+}
+
+void CheckRunner::set_up() {
+  setup_.apply(job_, "the node", report_, [this](Result<JobSpec> job) {
+    if (!job) return report_(CheckAnswer{.test = Test::kSetup, .complaints = {{Subject::kSetup, job.error()}}});
+    job_ = std::move(*job);
+    adopt_umask(job_);
+    environment_ = own_node_environment(job_);
+    report_(CheckAnswer{.test = Test::kSetup});
+  });
 }
 
 void CheckRunner::start_all_reduces() {
@@ -51,7 +62,7 @@ void CheckRunner::start(const CheckOrder& order, const Environment& variables) {
     if (environment_.contains(name)) command.environment.erase(name);
   }
   command.environment.insert(environment_.begin(), environment_.end());
-  command.limits = worker_limits(job_.user, inherited_limits());
+  command.limits = own_node_limits(job_);
   auto [own_end, other_end] = make_socket_pair();
   const Descriptor null = open_null();
   CheckChild& child = children_.emplace_back(order, spawn(command, {other_end.get(), null.get(), null.get()}).pid);

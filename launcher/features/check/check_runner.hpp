@@ -6,6 +6,7 @@
 
 #include "os/buffered_socket.hpp"
 #include "workers/feature.hpp"
+#include "workers/setup.hpp"
 
 namespace dlrun {
 
@@ -31,12 +32,14 @@ class CheckRunner {
     bool is_done = false;
   };
 
+  void set_up();
   void start_all_reduces();
   void start(const CheckOrder& order, const Environment& variables);
   void receive(CheckChild& child);
 
   Contact contact_;
   std::function<void(Report)> report_;
+  NodeSetup& setup_;
   JobSpec job_;
   Environment environment_;
   std::list<CheckChild> children_;

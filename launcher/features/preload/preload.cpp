@@ -7,6 +7,7 @@
 #include "features/preload/standbys.hpp"
 #include "machine/installation.hpp"
 #include "os/background.hpp"
+#include "variables/placeholders.hpp"
 #include "workers/feature.hpp"
 #include "write_guard/contract.hpp"
 
@@ -82,6 +83,7 @@ class Preload : public Feature {
  private:
   void on_found(Findings found);
   bool has_next_attempt() const;
+  bool has_wrapper(int local_rank) const { return is_wrapped(program_, context_.node.first_rank + local_rank); }
   bool preload(std::vector<RankStart> ranks, Hold hold);
   void tell_spares() const;
 
@@ -98,6 +100,7 @@ class Preload : public Feature {
   bool is_ready_ = false;
   bool stands_by_ = false;
   bool forks_ = false;
+  int forked_ = 0;
 };
 
 void Preload::on_found(Findings found) {
@@ -144,10 +147,19 @@ void Preload::stand_by() {
 
 void Preload::before_spawn(const Hold& hold) {
   if (!setup_) return standbys_.clear();
-  for (int local_rank = 0; local_rank < context_.node.workers; ++local_rank)
-    ranks_.push_back(context_.equip_rank(local_rank));
+  std::vector<RankStart> unwrapped;
+  bool is_covered = true;
+  for (int local_rank = 0; local_rank < context_.node.workers; ++local_rank) {
+    RankStart& rank = ranks_.emplace_back(context_.equip_rank(local_rank));
+    if (has_wrapper(local_rank)) {
+      rank.command.environment.erase(kRecordVariable);  // So it gets no standby, and its profile no noise.
+      continue;
+    }
+    unwrapped.push_back(rank);
+    is_covered &= standbys_.covers(local_rank, rank, program_.preloaded_modules);
+  }
   records_.assign(ranks_.size(), {});
-  forks_ = !standbys_.cover(ranks_, program_.preloaded_modules) && preload(ranks_, hold);
+  forks_ = !is_covered && preload(std::move(unwrapped), hold);
 }
 
 // The fork server of --preload auto is only for the first start, since it would not notice that a file has changed.
@@ -164,8 +176,11 @@ bool Preload::preload(std::vector<RankStart> ranks, Hold hold) {
 std::optional<Child> Preload::spawn(int local_rank, Streams streams) {
   if (!setup_) return std::nullopt;
   const RankStart& rank = ranks_.at(local_rank);
-  auto child = forks_ ? preloader_.start(local_rank, streams) : standbys_.release(local_rank, rank, streams);
-  if (!child) child = dlrun::spawn(rank.command, streams);
+  if (local_rank == 0) standbys_.forget_released();
+  std::optional<Child> child;
+  if (!has_wrapper(local_rank))
+    child = forks_ ? preloader_.start(forked_++, streams) : standbys_.release(local_rank, rank, streams);
+  if (!child) child = context_.spawn_plainly(local_rank, rank.command, streams);
   if (local_rank + 1 < std::ssize(ranks_)) return child;
   standbys_.clear();
   if (has_next_attempt()) standbys_.expect(*setup_, std::move(ranks_), false);
@@ -202,7 +217,7 @@ void Preload::on_peer_message(const PeerMessage& message) {
 
 // The last local rank's, since rank 0 often imports more than the others.
 void Preload::finish(const Hold& hold) {
-  if (remembered_.path.empty() || stands_by_ || records_.empty()) return;
+  if (remembered_.path.empty() || stands_by_ || records_.empty() || has_wrapper(context_.node.workers - 1)) return;
   const auto remember = [remembered = remembered_, record = records_.back(), unfit = preloader_.first_unfit()] {
     remembered.update(record, unfit);
     return Done{};

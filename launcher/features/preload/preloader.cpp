@@ -34,12 +34,12 @@ void Preloader::cancel() {
   limit_.stop();
 }
 
-Child Preloader::start(int local_rank, Streams streams) {
-  const RankStart& rank = request_.ranks.at(local_rank);
+Child Preloader::start(int index, Streams streams) {
+  const RankStart& rank = request_.ranks.at(index);
   Child child = forks_.empty() ? spawn(rank.command, streams)
-                               : make_rank(std::move(forks_.at(local_rank)), rank, request_.setup.python.head,
+                               : make_rank(std::move(forks_.at(index)), rank, request_.setup.python.head,
                                            server_->imports(), streams);
-  if (local_rank + 1 < std::ssize(request_.ranks)) return child;
+  if (index + 1 < std::ssize(request_.ranks)) return child;
   cancel();
   if (!request_.keeps_server) server_.reset();
   return child;

@@ -27,7 +27,7 @@ class Preloader {
   void cancel();
 
   // A fork, or else a plain start.
-  Child start(int local_rank, Streams streams);
+  Child start(int index, Streams streams);
 
   // 0 without one. It outlives the attempt, so it is none of the ranks' leftovers.
   pid_t server() const { return server_ ? server_->pid() : 0; }

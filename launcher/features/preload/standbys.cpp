@@ -74,20 +74,14 @@ ImportRecord Standbys::fit_part(const Slot& slot) const {
   return {slot.record.begin(), std::ranges::find_if(slot.record, is_unfit)};
 }
 
-bool Standbys::cover(const std::vector<RankStart>& ranks, const std::vector<std::string>& modules) const {
-  for (std::size_t index = 0; index < ranks.size(); ++index) {
-    if (index >= slots_.size()) return false;
-    const Slot& slot = slots_[index];
-    if (!slot.standby || !slot.is_ready || !slot.standby->suits(ranks[index])) return false;
-    for (const auto& module : modules) {
-      if (std::ranges::count(slot.modules, module) == 0) return false;
-    }
-  }
-  return true;
+bool Standbys::covers(int local_rank, const RankStart& rank, const std::vector<std::string>& modules) const {
+  if (local_rank >= std::ssize(slots_)) return false;
+  const Slot& slot = slots_[local_rank];
+  const auto has = [&](const std::string& module) { return std::ranges::count(slot.modules, module) > 0; };
+  return slot.standby && slot.is_ready && slot.standby->suits(rank) && std::ranges::all_of(modules, has);
 }
 
 std::optional<Child> Standbys::release(int local_rank, const RankStart& rank, Streams streams) {
-  if (local_rank == 0) released_.clear();
   if (local_rank >= std::ssize(slots_) || !slots_[local_rank].standby) return std::nullopt;
   Slot& slot = slots_[local_rank];
   if (slot.is_unfit || !slot.standby->suits(rank)) return std::nullopt;

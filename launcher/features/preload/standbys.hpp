@@ -16,8 +16,10 @@ class Standbys {
   void expect(const PreloadSetup& setup, std::vector<RankStart> ranks, bool is_spare);
   void learn(int local_rank, const ImportRecord& record);
 
-  // Whether each of these ranks has a standby that is ready, and has all of `modules`.
-  bool cover(const std::vector<RankStart>& ranks, const std::vector<std::string>& modules) const;
+  // Whether the rank has a standby that is ready, and has all of `modules`.
+  bool covers(int local_rank, const RankStart& rank, const std::vector<std::string>& modules) const;
+  // Call before the first release of an attempt.
+  void forget_released() { released_.clear(); }
   // Absent if there is none for it.
   std::optional<Child> release(int local_rank, const RankStart& rank, Streams streams);
   // Ends those that have not been released.

@@ -168,10 +168,10 @@ StackFinding search_stack(const RankView& view, const Environment& environment) 
 
   finding.tools = find_stack_tools(worker.pid, worker.is_python, environment);
   finding.was_stopped = status.state == 'T';
-  if (view.state == RankState::kUninterruptible || status.state == 'D' || status.is_traced) {
+  if (view.state == RankState::kUninterruptible || status.state == 'D' || status.tracer != 0) {
     // A tracer's SIGSTOP would wait for such a sleep to end, and strike when the tracer has gone.
     std::erase_if(finding.tools, [](const StackTool& tool) { return tool.stops_process; });
-    finding.problem += status.is_traced ? ", and a debugger is attached" : ", and it is in uninterruptible sleep";
+    finding.problem += status.tracer != 0 ? ", and a debugger is attached" : ", and it is in uninterruptible sleep";
   } else if (finding.tools.empty()) {
     finding.problem += format(", and PATH has no {}eu-stack or gdb", worker.is_python ? "py-spy, " : "");
   }

@@ -158,8 +158,16 @@ void StackRound::finish() {
 // The kernel shows this wait as an ordinary sleep, though not even SIGKILL need end it.
 bool waits_for_fuse(pid_t pid) { return read_process_file(pid, "wchan").starts_with("request_wait_answer"); }
 
+// A tracer that the rank itself has started, such as strace, runs unattended. It counts only while it has halted the
+// process and does nothing itself, as a debugger at its prompt.
+bool is_debugged(pid_t pid, const ProcessStatus& status) {
+  if (status.tracer == 0) return false;
+  if (getsid(status.tracer) != getsid(pid)) return true;
+  return status.state == 't' && read_process_status(status.tracer).value_or(ProcessStatus()).state == 'S';
+}
+
 RankState state_of(pid_t pid, const ProcessStatus& status) {
-  if (status.is_traced) return RankState::kDebugged;
+  if (is_debugged(pid, status)) return RankState::kDebugged;
   if (status.state == 'T') return RankState::kStopped;
   if (status.state == 'D' || waits_for_fuse(pid)) return RankState::kUninterruptible;
   return status.state == 'R' ? RankState::kRunning : RankState::kSleeping;
@@ -182,7 +190,8 @@ class Stacks : public Feature {
   void inspect(const Inspect& request, const std::shared_ptr<Inspected>& answer) override {
     std::vector<RankView> views;
     for (const auto& [pid, rank] : context_.workers.ranks_by_process()) {
-      if (request.concerns(rank)) views.push_back(first_view(pid, rank, request.counts_output));
+      if (request.concerns(rank))
+        views.push_back(first_view(context_.workers.program_of(pid), rank, request.counts_output));
     }
     for (auto& view : views) {
       for (const auto& feature : context_.features) feature->describe(view);
@@ -227,10 +236,10 @@ class Stacks : public Feature {
     const WorkerOutput::Activity activity = context_.output.activity(rank);
     const Milliseconds last_progress =
         std::max({workers.last_suspension(), counts_output ? activity.last_output : 0, context_.last_call(rank)});
-    const bool is_debugged = activity.is_at_debugger_prompt || context_.debugging_of(rank) == Debugging::kAtPrompt;
+    const bool is_at_prompt = activity.is_at_debugger_prompt || context_.debugging_of(rank) == Debugging::kAtPrompt;
     return {.rank = rank,
             .pid = pid,
-            .state = is_debugged ? RankState::kDebugged : RankState::kSleeping,
+            .state = is_at_prompt ? RankState::kDebugged : RankState::kSleeping,
             .since_output = now - activity.last_output,
             .since_progress = workers.is_suspended() || activity.is_held_back ? 0 : now - last_progress,
             .symptom = context_.last_words(rank, false)};
