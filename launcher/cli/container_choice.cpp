@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -15,10 +14,7 @@ namespace {
 
 // A path from ~/ is left for each node.
 std::string make_absolute(const std::string& path, const std::string& directory) {
-  if (path.starts_with("~/")) return path;
-  std::string absolute = std::filesystem::path(resolve_path(directory, path)).lexically_normal();
-  if (absolute.size() > 1 && absolute.ends_with('/')) absolute.pop_back();
-  return absolute;
+  return path.starts_with("~/") ? path : normal_path(resolve_path(directory, path));
 }
 
 // A mistyped file must not be looked for on Docker Hub, so a name there needs a tag or a registry.
@@ -44,6 +40,8 @@ Result<> use_pyxis(const Request& request, const Environment& environment, Launc
   const bool is_named_by_pyxis = has_option(request, "--container-image") || has_option(request, "--container-name");
   if (has_option(request, "--container-image") || request.container.image.empty()) plan.image.clear();
   if (has_option(request, "--container-workdir")) plan.directory.clear();
+  // The job writes into its copy, and the home may not be mounted.
+  if (!job.sync.copy.empty()) plan.output_folders.push_back(parent_of(job.sync.copy));
   if (request.action == Request::Action::kDryRun) plan.output_folders.clear();
   if (!is_named_by_pyxis) plan.mounts.insert(plan.mounts.begin(), {"/tmp", "/tmp"});  // Enroot's is lost at the end.
   const bool hides_home = is_named_by_pyxis || has_option(request, "--no-container-mount-home");

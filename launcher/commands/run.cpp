@@ -10,6 +10,9 @@
 #include "ctl/attach.hpp"
 #include "head/job_driver.hpp"
 #include "os/paths.hpp"
+#include "os/processes.hpp"
+#include "slurm/allocation.hpp"
+#include "slurm/requeue.hpp"
 #include "sync/source.hpp"
 
 namespace dlrun {
@@ -21,6 +24,13 @@ Result<> check_counts(const Launch& launch) {
   const auto plan = make_plan(settings.working_hosts(), settings.shape, std::vector<Grant>(settings.hosts.size()));
   if (!plan) return plan.error();
   return Done{};
+}
+
+snapshot::BatchRun own_batch_run(const Environment& environment) {
+  const auto job = own_batch_job(environment);
+  const auto shell = read_process_status(find_batch_shell(environment).value_or(0));
+  if (!job || !shell) return {};
+  return {job->name, job->requeues > 0, wall_clock_now() - shell->age};
 }
 
 // A job whose agents dlrun starts itself.
@@ -86,8 +96,9 @@ Result<int> run_request(Request request) {
   const bool syncs = !job.sync.directory.empty();
   if (const auto fits = syncs && dry_run ? snapshot::measure(job, environment) : Done{}; !fits) return fits.error();
   if (dry_run) return run_dry(*launch, request.json);
-  const auto kept_snapshot = syncs ? snapshot::take(job, environment) : Descriptor();
+  const auto kept_snapshot = syncs ? snapshot::take(job, environment, own_batch_run(environment)) : snapshot::Taken();
   if (!kept_snapshot) return kept_snapshot.error();
+  if (!kept_snapshot->remark.empty()) write_all(STDERR_FILENO, as_own_lines(Verbosity::kNormal, kept_snapshot->remark));
   if (request.action == Request::Action::kCheck) return run_check(std::move(*launch), request.json, environment);
   return launch->rendezvous ? run_joined(std::move(*launch)) : run_job(*launch, environment);
 }

@@ -23,13 +23,11 @@ bool concerns_runtime(const std::string& name) {
          to_lower(name).ends_with("_proxy");
 }
 
-bool is_within(const std::string& path, const std::string& folder) { return (path + "/").starts_with(folder + "/"); }
-
 // Mounted from the host, these would replace the image's own programs.
 bool belongs_to_image(const std::string& path) {
   const auto parts = split_words("/bin /boot /dev /etc /lib /lib64 /proc /sbin /sys /usr/bin /usr/lib /usr/lib64");
   return path == "/" || path == "/usr" || path == "/usr/local" || path == "/opt" || path == "/var" ||
-         std::ranges::any_of(parts, [&](auto part) { return is_within(path, std::string(part)); });
+         std::ranges::any_of(parts, [&](auto part) { return is_within(path, part); });
 }
 
 // As in data -> /scratch/data.
@@ -49,10 +47,17 @@ std::vector<std::string> linked_from(const std::string& directory) {
 
 ContainerPlan plan_container(const JobSpec& job) {
   ContainerPlan plan{job.container.image, job.container.mounts};
-  if (job.sync.directory.empty()) plan.directory = job.directory;
+  // A node's copy is in its home.
+  const auto is_in_copy = [&](const std::string& path) {
+    return !job.sync.copy.empty() && is_within(path, job.sync.copy);
+  };
+  if (!is_in_copy(job.directory)) plan.directory = job.directory;
   for (const auto& folder : {job.output.directory, job.streams.log_directory, job.torchrun.logs.directory}) {
-    const bool is_in_copy = !job.sync.directory.empty() && is_within(folder, job.sync.copy);
-    if (folder.starts_with('/') && folder != kNoLogs && !is_in_copy) plan.output_folders.push_back(folder);
+    if (folder.starts_with('/') && folder != kNoLogs && !is_in_copy(folder)) plan.output_folders.push_back(folder);
+  }
+  if (!job.sync.directory.empty()) {
+    plan.beside_snapshot = linked_from(job.sync.directory);
+    plan.beside_snapshot.push_back(job.sync.directory);
   }
   for (const Environment* variables : {&job.forwarded, &job.overrides}) {
     for (const auto& [name, value] : *variables) {
@@ -98,6 +103,7 @@ Result<std::vector<Mount>> gather_mounts(const ContainerPlan& plan, const Enviro
   // A working directory that the host lacks may be the image's.
   std::vector<std::string> others = linked_from(plan.directory);
   others.push_back(plan.directory);
+  others.insert(others.end(), plan.beside_snapshot.begin(), plan.beside_snapshot.end());
   for (const auto& name : places) others.push_back(lookup(environment, name).value_or(""));
   for (const auto& path : others) {
     if (is_wanted(path) && access(path.c_str(), F_OK) == 0) mounts.push_back({path, path});

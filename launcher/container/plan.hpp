@@ -22,11 +22,12 @@ inline constexpr const char* kContainerVariable = "DLRUN_CONTAINER_PLAN";
 
 struct ContainerPlan {
   std::string image;
-  std::vector<Mount> mounts;                // The user's.
-  std::string directory;                    // The working directory, if it is to be mounted.
-  std::vector<std::string> output_folders;  // A node makes those that it lacks.
-  Environment variables;                    // The user's settings for the runtime, and the places of the user's files.
-  std::string runtime;                      // Where the launching host has Apptainer; may be empty.
+  std::vector<Mount> mounts;                 // The user's.
+  std::string directory;                     // The working directory, if it is to be mounted.
+  std::vector<std::string> output_folders;   // A node makes those that it lacks.
+  std::vector<std::string> beside_snapshot;  // The folder of --sync and where its links lead, if a node has them.
+  Environment variables;                     // The user's settings for the runtime, and the places of the user's files.
+  std::string runtime;                       // Where the launching host has Apptainer; may be empty.
 };
 
 // It blocks.

@@ -15,7 +15,6 @@ namespace {
 
 constexpr std::size_t kSideNameSize = 8;
 constexpr std::size_t kStoresKept = 20;
-constexpr std::int64_t kTimeKept = std::int64_t{30} * 24 * 3600 * kNanosecondsPerSecond;
 
 std::vector<Copy> side_copies(const Store& store) {
   constexpr std::string_view kEnding = ".index";

@@ -81,11 +81,6 @@ Result<> walk(const std::string& top, const std::function<bool(Stamped)>& visit)
   return Done{};
 }
 
-bool is_within(std::string_view path, std::string_view folder) {
-  if (!path.starts_with(folder)) return false;
-  return folder.empty() || folder.ends_with('/') || path.size() == folder.size() || path[folder.size()] == '/';
-}
-
 std::string under(std::string_view folder, std::string_view path) {
   const bool needs_slash = !folder.empty() && !folder.ends_with('/') && !path.empty();
   return std::string(folder).append(needs_slash ? "/" : "").append(path);
@@ -94,12 +89,6 @@ std::string under(std::string_view folder, std::string_view path) {
 std::string relative_path(const std::string& path, const std::string& folder) {
   const std::string relative = std::filesystem::path(path).lexically_relative(folder);
   return relative == "." ? "" : relative;
-}
-
-std::string normal_path(const std::string& path) {
-  std::string normal = std::filesystem::path(path).lexically_normal();
-  if (normal.size() > 1 && normal.ends_with('/')) normal.pop_back();
-  return normal;
 }
 
 }  // namespace dlrun::snapshot

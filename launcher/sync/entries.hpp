@@ -63,16 +63,10 @@ Stamp if_settled(const Stamp& stamp);
 // Visits what is in `top`, and goes into each folder for which `visit` returns true. It follows no link.
 Result<> walk(const std::string& top, const std::function<bool(Stamped)>& visit);
 
-// Whether `path` is `folder` or lies in it. The empty folder is the top.
-bool is_within(std::string_view path, std::string_view folder);
-
 // `path` under `folder`, either of which may be empty.
 std::string under(std::string_view folder, std::string_view path);
 
 // `path` as it is reached from `folder`; empty if they are the same. Both are absolute.
 std::string relative_path(const std::string& path, const std::string& folder);
-
-// Without ".", ".." and needless slashes. It looks at no file.
-std::string normal_path(const std::string& path);
 
 }  // namespace dlrun::snapshot

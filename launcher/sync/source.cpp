@@ -162,7 +162,7 @@ Result<> measure(JobSpec& job, const Environment& environment) {
   return Done{};
 }
 
-Result<Descriptor> take(JobSpec& job, const Environment& environment) {
+Result<Taken> take(JobSpec& job, const Environment& environment, const BatchRun& batch) {
   SyncOptions& sync = job.sync;
   auto selection = select_files(job, environment);
   if (!selection) return selection.error();
@@ -180,20 +180,28 @@ Result<Descriptor> take(JobSpec& job, const Environment& environment) {
     entry.path = under(sync.within, entry.path);
     entries.emplace(std::string(entry.path), std::move(entry));
   }
+  std::vector<std::string> undone = undo_edits(store, batch, selection->files, sync.within, entries);
   add_folders(sync.within, entries);
   if (is_within(job.directory, sync.copy)) add_folders(relative_path(job.directory, sync.copy), entries);
   const auto manifest = store.add_manifest(entries);
   if (!manifest) return manifest.error();
   sync.manifest = *manifest;
   auto kept = store.keep(*manifest);
-  if (!kept) return kept;
+  if (!kept) return kept.error();
+  if (auto held = batch.job.empty() ? Done{} : store.hold_for(batch.job, *manifest); !held) return held.error();
   if (*is_index_old) {
-    if (auto written = store.write_index(kSourceIndex, {manifest->digest, std::move(selection->files)}); !written)
-      return written.error();
+    const Index index{undone.empty() ? manifest->digest : "", std::move(selection->files)};
+    if (auto written = store.write_index(kSourceIndex, index); !written) return written.error();
   }
   store.prune();
   remove_old_copies(parent_of(sync.copy));
-  return kept;
+  Taken taken{std::move(*kept)};
+  for (auto& path : undone) path = printable(path);
+  if (!undone.empty()) {
+    taken.remark = format("a requeued job keeps its snapshot, so submit a new one to use your changes to {}",
+                          join_briefly(undone));
+  }
+  return taken;
 }
 
 }  // namespace dlrun::snapshot

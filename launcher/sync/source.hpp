@@ -7,6 +7,7 @@
 #include "base/result.hpp"
 #include "os/descriptor.hpp"
 #include "protocol/spec.hpp"
+#include "sync/requeue.hpp"
 
 namespace dlrun::snapshot {
 
@@ -25,7 +26,12 @@ std::string remark_on_output(const JobSpec& job);
 
 // Reads and writes no file of the snapshot.
 Result<> measure(JobSpec& job, const Environment& environment);
-// This host's store keeps the snapshot for as long as the result is open.
-Result<Descriptor> take(JobSpec& job, const Environment& environment);
+
+struct Taken {
+  Descriptor kept;     // This host's store keeps the snapshot for as long as this is open.
+  std::string remark;  // For the user; mostly empty.
+};
+
+Result<Taken> take(JobSpec& job, const Environment& environment, const BatchRun& batch);
 
 }  // namespace dlrun::snapshot

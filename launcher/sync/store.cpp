@@ -116,7 +116,7 @@ Result<Descriptor> Store::lock() const {
     fstat(lock->get(), &held);
     if (stamp_of(path("lock")).inode != static_cast<std::int64_t>(held.st_ino)) continue;  // The store has expired.
     futimens(lock->get(), nullptr);
-    for (const char* name : {"blobs", "snapshots"}) {
+    for (const char* name : {"blobs", "slurm", "snapshots"}) {
       mkdir(path(name).c_str(), 0777);
       refresh_entry(path(name));
     }
@@ -190,13 +190,30 @@ Error Store::forget(const Blob& manifest) const {
           "launch the job again, and it is made anew"};
 }
 
+Result<> Store::hold_for(const std::string& job, const Blob& manifest) const {
+  Temporary file(temporary_path(), Kind::kFile);
+  file.write(packing::to_bytes(manifest));
+  return file.move_to(path("slurm/" + job));
+}
+
+std::optional<Blob> Store::held_for(const std::string& job) const {
+  auto manifest = read_packed<Blob>(path("slurm/" + job));
+  return manifest && is_complete(*manifest) ? manifest : std::nullopt;
+}
+
 bool Store::prune() const {
+  std::set<std::string> held;
+  for (const auto& job : list_directory(path("slurm"))) {
+    const std::string file = path("slurm/" + job);
+    if (stamp_of(file).modified + kTimeKept < nanoseconds_now()) remove_file(file);
+    if (const auto manifest = held_for(job)) held.insert(manifest->digest);
+  }
   std::vector<std::string> kept;
   bool has_removed = false;
   for (const auto& digest : list_directory(path("snapshots"))) {
     if (is_placeholder(digest)) continue;
     const std::string marker = marker_of(*this, {digest});
-    is_locked(marker) ? kept.push_back(digest) : void(has_removed |= remove_file(marker) == 0);
+    held.contains(digest) || is_locked(marker) ? kept.push_back(digest) : void(has_removed |= remove_file(marker) == 0);
   }
   if (!has_removed) return !kept.empty();
 

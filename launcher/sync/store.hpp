@@ -4,6 +4,7 @@
 //   lock         Held by whoever changes the store or a copy.
 //   blobs/       Contents by their digests, each put there by a rename.
 //   snapshots/   An empty file for each snapshot whose blobs are all there. Its jobs hold a shared lock on it.
+//   slurm/       For each Slurm job, its last snapshot's manifest, which a requeue needs.
 //   NAME.index   What dlrun has read from the source, or written to a copy.
 //   NAME.jobs    The jobs that run in that copy hold a shared lock on it.
 //
@@ -22,6 +23,7 @@
 namespace dlrun::snapshot {
 
 inline constexpr std::string_view kStoreSuffix = ".store";
+inline constexpr std::int64_t kTimeKept = std::int64_t{30} * 24 * 3600 * kNanosecondsPerSecond;
 
 // Where this host has its copies and stores. Empty for a user without a home.
 std::string folder_of_copies(const Environment& environment);
@@ -86,6 +88,9 @@ class Store {
   Result<Descriptor> keep(const Blob& manifest) const;
   // It has turned out to lack a blob. The error says so.
   Error forget(const Blob& manifest) const;
+  // Keeps it for the next run of a Slurm job, or for kTimeKept.
+  Result<> hold_for(const std::string& job, const Blob& manifest) const;
+  std::optional<Blob> held_for(const std::string& job) const;
   // Removes the snapshots that nobody keeps, and says whether any is left.
   bool prune() const;
 

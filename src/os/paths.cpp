@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <climits>
 #include <cstdlib>
+#include <filesystem>
 #include <memory>
 #include <vector>
 #include "base/format.hpp"
@@ -30,6 +31,17 @@ std::vector<std::string> list_directory(const std::string& path) {
 std::string resolve_path(std::string_view base, std::string_view path) {
   if (path.starts_with('/')) return std::string(path);
   return format("{}{}{}", base, base.ends_with('/') ? "" : "/", path);
+}
+
+std::string normal_path(const std::string& path) {
+  std::string normal = std::filesystem::path(path).lexically_normal();
+  if (normal.size() > 1 && normal.ends_with('/')) normal.pop_back();
+  return normal;
+}
+
+bool is_within(std::string_view path, std::string_view folder) {
+  if (!path.starts_with(folder)) return false;
+  return folder.empty() || folder.ends_with('/') || path.size() == folder.size() || path[folder.size()] == '/';
 }
 
 std::string parent_of(std::string_view path) {

@@ -14,6 +14,12 @@ std::vector<std::string> list_directory(const std::string& path);
 // `path` if it is absolute, else `path` under `base`.
 std::string resolve_path(std::string_view base, std::string_view path);
 
+// Without ".", ".." and needless slashes. It looks at no file.
+std::string normal_path(const std::string& path);
+
+// Whether `path` is `folder` or lies in it. The empty folder is the top.
+bool is_within(std::string_view path, std::string_view folder);
+
 std::string parent_of(std::string_view path);
 std::string name_of(std::string_view path);
 

@@ -31,7 +31,14 @@ std::optional<std::uint64_t> find_number(std::string_view text, std::string_view
 }
 
 // The positions in proc(5), less the two up to the name.
-enum StatField { kState = 0, kParent = 1, kUserTime = 11, kChildrensSystemTime = 14, kResidentPages = 21 };
+enum StatField {
+  kState = 0,
+  kParent = 1,
+  kUserTime = 11,
+  kChildrensSystemTime = 14,
+  kStartTime = 19,
+  kResidentPages = 21
+};
 
 // The name may hold spaces and brackets.
 std::vector<std::string_view> stat_fields(std::string_view text) {
@@ -70,9 +77,15 @@ std::optional<ProcessStatus> read_process_status(pid_t pid) {
   const auto number = [&](int field) { return parse_natural(fields[field]).value_or(0); };
   std::int64_t ticks = 0;
   for (int field = kUserTime; field <= kChildrensSystemTime; ++field) ticks += number(field);
-  return ProcessStatus{fields[kState][0], static_cast<pid_t>(number(kParent)),
-                       static_cast<pid_t>(find_number(read_process_file(pid, "status"), "TracerPid:").value_or(0)),
-                       ticks * kSecond / sysconf(_SC_CLK_TCK), number(kResidentPages) * getpagesize()};
+  timespec now{};
+  clock_gettime(CLOCK_BOOTTIME, &now);
+  return ProcessStatus{
+      fields[kState][0],
+      static_cast<pid_t>(number(kParent)),
+      static_cast<pid_t>(find_number(read_process_file(pid, "status"), "TracerPid:").value_or(0)),
+      ticks * kSecond / sysconf(_SC_CLK_TCK),
+      number(kResidentPages) * getpagesize(),
+      now.tv_sec * kSecond + now.tv_nsec / 1'000'000 - number(kStartTime) * kSecond / sysconf(_SC_CLK_TCK)};
 }
 
 pid_t parent_of_process(pid_t pid) {

@@ -19,6 +19,7 @@ struct ProcessStatus {
   pid_t tracer = 0;
   Milliseconds cpu = 0;  // With that of the children that it has reaped.
   std::int64_t resident_bytes = 0;
+  Milliseconds age = 0;
 };
 
 // Absent when there is no such process.

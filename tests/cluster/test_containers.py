@@ -103,6 +103,15 @@ def test_a_setup_runs_in_the_container_and_finds_no_conda_of_the_hosts(cluster, 
     assert done.lines == [f"{PREFIX}/bin/python"] * 2
 
 
+def test_a_synced_job_keeps_its_files_and_sees_where_its_links_lead(cluster, image):
+    cluster.write("code/job.py", "print(open('data/text').read()); open('saved', 'w').close()")
+    cluster.write("dataset/text", "words")
+    (cluster.directory / "code/data").symlink_to("../dataset")
+    done = cluster.run(DLRUN, *HOSTS, "--sync=.", "--container", image, "job.py", cwd="code", env=WITH_APPTAINER)
+    assert done.lines == ["words"] * 2
+    assert Path(re.search(r"written files stay on n1, n2, in (\S+): saved", done.stderr)[1], "saved").exists()
+
+
 def test_ranks_are_bound_with_the_hosts_hwloc(cluster, image):
     job = ["-H", "n1", "-n2", "--overlap", "--cpu-bind=gpu", "bash", "-c"]
     job.append("status=$(</proc/$$/status); set -- ${status#*Cpus_allowed_list:}; echo $RANK $1")

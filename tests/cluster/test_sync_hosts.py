@@ -11,6 +11,7 @@ import pytest
 
 from support import EXAMPLES, wait_until
 from support.remote import ALL_NODES, DEEP_TREE, guard_and_agent, private_tmp, the_error
+from support.slurm import Batch, requeue
 
 # Each node's home is in its own /tmp, under a name of its own. The bytes that ssh has carried go to HOST.log. A login
 # waits for as long as there is a file hold-HOST.
@@ -161,6 +162,27 @@ def test_nodes_that_share_a_home_share_one_copy(slurm_cluster):
     assert f"written files stay on n1, n2, n3, n4, in {copy}: hosts\n" in first.stderr
     assert sorted((copy / "hosts").read_text().split()) == slurm_cluster.nodes
     assert os.listdir(slurm_cluster.directory / "code") == ["job"]
+
+
+def test_a_requeued_job_keeps_its_code_but_gets_what_its_script_writes(slurm_cluster):
+    script = '#!/bin/sh\necho {} $(cat run kept) $(ls new); [ -n "$SLURM_RESTART_COUNT" ] || exec sleep 600'
+    slurm_cluster.write("code/job", script.format("old"))
+    slurm_cluster.write("code/kept", "kept")
+    argv = ["env", "-C", "code", "dlrun", "--sync", ".", "-n1", "./job"]
+    before = "echo ${SLURM_RESTART_COUNT:-0} >code/run"
+    job = Batch(slurm_cluster, "-N1 --requeue --open-mode=append", *argv, before=before)
+    job.wait_for("^old 0 kept$")
+
+    def edit_and_try():
+        slurm_cluster.write("code/job", script.format("edited"))
+        slurm_cluster.write("code/new", "")
+        (slurm_cluster.directory / "code/kept").unlink()
+        assert "edited" in slurm_cluster.run(*argv[:-1], "cat", "job").stdout
+
+    requeue(slurm_cluster, job, edit_and_try)
+    assert "submit a new one to use your changes to job, kept, new\n" in job.wait().stderr
+    assert job.lines == ["old 0 kept", "old 1 kept"]
+    assert "edited" in slurm_cluster.run(*argv[:-1], "cat", "job").stdout
 
 
 def test_check_tests_the_program_in_the_copy(laptop):

@@ -42,7 +42,7 @@ function(dlrun_unit_test name)
   endif()
 endfunction()
 
-foreach(folder agent audit base check controller devices diagnosis head hosts net node os output plan recovery services slurm terminal variables)
+foreach(folder agent audit base check container controller devices diagnosis head hosts net node os output plan recovery services slurm terminal variables)
   dlrun_unit_test(${folder})
 endforeach()
 dlrun_unit_test(record LIBRARIES dlrun_head nlohmann_json::nlohmann_json)

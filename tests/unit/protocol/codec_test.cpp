@@ -65,7 +65,8 @@ Kind repacked(const Kind& message) {
 TEST_CASE("the messages have the fields that their protocol's number stands for") {
   // Never change a line. If this fails, raise kProtocol, and add a line with the digest that the failure shows.
   const std::map<int, std::string> digests{
-      {12, "77f685df65"}, {13, "d6da54aaaa"}, {14, "5917f03db5"}, {15, "c7ed0e9e7f"}, {16, "a53656f843"},
+      {12, "77f685df65"}, {13, "d6da54aaaa"}, {14, "5917f03db5"},
+      {15, "c7ed0e9e7f"}, {16, "a53656f843"}, {17, "54c11d7c3a"},
   };
   const std::string digest = short_digest(shape_of(LinkMessage()) + shape_of(Order()) + shape_of(Report()));
   CHECK(digest == (digests.contains(kProtocol) ? digests.at(kProtocol) : "none yet"));
@@ -75,7 +76,8 @@ TEST_CASE("the messages have the fields that their protocol's number stands for"
 TEST_CASE("the messages of terminal and head have the fields that their protocol's number stands for") {
   // As above.
   const std::map<int, std::string> digests{
-      {12, "d5771999bb"}, {13, "d5771999bb"}, {14, "9e606b7292"}, {15, "11919b8ef5"}, {16, "1699766ef6"},
+      {12, "d5771999bb"}, {13, "d5771999bb"}, {14, "9e606b7292"},
+      {15, "11919b8ef5"}, {16, "1699766ef6"}, {17, "1699766ef6"},
   };
   const std::string digest = short_digest(shape_of(TerminalMessage()) + shape_of(HeadMessage()));
   CHECK(digest == (digests.contains(kProtocol) ? digests.at(kProtocol) : "none yet"));
