@@ -18,7 +18,7 @@ Milliseconds time_to_answer(const Timeouts& timeouts) { return timeouts.start / 
 Complaint overdue(Test test, Milliseconds limit) {
   const std::string within = format("within {} (half of --start-timeout)", describe_duration(limit));
   if (test == Test::kSetup)
-    return {Subject::kSetup, {"--setup did not end within --start-timeout", "run it on the node, or raise that limit"}};
+    return {Subject::kSetup, {"--sync or --setup did not end within --start-timeout", "raise that limit"}};
   if (test == Test::kDevices)
     return {Subject::kGpus,
             {"the GPU driver did not answer " + within, "it may be wedged: try nvidia-smi on the node"}};
@@ -154,7 +154,8 @@ void CheckController::on_report(const ReportEnvelope& envelope) {
     nodes_[agent].ready = *ready;
     clock_asked_[agent] = now_;
     ask(agent, {Test::kClock});
-    settings_.job.setup.empty() ? test_node(agent) : ask(agent, {Test::kSetup});
+    const bool is_provided = !settings_.job.setup.empty() || !settings_.job.sync.directory.empty();
+    is_provided ? ask(agent, {Test::kSetup}) : test_node(agent);
   }
   if (const auto* probed = std::get_if<Probed>(&message); probed != nullptr && stage_ == Stage::kNetwork) {
     last_answer_ = now_;

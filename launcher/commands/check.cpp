@@ -8,6 +8,7 @@
 #include "commands/commands.hpp"
 #include "commands/head_process.hpp"
 #include "hosts/host_list.hpp"
+#include "sync/relocation.hpp"
 
 namespace dlrun {
 namespace {
@@ -41,10 +42,14 @@ class CheckCommand : public Decider {
   bool is_stopping() const override { return head_.has_concluded(); }
 
  private:
-  void on_report(const ReportEnvelope& report) {
+  void on_report(ReportEnvelope report) {
     const auto* progress = std::get_if<Provisioning>(&report.message);
     if (progress != nullptr && tasks_.insert(progress->task).second)
       head_.say(Verbosity::kNormal, "waiting for " + progress->task);
+    if (auto* answer = std::get_if<CheckAnswer>(&report.message)) {
+      for (auto& complaint : answer->complaints)
+        snapshot::explain_left_out(head_.launch().settings.job.sync, complaint.error);
+    }
     controller_.on_report(report);
   }
 

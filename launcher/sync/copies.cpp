@@ -99,6 +99,7 @@ Result<> bring_up_to_date(const Store& store, const Blob& manifest, const std::s
   if (!gathered) return gathered.error();
   for (const auto& side : *gathered)
     claim.remarks.push_back(format("what a job had written in {} is now in {}", quote(side), quote(main.path())));
+  if (claim.copy.path() == main.path() && main.is_untouched(manifest)) return Done{};
   auto entries = store.read_entries(manifest);
   if (!entries) return entries.error();
   if (claim.copy.path() != main.path()) {

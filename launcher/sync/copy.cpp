@@ -9,7 +9,6 @@
 #include <cstdio>
 #include <ctime>
 #include <span>
-#include <unordered_map>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -21,11 +20,14 @@
 namespace dlrun::snapshot {
 namespace {
 
+constexpr auto kPathOf = [](const Stamped& file) -> std::string_view { return file.entry.path; };
+
 // What is in a copy, beside what its index says.
 class Comparison {
  public:
   Comparison(std::string top, Index index) : top_(std::move(top)), index_(std::move(index)) {
-    for (const Stamped& file : index_.files) known_[file.entry.path].push_back(&file);
+    // Only the index of a change that was cut off is out of order.
+    if (!std::ranges::is_sorted(index_.files, {}, kPathOf)) std::ranges::stable_sort(index_.files, {}, kPathOf);
   }
 
   // It enters only the folders of the index and of `wanted`, since the others may be huge.
@@ -34,24 +36,39 @@ class Comparison {
       const std::string path = file.entry.path;
       found.emplace(path, std::move(file));
       const auto entry = wanted.find(path);
-      return (entry != wanted.end() && entry->second.is_folder()) ||
-             std::ranges::any_of(known(path), [](const Stamped* it) { return it->entry.is_folder(); });
+      return (entry != wanted.end() && entry->second.is_folder()) || has_folder(known(path));
     });
+  }
+
+  // Like look({}), but quick: it leaves out what is plainly as the index says, and returns how many of those there are.
+  Result<std::size_t> look_for_changes() {
+    std::size_t untouched = 0;
+    const auto walked = walk(top_, [&](Stamped file) {
+      const auto olds = known(file.entry.path);
+      if (olds.size() == 1 &&
+          (file.entry.is_file() ? olds[0].stamp == file.stamp : olds[0].entry.is_same_as(file.entry)))
+        ++untouched;
+      else
+        found.emplace(std::string(file.entry.path), std::move(file));
+      return has_folder(olds);
+    });
+    if (!walked) return walked.error();
+    return untouched;
   }
 
   const Index& index() const { return index_; }
 
-  std::span<const Stamped* const> known(std::string_view path) const {
-    const auto entries = known_.find(path);
-    return entries == known_.end() ? std::span<const Stamped* const>() : entries->second;
+  std::span<const Stamped> known(std::string_view path) const {
+    const auto first = std::ranges::lower_bound(index_.files, path, {}, kPathOf);
+    return {first, std::find_if(first, index_.files.end(), [&](const Stamped& it) { return it.entry.path != path; })};
   }
 
   // Reads the file only if neither its stamp nor its size can tell.
   bool holds(Stamped& file, const Entry& entry) const {
     if (!file.entry.is_file() || !entry.is_file()) return file.entry.is_same_as(entry);
     Blob& content = file.entry.content;
-    for (const Stamped* old : known(entry.path)) {
-      if (old->stamp == file.stamp && old->stamp != Stamp()) content = old->entry.content;
+    for (const Stamped& old : known(entry.path)) {
+      if (old.stamp == file.stamp && old.stamp != Stamp()) content = old.entry.content;
     }
     if (content.digest.empty() && file.stamp.size == entry.content.size) {
       file.stamp = if_settled(file.stamp);
@@ -61,15 +78,18 @@ class Comparison {
   }
 
   bool is_own(Stamped& file) const {
-    return std::ranges::any_of(known(file.entry.path), [&](const Stamped* old) { return holds(file, old->entry); });
+    return std::ranges::any_of(known(file.entry.path), [&](const Stamped& old) { return holds(file, old.entry); });
   }
 
   std::map<std::string, Stamped> found;
 
  private:
+  static bool has_folder(std::span<const Stamped> files) {
+    return std::ranges::any_of(files, [](const Stamped& it) { return it.entry.is_folder(); });
+  }
+
   std::string top_;
   Index index_;
-  std::unordered_map<std::string_view, std::vector<const Stamped*>> known_;
 };
 
 Result<> remove_unwanted(const std::string& top, const Entries& wanted, Comparison& copy) {
@@ -156,6 +176,13 @@ void Copy::refresh() const {
   }
 }
 
+bool Copy::is_untouched(const Blob& manifest) const {
+  Comparison copy(path(), store_.read_index(name_));
+  if (copy.index().snapshot != manifest.digest) return false;
+  const auto untouched = copy.look_for_changes();
+  return untouched && *untouched == copy.index().files.size();
+}
+
 Result<Descriptor> Copy::use() const { return lock_file(store_.path(name_ + ".jobs"), LOCK_SH); }
 
 Result<std::vector<std::string>> Copy::update(const Entries& entries, const Blob& manifest, SetAside& aside) const {
@@ -169,7 +196,7 @@ Result<std::vector<std::string>> Copy::update(const Entries& entries, const Blob
   Index planned;
   for (const auto& item : entries) {
     const Entry& entry = item.second;
-    if (std::ranges::none_of(copy.known(entry.path), [&](const Stamped* old) { return old->entry.is_same_as(entry); }))
+    if (std::ranges::none_of(copy.known(entry.path), [&](const Stamped& old) { return old.entry.is_same_as(entry); }))
       planned.files.push_back({entry});
   }
   if (is_index_old |= !planned.files.empty(); is_index_old) {
@@ -188,15 +215,14 @@ Result<std::vector<std::string>> Copy::update(const Entries& entries, const Blob
     Stamp& stamp = index.files.emplace_back(Stamped{entry}).stamp;
     if (file != nullptr && copy.holds(*file, entry) && file->entry.kind == entry.kind) {
       if (entry.is_file()) stamp = file->stamp;
-      is_index_old |= known.size() != 1 || known[0]->stamp != stamp;
+      is_index_old |= known.size() != 1 || known[0].stamp != stamp;
       continue;
     }
     const std::string place = under(top, entry.path);
     const Stamp former = file != nullptr ? stamp_of(place) : Stamp();
     if (file != nullptr && (file->entry.is_folder() || !(copy.holds(*file, entry) || copy.is_own(*file)))) {
-      const bool is_as_before = !known.empty() && std::ranges::all_of(known, [&](const Stamped* old) {
-        return old->entry.is_same_as(entry);
-      });
+      const bool is_as_before =
+          !known.empty() && std::ranges::all_of(known, [&](const Stamped& old) { return old.entry.is_same_as(entry); });
       const bool has_content = !file->entry.is_folder() && former.size > 0;  // A power cut may have emptied it.
       if (is_as_before && has_content && !entry.is_folder() && !is_code(entry)) {
         kept.push_back(entry.path);
@@ -227,12 +253,12 @@ void Copy::remove_if_empty() const {
 
 Result<std::vector<Written>> Copy::survey() const {
   Comparison copy(path(), store_.read_index(name_));
-  if (auto looked = copy.look({}); !looked) return looked.error();
+  if (auto looked = copy.look_for_changes(); !looked) return looked.error();
   std::vector<Written> written;
   for (auto& [path, file] : copy.found) {
     if (copy.is_own(file) || name_of(path) == kPythonCache || is_placeholder(name_of(path))) continue;
     const auto known = copy.known(path);
-    written.push_back({file.entry, known.empty() ? std::nullopt : std::optional(known[0]->entry)});
+    written.push_back({file.entry, known.empty() ? std::nullopt : std::optional(known[0].entry)});
   }
   return written;
 }

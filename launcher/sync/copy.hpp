@@ -50,6 +50,8 @@ class Copy {
   // These need the store's lock.
 
   bool is_in_use() const { return is_locked(store_.path(name_ + ".jobs")); }
+  // Whether it has that snapshot, with every file as dlrun has left it.
+  bool is_untouched(const Blob& manifest) const;
   // It is in use for as long as the result is open.
   Result<Descriptor> use() const;
   // Brings it to `entries`. A file that has changed here stays if it is no code and has not changed in the source, and

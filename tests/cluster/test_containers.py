@@ -202,7 +202,7 @@ def test_the_image_stays_mounted_while_slurm_signals_every_process(cluster, imag
 
 @pytest.mark.parametrize("victim", ["outside", "apptainer", "squashfuse", "agent", "front"])
 def test_a_kill_leaves_no_process_mount_or_copy(cluster, image, victim):
-    job = cluster.start(install(cluster), *HOSTS, "--container", image, *IDLE, env=BARE)
+    job = cluster.start(install(cluster), *HOSTS, "--node-timeout=6", "--container", image, *IDLE, env=BARE)
     job.wait_for("up", count=2)
     outside, _, agent = cluster.processes("n2", "dlrun")
     (fuse,) = [process for process in cluster.processes("n2") if "fuse" in process.name]

@@ -18,7 +18,7 @@ def make_venv(cluster, path):
 def test_the_python_that_it_activates_runs_with_hooks_preloading_and_clients(ssh_cluster):
     make_venv(ssh_cluster, LAPTOP)
     make_venv(ssh_cluster, "venv")
-    script = "import sys, dlrun\ndlrun.current().barrier()\nprint(sys.prefix, '_dlrun_hooks' in sys.modules)\n"
+    script = "import sys, dlrun\ndlrun.current().barrier('up')\nprint(sys.prefix, '_dlrun_hooks' in sys.modules)\n"
     ssh_cluster.write("train.py", script)
     env = {"PATH": f"{LAPTOP}/bin:/usr/bin:/bin", "VIRTUAL_ENV": LAPTOP}
     dlrun = [ssh_cluster.run("which", "dlrun").stdout.strip(), "-H", "n1,n2"]

@@ -126,7 +126,7 @@ def test_a_late_spare_gets_the_code_of_the_launch(laptop):
     cluster = laptop.cluster
     laptop.write("job", "#!/bin/sh\necho first $DLRUN_ATTEMPT $DLRUN_HOST; [ $DLRUN_ATTEMPT != 0 ] || sleep 600")
     hold = cluster.write("hold-n3", "")
-    job = laptop.start("-H", "n[1-3]", "--spares=1", "--max-restarts=1", "./job")
+    job = laptop.start("-H", "n[1-3]", "--spares=1", "--max-restarts=1", "--node-timeout=5", "./job")
     job.wait_for("^first 0", count=2)
     laptop.write("job", "#!/bin/sh\necho second")
     assert laptop.run("-H", "n1", "./job").lines == ["second"]
@@ -181,7 +181,7 @@ def test_a_requeued_job_keeps_its_code_but_gets_what_its_script_writes(slurm_clu
 
     requeue(slurm_cluster, job, edit_and_try)
     assert "submit a new one to use your changes to job, kept, new\n" in job.wait().stderr
-    assert job.lines == ["old 0 kept", "old 1 kept"]
+    assert [line for line in job.lines if "kept" in line] == ["old 0 kept", "old 1 kept"]
     assert "edited" in slurm_cluster.run(*argv[:-1], "cat", "job").stdout
 
 

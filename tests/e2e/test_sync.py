@@ -277,7 +277,7 @@ def test_what_cannot_be_synced_is_refused_at_once(project, dlrun, machine):
     assert "is too large for --sync: it has 3.0 GiB in 4 files, and the limits are 1.0 GiB and 100000 files" in large
     assert re.search(r"3.0 GiB  data/raw/big\n.* 5.0 MiB  model.pt\n", large)
     assert "--sync 'typo': No such file" in refusal("--sync", "typo")
-    assert "git is not on PATH" in machine.run("env", "PATH=", DLRUN, "--sync", "code", "true", status=125).stderr
+    assert "git is not on PATH" in machine.run("env", "PATH=/none", DLRUN, "--sync", "code", "true", status=125).stderr
     joined = ["--nnodes=2", "--node-rank=0", "--master-addr=127.0.0.1", "--secret-file", dlrun.write("secret", "s" * 64)]
     (dlrun.directory / "secret").chmod(0o600)
     assert "--sync cannot be used where each node runs a dlrun" in refusal("--sync", "code", *joined)

@@ -42,7 +42,7 @@ class Step:
 
 
 def files_in(text):
-    return re.findall(r"[Ss]ave (?:it|this) as `(\S+)`:\n\n```\w+\n(.*?)^```", text, re.M | re.S)
+    return re.findall(r"[Ss]ave (?:it|this) as\s`(\S+)`:\n\n```\w+\n(.*?)^```", text, re.M | re.S)
 
 
 def steps_in(text):

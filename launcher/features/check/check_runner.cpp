@@ -9,7 +9,10 @@
 namespace dlrun {
 
 CheckRunner::CheckRunner(AgentContext& agent)
-    : contact_(agent.contact), report_(agent.report), setup_(agent.lasting<NodeSetup>()) {
+    : contact_(agent.contact),
+      report_(agent.report),
+      sync_(agent.lasting<NodeSync>()),
+      setup_(agent.lasting<NodeSetup>()) {
   agent.on_leave.emplace_back([this] {
     if (!mark_.empty()) unlink(mark_.c_str());
   });
@@ -24,12 +27,20 @@ void CheckRunner::run(CheckOrder order) {
     return report_(
         Ready{.interfaces = list_interfaces(), .contact = contact_, .cpus = static_cast<int>(own_cpus().size())});
   }
-  if (order.test == Test::kSetup) return set_up();
+  if (order.test == Test::kSetup) return job_.sync.directory.empty() ? set_up() : get_snapshot();
   order.job = job_;
   if (order.test != Test::kAllReduce) return start(order, {});
   std::erase_if(all_reduces_, [&](const CheckOrder& waiting) { return waiting.round < order.round; });
   all_reduces_.push_back(std::move(order));
   start_all_reduces();
+}
+
+void CheckRunner::get_snapshot() {
+  syncing_ = sync_.provide(job_, "the node", [this](Result<JobSpec> job) {
+    if (!job) return report_(CheckAnswer{.test = Test::kSetup, .complaints = {{Subject::kSetup, job.error()}}});
+    job_ = std::move(*job);
+    set_up();
+  });
 }
 
 void CheckRunner::set_up() {

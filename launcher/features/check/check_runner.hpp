@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "os/buffered_socket.hpp"
+#include "sync/node_sync.hpp"
 #include "workers/feature.hpp"
 #include "workers/setup.hpp"
 
@@ -32,6 +33,7 @@ class CheckRunner {
     bool is_done = false;
   };
 
+  void get_snapshot();
   void set_up();
   void start_all_reduces();
   void start(const CheckOrder& order, const Environment& variables);
@@ -39,6 +41,8 @@ class CheckRunner {
 
   Contact contact_;
   std::function<void(Report)> report_;
+  NodeSync& sync_;
+  std::shared_ptr<void> syncing_;
   NodeSetup& setup_;
   JobSpec job_;
   Environment environment_;
