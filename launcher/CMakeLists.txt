@@ -37,7 +37,10 @@ dlrun_folder(rendezvous USES head outer LINKS ${json})
 dlrun_folder(check USES features_check hosts launch LINKS ${json})
 dlrun_folder(commands USES check cli features_gpu_watch rendezvous terminal LINKS ${json})
 
-dlrun_optimise_for_speed(terminal/line_mixer.cpp)  # -Os copies with `rep movsb`, which is slow for a short line.
+# -Os copies with `rep movsb`, which is slow for a short line or name.
+foreach(file terminal/line_mixer sync/copy sync/entries sync/selection sync/source sync/store)
+  dlrun_optimise_for_speed(${file}.cpp)
+endforeach()
 file(RELATIVE_PATH libraries_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH data_from_programs ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_PREFIX}/share/dlrun)
 set_property(SOURCE machine/installation.cpp PROPERTY COMPILE_DEFINITIONS

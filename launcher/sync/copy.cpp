@@ -40,20 +40,13 @@ class Comparison {
     });
   }
 
-  // Like look({}), but quick: it leaves out what is plainly as the index says, and returns how many of those there are.
-  Result<std::size_t> look_for_changes() {
-    std::size_t untouched = 0;
-    const auto walked = walk(top_, [&](Stamped file) {
+  // Like look({}), but it leaves out the files whose stamps show them to be dlrun's own.
+  Result<> look_for_changes() {
+    return walk(top_, [&](Stamped file) {
       const auto olds = known(file.entry.path);
-      if (olds.size() == 1 &&
-          (file.entry.is_file() ? olds[0].stamp == file.stamp : olds[0].entry.is_same_as(file.entry)))
-        ++untouched;
-      else
-        found.emplace(std::string(file.entry.path), std::move(file));
+      if (olds.empty() || olds[0].stamp != file.stamp) found.emplace(std::string(file.entry.path), std::move(file));
       return has_folder(olds);
     });
-    if (!walked) return walked.error();
-    return untouched;
   }
 
   const Index& index() const { return index_; }
@@ -177,10 +170,14 @@ void Copy::refresh() const {
 }
 
 bool Copy::is_untouched(const Blob& manifest) const {
-  Comparison copy(path(), store_.read_index(name_));
-  if (copy.index().snapshot != manifest.digest) return false;
-  const auto untouched = copy.look_for_changes();
-  return untouched && *untouched == copy.index().files.size();
+  const Index index = store_.read_index(name_);
+  const Descriptor top = open_file(path(), O_PATH | O_DIRECTORY);
+  if (index.snapshot != manifest.digest || !top) return false;
+  return std::ranges::all_of(index.files, [&](const Stamped& file) {
+    Stamped found;
+    if (look_at(top, file.entry.path, found) != 0) return false;
+    return file.entry.is_file() ? found.stamp == file.stamp : found.entry.is_same_as(file.entry);
+  });
 }
 
 Result<Descriptor> Copy::use() const { return lock_file(store_.path(name_ + ".jobs"), LOCK_SH); }

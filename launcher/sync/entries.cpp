@@ -32,19 +32,13 @@ Result<> read_folder(const std::string& top, const std::string& folder, std::vec
   const Descriptor opened = open_file(path, O_RDONLY | O_DIRECTORY);
   const int failure = opened ? list_folder(path, names) : errno;
   if (failure != 0 && !is_gone(failure)) return file_error("read", path, failure);
+  found.reserve(names.size());
   for (const auto& name : names) {
-    struct stat status {};
-    if (fstatat(opened.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) {
-      if (const int cause = errno; !is_gone(cause)) return file_error("look at", under(path, name), cause);
-      continue;
-    }
-    Entry entry{under(folder, name), kind_of(status.st_mode)};
-    if (entry.kind == Kind::kLink) {
-      std::array<char, PATH_MAX> target{};
-      if (readlinkat(opened.get(), name.c_str(), target.data(), target.size() - 1) < 0) continue;
-      entry.target = target.data();
-    }
-    found.push_back({std::move(entry), stamp_from(status)});
+    Stamped& file = found.emplace_back();
+    file.entry.path = under(folder, name);
+    const int cause = look_at(opened, name, file);
+    if (cause != 0 && !is_gone(cause)) return file_error("look at", under(path, name), cause);
+    if (cause != 0) found.pop_back();
   }
   return Done{};
 }
@@ -60,6 +54,18 @@ std::int64_t nanoseconds_now() {
 Stamp stamp_of(const std::string& path) {
   struct stat status {};
   return lstat(path.c_str(), &status) == 0 ? stamp_from(status) : Stamp();
+}
+
+int look_at(const Descriptor& folder, const std::string& path, Stamped& file) {
+  struct stat status {};
+  if (fstatat(folder.get(), path.c_str(), &status, AT_SYMLINK_NOFOLLOW) != 0) return errno;
+  file.stamp = stamp_from(status);
+  file.entry.kind = kind_of(status.st_mode);
+  if (file.entry.kind != Kind::kLink) return 0;
+  std::array<char, PATH_MAX> target{};
+  if (readlinkat(folder.get(), path.c_str(), target.data(), target.size() - 1) < 0) return ENOENT;  // It was replaced.
+  file.entry.target = target.data();
+  return 0;
 }
 
 Stamp if_settled(const Stamp& stamp) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/result.hpp"
+#include "os/descriptor.hpp"
 #include "protocol/spec.hpp"
 
 namespace dlrun::snapshot {
@@ -55,6 +56,9 @@ std::int64_t nanoseconds_now();
 
 // Empty if there is no such file.
 Stamp stamp_of(const std::string& path);
+
+// Fills in all but the path and the content, and follows no last link. Returns 0 or an errno value.
+int look_at(const Descriptor& folder, const std::string& path, Stamped& file);
 
 // Call it before the file is read. It gives the empty stamp for a file so new that the file system's clock may not
 // have ticked since, as a further change would then not show.

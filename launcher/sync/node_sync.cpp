@@ -11,6 +11,7 @@ namespace dlrun {
 namespace {
 
 constexpr std::size_t kMostNames = 6;
+constexpr Milliseconds kNewsInterval = 2 * kSecond;
 
 // The thread that waits for a piece gets an error if this is dropped first.
 class AwaitedPiece {
@@ -38,13 +39,24 @@ struct NodeSync::Provision {
   std::function<void(Result<JobSpec>)> on_done;
   std::map<std::int64_t, std::shared_ptr<AwaitedPiece>> awaited;
   BackgroundTasks background;
+  std::int64_t received = 0;
+  std::optional<Timer> news;
 };
 
 NodeSync::NodeSync(AgentContext& agent) : report_(agent.report) {}
 
 std::shared_ptr<void> NodeSync::provide(const JobSpec& job, const std::string& host,
                                         std::function<void(Result<JobSpec>)> on_done) {
-  auto provision = std::make_shared<Provision>(Provision{job, host, std::move(on_done)});
+  auto provision = std::make_shared<Provision>();
+  provision->job = job;
+  provision->host = host;
+  provision->on_done = std::move(on_done);
+  provision->news
+      .emplace([this, &it = *provision] {
+        report_(Provisioning{"--sync", it.received == 0 ? "" : describe_bytes(it.received) + " received"});
+        it.news->start(kNewsInterval);
+      })
+      .start(kNewsInterval);
   provision_ = provision;
   claim_ ? relocate() : server_ ? claim() : fetch();
   return provision;
@@ -68,6 +80,7 @@ snapshot::Ask NodeSync::make_ask() {
 void NodeSync::on_piece(SnapshotPiece piece) {
   const auto provision = provision_.lock();
   if (!provision) return;
+  provision->received += std::ssize(piece.bytes);
   if (const auto entry = provision->awaited.extract(piece.request)) entry.mapped()->give(std::move(piece));
 }
 
@@ -119,13 +132,20 @@ void NodeSync::relocate() {
   provision->background.run(std::move(work), [this](auto result) {
     for (const auto& path : result.second)
       report_(Remark{format("--sync leaves out {}, so the job uses the node's own", quote(path))});
-    if (const auto waiting = provision_.lock()) waiting->on_done(std::move(result.first));
+    conclude(std::move(result.first));
   });
 }
 
 void NodeSync::fail(const Error& error) {
   if (const auto provision = provision_.lock())
-    provision->on_done(Error{format("--sync has failed on {}: {}", provision->host, error.message), error.hint});
+    conclude(Error{format("--sync has failed on {}: {}", provision->host, error.message), error.hint});
+}
+
+void NodeSync::conclude(Result<JobSpec> job) {
+  const auto provision = provision_.lock();
+  if (!provision) return;
+  provision->news.reset();
+  provision->on_done(std::move(job));
 }
 
 bool NodeSync::serve(int agent, const SnapshotWanted& request) {

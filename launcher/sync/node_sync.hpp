@@ -47,6 +47,7 @@ class NodeSync {
   void claim();
   void relocate();
   void fail(const Error& error);
+  void conclude(Result<JobSpec> job);
   snapshot::Ask make_ask();
 
   std::function<void(Report)> report_;

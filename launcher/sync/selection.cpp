@@ -65,7 +65,9 @@ class Git {
 class Listed {
  public:
   void add(const std::string& folder, std::string_view listing) {
-    for (std::string_view name : split(listing, '\0')) {
+    const auto names = split(listing, '\0');
+    paths_.reserve(paths_.size() + 2 * names.size());
+    for (std::string_view name : names) {
       if (name.ends_with('/')) name.remove_suffix(1);
       std::string path = under(folder, name);
       while (paths_.insert(path).second && path.find('/') != std::string::npos) path = parent_of(path);

@@ -75,7 +75,7 @@ Result<bool> read_files(const Store& store, const SyncOptions& sync, std::vector
   Index index = store.read_index(kSourceIndex);
   // Other snapshots may have been pruned along with their blobs.
   const bool has_all = !index.snapshot.empty() && store.is_complete({index.snapshot});
-  std::unordered_map<std::string_view, const Stamped*> known;
+  std::unordered_map<std::string_view, const Stamped*> known(index.files.size());
   for (const Stamped& file : index.files) known[file.entry.path] = &file;
   bool is_index_old = !has_all || index.files.size() != files.size();
   for (auto& [entry, stamp] : files) {

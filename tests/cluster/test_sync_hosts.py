@@ -1,5 +1,6 @@
 """--sync from a host that alone has the code."""
 
+import fcntl
 import hashlib
 import os
 import random
@@ -105,6 +106,15 @@ def test_a_node_that_cannot_store_the_snapshot_is_named_and_does_not_hold_up_tho
 
     done = laptop.run(*ALL_NODES, "--spares=1", "--max-restarts=1", "./job", env=DEEP_TREE)
     assert done.lines == ["n2", "n3", "n4"]
+
+
+def test_a_slow_sync_is_named(laptop):
+    laptop.write("job", "#!/bin/sh\n")
+    laptop.run("-H", "n1", "./job")
+    with laptop.on("n1", laptop.copy("n1").with_suffix(".store")).joinpath("lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        error = the_error(laptop.run("-H", "n1", "--start-timeout=4", "./job", status=125))
+    assert "waiting for --sync on n1" in error
 
 
 def test_a_relative_output_directory_lies_in_each_nodes_copy(laptop):
