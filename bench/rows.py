@@ -152,7 +152,10 @@ ROWS = [
         "sync",
         f"Sync {SYNCED_FILES:,} unchanged files to {HOSTS} hosts; dlrun also runs a worker on each",
         syncing_ms,
-        [dlrun("--sync", "code", "-H", ",".join(f"{node}:1" for node in NODES), TRUE, place="ssh"), parallel_rsync(NODES)],
+        [
+            dlrun("--sync", "code", "-H", ",".join(f"{node}:1" for node in NODES), TRUE, place="ssh"),
+            parallel_rsync(NODES),
+        ],
         repetitions=7,
         target=Target(1, times="parallel rsync"),
     ),

@@ -30,7 +30,7 @@ struct Host {
 
   int component = 0;  // Of a heterogeneous Slurm job.
 
-  // What the Slurm job has on the node besides GPUs, as --gres takes it. Absent unless dlrun-slurm-info has answered.
+  // What the Slurm job has on the node besides GPUs, as --gres takes it. Absent unless Slurm's controller has answered.
   std::optional<std::string> other_gres;
 
   // A node that has joined with a command line of its own has one of the first two, which wins over all else.

@@ -153,7 +153,9 @@ def test_a_late_spare_gets_the_code_of_the_launch(laptop):
 def test_a_job_goes_on_from_its_copies_once_its_head_has_moved(laptop):
     cluster = laptop.cluster
     go = cluster.directory / "go"
-    laptop.write("job", f"#!/bin/sh\nuntil [ -e {go} ]; do sleep 0.02; done; [ -e saved ] || {{ touch saved; exit 1; }}")
+    laptop.write(
+        "job", f"#!/bin/sh\nuntil [ -e {go} ]; do sleep 0.02; done; [ -e saved ] || {{ touch saved; exit 1; }}"
+    )
     job = laptop.run("-H", "n1", "--detach", "--max-restarts=1", "./job").stdout.strip()
     wait_until(lambda: not cluster.processes("head"))
     shutil.rmtree(laptop.on("head", laptop.private))

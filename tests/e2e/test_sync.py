@@ -172,7 +172,9 @@ def test_unchanged_files_are_neither_read_nor_written_again(project):
 
 def test_a_launch_beside_a_running_job_leaves_its_code_and_shares_its_files(project):
     project.write({"version": "1\n"})
-    first = project.start("sh", "-c", "mkdir saved; echo a >saved/a; echo up; read _; cat version; echo 1 >late; read _")
+    first = project.start(
+        "sh", "-c", "mkdir saved; echo a >saved/a; echo up; read _; cat version; echo 1 >late; read _"
+    )
     first.wait_for("up")
     assert project.run("pwd").stdout == f"{project.copy}\n"
 
@@ -193,7 +195,7 @@ def test_a_launch_beside_a_running_job_leaves_its_code_and_shares_its_files(proj
 
 
 def test_a_restart_runs_the_code_of_the_launch_and_finds_its_files(project):
-    project.write({"job": '#!/bin/sh\necho first; [ -e saved ] || { touch saved; read _; exit 1; }\n'})
+    project.write({"job": "#!/bin/sh\necho first; [ -e saved ] || { touch saved; read _; exit 1; }\n"})
     job = project.start("--max-restarts=1", "./job")
     job.wait_for("first")
     project.write({"job": "#!/bin/sh\necho second\n"})
@@ -278,7 +280,13 @@ def test_what_cannot_be_synced_is_refused_at_once(project, dlrun, machine):
     assert re.search(r"3.0 GiB  data/raw/big\n.* 5.0 MiB  model.pt\n", large)
     assert "--sync 'typo': No such file" in refusal("--sync", "typo")
     assert "git is not on PATH" in machine.run("env", "PATH=/none", DLRUN, "--sync", "code", "true", status=125).stderr
-    joined = ["--nnodes=2", "--node-rank=0", "--master-addr=127.0.0.1", "--secret-file", dlrun.write("secret", "s" * 64)]
+    joined = [
+        "--nnodes=2",
+        "--node-rank=0",
+        "--master-addr=127.0.0.1",
+        "--secret-file",
+        dlrun.write("secret", "s" * 64),
+    ]
     (dlrun.directory / "secret").chmod(0o600)
     assert "--sync cannot be used where each node runs a dlrun" in refusal("--sync", "code", *joined)
     assert not project.copies.exists()
@@ -309,5 +317,9 @@ def test_old_copies_lose_all_but_their_written_files(project, dlrun):
         os.utime(lock, (1, 1))
     dlrun.write("third/train.py", "")
     dlrun.run("--sync", ".", "-n1", "true", cwd="third")
-    assert sorted(re.sub("-[0-9a-f]+", "", it.name) for it in project.copies.iterdir()) == ["code", "third", "third.store"]
+    assert sorted(re.sub("-[0-9a-f]+", "", it.name) for it in project.copies.iterdir()) == [
+        "code",
+        "third",
+        "third.store",
+    ]
     assert [path.name for path in project.copy.iterdir()] == ["saved"]
