@@ -7,6 +7,7 @@ unit_test_packages=(doctest-dev libslurm-dev libfuse3-dev libopenmpi-dev libmpic
 test_packages=(iproute2 procps hostname mount openssh-client openssh-server munge slurmctld slurmd slurm-client
   slurm-wlm-basic-plugins tcsh zsh nftables numactl gdb elfutils mandoc pkgconf openmpi-bin mpich python3-torch tmux
   git rsync strace valgrind curl)
+registry_packages=(docker-registry skopeo)
 browser_packages=(chromium fonts-dejavu-core)
 sanitizer_packages=(clang libclang-rt-dev llvm)
 lint_packages=(git clang-format clang-tidy shellcheck mandoc pkgconf)
