@@ -4,10 +4,10 @@ dlrun_folder(hosts USES os)
 dlrun_folder(slurm USES hosts EXCEPT info_main)
 dlrun_folder(outer USES devices net services slurm)
 dlrun_folder(machine USES net output variables write_guard)
-dlrun_folder(container USES machine)
 dlrun_folder(workers USES diagnosis machine node)
 dlrun_folder(admission USES workers)
 dlrun_folder(sync USES workers)
+dlrun_folder(container USES sync)
 
 # No feature can include another, and the agent includes none.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS features/list.inc)

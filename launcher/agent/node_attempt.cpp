@@ -2,6 +2,8 @@
 
 #include <sys/wait.h>
 
+#include <algorithm>
+#include <csignal>
 #include <system_error>
 
 #include "base/format.hpp"
@@ -65,6 +67,11 @@ template <typename Kind>
 concept FeatureOrder = requires(NodeContext context, Kind order) {
   obey(context, std::move(order));
 };
+
+// As a shell's status does.
+bool tells_of_signal(int wait_status) {
+  return WEXITSTATUS(wait_status) > kExitSignalBase && WEXITSTATUS(wait_status) < kExitSignalBase + NSIG;
+}
 
 struct Preparation {
   Result<Command> command;
@@ -218,8 +225,8 @@ void NodeAttempt::report_ready(std::vector<Interface> interfaces) {
               .contact = context_.agent.contact,
               .ports = {ports.master.port, ports.jax.port, ports.horovod.port},
               .cpus = static_cast<int>(own_cpus().size()),
-              .host_name = own_host_name(),
-              .copy = context_.agent.lasting<NodeSync>().copy()};
+              .host_name = own_host_name()};
+  context_.agent.lasting<NodeSync>().on_ready(ready);
   for (const auto& feature : context_.features) feature->on_ready(ready);
   report(std::move(ready));
 }
@@ -227,6 +234,7 @@ void NodeAttempt::report_ready(std::vector<Interface> interfaces) {
 void NodeAttempt::start(NodePlan plan) {
   if (context_.is_stopping) return;
   context_.node = std::move(plan);
+  if (context_.node.first_rank == 0) context_.agent.lasting<NodeSync>().on_rank_0();
   // The head speaks of the first node's copy.
   if (std::string& checkpoint = context_.world.resume_from; !context_.job.sync.directory.empty() && !checkpoint.empty())
     checkpoint = checkpoint_path(context_.job.output.directory, name_of(checkpoint));
@@ -355,19 +363,23 @@ void NodeAttempt::free_ports() {
 }
 
 void NodeAttempt::on_exit(int rank, int wait_status, std::optional<SpawnFailure> failure) {
-  // Some profilers exit with 0 whatever has become of the program.
-  if (wait_status == 0 && context_.wrapping.python && workers_.wrapped(rank) != nullptr &&
-      context_.exceptions.contains(rank))
-    wait_status = W_EXITCODE(1, 0);
+  const bool may_hide = workers_.wrapped(rank) != nullptr && WIFEXITED(wait_status) && !tells_of_signal(wait_status);
+  const auto own_status = may_hide ? read_program_status(context_.agent.scratch.folder_of(rank)) : 0;
+  if (may_hide && wait_status == 0) {  // As py-spy's is, whatever has become of the program.
+    const bool has_raised = context_.wrapping.python && context_.exceptions.contains(rank);
+    wait_status = W_EXITCODE(std::max(own_status.value_or(1), has_raised ? 1 : 0), 0);
+  }
   Exited exited{.rank = rank,
                 .code = WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0,
-                .signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0};
+                .signal = WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0,
+                .is_cut_short = !own_status};
   if (failure) exited.spawn_error = explain_spawn_failure(context_.command, *failure);
   if (wait_status != 0) exited.symptom = context_.last_words(rank, exited.signal == 0 || exited.signal == SIGABRT);
   if (wait_status != 0 && !exited.symptom.is_raised) exited.symptom.shared_memory = measure_shared_memory();
   exited.debugging = context_.debugging_of(rank);
   // The kernel may have chosen a child, such as a data loader or the program under a wrapper script.
-  const bool may_be_killed = exited.signal == SIGKILL || exited.code == kExitSignalBase + SIGKILL ||
+  const bool may_be_killed = exited.signal == SIGKILL || exited.is_cut_short ||
+                             exited.code == kExitSignalBase + SIGKILL ||
                              join(exited.symptom.lines, "").find("Killed") != std::string::npos;
   exited.out_of_memory = may_be_killed && !context_.is_stopping && count_memory_kills() > memory_kills_;
   for (const auto& feature : context_.features) feature->on_exit(rank - context_.node.first_rank, wait_status);

@@ -45,11 +45,12 @@ class ContainerSupervisor {
 
  private:
   void find_watchdog();
-  void shield_file_systems() const;
+  void shield_file_systems();
   void resume(pid_t shielded, int status) const;
 
   pid_t runtime_;
   pid_t watchdog_ = 0;
+  std::vector<pid_t> file_systems_;
 };
 
 ContainerSupervisor::ContainerSupervisor(const Command& command) {
@@ -78,6 +79,11 @@ std::optional<int> ContainerSupervisor::wait() {
     reap_children([&](pid_t pid, int status) {
       if (WIFSTOPPED(status)) return resume(pid, status);
       if (pid == runtime_) runtime_status = status;
+      // Nothing could start in that container again.
+      if (std::ranges::count(file_systems_, pid) > 0 && WIFSIGNALED(status) && kill(watchdog_, 0) == 0) {
+        write_all(STDERR_FILENO, format("the process that reads the image {}\n", describe_wait_status(status)));
+        kill(watchdog_, SIGKILL);
+      }
     });
   }
   // If Apptainer was killed, the agent is still clearing up.
@@ -97,9 +103,11 @@ void ContainerSupervisor::find_watchdog() {
 
 // Slurm may signal every process of the job. The FUSE servers behind the image would end, and the ranks, which have
 // yet to save, would crash. Only a tracer can withhold a signal from another program.
-void ContainerSupervisor::shield_file_systems() const {
+void ContainerSupervisor::shield_file_systems() {
   for (const pid_t pid : list_children_of(runtime_)) {
-    if (process_name(pid).find("fuse") != std::string::npos) ptrace(PTRACE_SEIZE, pid, nullptr, nullptr);
+    if (process_name(pid).find("fuse") == std::string::npos) continue;
+    ptrace(PTRACE_SEIZE, pid, nullptr, nullptr);
+    file_systems_.push_back(pid);
   }
 }
 

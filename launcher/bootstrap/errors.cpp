@@ -32,9 +32,12 @@ std::optional<Error> explain_container(const std::string& where, int code, const
   const std::string message = format("the container did not start on {}{}", where, errors);
   if (code == kExitNoRuntime)
     return Error{message,
-                 "load your site's module for Apptainer, or install it on every node; conda-forge's needs no root"};
+                 "load your site's module for Apptainer before you run dlrun, or install conda-forge's on every node, "
+                 "which needs no root; --setup comes too late, as it runs in the container"};
   if (code == kExitNoImage)
-    return Error{message, "put the image at that path on every node; for one in a registry, write docker://NAME"};
+    return Error{message,
+                 "dlrun copies no image, so put it at that path on every node; '~/NAME' in quotes stands for each "
+                 "node's home, and docker://NAME for a registry"};
   if (code == kExitNoMount) return Error{message, "that path must be there on every node"};
   if (code != 0 && mentions(errors, ": pyxis:"))
     return Error{message,

@@ -455,7 +455,9 @@ class Rank {
 
 CheckAnswer all_reduce(const std::string& id, const std::function<void(const std::string&)>& on_id) {
   auto error = Rank().run(id, on_id);
-  return error ? CheckAnswer{.complaints = {{Subject::kAllReduce, std::move(*error)}}} : CheckAnswer();
+  CheckAnswer answer;
+  if (error) answer.complaints.push_back({Subject::kAllReduce, std::move(*error)});
+  return answer;
 }
 
 namespace {

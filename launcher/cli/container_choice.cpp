@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "container/pyxis.hpp"
 #include "os/paths.hpp"
+#include "sync/source.hpp"
 
 namespace dlrun {
 namespace {
@@ -42,7 +43,11 @@ Result<> use_pyxis(const Request& request, const Environment& environment, Launc
   if (has_option(request, "--container-workdir")) plan.directory.clear();
   // The job writes into its copy, and the home may not be mounted.
   if (!job.sync.copy.empty()) plan.output_folders.push_back(parent_of(job.sync.copy));
-  if (request.action == Request::Action::kDryRun) plan.output_folders.clear();
+  if (request.action == Request::Action::kDryRun) {  // It makes no folder.
+    plan.output_folders.clear();
+    std::erase_if(plan.mounts, [&](const Mount& it) { return !plan.copy.empty() && is_within(it.source, plan.copy); });
+    plan.copy.clear();
+  }
   if (!is_named_by_pyxis) plan.mounts.insert(plan.mounts.begin(), {"/tmp", "/tmp"});  // Enroot's is lost at the end.
   const bool hides_home = is_named_by_pyxis || has_option(request, "--no-container-mount-home");
   auto options = pyxis_options(plan, environment,
@@ -81,6 +86,8 @@ Result<> choose_container(const Request& request, const Environment& environment
   job.container.image = typed.empty() ? value_of("--container-name") : locate_image(typed, here);
   for (const auto& [source, target, is_read_only] : request.container.mounts)
     job.container.mounts.push_back({make_absolute(source, here), make_absolute(target, here), is_read_only});
+  if (auto placed = job.sync.directory.empty() ? Done{} : snapshot::place_mounts(job, environment); !placed)
+    return placed;
   job.user.python_folder.clear();
   if (job.container.image.find("://") != std::string::npos && request.action != Request::Action::kDryRun)
     notes.push_back(

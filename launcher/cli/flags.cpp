@@ -95,6 +95,19 @@ std::string add_wrapper(Draft& request, Value value) {
   return {};
 }
 
+std::string set_sync(Draft& request, Value value) {
+  if (value.ends_with(".py")) return "a folder before the program, as in --sync . " + printable(value);
+  if (!request.sync.directory.empty()) return "it once, with a folder that holds all of your code";
+  return set_text(request.sync.directory, value);
+}
+
+// Without quotes, the command's next word would be taken for the program.
+std::string add_setup(Draft& request, Value value) {
+  if (is_one_of(value, "conda mamba micromamba module ml source . export pip"))
+    return "the whole command in quotes, as in --setup 'conda activate nlp'";
+  return add(request.setup, value);
+}
+
 std::string set_shown_ranks(Draft& request, Value value) {
   request.streams.shown_ranks = value == "none" ? RankSet() : parse_rank_set(value);
   return request.streams.shown_ranks ? "" : "ranks such as 0,4-7, or none";
@@ -258,14 +271,12 @@ constexpr auto kFlags = std::to_array<Flag>({
   {"--env-file", "FILE", "read such variables from a file",
    [](Draft& to, Value value) { return add(to.env_files, value); }},
   {"--export", "LIST", "forward only these of your variables (default: ALL)", set_export},
-  {"--setup", "COMMAND", "run this on each node first: 'conda activate nlp'",
-   [](Draft& to, Value value) { return add(to.setup, value); }},
+  {"--setup", "COMMAND", "run this on each node first: 'conda activate nlp'", add_setup},
   {"--wrap", "RANKS:COMMAND", "put this before PROGRAM: '0:strace -o r{rank}'", add_wrapper},
   {"--container", "IMAGE", "run each node's workers in this image",
    [](Draft& to, Value value) { return set_text(to.container.image, value); }},
   {"--mount", "SRC[:DST[:ro]]", "show a further folder in the container", add_mount},
-  {"--sync", "DIR", "run from a snapshot of DIR on every node",
-   [](Draft& to, Value value) { return set_text(to.sync.directory, value); }},
+  {"--sync", "DIR", "run from a snapshot of DIR on every node", set_sync},
   {"-l --label", "", "begin each line with [RANK]",
    [](Draft& to, Value) { return set(to.style.label, true); }},
   {"--timestamp", "", "begin each line with the time",

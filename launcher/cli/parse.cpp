@@ -105,6 +105,15 @@ Result<> check_combinations(const Request& request) {
     return Error{"--virtual-local-rank with --gpu-bind all would put every rank on the first GPU",
                  "leave --gpu-bind out"};
   }
+  for (const Wrapper& wrapper : request.program.wrappers) {
+    const bool is_gdb = name_of(wrapper.words[0]).ends_with("gdb");
+    const auto has_commands = [](const std::string& word) { return is_one_of(word, "-batch --batch -ex --ex -x"); };
+    const auto reader = request.streams.input_rank;
+    const bool has_input = reader && (!wrapper.ranks || includes(*wrapper.ranks, *reader));
+    if (is_gdb && std::ranges::none_of(wrapper.words, has_commands) && !has_input)
+      return Error{"gdb would wait for commands, but its rank has no input",
+                   "add --stdin with that rank, or write 'RANKS:gdb -batch -ex run -ex bt'"};
+  }
   if (request.hostfile && !request.hosts.empty()) {
     return Error{"--hostfile and -H both name the hosts", "use one; --include picks hosts from a hostfile"};
   }

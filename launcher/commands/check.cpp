@@ -48,7 +48,7 @@ class CheckCommand : public Decider {
       head_.say(Verbosity::kNormal, "waiting for " + progress->task);
     if (auto* answer = std::get_if<CheckAnswer>(&report.message)) {
       for (auto& complaint : answer->complaints)
-        snapshot::explain_left_out(head_.launch().settings.job.sync, complaint.error);
+        snapshot::explain_failure(head_.launch().settings.job, complaint.error);
     }
     controller_.on_report(report);
   }

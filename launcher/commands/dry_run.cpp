@@ -13,6 +13,7 @@
 #include "machine/preparation.hpp"
 #include "os/paths.hpp"
 #include "os/spawn.hpp"
+#include "sync/entries.hpp"
 #include "variables/forwarding.hpp"
 #include "variables/placeholders.hpp"
 #include "variables/ranks.hpp"
@@ -135,9 +136,9 @@ void write_preview_as_table(const Launch& launch, const Preview& preview, const 
   if (const SyncOptions& sync = job.sync; !sync.directory.empty()) {
     text += format("Snapshot: {} ({}) of {}, copied to {} or its like in a node's home\n", count_of(sync.files, "file"),
                    describe_bytes(sync.bytes), printable(sync.directory), printable(sync.copy));
-    std::vector<std::string> left_out = sync.left_out;
-    for (auto& path : left_out) path = printable(path);
-    if (!left_out.empty()) text += format("Left out: {}\n", join_briefly(left_out));
+    if (!sync.left_out.empty()) text += format("Left out: {}\n", snapshot::list_paths(sync.left_out));
+    if (!sync.links_out.empty())
+      text += format("Links to what each node must have: {}\n", snapshot::list_paths(sync.links_out));
   }
   for (const auto& command : job.setup) text += format("Setup: {}\n", printable(command));
   if (const auto names = exported_names(job); !job.user.exports_all)

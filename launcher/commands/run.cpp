@@ -98,7 +98,10 @@ Result<int> run_request(Request request) {
   if (dry_run) return run_dry(*launch, request.json);
   const auto kept_snapshot = syncs ? snapshot::take(job, environment, own_batch_run(environment)) : snapshot::Taken();
   if (!kept_snapshot) return kept_snapshot.error();
-  if (!kept_snapshot->remark.empty()) write_all(STDERR_FILENO, as_own_lines(Verbosity::kNormal, kept_snapshot->remark));
+  for (const auto& remark : kept_snapshot->remarks) {
+    if (request.style.verbosity >= Verbosity::kNormal)
+      write_all(STDERR_FILENO, as_own_lines(Verbosity::kNormal, remark));
+  }
   if (request.action == Request::Action::kCheck) return run_check(std::move(*launch), request.json, environment);
   return launch->rendezvous ? run_joined(std::move(*launch)) : run_job(*launch, environment);
 }

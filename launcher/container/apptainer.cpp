@@ -27,10 +27,27 @@ Environment runtime_environment(const ContainerPlan& plan) {
   return environment;
 }
 
+// A login by ssh seldom has these on its PATH, since most .bashrc files return early.
+std::vector<std::string> folders_of_own_programs() {
+  const std::string home = lookup(current_environment(), "HOME").value_or("");
+  std::vector<std::string> folders;
+  for (const char* prefix : {".local", ".pixi", "miniforge3", "miniconda3", "anaconda3", "micromamba"})
+    folders.push_back(format("{}/{}/bin", home, prefix));
+  const std::string environments = read_small_file(home + "/.conda/environments.txt").value_or("");
+  for (const auto prefix : split(environments, '\n')) folders.push_back(format("{}/bin", prefix));
+  return folders;
+}
+
 std::optional<std::string> find_runtime(const ContainerPlan& plan, const Environment& environment) {
-  if (check_file(plan.runtime, X_OK) == 0) return plan.runtime;
-  const auto apptainer = find_executable("apptainer", environment);
-  return apptainer ? apptainer : find_executable("singularity", environment);
+  for (const auto& folders : {plan.runtime_folders, search_path(environment), folders_of_own_programs()}) {
+    for (const char* name : {"apptainer", "singularity"}) {
+      for (const auto& folder : folders) {
+        if (std::string path = resolve_path(folder, name); path.starts_with('/') && check_file(path, X_OK) == 0)
+          return path;
+      }
+    }
+  }
+  return std::nullopt;
 }
 
 // The value of --mount is a line of CSV. --bind could hold no comma or colon.
@@ -61,7 +78,8 @@ Result<Command> apptainer_command(const ContainerPlan& plan, const std::vector<s
                                   const Environment& variables) {
   const Environment environment = runtime_environment(plan);
   const auto runtime = find_runtime(plan, environment);
-  if (!runtime) return Error{"neither apptainer nor singularity is on its PATH", "", kExitNoRuntime};
+  if (!runtime)
+    return Error{"neither apptainer nor singularity is on its PATH or in a conda environment", "", kExitNoRuntime};
   const std::string image = expand_home(plan.image, environment);
   if (is_image_path(image) && access(image.c_str(), R_OK) != 0)
     return Error{format("cannot read the image {}: {}", quote(image), error_text(errno)), "", kExitNoImage};

@@ -11,6 +11,7 @@
 #include "base/text.hpp"
 #include "os/paths.hpp"
 #include "protocol/packing.hpp"
+#include "sync/store.hpp"
 #include "variables/torchrun_logs.hpp"
 
 namespace dlrun {
@@ -64,7 +65,12 @@ ContainerPlan plan_container(const JobSpec& job) {
       if (concerns_runtime(name)) plan.variables[name] = value;
     }
   }
-  plan.runtime = find_executable("apptainer", current_environment()).value_or("");
+  plan.copy = job.sync.copy;
+  if (job.overrides.contains("PATH")) plan.runtime_folders = search_path(job.overrides);
+  for (const char* name : {"apptainer", "singularity"}) {
+    if (const auto path = find_executable(name, current_environment()))
+      plan.runtime_folders.push_back(parent_of(*path));
+  }
   return plan;
 }
 
@@ -81,9 +87,13 @@ std::string expand_home(const std::string& path, const Environment& environment)
 Result<std::vector<Mount>> gather_mounts(const ContainerPlan& plan, const Environment& environment,
                                          const std::vector<std::string>& places) {
   std::vector<Mount> mounts;
+  const std::string copies = snapshot::folder_of_copies(environment);
+  const bool has_copy = !plan.copy.empty() && snapshot::make_folder_of_copies(copies) == 0;
   for (const Mount& mount : plan.mounts) {
     mounts.push_back(
         {expand_home(mount.source, environment), expand_home(mount.target, environment), mount.is_read_only});
+    if (has_copy && is_within(mount.source, plan.copy))
+      make_directories(mounts.back().source.replace(0, parent_of(plan.copy).size(), copies));
     if (access(mounts.back().source.c_str(), F_OK) != 0)
       return Error{format("cannot mount {}: {}", quote(mounts.back().source), error_text(errno))};
   }

@@ -27,7 +27,8 @@ struct ContainerPlan {
   std::vector<std::string> output_folders;   // A node makes those that it lacks.
   std::vector<std::string> beside_snapshot;  // The folder of --sync and where its links lead, if a node has them.
   Environment variables;                     // The user's settings for the runtime, and the places of the user's files.
-  std::string runtime;                       // Where the launching host has Apptainer; may be empty.
+  std::string copy;                          // Of --sync, on the launching host. A mount may lie in it.
+  std::vector<std::string> runtime_folders;  // Where that host has Apptainer, and the PATH of -x.
 };
 
 // It blocks.
@@ -44,7 +45,8 @@ inline bool is_image_path(std::string_view image) { return image.starts_with('/'
 std::string expand_home(const std::string& path, const Environment& environment);
 
 // All that the container is to see of this host, outer folders first: the plan's mounts and folders, what the links in
-// the working directory lead to, and the folders that the variables in `places` name. It makes the output folders.
+// the working directory lead to, and the folders that the variables in `places` name. It makes the output folders,
+// and those that are mounted from the copy.
 Result<std::vector<Mount>> gather_mounts(const ContainerPlan& plan, const Environment& environment,
                                          const std::vector<std::string>& places);
 

@@ -263,7 +263,7 @@ void Head::end_job(bool any_node_lost) {
     std::string& message = failure->message;  // Its first line names the node.
     message.insert(std::min(message.find('\n'), message.size()), bootstrap_set_.last_words(cause->agent.value()));
   }
-  if (failure) snapshot::explain_left_out(launch_.settings.job.sync, *failure);
+  if (failure) snapshot::explain_failure(launch_.settings.job, *failure);
   has_ended_ = true;
   awaits_terminal_ = terminal_ != nullptr;
   awaits_kept_ = kept_ != nullptr;

@@ -280,7 +280,10 @@ int JobDriver::save_report(int status) {
 void JobDriver::on_launch(const Launched& launched) {
   held_answers_.clear();
   recorder_.on_launch(launched);
-  written_files_.on_launch(launched.plan);
+  const Recovery& recovery = launch_.settings.job.recovery;
+  for (auto& warning :
+       written_files_.on_launch(launched.plan, controller_.hosts(), recovery.spares > 0 || recovery.min_nodes))
+    head_.say(Verbosity::kQuiet, std::move(warning));
   look_for_witness();
   if (!first_checkpoint_) first_checkpoint_ = launched.world.resume_from;
   head_.on_attempt_started(launched.plan, controller_.attempt().number());

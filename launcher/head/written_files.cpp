@@ -19,15 +19,42 @@ std::string list_files(const CopySurveyed& survey) {
 }  // namespace
 
 void WrittenFiles::on_report(const ReportEnvelope& envelope) {
-  if (const auto* survey = std::get_if<CopySurveyed>(&envelope.message)) nodes_[envelope.agent] = {*survey};
-  if (const auto* ready = std::get_if<Ready>(&envelope.message); ready != nullptr && !ready->copy.empty())
-    nodes_[envelope.agent].survey.copy = ready->copy;
+  if (const auto* survey = std::get_if<CopySurveyed>(&envelope.message)) {
+    nodes_[envelope.agent].survey = *survey;
+    nodes_[envelope.agent].may_have_more = false;
+  }
+  if (const auto* ready = std::get_if<Ready>(&envelope.message); ready != nullptr && !ready->copy.path.empty()) {
+    nodes_[envelope.agent].survey.copy = ready->copy.path;
+    nodes_[envelope.agent].copy = ready->copy;
+  }
 }
 
-void WrittenFiles::on_launch(const Plan& plan) {
+bool WrittenFiles::are_apart() const {
+  const auto differs = [&](const auto& it) { return it.second.copy.store_id != nodes_.begin()->second.copy.store_id; };
+  return std::ranges::any_of(nodes_, differs);
+}
+
+std::vector<std::string> WrittenFiles::on_launch(const Plan& plan, const std::vector<Host>& hosts,
+                                                 bool outlives_nodes) {
   for (const NodePlan& node : plan.nodes) {
     if (const auto known = nodes_.find(node.agent); known != nodes_.end()) known->second.may_have_more = true;
   }
+  const int agent = plan.nodes.front().agent;
+  if (std::exchange(first_, agent) || !nodes_.contains(agent) || !are_apart()) return {};
+  const std::string name = host_label(hosts.at(agent), agent);
+  const NodeCopy& own = nodes_.at(agent).copy;
+  std::vector<std::string> warnings;
+  const auto& [former, node] =
+      *std::ranges::max_element(nodes_, {}, [](const auto& it) { return it.second.copy.had_rank_0; });
+  if (node.copy.had_rank_0 > own.had_rank_0 && node.copy.store_id != own.store_id) {
+    warnings.push_back(
+        format("rank 0 is on {0}, but was on {1} at the last launch; to go on from what it saved there, name {1} first",
+               name, host_label(hosts.at(former), former)));
+  }
+  if (outlives_nodes)
+    warnings.push_back(
+        format("the nodes share no home, so what rank 0 saves there is lost if {} is; fetch it now and then", name));
+  return warnings;
 }
 
 std::vector<std::string> WrittenFiles::describe(const std::vector<Host>& hosts) const {
@@ -43,7 +70,7 @@ std::vector<std::string> WrittenFiles::describe(const std::vector<Host>& hosts) 
     auto group =
         std::ranges::find_if(groups, [&](const Group& it) { return it.copy == own.copy && it.files == own.files; });
     if (group == groups.end()) group = groups.insert(group, own);
-    const std::string name = host_label(hosts.at(agent), agent);
+    const std::string name = host_label(hosts.at(agent), agent) + (agent == first_ && are_apart() ? " (rank 0)" : "");
     if (std::ranges::count(group->hosts, name) == 0) group->hosts.push_back(name);
   }
   std::vector<std::string> lines;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,7 +14,8 @@ namespace dlrun {
 class WrittenFiles {
  public:
   void on_report(const ReportEnvelope& envelope);
-  void on_launch(const Plan& plan);
+  // Returns warnings for nodes that share no disk, where what rank 0 saves is on its node alone.
+  std::vector<std::string> on_launch(const Plan& plan, const std::vector<Host>& hosts, bool outlives_nodes);
   // Nodes with the same files share a line.
   std::vector<std::string> describe(const std::vector<Host>& hosts) const;
 
@@ -21,9 +23,13 @@ class WrittenFiles {
   struct Node {
     CopySurveyed survey;
     bool may_have_more = false;  // Its ranks have run since then.
+    NodeCopy copy;
   };
 
+  bool are_apart() const;
+
   std::map<int, Node> nodes_;  // By agent.
+  std::optional<int> first_;   // The agent of rank 0.
 };
 
 }  // namespace dlrun

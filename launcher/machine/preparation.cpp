@@ -235,7 +235,8 @@ Result<Command> base_command(const JobSpec& job, const std::string& host) {
   if (const int problem = check_directory(job.directory, X_OK)) {
     return Error{
         format("cannot enter the working directory {} on {}: {}", quote(job.directory), host, error_text(problem)),
-        "start dlrun from a directory that every node has, such as one on a shared file system"};
+        "start dlrun from a directory that every node has, such as one on a shared file system, or send yours along "
+        "with --sync ."};
   }
   return Command{.environment = own_node_environment(job), .directory = job.directory, .limits = own_node_limits(job)};
 }

@@ -70,10 +70,15 @@ bool mentions_python(const JobSpec& job, const Command& command) {
 }
 
 Error lack_of_environment(const JobSpec& job, const std::string& host) {
+  const char* remedy =
+      job.sync.directory.empty()
+          ? "put the environment, and the Python that it links to, on a file system that all nodes share"
+          : "--sync sends no environment, so make one on each node";
   return {
       format("{} lacks your Python environment: there is no Python in '{}'", host, printable(job.user.python_folder)),
-      "put the environment, and the Python that it links to, on a file system that all nodes share; to use "
-      "the nodes' own Python, deactivate yours or set PYTHON_EXEC to its path; --setup activates another"};
+      format("{}; to use the nodes' own Python, deactivate yours or set PYTHON_EXEC to its path; --setup activates "
+             "another",
+             remedy)};
 }
 
 }  // namespace
@@ -117,6 +122,8 @@ Error explain_missing_program(const JobSpec& job, const std::string& host, Error
             "it has only the image's programs and your working and home directories; --mount adds others",
             error.status};
   }
+  if (!job.user.exports_all && !job.forwarded.contains("PATH") && error.message.find("on PATH") != std::string::npos)
+    error.hint = "--export has left out your PATH; add PATH to its list, or activate an environment with --setup";
   const bool is_python = job.program.name.starts_with("python") && !is_path(job.program.name);
   return is_python && lacks_users_python(job) ? lack_of_environment(job, host) : std::move(error);
 }

@@ -13,6 +13,8 @@ namespace {
 // have installed it, or loaded it as a module. $__dlrun_home is empty in a container.
 constexpr const char* kTools = R"sh(
 __dlrun_has() { [ "$(command -v "$1")" = "$1" ]; }
+# dash minds set -e in a sourced file, whatever follows the command.
+__dlrun_try() { case $- in *e*) set +e; "$@" || :; set -e ;; *) "$@" || : ;; esac; }
 __dlrun_named() {
   for __dlrun_rc in .bashrc .bash_profile .profile .zshrc .tcshrc .cshrc .config/fish/config.fish; do
     [ -z "$__dlrun_home" ] || sed -n "/^ *#/!s|$1|\1|p" "$__dlrun_home/$__dlrun_rc" 2>/dev/null || :
@@ -43,7 +45,7 @@ __dlrun_conda() {
   case $__dlrun_name:${1-} in mamba:*activate) [ -z "$(__dlrun_find conda)" ] || __dlrun_name=conda ;; esac
   __dlrun_exe=$(__dlrun_find "$__dlrun_name") || :
   if [ -z "$__dlrun_exe" ]; then
-    echo "$__dlrun_name: command not found, neither on PATH nor where it is usually installed" >&2
+    echo "$__dlrun_name: command not found, neither on PATH nor where it is usually installed$__dlrun_where" >&2
     return 127
   fi
   if [ "$__dlrun_name" != conda ] && [ -z "${MAMBA_ROOT_PREFIX-}" ] && [ -n "$__dlrun_home" ]; then
@@ -55,7 +57,7 @@ __dlrun_conda() {
     *:activate | *:deactivate) __dlrun_code=$("$__dlrun_exe" shell "$@" --shell posix) || return ;;
     *) "$__dlrun_exe" "$@"; return ;;
   esac
-  eval "$__dlrun_code" || :
+  __dlrun_try eval "$__dlrun_code"
   # conda takes the place of its last environment, which may be behind the user's venv.
   case $1:$PATH in
     deactivate:* | activate:"${CONDA_PREFIX-}"/bin:*) ;;
@@ -70,7 +72,7 @@ __dlrun_has micromamba || micromamba() { __dlrun_conda micromamba "$@"; }
 __dlrun_profile() {
   __dlrun_code=$([ -z "${BASH_VERSION-}" ] || set -o posix; export -p; echo "umask $(umask)")
   __dlrun_before=$PATH
-  . "$1" >/dev/null 2>&1
+  __dlrun_try . "$1" >/dev/null 2>&1
   __dlrun_rest=$PATH:
   eval "$__dlrun_code" 2>/dev/null
   PATH=$__dlrun_before
@@ -85,7 +87,7 @@ __dlrun_modules() {
   for __dlrun_file in "${MODULESHOME:+$MODULESHOME/init/${BASH_VERSION:+ba}sh}" /etc/profile; do
     __dlrun_has module || [ ! -r "$__dlrun_file" ] || __dlrun_profile "$__dlrun_file" || :
   done
-  __dlrun_has module || { echo "module: command not found, and /etc/profile does not define it" >&2; return 127; }
+  __dlrun_has module || { echo "module: command not found, and /etc/profile does not define it$__dlrun_where" >&2; return 127; }
 }
 # These have come from a machine with another module system.
 if [ -n "${MODULESHOME-}" ] && [ ! -d "$MODULESHOME" ]; then
@@ -102,19 +104,29 @@ if [ -z "${BASH_VERSION-}" ]; then
 fi
 )sh";
 
-// In bash, only the user's own lines must succeed. Activation scripts are not written for set -e.
+// In bash, only the user's own lines must succeed, since activation scripts are not written for set -e. So must an
+// activation in a file that they source, or the job would run in the wrong environment.
 constexpr const char* kControl = R"sh(
 __dlrun_at() { echo "$@" >|"$__dlrun_position"; }
 __dlrun_end() {
   [ "$1" != 0 ] || [ -s "$__dlrun_state" ] || eval "$__dlrun_last_command" >|"$__dlrun_state"
   exit "$1"
 }
-__dlrun_fail() { [ "$3" != "$__dlrun_depth" ] || { __dlrun_at "$__dlrun_step" "$2"; exit "$1"; }; }
+__dlrun_fail() {
+  [ "$3" != "$__dlrun_depth" ] || { __dlrun_at "$__dlrun_step" "$2"; exit "$1"; }
+  __dlrun_line=$(sed -n "$2p" "$4" 2>/dev/null)
+  case " ${__dlrun_line%%#*}" in
+    *conda\ activate* | *mamba\ activate* | *module\ load* | *module\ add* | *[[:blank:]]ml\ * | \
+    *source\ *activate* | *[[:blank:]].\ *activate*)
+      echo "$4: line $2 has failed: $__dlrun_line" >&2
+      exit "$1" ;;
+  esac
+}
 __dlrun_check() { [ "$1" = 0 ] || exit "$1"; }
 trap '__dlrun_end $?' EXIT
 if [ -n "${BASH_VERSION-}" ]; then
   __dlrun_depth=${#BASH_SOURCE[@]}
-  trap '__dlrun_fail $? "$LINENO" "${#BASH_SOURCE[@]}"' ERR
+  trap '__dlrun_fail $? "$LINENO" "${#BASH_SOURCE[@]}" "${BASH_SOURCE[0]-}"' ERR
 else
   set -e
 fi
@@ -133,6 +145,7 @@ Command setup_command(const JobSpec& job, Command start, const SetupChannels& ch
     script += format("{0}{1}=${0}text_{1}; unset {0}text_{1}; ", kPrefix, name);
   };
   pass("home", job.container.image.empty() ? lookup(start.environment, "HOME").value_or("") : "");
+  pass("where", job.container.image.empty() ? "" : " in the container");
   pass("last_command", channels.last_command);
   pass("state", channels.state_file);
   pass("position", channels.position_file);

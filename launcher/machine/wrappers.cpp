@@ -5,6 +5,7 @@
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "machine/preparation.hpp"
+#include "machine/python_environment.hpp"
 #include "os/paths.hpp"
 #include "variables/placeholders.hpp"
 
@@ -52,17 +53,20 @@ Result<Wrapping> find_wrappers(const JobSpec& job, const Command& command, const
   for (Wrapper wrapper : job.program.wrappers) {
     Words& words = wrapper.words;
     const auto tool = parse_python_command(words[0], words, "");
-    if (tool && !tool->module.empty() && wrapping.python) {
-      if (wrapping.python->script.empty() && wrapping.python->module.empty()) {
+    if (tool && !tool->module.empty()) {
+      if (!wrapping.python || (wrapping.python->script.empty() && wrapping.python->module.empty())) {
         return Error{format("--wrap: {} needs a script or a module to run", quote(tool->module)),
-                     "put the code in a file"};
+                     "give dlrun a Python file as its program"};
       }
       words.erase(words.begin());
       wrapping.modules.push_back(std::move(wrapper));
       continue;
     }
     const auto path = find_program(words[0], command, host);
-    if (!path) return Error{"--wrap: " + path.error().message, path.error().hint, path.error().status};
+    if (!path) {
+      Error error{"--wrap: " + path.error().message, path.error().hint, path.error().status};
+      return job.container.image.empty() ? error : explain_missing_program(job, host, error);
+    }
     if (binary_of(*path, command.environment).empty())
       return Error{format("--wrap: the interpreter of {} is missing on {}", quote(*path), host), "check its #! line",
                    kExitCannotRun};

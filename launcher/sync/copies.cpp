@@ -1,10 +1,13 @@
 #include "sync/copies.hpp"
 
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <tuple>
 
+#include "base/bytes.hpp"
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/paths.hpp"
@@ -13,38 +16,50 @@
 namespace dlrun::snapshot {
 namespace {
 
-constexpr std::size_t kSideNameSize = 8;
 constexpr std::size_t kStoresKept = 20;
 
 std::vector<Copy> side_copies(const Store& store) {
   constexpr std::string_view kEnding = ".index";
   std::vector<Copy> copies;
   for (const auto& name : list_directory(store.path(""))) {
-    if (name.ends_with(kEnding) && name.size() == kSideNameSize + kEnding.size())
-      copies.emplace_back(store, name.substr(0, kSideNameSize));
+    if (name.ends_with(kEnding) && name.size() == kNameDigits + kEnding.size())
+      copies.emplace_back(store, name.substr(0, kNameDigits));
   }
   return copies;
 }
 
-// As if both jobs had run in one folder: of two files with one name, the later keeps it. That is left undecided while
-// a job runs in the main copy. Returns whether it has moved any.
+// Whether `one` is the later of two files. Two folders are judged by a file that both have; absent if there is none.
+std::optional<bool> is_later(const std::string& one, const std::string& other, bool looks_inside = true) {
+  if (!is_present(other)) return std::nullopt;
+  if (check_directory(one, F_OK) != 0 || check_directory(other, F_OK) != 0)
+    return stamp_of(one).modified > stamp_of(other).modified;
+  for (const auto& name : looks_inside ? list_directory(one) : std::vector<std::string>()) {
+    if (const auto answer = is_later(under(one, name), under(other, name), false)) return answer;
+  }
+  return std::nullopt;
+}
+
+// Of two files with one name, the later keeps it. A folder in which that happens, such as lightning_logs/version_0,
+// goes as a whole, or two runs would be mixed. That is left undecided while a job runs in the main copy. Returns
+// whether it has moved any.
 Result<bool> move_written(const Copy& side, const Copy& main, SetAside& aside) {
   const bool is_in_use = main.is_in_use();
+  const std::set<std::string> own_folders = main.own_folders();
   std::vector<std::string> merged;
   Result<bool> has_moved = false;
   const auto walked = walk(side.path(), [&](const Stamped& file) {
     const std::string& path = file.entry.path;
     if (!has_moved || name_of(path) == kPythonCache) return false;
     const std::string place = under(main.path(), path);
-    if (file.entry.is_folder() && check_directory(place, F_OK) == 0) {
-      merged.push_back(path);
-      return true;
+    const std::optional<bool> wins = is_later(under(side.path(), path), place, !own_folders.contains(path));
+    if (!wins && is_present(place)) {
+      if (file.entry.is_folder()) merged.push_back(path);
+      return file.entry.is_folder();
     }
-    if (const Stamp other = stamp_of(place); other != Stamp()) {
+    if (wins) {
       if (is_in_use) return false;
-      const bool is_later = file.stamp.modified > other.modified;
-      if (auto taken = aside.take(is_later ? main.path() : side.path(), path); !taken) has_moved = taken.error();
-      if (!has_moved || !is_later) return false;
+      if (auto taken = aside.take(*wins ? main.path() : side.path(), path); !taken) has_moved = taken.error();
+      if (!has_moved || !*wins) return false;
     }
     has_moved = true;
     if (std::rename(under(side.path(), path).c_str(), place.c_str()) != 0)
@@ -68,6 +83,8 @@ Result<std::vector<std::string>> gather(const Store& store, SetAside& aside) {
     if (!has_moved) return has_moved.error();
     if (*has_moved) gathered.push_back(side.path());
     side.remove_if_empty();
+    // Checkpoints and a requeued job's history hold paths into it.
+    if (*has_moved) std::ignore = symlink(name_of(main.path()).c_str(), side.path().c_str());
   }
   return gathered;
 }
@@ -87,33 +104,37 @@ Result<> link_written(const Copy& main, Entries& entries) {
   return Done{};
 }
 
-std::string list(std::vector<std::string> paths) {
-  for (auto& path : paths) path = printable(path);
-  return join_briefly(paths);
+void tell_of(const SetAside& aside, const std::string& reason, Claim& claim) {
+  if (!aside.paths().empty())
+    claim.warnings.push_back(format("{} are now in {}: {}", reason, quote(aside.folder()), list_paths(aside.paths())));
 }
 
-Result<> bring_up_to_date(const Store& store, const Blob& manifest, const std::string& host, SetAside& aside,
-                          Claim& claim) {
+Result<> bring_up_to_date(const Store& store, const Blob& manifest, const std::string& host, Claim& claim) {
   const Copy main(store, Copy::kMain);
-  const auto gathered = gather(store, aside);
+  SetAside earlier(store);
+  const auto gathered = gather(store, earlier);
+  tell_of(earlier, format("two jobs have written the same names on {}, and the earlier job's files", host), claim);
   if (!gathered) return gathered.error();
   for (const auto& side : *gathered)
     claim.remarks.push_back(format("what a job had written in {} is now in {}", quote(side), quote(main.path())));
-  if (claim.copy.path() == main.path() && main.is_untouched(manifest)) return Done{};
+  if (claim.copy.is_main() && main.is_untouched(manifest)) return Done{};
   auto entries = store.read_entries(manifest);
   if (!entries) return entries.error();
-  if (claim.copy.path() != main.path()) {
+  if (!claim.copy.is_main()) {
+    unlink(claim.copy.path().c_str());  // The link that gather() has left.
     if (auto linked = link_written(main, *entries); !linked) return linked;
     claim.remarks.push_back(format(
         "another job runs other code in {}, so this one runs in {}, with links to the files written there so far",
         quote(main.path()), quote(claim.copy.path())));
   }
-  const auto kept = claim.copy.update(*entries, manifest, aside);
+  SetAside replaced(store);
+  const auto kept = claim.copy.update(*entries, manifest, replaced);
+  tell_of(replaced, format("your files take the place of some that were written on {}, which", host), claim);
   if (!kept) return kept.error();
   if (!kept->empty()) {
     claim.warnings.push_back(
         format("the job uses these files as they were changed in {} on {}; remove one there to get yours again: {}",
-               quote(claim.copy.path()), host, list(*kept)));
+               quote(claim.copy.path()), host, list_paths(*kept)));
   }
   return Done{};
 }
@@ -126,6 +147,10 @@ void expire(const Store& store) {
     SetAside aside(store);
     if (!gather(store, aside) || !main.clear()) return;
     main.remove_if_empty();
+    for (const auto& name : list_directory(parent_of(main.path()))) {
+      if (name.starts_with(name_of(main.path()) + "."))
+        unlink(under(parent_of(main.path()), name).c_str());  // Only links.
+    }
     remove_tree(store.path(""));
   }
   rmdir(store.path("").c_str());  // NFS has kept the lock's file while it was open.
@@ -138,24 +163,30 @@ Result<Claim> claim_copy(const Store& store, const Blob& manifest, const std::st
   const auto lock = store.lock();
   if (!lock) return lock.error();
   const Copy main(store, Copy::kMain);
-  const Copy side(store, manifest.digest.substr(0, kSideNameSize));
+  const Copy side(store, manifest.digest.substr(0, kNameDigits));
   Claim claim{side.is_in_use() || (main.is_in_use() && main.snapshot() != manifest.digest) ? side : main};
   const bool is_up_to_date = claim.copy.is_in_use();
   if (is_up_to_date) claim.copy.refresh();
-  SetAside aside(store);
-  const auto updated = is_up_to_date ? Done{} : bring_up_to_date(store, manifest, host, aside, claim);
-  const std::string set_aside =
-      aside.paths().empty()
-          ? ""
-          : format("these files on {} were not from the snapshot and in its way, and are now in {}: {}", host,
-                   quote(aside.folder()), list(aside.paths()));
-  if (!updated)
-    return Error{updated.error().message + (set_aside.empty() ? "" : "\n" + set_aside), updated.error().hint};
-  if (!set_aside.empty()) claim.warnings.push_back(set_aside);
+  if (const auto updated = is_up_to_date ? Done{} : bring_up_to_date(store, manifest, host, claim); !updated) {
+    claim.warnings.insert(claim.warnings.begin(), updated.error().message);
+    return Error{join(claim.warnings, "\n"), updated.error().hint};
+  }
   auto use = claim.copy.use();
   if (!use) return use.error();
   claim.use = std::move(*use);
+  claim.store_id = store.id();
+  claim.had_rank_0 = store.time_of_rank_0();
   return claim;
+}
+
+std::vector<std::string> list_strays(const std::string& copies) {
+  std::vector<std::string> names = list_directory(copies);
+  std::erase_if(names, [](const std::string& name) {
+    const std::string_view stem = split(name, '.').front();
+    const std::string_view digest = split(stem, '-').back();
+    return digest != stem && digest.size() == kNameDigits && from_hex(digest);
+  });
+  return names;
 }
 
 void remove_old_copies(const std::string& copies) {

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdio>
 #include <ctime>
+#include <iterator>
 #include <span>
 
 #include "base/format.hpp"
@@ -44,7 +45,8 @@ class Comparison {
   Result<> look_for_changes() {
     return walk(top_, [&](Stamped file) {
       const auto olds = known(file.entry.path);
-      if (olds.empty() || olds[0].stamp != file.stamp) found.emplace(std::string(file.entry.path), std::move(file));
+      if (olds.empty() || olds[0].stamp != file.stamp || is_foreign(file))
+        found.emplace(std::string(file.entry.path), std::move(file));
       return has_folder(olds);
     });
   }
@@ -71,12 +73,25 @@ class Comparison {
   }
 
   bool is_own(Stamped& file) const {
-    return std::ranges::any_of(known(file.entry.path), [&](const Stamped& old) { return holds(file, old.entry); });
+    return !is_foreign(file) &&
+           std::ranges::any_of(known(file.entry.path), [&](const Stamped& old) { return holds(file, old.entry); });
+  }
+
+  // Those that `wanted` needs no change to, though dlrun has not written them.
+  std::vector<std::string> find_foreign(const Entries& wanted) {
+    std::vector<std::string> paths;
+    for (auto& [path, file] : found) {
+      const auto entry = wanted.find(path);
+      if (entry != wanted.end() && !file.entry.is_folder() && !is_own(file) && holds(file, entry->second))
+        paths.push_back(path);
+    }
+    return paths;
   }
 
   std::map<std::string, Stamped> found;
 
  private:
+  bool is_foreign(const Stamped& file) const { return std::ranges::binary_search(index_.foreign, file.entry.path); }
   static bool has_folder(std::span<const Stamped> files) {
     return std::ranges::any_of(files, [](const Stamped& it) { return it.entry.is_folder(); });
   }
@@ -162,11 +177,17 @@ bool is_code(const Entry& entry) {
          std::ranges::any_of(kEndings, [&](const char* ending) { return entry.path.ends_with(ending); });
 }
 
+std::set<std::string> Copy::own_folders() const {
+  std::set<std::string> folders;
+  for (const auto& [entry, stamp] : store_.read_index(name_).files) {
+    if (entry.is_folder()) folders.insert(entry.path);
+  }
+  return folders;
+}
+
 void Copy::refresh() const {
   refresh_entry(path());
-  for (const auto& [entry, stamp] : store_.read_index(name_).files) {
-    if (entry.is_folder()) refresh_entry(under(path(), entry.path));
-  }
+  for (const auto& folder : own_folders()) refresh_entry(under(path(), folder));
 }
 
 bool Copy::is_untouched(const Blob& manifest) const {
@@ -189,8 +210,11 @@ Result<std::vector<std::string>> Copy::update(const Entries& entries, const Blob
   if (auto looked = copy.look(entries); !looked) return looked.error();
 
   // Whenever this is cut off, the index covers what it has written.
-  bool is_index_old = copy.index().snapshot != manifest.digest || copy.index().files.size() != entries.size();
+  Index index{manifest.digest, {}, copy.find_foreign(entries)};
+  bool is_index_old = copy.index().snapshot != manifest.digest || copy.index().files.size() != entries.size() ||
+                      copy.index().foreign != index.foreign;
   Index planned;
+  std::ranges::set_union(index.foreign, copy.index().foreign, std::back_inserter(planned.foreign));
   for (const auto& item : entries) {
     const Entry& entry = item.second;
     if (std::ranges::none_of(copy.known(entry.path), [&](const Stamped& old) { return old.entry.is_same_as(entry); }))
@@ -202,7 +226,6 @@ Result<std::vector<std::string>> Copy::update(const Entries& entries, const Blob
   }
 
   if (auto removed = remove_unwanted(top, entries, copy); !removed) return removed.error();
-  Index index{manifest.digest};
   std::vector<std::string> kept;
   for (const auto& item : entries) {
     const Entry& entry = item.second;

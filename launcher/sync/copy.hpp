@@ -2,6 +2,7 @@
 // replaced or removed. Every method may block.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -40,9 +41,12 @@ class Copy {
 
   Copy(Store store, std::string name) : store_(std::move(store)), name_(std::move(name)) {}
 
-  std::string path() const { return name_ == kMain ? store_.copy() : store_.copy() + "." + name_; }
+  bool is_main() const { return name_ == kMain; }
+  std::string path() const { return is_main() ? store_.copy() : store_.copy() + "." + name_; }
   // The digest of the manifest that it was last brought to; empty if that was cut off.
   std::string snapshot() const { return store_.read_index(name_).snapshot; }
+  // Those of that snapshot.
+  std::set<std::string> own_folders() const;
 
   // Has a network file system look again at its folders, which another node may have changed.
   void refresh() const;

@@ -9,6 +9,7 @@
 #include <ctime>
 #include <filesystem>
 
+#include "base/text.hpp"
 #include "output/files.hpp"
 
 namespace dlrun::snapshot {
@@ -95,6 +96,11 @@ std::string under(std::string_view folder, std::string_view path) {
 std::string relative_path(const std::string& path, const std::string& folder) {
   const std::string relative = std::filesystem::path(path).lexically_relative(folder);
   return relative == "." ? "" : relative;
+}
+
+std::string list_paths(std::vector<std::string> paths) {
+  for (auto& path : paths) path = printable(path);
+  return join_briefly(paths);
 }
 
 }  // namespace dlrun::snapshot

@@ -73,4 +73,7 @@ std::string under(std::string_view folder, std::string_view path);
 // `path` as it is reached from `folder`; empty if they are the same. Both are absolute.
 std::string relative_path(const std::string& path, const std::string& folder);
 
+// For a message.
+std::string list_paths(std::vector<std::string> paths);
+
 }  // namespace dlrun::snapshot

@@ -1,5 +1,7 @@
 #include "sync/node_sync.hpp"
 
+#include <algorithm>
+
 #include "base/format.hpp"
 #include "base/text.hpp"
 #include "os/event_loop.hpp"
@@ -30,6 +32,11 @@ class AwaitedPiece {
   std::promise<SnapshotPiece> promise_;
   bool is_given_ = false;
 };
+
+bool mounts_copy(const JobSpec& job) {
+  return std::ranges::any_of(job.container.mounts,
+                             [&](const Mount& it) { return is_within(it.source, job.sync.copy); });
+}
 
 }  // namespace
 
@@ -112,8 +119,12 @@ void NodeSync::claim() {
     snapshot::remove_old_copies(parent_of(store.copy()));
     return claim;
   };
-  provision->background.run(work, [this](Result<snapshot::Claim> claim) {
+  provision->background.run(work, [this, needs_main = mounts_copy(provision->job)](Result<snapshot::Claim> claim) {
     if (!claim) return fail(claim.error());
+    if (needs_main && !claim->copy.is_main()) {
+      return fail({format("--mount shows {}, where another job runs other code", quote(store_->copy())),
+                   "wait for that job, or leave the mount out: the working directory has your code anyway"});
+    }
     claim_ = std::move(*claim);
     for (const auto& text : claim_->remarks) report_(Remark{text});
     for (const auto& text : claim_->warnings) report_(Warning{text});
@@ -154,11 +165,20 @@ bool NodeSync::serve(int agent, const SnapshotWanted& request) {
   return true;
 }
 
+void NodeSync::on_ready(Ready& ready) const {
+  if (claim_) ready.copy = {copy(), claim_->store_id, claim_->had_rank_0};
+}
+
+void NodeSync::on_rank_0() const {
+  if (store_) run_detached([store = *store_] { store.note_rank_0(); });
+}
+
 std::function<CopySurveyed()> NodeSync::survey() const {
   return [copy = claim_.value().copy] {
     CopySurveyed result{copy.path()};
-    const auto written = copy.survey();
+    auto written = copy.survey();
     if (!written) return result;
+    for (const auto& name : snapshot::list_strays(parent_of(copy.path()))) written->push_back({{"../" + name}});
     result.count = std::ssize(*written);
     for (const auto& [entry, former] : *written) {
       if (result.written.size() < kMostNames) result.written.push_back(entry.path + (entry.is_folder() ? "/" : ""));

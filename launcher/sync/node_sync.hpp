@@ -33,6 +33,8 @@ class NodeSync {
                                               std::function<void(Result<JobSpec>)> on_done);
   // Empty until there is one.
   std::string copy() const { return claim_ ? claim_->copy.path() : ""; }
+  void on_ready(Ready& ready) const;
+  void on_rank_0() const;
   // For a thread of its own.
   std::function<CopySurveyed()> survey() const;
 

@@ -96,7 +96,9 @@ std::vector<std::string> relocate(JobSpec& job, const std::string& copy) {
   std::vector<std::string> stayed(rewriter.stayed.begin(), rewriter.stayed.end());
 
   rewriter.rewrite(job.program.python);
-  rewriter.rewrite(job.user.python_folder);
+  std::string python_folder = job.user.python_folder;
+  rewriter.rewrite(python_folder);
+  if (is_present(python_folder)) job.user.python_folder = python_folder;  // An error is to name the user's own path.
   rewrite_all(job.setup);
   rewrite_all(job.guards.writer_only);
   for (Wrapper& wrapper : job.program.wrappers) rewrite_all(wrapper.words);
@@ -106,16 +108,40 @@ std::vector<std::string> relocate(JobSpec& job, const std::string& copy) {
         rewriter.rewrite(value);
     }
   }
+  if (is_present(job.sync.real_directory)) {  // For _dlrun_hooks/synced.py.
+    job.overrides["DLRUN_SYNC_SOURCE"] = job.sync.real_directory;
+    job.overrides["DLRUN_SYNC_COPY"] = under(copy, job.sync.within);
+  }
   return stayed;
 }
 
-void explain_left_out(const SyncOptions& sync, Error& error) {
+void explain_failure(const JobSpec& job, Error& error) {
+  const SyncOptions& sync = job.sync;
+  if (sync.directory.empty()) return;
   for (const std::string_view line : split(error.message, '\n')) {
-    const auto path = std::ranges::find_if(sync.left_out, [&](const auto& it) { return is_missed_in(line, it); });
-    if (path == sync.left_out.end()) continue;
-    error.hint = format(
-        "--sync has not sent {}, since git ignores it or it holds a job's output; git check-ignore -v shows the rule",
-        quote(*path));
+    const auto is_missed = [&](const std::string& path) {
+      return name_of(path) != name_of(job.container.image) && is_missed_in(line, path);
+    };
+    const auto dangles = [&](const std::string& link) {
+      return is_missed(link) || (line.find("File exists") != std::string_view::npos && names(line, name_of(link)));
+    };
+    if (const auto path = std::ranges::find_if(sync.left_out, is_missed); path != sync.left_out.end()) {
+      error.hint = format(
+          "--sync has not sent {}, since git ignores it or it holds a job's output; git check-ignore -v shows the rule",
+          quote(*path));
+    } else if (const auto link = std::ranges::find_if(sync.links_out, dangles); link != sync.links_out.end()) {
+      error.hint =
+          format("--sync has sent the link {}, but not what it leads to; every node needs that at the same path",
+                 quote(*link));
+    } else if (line.find("Cannot call rmtree on a symbolic link") != std::string_view::npos) {
+      error.hint =
+          "while another job runs other code, --sync gives this one links to the folders written so far; wait "
+          "for that job, or write to another folder";
+    } else if (is_missed_in(line, "..")) {
+      error.hint = "the job runs in a copy, which has nothing from outside the folder of --sync; use an absolute path";
+    } else {
+      continue;
+    }
     return;
   }
 }

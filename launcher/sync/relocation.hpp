@@ -14,7 +14,7 @@ namespace dlrun::snapshot {
 // Returns those of them that the program's command or PYTHONPATH names. It may block.
 std::vector<std::string> relocate(JobSpec& job, const std::string& copy);
 
-// If the error is about a missing file that the snapshot has left out, its hint says so.
-void explain_left_out(const SyncOptions& sync, Error& error);
+// If the error comes of running in a copy, as when the snapshot has left a file out, its hint says so.
+void explain_failure(const JobSpec& job, Error& error);
 
 }  // namespace dlrun::snapshot

@@ -46,6 +46,10 @@ class Git {
  private:
   Result<std::string> list_with(const std::string& folder, std::vector<std::string> words) const {
     words.insert(words.end(), {"ls-files", "-z", "--cached", "--others", "--exclude-standard"});
+    // With the jobs' logs in it, no two launches would have the same snapshot.
+    words.insert(words.end(), {"--exclude=slurm-*.out", "--exclude=nohup.out"});
+    if (environment_.contains("SLURM_JOB_ID"))
+      words.insert(words.end(), {"--exclude=*[0-9].out", "--exclude=*[0-9].err"});
     return run(folder, std::move(words));
   }
 
@@ -84,6 +88,13 @@ class Listed {
 bool is_output_directory(const std::string& folder) {
   const auto names = list_directory(under(folder, kOwnFolder));
   return std::ranges::any_of(names, [](const std::string& name) { return name != "diverted"; });
+}
+
+bool may_be_missed(const Entry& entry) {
+  const std::string name = name_of(entry.path);
+  const bool is_of_tool = name == kPythonCache || name.ends_with(".pyc") || name.ends_with(".egg-info") ||
+                          (name.starts_with('.') && name != ".env") || name.ends_with(".out") || name.ends_with(".err");
+  return !is_of_tool && entry.kind != Kind::kOther;
 }
 
 struct Part {
@@ -176,6 +187,7 @@ Result<Selection> select_files(const JobSpec& job, const Environment& environmen
     const std::string name = name_of(file.entry.path);
     if (failure || name == ".git" || name == kOwnFolder || std::ranges::count(own, file.entry.path) > 0) return false;
     if (!is_wanted(file.entry)) {
+      if (!listed.has(file.entry.path) && may_be_missed(file.entry)) selection.ignored.push_back(file.entry.path);
       if (name != kPythonCache) selection.left_out.push_back(std::move(file.entry.path));
       return false;
     }

@@ -16,6 +16,7 @@ inline constexpr std::int64_t kMostFiles = 100'000;
 struct Selection {
   std::vector<Stamped> files;  // With folders and links.
   std::vector<std::string> left_out;
+  std::vector<std::string> ignored;  // Those of them that git ignores, but for what tools keep for themselves.
   std::int64_t file_count = 0;
   std::int64_t bytes = 0;
 };

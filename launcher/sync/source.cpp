@@ -28,7 +28,7 @@ std::string name_copy(const std::string& root) {
   std::string name = name_of(root).substr(0, kLongest);
   std::ranges::replace_if(
       name, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-'; }, '_');
-  return format("{}-{}", name.empty() ? "root" : name, digest_of(root).substr(0, 8));
+  return format("{}-{}", name.empty() ? "root" : name, digest_of(root).substr(0, kNameDigits));
 }
 
 // Absent if the file has gone. If it `may_grow`, as a log does, it is taken at the size that it had.
@@ -94,16 +94,23 @@ Result<bool> read_files(const Store& store, const SyncOptions& sync, std::vector
   return is_index_old;
 }
 
-void describe(Selection& selection, SyncOptions& sync) {
-  sync.files = selection.file_count;
-  sync.bytes = selection.bytes;
-  auto& paths = selection.left_out;
+void keep_outermost(std::vector<std::string>& paths) {
   std::sort(paths.begin(), paths.end());
   std::stable_sort(paths.begin(), paths.end(), [](const auto& one, const auto& other) {
     return std::ranges::count(one, '/') < std::ranges::count(other, '/');
   });
   paths.resize(std::min(paths.size(), kMostLeftOut));
-  for (const auto& path : paths) sync.left_out.push_back(under(sync.within, path));
+}
+
+void describe(Selection& selection, SyncOptions& sync) {
+  sync.files = selection.file_count;
+  sync.bytes = selection.bytes;
+  for (const auto& path : selection.left_out) sync.left_out.push_back(under(sync.within, path));
+  for (const auto& [entry, stamp] : selection.files) {
+    if (entry.kind == Kind::kLink && adapt_link(sync, entry).starts_with('/'))
+      sync.links_out.push_back(under(sync.within, entry.path));
+  }
+  for (auto* paths : {&sync.left_out, &sync.links_out, &selection.ignored}) keep_outermost(*paths);
 }
 
 }  // namespace
@@ -155,6 +162,28 @@ std::string remark_on_output(const JobSpec& job) {
                 quote(original));
 }
 
+Result<> place_mounts(JobSpec& job, const Environment& environment) {
+  const SyncOptions& sync = job.sync;
+  for (Mount& mount : job.container.mounts) {
+    const auto real = mount.source.starts_with('/') ? real_path(mount.source) : std::nullopt;
+    if (!real) continue;
+    if (!is_within(*real, sync.real_directory)) {
+      if (in_own_copy(sync, mount.source) != mount.source) mount.source = *real;  // No node has that link yet.
+      continue;
+    }
+    const auto selection = select_files(job, environment);
+    if (!selection) return selection.error();
+    const std::string path = relative_path(*real, sync.real_directory);
+    const auto sent = std::ranges::find_if(selection->files, [&](const Stamped& it) { return it.entry.path == path; });
+    if (!path.empty() && sent == selection->files.end()) continue;
+    // The container starts before the files arrive, and only a folder shows what is put there later.
+    if (!path.empty() && !sent->entry.is_folder())
+      return Error{format("--mount cannot take the single file {} from --sync", quote(path)), "mount its folder"};
+    mount.source = in_own_copy(sync, *real);
+  }
+  return Done{};
+}
+
 Result<> measure(JobSpec& job, const Environment& environment) {
   auto selection = select_files(job, environment);
   if (!selection) return selection.error();
@@ -196,11 +225,12 @@ Result<Taken> take(JobSpec& job, const Environment& environment, const BatchRun&
   store.prune();
   remove_old_copies(parent_of(sync.copy));
   Taken taken{std::move(*kept)};
-  for (auto& path : undone) path = printable(path);
   if (!undone.empty()) {
-    taken.remark = format("a requeued job keeps its snapshot, so submit a new one to use your changes to {}",
-                          join_briefly(undone));
+    taken.remarks.push_back("a requeued job keeps its snapshot, so submit a new one to use your changes to " +
+                            list_paths(undone));
   }
+  if (const auto news = store.note_ignored(selection->ignored); !news.empty())
+    taken.remarks.push_back("--sync leaves out what git ignores, so the job runs without your " + list_paths(news));
   return taken;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "base/environment.hpp"
 #include "base/result.hpp"
@@ -22,14 +23,17 @@ std::string in_own_copy(const SyncOptions& sync, const std::string& path);
 // Empty unless the job would have resumed from its output directory without --sync.
 std::string remark_on_output(const JobSpec& job);
 
+// Makes the container's mounts of folders in the snapshot those of the copy. Call it before there is an event loop.
+Result<> place_mounts(JobSpec& job, const Environment& environment);
+
 // These fill in the rest of job.sync. Call them before there is an event loop.
 
 // Reads and writes no file of the snapshot.
 Result<> measure(JobSpec& job, const Environment& environment);
 
 struct Taken {
-  Descriptor kept;     // This host's store keeps the snapshot for as long as this is open.
-  std::string remark;  // For the user; mostly empty.
+  Descriptor kept;                   // This host's store keeps the snapshot for as long as this is open.
+  std::vector<std::string> remarks;  // For the user.
 };
 
 Result<Taken> take(JobSpec& job, const Environment& environment, const BatchRun& batch);

@@ -5,6 +5,7 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <limits>
 #include <set>
@@ -39,6 +40,12 @@ std::string folder_of_copies(const Environment& environment) {
     return normal_path(*data + "/dlrun/sync");
   const auto home = lookup(environment, "HOME");
   return home && home->starts_with('/') ? normal_path(*home + "/.local/share/dlrun/sync") : "";
+}
+
+// The code may hold secrets, and a copy's files do not keep their permissions.
+int make_folder_of_copies(const std::string& copies) {
+  if (const int failure = make_directories(parent_of(copies))) return failure;
+  return mkdir(copies.c_str(), S_IRWXU) == 0 || errno == EEXIST ? 0 : errno;
 }
 
 Store own_store(const SyncOptions& sync) {
@@ -100,12 +107,9 @@ Result<> Temporary::move_to(const std::string& path) {
 
 Result<Descriptor> Store::lock() const {
   if (!copy_.starts_with('/')) return Error{"you have no home there", "set HOME or XDG_DATA_HOME for your logins"};
-  const std::string copies = parent_of(copy_);
   for (;;) {
     refresh_folder(path(""));
-    int failure = make_directories(parent_of(copies));
-    // The code may hold secrets, and a copy's files do not keep their permissions.
-    if (failure == 0 && mkdir(copies.c_str(), S_IRWXU) != 0 && errno != EEXIST) failure = errno;
+    int failure = make_folder_of_copies(parent_of(copy_));
     if (failure == 0) failure = make_directories(path(""));
     if (failure != 0)
       return Error{file_error("make", path(""), failure).message, "set XDG_DATA_HOME there to a folder of yours"};
@@ -191,9 +195,7 @@ Error Store::forget(const Blob& manifest) const {
 }
 
 Result<> Store::hold_for(const std::string& job, const Blob& manifest) const {
-  Temporary file(temporary_path(), Kind::kFile);
-  file.write(packing::to_bytes(manifest));
-  return file.move_to(path("slurm/" + job));
+  return write("slurm/" + job, packing::to_bytes(manifest));
 }
 
 std::optional<Blob> Store::held_for(const std::string& job) const {
@@ -240,9 +242,29 @@ Index Store::read_index(const std::string& name) const {
 }
 
 Result<> Store::write_index(const std::string& name, const Index& index) const {
+  return write(name + ".index", packing::to_bytes(index));
+}
+
+std::vector<std::string> Store::note_ignored(const std::vector<std::string>& paths) const {
+  using Paths = std::vector<std::string>;
+  const Paths before = read_packed<Paths>(path("ignored")).value_or(Paths());
+  Paths news = paths;
+  std::erase_if(news, [&](const std::string& it) { return std::ranges::count(before, it) > 0; });
+  if (paths != before) (void)write("ignored", packing::to_bytes(paths));
+  return news;
+}
+
+std::string Store::id() const {
+  if (!is_present(path("id"))) (void)write("id", random_name());
+  return read_small_file(path("id")).value_or("");
+}
+
+void Store::note_rank_0() const { (void)write("rank-0", ""); }
+
+Result<> Store::write(const std::string& name, std::string_view bytes) const {
   Temporary file(temporary_path(), Kind::kFile);
-  file.write(packing::to_bytes(index));
-  return file.move_to(path(name + ".index"));
+  file.write(bytes);
+  return file.move_to(path(name));
 }
 
 }  // namespace dlrun::snapshot

@@ -7,6 +7,9 @@
 //   slurm/       For each Slurm job, its last snapshot's manifest, which a requeue needs.
 //   NAME.index   What dlrun has read from the source, or written to a copy.
 //   NAME.jobs    The jobs that run in that copy hold a shared lock on it.
+//   id           A random name.
+//   rank-0       Made anew whenever a rank 0 starts from this store.
+//   ignored      What the user has been told that the snapshots leave out.
 //
 // Nothing is flushed. What a power cut has emptied is noticed by its size, and is sent again.
 #pragma once
@@ -23,10 +26,13 @@
 namespace dlrun::snapshot {
 
 inline constexpr std::string_view kStoreSuffix = ".store";
+inline constexpr std::size_t kNameDigits = 8;  // Of a digest in a copy's name.
 inline constexpr std::int64_t kTimeKept = std::int64_t{30} * 24 * 3600 * kNanosecondsPerSecond;
 
 // Where this host has its copies and stores. Empty for a user without a home.
 std::string folder_of_copies(const Environment& environment);
+// Returns 0 or an errno value.
+int make_folder_of_copies(const std::string& copies);
 
 // Takes a lock of flock(2) on a file, which it makes if need be. With LOCK_NB, the result is empty if another has it.
 Result<Descriptor> lock_file(const std::string& path, int operation);
@@ -36,6 +42,8 @@ struct Index {
   std::string snapshot;  // Empty while a copy is being changed.
   // A path is there more than once if a change was cut off, and its file may then be any of them.
   std::vector<Stamped> files;
+  // Sorted. These were there already as the snapshot has them, like results that the user has fetched from the copy.
+  std::vector<std::string> foreign;
 };
 
 // A file that is being written in a store. It is removed unless it has been moved.
@@ -98,7 +106,16 @@ class Store {
   Index read_index(const std::string& name) const;
   Result<> write_index(const std::string& name, const Index& index) const;
 
+  // Those of `paths` that were not among them the last time.
+  std::vector<std::string> note_ignored(const std::vector<std::string>& paths) const;
+  // The same on hosts that share the store, and only there. It needs the lock.
+  std::string id() const;
+  void note_rank_0() const;
+  std::int64_t time_of_rank_0() const { return stamp_of(path("rank-0")).modified; }
+
  private:
+  Result<> write(const std::string& name, std::string_view bytes) const;
+
   std::string copy_;
 };
 

@@ -62,6 +62,7 @@ Child NodeContext::spawn_plainly(int local_rank, Command equipped, Streams strea
   // pdb would take SIGINT for a request to stop at the next line.
   const bool runs_in_profiler =
       program.arguments != equipped.arguments && std::ranges::count(program.arguments, "pdb") == 0;
+  if (wrapping.python) ask_for_program_status(agent.scratch.folder_of(rank.rank()), program.environment);
   program.arguments.front() = program.path;
   workers.note_wrapped(rank.rank(), {program.arguments, wrapping.binary, runs_in_profiler});
   return spawn(inside_commands(wrapping, rank, std::move(program)), streams);

@@ -38,6 +38,17 @@ std::vector<std::string> last_lines(std::string_view output, std::size_t count) 
   return lines;
 }
 
+constexpr const char* kConvertLineEnds = R"(a script has Windows line ends; remove them with sed -i 's/\r$//' FILE)";
+
+std::string hint_for(const std::string& command, const std::string& output) {
+  const auto says = [&](const char* text) { return (command + "\n" + output).find(text) != std::string::npos; };
+  if (says("\r: ") || says("\\r'")) return kConvertLineEnds;
+  if (says("source activate ")) return "write 'conda activate NAME'";
+  if (says("/activate: Permission denied")) return "put 'source' before it";
+  if (says("activate") || says("module ")) return "every node must have that environment or module";
+  return "it runs in the working directory and cannot read input; add '|| true' to a command that may fail";
+}
+
 // Activating the environment whose Python was the first already is a choice too.
 std::optional<std::string> chosen_python(const Command& before, const Environment& after) {
   const std::string folder = find_python_folder(after, before.directory);
@@ -104,10 +115,7 @@ class SetupRun {
       for (const auto& line : last_lines(output_, kShownLines)) message += "\n  " + line;
       return Error{std::move(message), std::move(hint)};
     };
-    if (status != 0) {
-      return failed(describe_wait_status(status),
-                    "it runs in the working directory and cannot read input; add '|| true' to a command that may fail");
-    }
+    if (status != 0) return failed(describe_wait_status(status), hint_for(position.text, output_));
     if (!position.is_last) return failed("ended the shell before the next --setup", "leave out exit and exec");
     auto state = packing::from_bytes<ShellState>(read_whole_file(state_));
     if (!state) {
@@ -115,6 +123,11 @@ class SetupRun {
                     "leave out exec; to put a program before the workers, use --wrap");
     }
     state->variables = variables_after_setup(task_.job, start_.environment, std::move(state->variables));
+    for (const auto& [name, value] : state->variables) {
+      if (value.ends_with('\r') && lookup(start_.environment, name) != value)
+        return failed(format("has set {} to a value that ends with a carriage return", printable(name)),
+                      kConvertLineEnds);
+    }
     return SetupDone{*state, chosen_python(start_, state->variables)};
   }
 

@@ -1,13 +1,18 @@
 #include "workers/wrapped_program.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 
 #include "base/text.hpp"
+#include "os/descriptor.hpp"
 #include "os/processes.hpp"
 
 namespace dlrun {
 namespace {
+
+constexpr const char* kStatusFile = "/status";
 
 // A debugger maps the file too, but only to read it.
 bool executes(pid_t pid, const std::string& binary) {
@@ -46,6 +51,18 @@ pid_t WrappedProgram::find(pid_t head) const {
 int WrappedProgram::stop_signal(pid_t program, int signal) const {
   const bool dies_at_once = signal == SIGTERM && reception_of(program, signal) == Reception::kDefault;
   return runs_in_profiler_ && dies_at_once ? SIGINT : signal;
+}
+
+void ask_for_program_status(const std::string& folder, Environment& environment) {
+  unlink((folder + kStatusFile).c_str());
+  environment.erase("DLRUN_STATUS_PID");  // That of an outer dlrun's rank.
+  environment["DLRUN_STATUS_FILE"] = folder + kStatusFile;
+}
+
+std::optional<int> read_program_status(const std::string& folder) {
+  const auto bytes = read_small_file(folder + kStatusFile);
+  if (!bytes) return 0;
+  return bytes->empty() ? std::nullopt : std::optional<int>(static_cast<unsigned char>(bytes->front()));
 }
 
 }  // namespace dlrun

@@ -2,8 +2,11 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "base/environment.hpp"
 
 namespace dlrun {
 
@@ -27,5 +30,10 @@ class WrappedProgram {
   std::string binary_;
   bool runs_in_profiler_;  // Of Python's, such as cProfile.
 };
+
+// With these variables, the hooks write a Python program's own exit status into the rank's scratch `folder`.
+void ask_for_program_status(const std::string& folder, Environment& environment);
+// Absent if the program has begun and not ended; 0 if the hooks have not run.
+std::optional<int> read_program_status(const std::string& folder);
 
 }  // namespace dlrun

@@ -340,7 +340,7 @@ void Attempt::open_output(const NetworkSearch::Choice& network) {
   if (attempt == 0 && binding.one_gpu && !binding.virtual_local_rank && std::ranges::none_of(plan_.nodes, has_gpus))
     outbox_.say("--gpu-bind has no effect, as no rank has a GPU");
   job_ = settings_.job;
-  move_directories(job_, ready_.at(plan_.nodes[0].agent).copy);
+  move_directories(job_, ready_.at(plan_.nodes[0].agent).copy.path);
   coordinator_.emplace(job_, plan_, attempt);
   coordinate([&](Coordinator& it) { it.open(earlier_output_); });
 }

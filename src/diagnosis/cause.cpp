@@ -70,7 +70,8 @@ Cause exit_of(const Exited& exited, const Plan& plan) {
   if (auto cause = end_by_debugger(exited, false, plan)) return *cause;
   const bool killed = exited.signal != 0;
   const std::string what = killed ? format("was killed by {}{}", signal_name(exited.signal), in_words(exited.signal))
-                                  : format("exited with status {}", exited.code);
+                           : exited.is_cut_short ? "was killed or crashed under --wrap"
+                                                 : format("exited with status {}", exited.code);
   Cause cause = blame_rank(killed ? Cause::Kind::kSignal : Cause::Kind::kExit,
                            killed ? kExitSignalBase + exited.signal : exited.code, plan, exited.rank,
                            exited.out_of_memory ? "ran out of memory and " + what : what);

@@ -97,6 +97,8 @@ std::string hint_for(const Symptom& symptom, const Plan& plan) {
     return has_nodes ? "check that this node has the same Python environment, and that it is active"
                      : "check that the Python environment with that module is active";
   }
+  if (has_nodes && said.has("Can't find a valid checkpoint"))
+    return "on nodes that share no disk, only the one that had rank 0 has a whole checkpoint; copy it from there";
   if (said.has("ddress already in use"))
     return "the script listens on a port that another rank, another job or dlrun's store has; let it pick a free one";
   if (said.has("No space left on device")) return "a file system is full; df -h and df -i show which";

@@ -212,6 +212,13 @@ struct Calls {
   std::vector<Call> calls;
 };
 
+// Where a node has the snapshot of --sync.
+struct NodeCopy {
+  std::string path;             // Empty without --sync.
+  std::string store_id;         // Nodes that share a copy have the same.
+  std::int64_t had_rank_0 = 0;  // When an earlier job's rank 0 last started there, in nanoseconds; 0 if never.
+};
+
 struct Ready {
   std::vector<std::string> gpus;
   std::vector<Interface> interfaces;  // Best first.
@@ -220,7 +227,7 @@ struct Ready {
   int cpus = 0;
   std::string host_name;  // The node's own, where the plan may have an address or an alias.
   PythonInstallation python;
-  std::string copy;  // Where it has the snapshot of --sync.
+  NodeCopy copy;
 };
 
 // Why the node is not Ready yet, if that may take as long as Timeouts::provision.
@@ -261,6 +268,7 @@ struct Exited {
   Symptom symptom;
   bool out_of_memory = false;
   Debugging debugging = Debugging::kNone;
+  bool is_cut_short = false;  // Its program never came to its end, and the tool of --wrap does not tell why.
 };
 
 // Nothing of the attempt is left on the node, and its output is on its way.

@@ -167,7 +167,8 @@ struct SyncOptions {
   std::string real_directory;  // The same without links.
   std::string copy;            // Where that host would have its copy. The job's own directories are given under it.
   std::string within;          // The place of `directory` in a copy; empty unless the job starts outside it.
-  std::vector<std::string> left_out;  // Some of what the snapshot lacks, by its place in a copy.
+  std::vector<std::string> left_out;   // Some of what the snapshot lacks, by its place in a copy.
+  std::vector<std::string> links_out;  // Some of its links that lead out of it.
   std::int64_t files = 0;
   std::int64_t bytes = 0;
   Blob manifest;

@@ -122,11 +122,12 @@ void Trainings::choose(const Start& start) {
   const TrainingCheckpoint* newest = newest_of(calls_[start.call.value()]);
   const bool was_offered =
       newest != nullptr && std::ranges::count(start.offers, newest->path, &TrainingCheckpoint::path) > 0;
+  const std::string& start_at = chosen.empty() ? start.given : chosen;
   const bool has_newer = !usable.empty() && usable.front() == start.offers.front().path;
   if (was_offered && !has_newer && std::ranges::count(usable, newest->path) == 0) {
     outbox_.warnings.push_back(
         format("cannot resume from '{}': it has been removed or replaced, or not every node has it; beginning {}",
-               printable(newest->path), chosen.empty() ? "at step 0" : format("from '{}'", printable(chosen))));
+               printable(newest->path), start_at.empty() ? "at step 0" : format("from '{}'", printable(start_at))));
   } else if (!usable.empty() && chosen != usable.front()) {
     outbox_.warnings.push_back(
         format("'{}' has failed to load twice; falling back to '{}'", printable(usable.front()), printable(chosen)));

@@ -78,6 +78,7 @@ def test_modules_come_from_a_profile_that_changes_nothing_else(cluster, shell):
         f"echo Welcome\nexport MINE=site PATH=/site:/usr/bin:/bin MODULEPATH={cluster.directory}/modules\numask 077\n"
     )
     profile = cluster.write("profile.d/site.sh", f"{site}. {LMOD}/init/{shell}\n").parent
+    cluster.set_shell(shell)
     for host in cluster.nodes:
         cluster.run_as_root(host, "mount", "--bind", profile, "/etc/profile.d")
         if shell == "sh":

@@ -112,6 +112,36 @@ def test_a_synced_job_keeps_its_files_and_sees_where_its_links_lead(cluster, ima
     assert Path(re.search(r"written files stay on n1, n2, in (\S+): saved", done.stderr)[1], "saved").exists()
 
 
+def test_a_mount_from_the_synced_folder_shows_the_snapshot(cluster, image):
+    version = cluster.write("code/lib/version", "1")
+    start = [DLRUN, *HOSTS, "--sync=.", "--container", image]
+    options = {"cwd": "code", "env": WITH_APPTAINER}
+    script = "echo up; until [ -e /work/go ]; do sleep 0.02; done; cat /work/lib/version /mnt/lib/version; echo"
+    job = cluster.start(*start, "--mount=.:/work", "--mount=lib:/mnt/lib:ro", "sh", "-c", script, **options)
+    job.wait_for("up", count=2)
+    version.write_text("2")
+    refused = cluster.run(*start, "--mount=.:/work", "true", status=125, **options)
+    assert "where another job runs other code" in the_error(refused)
+    (copy,) = [
+        path.parents[1]
+        for path in cluster.home.glob(".local/share/dlrun/sync/*/lib/version")
+        if path.read_text() == "1"
+    ]
+    (copy / "go").touch()
+    assert job.wait().lines == ["11", "11", "up", "up"]
+    assert "mount its folder" in cluster.run(*start, "--mount=lib/version:/v", "true", status=125, **options).stderr
+
+
+def test_a_plain_folder_is_an_image_and_apptainer_is_found_in_a_conda_environment(cluster, image):
+    start = [DLRUN, "-H", "n1", "--container", image.parent / "root"]
+    assert cluster.run(*start, "-x", f"PATH=/usr/bin:{APPTAINER}", "printenv", "RANK").stdout == "0\n"
+    known = cluster.write(cluster.home / ".conda/environments.txt", f"/absent\n{APPTAINER.parent}\n")
+    try:
+        assert "in the container" in cluster.run(*start, "--wrap=0:strace", "true", status=127).stderr
+    finally:
+        known.unlink()
+
+
 def test_ranks_are_bound_with_the_hosts_hwloc(cluster, image):
     job = ["-H", "n1", "-n2", "--overlap", "--cpu-bind=gpu", "bash", "-c"]
     job.append("status=$(</proc/$$/status); set -- ${status#*Cpus_allowed_list:}; echo $RANK $1")
@@ -213,6 +243,7 @@ def test_a_kill_leaves_no_process_mount_or_copy(cluster, image, victim):
     else:
         {"outside": outside, "apptainer": apptainer, "squashfuse": fuse, "agent": agent}[victim].kill()
         assert "n2" in job.wait(125).stderr
+        assert victim != "squashfuse" or "the process that reads the image was killed" in job.stderr
 
 
 def test_ctrl_c_ends_a_pull(cluster):

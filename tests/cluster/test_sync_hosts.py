@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support import EXAMPLES, wait_until
+from support.paths import SEARCH_PATH
 from support.remote import ALL_NODES, DEEP_TREE, guard_and_agent, private_tmp, the_error
 from support.slurm import Batch, requeue
 
@@ -121,8 +122,8 @@ def test_a_relative_output_directory_lies_in_each_nodes_copy(laptop):
     laptop.write("train.sh", (EXAMPLES / "checkpoint.sh").read_text())
     job = ["-H", "n1,n2", "--output-dir", "run", "--output-per-node", "--log-dir", "logs", laptop.code / "train.sh"]
     first = laptop.run(*job, 1)
-    for host in ["n1", "n2"]:
-        assert f"written files stay on {host}, in {laptop.copy(host)}: logs/, run/\n" in first.stderr
+    for host, label in [("n1", "n1 (rank 0)"), ("n2", "n2")]:
+        assert f"written files stay on {label}, in {laptop.copy(host)}: logs/, run/\n" in first.stderr
         assert list(laptop.on(host, laptop.copy(host)).glob("run/checkpoints/step-*/rank*"))
 
     laptop.write("train.sh", (EXAMPLES / "checkpoint.sh").read_text().replace("starting from", "going on from"))
@@ -130,6 +131,23 @@ def test_a_relative_output_directory_lies_in_each_nodes_copy(laptop):
     assert "going on from step 1" in second.lines
     assert "rank 1: step 2, weight 1955" in second.lines
     assert [path.name for path in laptop.on("head", laptop.code).iterdir()] == ["train.sh"]
+
+
+def test_a_rank_0_that_has_moved_away_from_its_files_is_told_of(laptop):
+    laptop.write("job", "#!/bin/sh\n")
+    warnings = [laptop.run("-H", hosts, "./job").stderr for hosts in ["n1,n2", "n1,n2", "n2,n1", "n2,n1", "n1,n2"]]
+    assert [bool(text) for text in warnings] == [False, False, True, False, True]
+    assert "rank 0 is on n2, but was on n1 at the last launch" in warnings[2]
+
+
+def test_what_only_the_laptop_has_is_named_by_its_own_path(laptop):
+    laptop.write("train.py", "")
+    laptop.write(".gitignore", ".venv")
+    laptop.write(".venv/bin/python", "#!/bin/sh\n")
+    done = laptop.cluster.run("dlrun", "-H", "n1", "train.py", cwd=laptop.code, status=125)
+    assert "send yours along with --sync ." in done.stderr
+    done = laptop.run("-H", "n1", "train.py", env={"PATH": f"{laptop.code}/.venv/bin:{SEARCH_PATH}"}, status=125)
+    assert f"there is no Python in '{laptop.code}/.venv/bin'\ndlrun: hint: --sync " in done.stderr
 
 
 def test_a_late_spare_gets_the_code_of_the_launch(laptop):
@@ -147,6 +165,7 @@ def test_a_late_spare_gets_the_code_of_the_launch(laptop):
         process.kill()
     job.wait()
     assert job.lines == ["first 0 n1", "first 0 n2", "first 1 n1", "first 1 n3"]
+    assert "what rank 0 saves there is lost if n1 is" in job.stderr
     assert f"anything written on n2 stays there, in {laptop.copy('n2')}\n" in job.stderr
 
 
@@ -172,6 +191,7 @@ def test_nodes_that_share_a_home_share_one_copy(slurm_cluster):
     (copy,) = {Path(line.split()[1]) for line in first.lines}
     assert copy.parent == slurm_cluster.home / ".local/share/dlrun/sync"
     assert f"written files stay on n1, n2, n3, n4, in {copy}: hosts\n" in first.stderr
+    assert "last launch" not in slurm_cluster.run(*launch[:-1], "--exclude=n1", "true", **options).stderr
     assert sorted((copy / "hosts").read_text().split()) == slurm_cluster.nodes
     assert os.listdir(slurm_cluster.directory / "code") == ["job"]
 
@@ -195,6 +215,52 @@ def test_a_requeued_job_keeps_its_code_but_gets_what_its_script_writes(slurm_clu
     assert "submit a new one to use your changes to job, kept, new\n" in job.wait().stderr
     assert [line for line in job.lines if "kept" in line] == ["old 0 kept", "old 1 kept"]
     assert "edited" in slurm_cluster.run(*argv[:-1], "cat", "job").stdout
+
+
+# It saves and resumes as a framework's hook does.
+RESUMES = """
+import os, time
+from _dlrun_hooks import saves
+from _dlrun_hooks.training import Training, stamp_of
+
+with Training(directory="out", settings=[], hints=[], given=None, stamp=stamp_of) as training:
+    print("in", "side" if "." in os.path.basename(os.getcwd()) else "main", "from", training.resume_from and open(training.resume_from).read())
+    if not training.resume_from:
+        os.makedirs("out", exist_ok=True)
+        with saves.staged("out/last", is_folder=False, before_rename=lambda it: training.note_save(it, 1)) as path:
+            with open(path, "w") as file:
+                file.write("saved")
+        print("up")
+        time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize("copies", [("main", "side"), ("side", "main")], ids="-".join)
+def test_a_requeued_job_resumes_in_whichever_copy_it_gets(slurm_cluster, copies):
+    slurm_cluster.write("code/train.py", RESUMES)
+    others = []
+
+    def start_other():
+        slurm_cluster.write("code/other", "")
+        others.append(
+            slurm_cluster.start("dlrun", "--via=local", "--sync=.", "-n1", "sh", "-c", "echo up; cat", cwd="code")
+        )
+        others[0].wait_for("up")
+        (slurm_cluster.directory / "code/other").unlink()
+
+    def end_other():
+        others[0].close_stdin()
+        others[0].wait()
+
+    if copies[0] == "side":
+        start_other()
+    argv = ["env", "-C", "code", "dlrun", "--sync", ".", "-n1", "train.py"]
+    job = Batch(slurm_cluster, "-N1 --requeue --open-mode=append", *argv)
+    job.wait_for("^up")
+    requeue(slurm_cluster, job, end_other if others else start_other)
+    told = [line for line in job.wait().stdout.splitlines() if line.startswith("in ")]
+    assert told == [f"in {copies[0]} from None", f"in {copies[1]} from saved"]
+    end_other()
 
 
 def test_check_tests_the_program_in_the_copy(laptop):

@@ -64,6 +64,24 @@ def test_a_sourced_file_may_have_failures_and_the_last_command_may_exit(dlrun):
     assert dlrun.run(*setups("source env.sh; f", "exit 0; export A=late"), "printenv", "A").stdout == "0\n"
 
 
+@pytest.mark.parametrize(
+    ("script", "command", "told"),
+    [
+        ("conda activate npl\nexport A=1\n", "source env.sh", "env.sh: line 1 has failed: conda activate npl"),
+        ("true\n\tmodule load x\ntrue\n", ". ./env.sh", "every node must have that environment or module"),
+        ("source venv/bin/activate\ntrue\n", "source env.sh", "line 1 has failed"),
+        ("export A=1\r\n", "source env.sh", "has set A to a value that ends with a carriage return"),
+        ("cd /tmp\r\n", "source env.sh", "Windows line ends"),
+        ("", "source activate nlp", "write 'conda activate NAME'"),
+        ("", "conda", "the whole command in quotes"),
+    ],
+)
+def test_a_usual_mistake_is_named_and_starts_no_worker(dlrun, script, command, told):
+    dlrun.write("env.sh", script)
+    assert told in dlrun.run("--export=NONE", "--setup", command, "touch", "ran", status=125).stderr
+    assert not (dlrun.directory / "ran").exists()
+
+
 def test_a_token_in_a_failed_command_stays_out_of_the_report(dlrun):
     dlrun.run("--report=report.json", "--setup", "export HF_TOKEN='hunter2hunter2'; false", "true", status=125)
     report = (dlrun.directory / "report.json").read_text()
@@ -121,3 +139,4 @@ def test_export_limits_the_workers_of_this_machine_too(dlrun):
     assert done.stderr == "dlrun: --export UNSET: it is not set here, so nothing is passed\n"
     assert dlrun.run("--export=none", *show, env=env).stdout.startswith(",,,,/usr/local/bin")
     assert dlrun.run("--export=ALL,B=it's,D=d", *show, env=env).stdout.startswith("a,it's,c,d,")
+    assert "--export has left out your PATH" in dlrun.run("--export=A", "pytest", env=env, status=127).stderr

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import select
+import sys
 import time
 
 import pytest
@@ -75,7 +76,7 @@ def opened_files(paths):
 
 IGNORE_FILES = {".gitignore": "*.log\n!keep.log\n/top\nbuild/\n", "sub/.gitignore": "local\r\n!a.log\r\n"}
 KEPT = {"keep.log", "sub/top", "sub/a.log", "local", "build.py"}
-IGNORED = {"a.log", "top", "build/keep.log", "sub/local", "sub/b.log"}
+IGNORED = {"slurm-12.out", "a.log", "top", "build/keep.log", "sub/local", "sub/b.log"}
 
 
 def test_gitignore_holds_in_a_folder_that_is_no_repository(project):
@@ -147,6 +148,89 @@ def test_only_dlruns_own_unchanged_files_are_replaced_or_removed(project):
     assert re.search("uses these files as they were changed in .*: table.csv\n", second.stderr)
 
 
+@pytest.mark.parametrize("was_sent_before", [False, True])
+def test_results_stay_on_the_node_when_the_user_fetches_them_and_removes_them_again(project, was_sent_before):
+    project.write({"train.py": ""} | ({"saved/step": "0"} if was_sent_before else {}))
+    project.shell("mkdir -p saved; printf 100 >saved/step")
+    project.write({"saved/step": "100"})
+    for _ in range(2):
+        assert project.run("true").stderr.endswith(": saved/step\n")
+    project.prepare("rm -r saved")
+    assert project.run("cat", "saved/step").stdout == "100"
+
+
+def test_two_runs_that_chose_the_same_folder_are_not_mixed(project):
+    job = "mkdir -p logs/v0/saves logs/own$0; echo $0 >logs/v0/settings; touch logs/v0/saves/$0 kept/$0"
+    project.write({"version": "1", "kept/.keep": ""})
+    first = project.start("sh", "-c", f"echo up; read _; {job}", "1")
+    first.wait_for("up")
+    project.write({"version": "2"})
+    project.run("sh", "-c", job, "2")
+    first.write("\n")
+    first.wait()
+
+    done = project.run("sh", "-c", "echo logs/* logs/v0/saves/* kept/*")
+    assert done.stdout == "logs/own1 logs/own2 logs/v0 logs/v0/saves/1 kept/1 kept/2\n"
+    (aside,) = project.copies.glob("*.set-aside/*")
+    assert f"the earlier job's files are now in '{aside}': logs/v0\n" in done.stderr
+    assert sorted(path.name for path in (aside / "logs/v0").rglob("*")) == ["2", "saves", "settings"]
+
+
+@pytest.mark.parametrize(
+    "installed",
+    [
+        {"lib.pth": "{0}/src"},
+        {
+            "lib.pth": "import __editable___lib_finder",
+            "__editable___lib_finder.py": "import importlib.machinery as m, os, sys\nMAPPING = {{'lib': '{0}/src/lib'}}\n"
+            "def find_spec(name, *_):\n"
+            "    return m.PathFinder.find_spec(name, [os.path.dirname(MAPPING[name])]) if name in MAPPING else None\n"
+            "sys.meta_path.append(sys.modules[__name__])\n",
+        },
+    ],
+    ids=["path", "finder"],
+)
+def test_an_editable_install_gives_the_code_of_the_launch_and_its_generated_files(project, machine, installed):
+    project.write({".gitignore": ".venv\n_version.py\n", "src/lib/_version.py": "number = 7"})
+    project.write({"src/lib/__init__.py": "from ._version import number\nvalue = 1"})
+    machine.run(sys.executable, "-m", "venv", "--without-pip", project.folder / ".venv")
+    (packages,) = project.folder.glob(".venv/lib/*/site-packages")
+    project.write({packages / name: text.format(project.folder) for name, text in installed.items()})
+    job = project.start(
+        project.folder / ".venv/bin/python", "-c", "print('up'); input(); import lib; print(lib.value, lib.number)"
+    )
+    job.wait_for("up")
+    project.write({"src/lib/__init__.py": "value = number = 2"})
+    job.write("\n")
+    assert job.wait().stdout == "up\n1 7\n"
+
+
+def test_what_is_ignored_is_named_once_and_files_beside_the_copy_are_named_too(project):
+    project.write({".gitignore": "saved\n.venv\ndata\n", "saved/step": "", ".venv/pyvenv.cfg": ""})
+    assert (
+        project.run("true").stderr == "dlrun: --sync leaves out what git ignores, so the job runs without your saved\n"
+    )
+    assert project.run("true").stderr == ""
+    project.write({"data": ""})
+    assert project.run("true").stderr.endswith("without your data\n")
+    assert project.run("touch", "../model.pt").stderr.endswith(f"in {project.copy}: ../model.pt\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "hint"),
+    [
+        ("open('data/a')", "--sync has sent the link 'data', but not what it leads to"),
+        ("os.makedirs('data', exist_ok=True)", "--sync has sent the link 'data'"),
+        ("open('../beside')", "nothing from outside the folder of --sync"),
+    ],
+)
+def test_a_failure_that_comes_of_the_copy_says_so(project, line, hint):
+    project.write({"../beside": ""})
+    (project.folder / "data").symlink_to("../absent")
+    assert hint in project.run("python", "-c", f"import os; {line}", status=1).stderr.splitlines()[-1]
+    assert "Links to what each node must have: data\n" in project.run("--dry-run", "true").stdout
+
+
 def test_an_edit_that_keeps_size_and_time_is_noticed_even_by_pythons_cache(project):
     for value in "123":
         project.write({"model.py": f"value = {value}"})
@@ -190,7 +274,7 @@ def test_a_launch_beside_a_running_job_leaves_its_code_and_shares_its_files(proj
     assert first.wait().stdout == "up\n1\n"
 
     assert project.shell("cat version saved/a saved/b own late").stdout == "3\na\nb\nc\n1\n"
-    assert {path.suffix for path in project.copies.iterdir()} == {"", ".store", ".set-aside"}
+    assert {path.suffix for path in project.copies.iterdir() if not path.is_symlink()} == {"", ".store", ".set-aside"}
     assert [path.read_text() for path in project.copies.glob("*.set-aside/*/late")] == ["2\n"]
 
 
@@ -279,6 +363,8 @@ def test_what_cannot_be_synced_is_refused_at_once(project, dlrun, machine):
     assert "is too large for --sync: it has 3.0 GiB in 4 files, and the limits are 1.0 GiB and 100000 files" in large
     assert re.search(r"3.0 GiB  data/raw/big\n.* 5.0 MiB  model.pt\n", large)
     assert "--sync 'typo': No such file" in refusal("--sync", "typo")
+    assert "as in --sync . train.py" in refusal("--sync", "train.py")
+    assert "give it once" in refusal("--sync", "code", "--sync", "lib")
     assert "git is not on PATH" in machine.run("env", "PATH=/none", DLRUN, "--sync", "code", "true", status=125).stderr
     joined = [
         "--nnodes=2",

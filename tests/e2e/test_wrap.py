@@ -105,6 +105,27 @@ def test_a_tool_does_not_hide_a_failure(dlrun):
     assert "dlrun:   ValueError: bad batch" in dlrun.run("--wrap=0:./careless", "train.py", status=1).stderr
 
 
+@pytest.mark.parametrize(
+    "tool", ["./careless", "python -m cProfile -o out", pytest.param(TOOLS[4].values[0], marks=TOOLS[4].marks)]
+)
+@pytest.mark.parametrize(
+    ("end", "status"),
+    [
+        ("raise SystemExit(3)", 3),
+        ("os._exit(4)", 4),
+        ("os._exit(0)", 0),
+        ("os.fork() or sys.exit(5); os.wait(); subprocess.run([sys.executable, '-c', 'exit(6)'])", 0),
+        ("os.kill(os.getpid(), 9)", None),
+    ],
+)
+def test_a_script_keeps_its_status_and_pickles_its_classes_under_a_tool(dlrun, tool, end, status):
+    dlrun.write("careless", '#!/bin/sh\n"$@"\nexit 0\n')
+    start = "import os, pickle, subprocess, sys, time\nclass Settings: pass\npickle.loads(pickle.dumps(Settings()))\n"
+    dlrun.write("train.py", f"{start}time.sleep({0.5 * ('py-spy' in tool)})\n{end}\n")
+    done = dlrun.run("--wrap", f"0:{tool}", "train.py", status=status)
+    assert status is not None or (done.status != 0 and "was killed" in done.stderr)
+
+
 @slow
 def test_gdb_takes_commands_and_its_prompt_is_no_hang(dlrun):
     job = dlrun.start(
@@ -124,6 +145,7 @@ def test_gdb_takes_commands_and_its_prompt_is_no_hang(dlrun):
         ("1:./broken", "broken' is missing on ", 126),
         ("2:env", "--wrap names rank 2, but the job has 2 ranks", 125),
         ("strace -o a:b", "give ranks or all, a colon and a command", 125),
+        ("1:gdb", "its rank has no input", 125),
         ("0:", "a command after the colon", 125),
         ("0:env {rank_dir}", "{rank_dir} needs an output directory", 125),
         ("all:python -m cProfile", "needs a script or a module", 125),

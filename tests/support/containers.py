@@ -46,6 +46,7 @@ def _make_base(root):
     for name in ["libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1", "libresolv.so.2"]:
         shutil.copy(Path("/usr/lib", libc.parent.name, name), libc.parent)
     (root / ".singularity.d/env/90-environment.sh").write_text(_VARIABLES)
+    (root / ".singularity.d/env/99-base.sh").touch()  # Where Apptainer applies APPTAINERENV_*.
 
 
 def _add_system_python(root):

@@ -26,6 +26,7 @@ _HOOKS = {
     "multiprocessing.forkserver": "for_data_loaders",
     "multiprocessing.spawn": "for_data_loaders",
     "pdb": "for_pdb",
+    "profile": "for_profile",
     "pytorch_lightning": "for_lightning",
     "torch.distributed.checkpoint.state_dict_loader": "for_dcp",
     "torch.distributed.checkpoint.state_dict_saver": "for_dcp",
@@ -112,5 +113,9 @@ if sys.excepthook is sys.__excepthook__:  # Libraries compare the two, and scrip
     vars(sys).update(excepthook=excepthook, __excepthook__=excepthook)
 if b"TF_CONFIG" in vars(os.environ)["_data"]:  # The fork server would take a look-up for an import's.
     from . import tf_config  # noqa: F401
+if b"DLRUN_SYNC_COPY" in vars(os.environ)["_data"]:
+    from . import synced  # noqa: F401
+if b"DLRUN_STATUS_FILE" in vars(os.environ)["_data"]:
+    from . import wrapped  # noqa: F401
 if os.environ.pop("DLRUN_RECORD_IMPORTS", None):  # Not for the rank's children.
     from . import imports  # noqa: F401

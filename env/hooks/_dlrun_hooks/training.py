@@ -26,6 +26,7 @@ from .stage import Stage
 from .transfer import Transfer
 
 _TIME_STAMP = re.compile(r"[0-9](?:[-_:.T /]?[0-9]){5,}")
+_SIDE_COPY = re.compile(r"(/dlrun/sync/[^/]+-[0-9a-f]{8})\.[0-9a-f]{8}")
 _LOADER = re.compile(r"(^|_)(load|restore|resume)(_|$)")
 _TIME_FOR_SIGNAL = 5
 _catching: list[Training] = []
@@ -33,6 +34,11 @@ _catching: list[Training] = []
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+
+
+def _lasting_part(text: str) -> str:
+    """A folder that is named after the time has another name in each attempt, and a requeue may change the copy."""
+    return _TIME_STAMP.sub("", _SIDE_COPY.sub(r"\1", text))
 
 
 def _is_label(value: object) -> bool:
@@ -45,8 +51,7 @@ def _is_label(value: object) -> bool:
 def _describe_call(directory: str, settings: Sequence[object], hints: Sequence[object]) -> tuple[str, str]:
     """What must be the same if this call is to be an earlier attempt's, and what tells such calls apart.
 
-    The first holds no line number, since a script may be corrected between two runs. A folder that is named after the
-    time has another name in each attempt.
+    The first holds no line number, since a script may be corrected between two runs.
     """
     frames = [it for it in traceback.walk_stack(sys._getframe()) if is_scripts_own(it[0].f_code.co_filename)]
     calls = [
@@ -58,8 +63,8 @@ def _describe_call(directory: str, settings: Sequence[object], hints: Sequence[o
         for name, value in list(frame.f_locals.items())
         if _is_label(value) and not re.search("attempt|restart|resume|pid|host|^__", str(name), re.IGNORECASE)
     ]
-    identity = _digest(calls, _TIME_STAMP.sub("", os.path.abspath(directory)), settings)
-    return identity, _digest([line for _, line in frames], labels, _TIME_STAMP.sub("", " ".join(sys.argv)), hints)
+    identity = _digest(calls, _lasting_part(os.path.abspath(directory)), settings)
+    return identity, _digest([line for _, line in frames], labels, _lasting_part(" ".join(sys.argv)), hints)
 
 
 def stamp_of(file: str) -> str:
