@@ -224,7 +224,8 @@ from _dlrun_hooks import saves
 from _dlrun_hooks.training import Training, stamp_of
 
 with Training(directory="out", settings=[], hints=[], given=None, stamp=stamp_of) as training:
-    print("in", "side" if "." in os.path.basename(os.getcwd()) else "main", "from", training.resume_from and open(training.resume_from).read())
+    copy = "side" if "." in os.path.basename(os.getcwd()) else "main"
+    print("in", copy, "from", training.resume_from and open(training.resume_from).read())
     if not training.resume_from:
         os.makedirs("out", exist_ok=True)
         with saves.staged("out/last", is_folder=False, before_rename=lambda it: training.note_save(it, 1)) as path:

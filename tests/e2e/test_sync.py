@@ -176,18 +176,20 @@ def test_two_runs_that_chose_the_same_folder_are_not_mixed(project):
     assert sorted(path.name for path in (aside / "logs/v0").rglob("*")) == ["2", "saves", "settings"]
 
 
+# As setuptools writes it.
+EDITABLE_FINDER = """
+import importlib.machinery, os, sys
+MAPPING = {{"lib": "{0}/src/lib"}}
+def find_spec(name, *_):
+    if name in MAPPING:
+        return importlib.machinery.PathFinder.find_spec(name, [os.path.dirname(MAPPING[name])])
+sys.meta_path.append(sys.modules[__name__])
+"""
+
+
 @pytest.mark.parametrize(
     "installed",
-    [
-        {"lib.pth": "{0}/src"},
-        {
-            "lib.pth": "import __editable___lib_finder",
-            "__editable___lib_finder.py": "import importlib.machinery as m, os, sys\nMAPPING = {{'lib': '{0}/src/lib'}}\n"
-            "def find_spec(name, *_):\n"
-            "    return m.PathFinder.find_spec(name, [os.path.dirname(MAPPING[name])]) if name in MAPPING else None\n"
-            "sys.meta_path.append(sys.modules[__name__])\n",
-        },
-    ],
+    [{"lib.pth": "{0}/src"}, {"lib.pth": "import __editable___lib", "__editable___lib.py": EDITABLE_FINDER}],
     ids=["path", "finder"],
 )
 def test_an_editable_install_gives_the_code_of_the_launch_and_its_generated_files(project, machine, installed):
