@@ -9,6 +9,7 @@
 #include "container/pyxis.hpp"
 #include "os/paths.hpp"
 #include "sync/source.hpp"
+#include "sync/store.hpp"
 
 namespace dlrun {
 namespace {
@@ -42,7 +43,7 @@ Result<> use_pyxis(const Request& request, const Environment& environment, Launc
   if (has_option(request, "--container-image") || request.container.image.empty()) plan.image.clear();
   if (has_option(request, "--container-workdir")) plan.directory.clear();
   // The job writes into its copy, and the home may not be mounted.
-  if (!job.sync.copy.empty()) plan.output_folders.push_back(parent_of(job.sync.copy));
+  if (!job.sync.copy.empty()) plan.output_folders.push_back(parent_of(snapshot::own_store(job).copy()));
   if (request.action == Request::Action::kDryRun) {  // It makes no folder.
     plan.output_folders.clear();
     std::erase_if(plan.mounts, [&](const Mount& it) { return !plan.copy.empty() && is_within(it.source, plan.copy); });

@@ -31,8 +31,11 @@ Environment runtime_environment(const ContainerPlan& plan) {
 std::vector<std::string> folders_of_own_programs() {
   const std::string home = lookup(current_environment(), "HOME").value_or("");
   std::vector<std::string> folders;
-  for (const char* prefix : {".local", ".pixi", "miniforge3", "miniconda3", "anaconda3", "micromamba"})
-    folders.push_back(format("{}/{}/bin", home, prefix));
+  for (const char* prefix : {".local", ".pixi", "miniforge3", "miniconda3", "anaconda3", "micromamba"}) {
+    const std::string top = format("{}/{}", home, prefix);
+    folders.push_back(top + "/bin");
+    for (const auto& name : list_directory(top + "/envs")) folders.push_back(format("{}/envs/{}/bin", top, name));
+  }
   const std::string environments = read_small_file(home + "/.conda/environments.txt").value_or("");
   for (const auto prefix : split(environments, '\n')) folders.push_back(format("{}/bin", prefix));
   return folders;

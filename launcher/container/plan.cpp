@@ -66,6 +66,7 @@ ContainerPlan plan_container(const JobSpec& job) {
     }
   }
   plan.copy = job.sync.copy;
+  plan.chosen_copies = job.overrides.contains("XDG_DATA_HOME") ? snapshot::folder_of_copies(job.overrides) : "";
   if (job.overrides.contains("PATH")) plan.runtime_folders = search_path(job.overrides);
   for (const char* name : {"apptainer", "singularity"}) {
     if (const auto path = find_executable(name, current_environment()))
@@ -87,7 +88,7 @@ std::string expand_home(const std::string& path, const Environment& environment)
 Result<std::vector<Mount>> gather_mounts(const ContainerPlan& plan, const Environment& environment,
                                          const std::vector<std::string>& places) {
   std::vector<Mount> mounts;
-  const std::string copies = snapshot::folder_of_copies(environment);
+  const std::string copies = plan.chosen_copies.empty() ? snapshot::folder_of_copies(environment) : plan.chosen_copies;
   const bool has_copy = !plan.copy.empty() && snapshot::make_folder_of_copies(copies) == 0;
   for (const Mount& mount : plan.mounts) {
     mounts.push_back(
@@ -113,6 +114,7 @@ Result<std::vector<Mount>> gather_mounts(const ContainerPlan& plan, const Enviro
   // A working directory that the host lacks may be the image's.
   std::vector<std::string> others = linked_from(plan.directory);
   others.push_back(plan.directory);
+  others.push_back(plan.chosen_copies);
   others.insert(others.end(), plan.beside_snapshot.begin(), plan.beside_snapshot.end());
   for (const auto& name : places) others.push_back(lookup(environment, name).value_or(""));
   for (const auto& path : others) {

@@ -28,6 +28,7 @@ struct ContainerPlan {
   std::vector<std::string> beside_snapshot;  // The folder of --sync and where its links lead, if a node has them.
   Environment variables;                     // The user's settings for the runtime, and the places of the user's files.
   std::string copy;                          // Of --sync, on the launching host. A mount may lie in it.
+  std::string chosen_copies;                 // The nodes' folder of copies, if -x has moved it.
   std::vector<std::string> runtime_folders;  // Where that host has Apptainer, and the PATH of -x.
 };
 

@@ -68,7 +68,7 @@ Head::Head(Setup setup, std::function<void(HeadMessage)> send, Front* front)
                       .on_notice = [this](std::string text) { say(Verbosity::kNormal, std::move(text)); },
                       .on_detail = [this](std::string text) { say(Verbosity::kVerbose, std::move(text)); }}),
       // A head that has taken over serves what its node's agent has fetched.
-      snapshot_server_(snapshot::own_store(launch_.settings.job.sync), launch_.settings.job.sync.manifest,
+      snapshot_server_(snapshot::store_to_serve(launch_.settings.job), launch_.settings.job.sync.manifest,
                        [this](int agent, SnapshotPiece piece) {
                          branches_.send({agent, std::move(piece)});
                        }),

@@ -114,10 +114,11 @@ __dlrun_end() {
 }
 __dlrun_fail() {
   [ "$3" != "$__dlrun_depth" ] || { __dlrun_at "$__dlrun_step" "$2"; exit "$1"; }
-  __dlrun_line=$(sed -n "$2p" "$4" 2>/dev/null)
-  case " ${__dlrun_line%%#*}" in
-    *conda\ activate* | *mamba\ activate* | *module\ load* | *module\ add* | *[[:blank:]]ml\ * | \
-    *source\ *activate* | *[[:blank:]].\ *activate*)
+  __dlrun_line=$(sed -n "$2s/^[[:blank:]]*//p" "$4" 2>/dev/null)
+  case $(sed -n "$2,+1p" "$4" 2>/dev/null) in *'2>'* | *'&>'* | *'$?'*) return ;; esac # The file expects it.
+  case $__dlrun_line in
+    conda\ activate* | mamba\ activate* | micromamba\ activate* | module\ load* | module\ add* | ml\ * | \
+    source\ */activate* | .\ */activate* | source\ activate* | .\ activate*)
       echo "$4: line $2 has failed: $__dlrun_line" >&2
       exit "$1" ;;
   esac

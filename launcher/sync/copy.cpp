@@ -177,17 +177,11 @@ bool is_code(const Entry& entry) {
          std::ranges::any_of(kEndings, [&](const char* ending) { return entry.path.ends_with(ending); });
 }
 
-std::set<std::string> Copy::own_folders() const {
-  std::set<std::string> folders;
-  for (const auto& [entry, stamp] : store_.read_index(name_).files) {
-    if (entry.is_folder()) folders.insert(entry.path);
-  }
-  return folders;
-}
-
 void Copy::refresh() const {
   refresh_entry(path());
-  for (const auto& folder : own_folders()) refresh_entry(under(path(), folder));
+  for (const auto& [entry, stamp] : store_.read_index(name_).files) {
+    if (entry.is_folder()) refresh_entry(under(path(), entry.path));
+  }
 }
 
 bool Copy::is_untouched(const Blob& manifest) const {
@@ -267,7 +261,10 @@ Result<> Copy::clear() const {
 }
 
 void Copy::remove_if_empty() const {
-  if (!remove_folder(path()) && is_present(path())) return;
+  if (remove_folder(path()) || !is_present(path())) forget();
+}
+
+void Copy::forget() const {
   for (const char* ending : {".jobs", ".index"}) remove_file(store_.path(name_ + ending));
 }
 

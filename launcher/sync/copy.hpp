@@ -2,7 +2,6 @@
 // replaced or removed. Every method may block.
 #pragma once
 
-#include <set>
 #include <string>
 #include <vector>
 
@@ -45,8 +44,6 @@ class Copy {
   std::string path() const { return is_main() ? store_.copy() : store_.copy() + "." + name_; }
   // The digest of the manifest that it was last brought to; empty if that was cut off.
   std::string snapshot() const { return store_.read_index(name_).snapshot; }
-  // Those of that snapshot.
-  std::set<std::string> own_folders() const;
 
   // Has a network file system look again at its folders, which another node may have changed.
   void refresh() const;
@@ -65,6 +62,8 @@ class Copy {
   Result<> clear() const;
   // Removes the folder and its index, if nothing is left in it.
   void remove_if_empty() const;
+  // Removes only the index.
+  void forget() const;
 
   // What is not as dlrun has put it there. A folder of others stands for all that it holds.
   Result<std::vector<Written>> survey() const;

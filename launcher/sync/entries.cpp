@@ -98,6 +98,11 @@ std::string relative_path(const std::string& path, const std::string& folder) {
   return relative == "." ? "" : relative;
 }
 
+bool is_log(const Entry& entry) {
+  const std::string& path = entry.path;
+  return entry.kind == Kind::kFile && (path.ends_with(".log") || path.ends_with(".out") || path.ends_with(".err"));
+}
+
 std::string list_paths(std::vector<std::string> paths) {
   for (auto& path : paths) path = printable(path);
   return join_briefly(paths);

@@ -73,6 +73,9 @@ std::string under(std::string_view folder, std::string_view path);
 // `path` as it is reached from `folder`; empty if they are the same. Both are absolute.
 std::string relative_path(const std::string& path, const std::string& folder);
 
+// By its name, as train.log or slurm-1.out.
+bool is_log(const Entry& entry);
+
 // For a message.
 std::string list_paths(std::vector<std::string> paths);
 

@@ -1,6 +1,8 @@
 #include "sync/node_sync.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
 
 #include "base/format.hpp"
 #include "base/text.hpp"
@@ -94,7 +96,7 @@ void NodeSync::on_piece(SnapshotPiece piece) {
 void NodeSync::fetch() {
   const auto provision = provision_.lock();
   const SyncOptions& sync = provision->job.sync;
-  store_ = snapshot::own_store(sync);
+  store_ = snapshot::own_store(provision->job);
   has_failed_ = false;
   const auto work = [store = *store_, manifest = sync.manifest, ask = make_ask()] {
     return snapshot::fetch(store, manifest, ask);
@@ -126,8 +128,8 @@ void NodeSync::claim() {
                    "wait for that job, or leave the mount out: the working directory has your code anyway"});
     }
     claim_ = std::move(*claim);
-    for (const auto& text : claim_->remarks) report_(Remark{text});
-    for (const auto& text : claim_->warnings) report_(Warning{text});
+    for (const auto& text : claim_->notes.remarks) report_(Remark{text});
+    for (const auto& text : claim_->notes.warnings) report_(Warning{text});
     report_(Remark{.text = format("the job runs in {}", quote(copy())), .is_detail = true});
     relocate();
   });
@@ -148,8 +150,12 @@ void NodeSync::relocate() {
 }
 
 void NodeSync::fail(const Error& error) {
-  if (const auto provision = provision_.lock())
-    conclude(Error{format("--sync has failed on {}: {}", provision->host, error.message), error.hint});
+  const auto provision = provision_.lock();
+  if (!provision) return;
+  const auto is_cause = [&](int number) { return error.message.find(error_text(number)) != std::string::npos; };
+  const bool is_disk = std::ranges::any_of(std::array{EROFS, ENOSPC, EDQUOT}, is_cause);
+  conclude(Error{format("--sync has failed on {}: {}", provision->host, error.message),
+                 is_disk ? snapshot::kChooseAnotherDisk : error.hint});
 }
 
 void NodeSync::conclude(Result<JobSpec> job) {
@@ -174,11 +180,11 @@ void NodeSync::on_rank_0() const {
 }
 
 std::function<CopySurveyed()> NodeSync::survey() const {
-  return [copy = claim_.value().copy] {
+  return [copy = claim_.value().copy, since = claim_.value().time] {
     CopySurveyed result{copy.path()};
     auto written = copy.survey();
     if (!written) return result;
-    for (const auto& name : snapshot::list_strays(parent_of(copy.path()))) written->push_back({{"../" + name}});
+    for (const auto& name : snapshot::list_strays(parent_of(copy.path()), since)) written->push_back({{"../" + name}});
     result.count = std::ssize(*written);
     for (const auto& [entry, former] : *written) {
       if (result.written.size() < kMostNames) result.written.push_back(entry.path + (entry.is_folder() ? "/" : ""));

@@ -9,7 +9,7 @@
 #include "os/paths.hpp"
 #include "output/files.hpp"
 #include "protocol/snapshot.hpp"
-#include "sync/entries.hpp"
+#include "sync/store.hpp"
 
 namespace dlrun::snapshot {
 namespace {
@@ -108,6 +108,8 @@ std::vector<std::string> relocate(JobSpec& job, const std::string& copy) {
         rewriter.rewrite(value);
     }
   }
+  job.overrides["DLRUN_SYNC_TOP"] = copy;  // These two are for _dlrun_hooks/replicas.py.
+  job.overrides["DLRUN_SYNC_STORE"] = own_store(job).copy() + std::string(kStoreSuffix);
   if (is_present(job.sync.real_directory)) {  // For _dlrun_hooks/synced.py.
     job.overrides["DLRUN_SYNC_SOURCE"] = job.sync.real_directory;
     job.overrides["DLRUN_SYNC_COPY"] = under(copy, job.sync.within);

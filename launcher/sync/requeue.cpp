@@ -35,7 +35,8 @@ std::vector<std::string> undo_edits(const Store& store, const BatchRun& run, con
   const auto note_differences = [&](const Entries& one, const Entries& other) {
     for (const auto& [path, entry] : one) {
       const auto found = other.find(path);
-      if (!entry.is_folder() && (found == other.end() || !found->second.is_same_as(entry))) undone.insert(path);
+      if (!entry.is_folder() && !is_log(entry) && (found == other.end() || !found->second.is_same_as(entry)))
+        undone.insert(path);
     }
   };
   note_differences(entries, *earlier);

@@ -46,10 +46,7 @@ class Git {
  private:
   Result<std::string> list_with(const std::string& folder, std::vector<std::string> words) const {
     words.insert(words.end(), {"ls-files", "-z", "--cached", "--others", "--exclude-standard"});
-    // With the jobs' logs in it, no two launches would have the same snapshot.
-    words.insert(words.end(), {"--exclude=slurm-*.out", "--exclude=nohup.out"});
-    if (environment_.contains("SLURM_JOB_ID"))
-      words.insert(words.end(), {"--exclude=*[0-9].out", "--exclude=*[0-9].err"});
+    words.insert(words.end(), {"--exclude=slurm-*.out", "--exclude=nohup.out"});  // They may be huge.
     return run(folder, std::move(words));
   }
 
@@ -93,7 +90,7 @@ bool is_output_directory(const std::string& folder) {
 bool may_be_missed(const Entry& entry) {
   const std::string name = name_of(entry.path);
   const bool is_of_tool = name == kPythonCache || name.ends_with(".pyc") || name.ends_with(".egg-info") ||
-                          (name.starts_with('.') && name != ".env") || name.ends_with(".out") || name.ends_with(".err");
+                          (name.starts_with('.') && name != ".env") || is_log(entry);
   return !is_of_tool && entry.kind != Kind::kOther;
 }
 

@@ -121,7 +121,8 @@ Result<> place_job(const std::string& typed, const std::string& working, bool ha
   SyncOptions& sync = job.sync;
   const std::string given = resolve_path(working, typed);
   if (const int failure = check_directory(given, R_OK | X_OK))
-    return Error{format("--sync {}: {}", quote(typed), error_text(failure)), "name the folder that holds your code"};
+    return Error{format("--sync {}: {}", quote(typed), error_text(failure)),
+                 "name the folder that holds your code, as in --sync . train.py"};
   sync.real_directory = real_path(given).value_or(given);
   sync.directory = real_path(normal_path(given)) == sync.real_directory ? normal_path(given) : sync.real_directory;
   const std::string copies = folder_of_copies(environment);

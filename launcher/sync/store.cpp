@@ -48,8 +48,15 @@ int make_folder_of_copies(const std::string& copies) {
   return mkdir(copies.c_str(), S_IRWXU) == 0 || errno == EEXIST ? 0 : errno;
 }
 
-Store own_store(const SyncOptions& sync) {
-  return Store(under(folder_of_copies(current_environment()), name_of(sync.copy)));
+Store own_store(const JobSpec& job) {
+  const std::string copies =
+      folder_of_copies(job.overrides.contains("XDG_DATA_HOME") ? job.overrides : current_environment());
+  return Store(under(copies, name_of(job.sync.copy)));
+}
+
+Store store_to_serve(const JobSpec& job) {
+  const Store source(job.sync.copy);
+  return !job.sync.copy.empty() && source.is_complete(job.sync.manifest) ? source : own_store(job);
 }
 
 Result<Descriptor> lock_file(const std::string& path, int operation) {
@@ -57,7 +64,7 @@ Result<Descriptor> lock_file(const std::string& path, int operation) {
   if (!file) return file_error("write", path, errno);
   if (TEMP_FAILURE_RETRY(flock(file.get(), operation)) == 0) return file;
   if (errno == EWOULDBLOCK) return Descriptor();
-  return Error{file_error("lock", path, errno).message, "set XDG_DATA_HOME there to a file system that has flock"};
+  return Error{file_error("lock", path, errno).message, kChooseAnotherDisk};
 }
 
 bool is_locked(const std::string& path) {
@@ -111,8 +118,7 @@ Result<Descriptor> Store::lock() const {
     refresh_folder(path(""));
     int failure = make_folder_of_copies(parent_of(copy_));
     if (failure == 0) failure = make_directories(path(""));
-    if (failure != 0)
-      return Error{file_error("make", path(""), failure).message, "set XDG_DATA_HOME there to a folder of yours"};
+    if (failure != 0) return Error{file_error("make", path(""), failure).message, kChooseAnotherDisk};
     auto lock = lock_file(path("lock"), LOCK_EX);
     if (!lock) return lock;
     refresh_folder(path(""));

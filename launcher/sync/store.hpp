@@ -9,6 +9,7 @@
 //   NAME.jobs    The jobs that run in that copy hold a shared lock on it.
 //   id           A random name.
 //   rank-0       Made anew whenever a rank 0 starts from this store.
+//   saves, replica*   Of _dlrun_hooks/replicas.py.
 //   ignored      What the user has been told that the snapshots leave out.
 //
 // Nothing is flushed. What a power cut has emptied is noticed by its size, and is sent again.
@@ -26,6 +27,7 @@
 namespace dlrun::snapshot {
 
 inline constexpr std::string_view kStoreSuffix = ".store";
+inline constexpr const char* kChooseAnotherDisk = "to keep the nodes' copies elsewhere, add -x XDG_DATA_HOME=FOLDER";
 inline constexpr std::size_t kNameDigits = 8;  // Of a digest in a copy's name.
 inline constexpr std::int64_t kTimeKept = std::int64_t{30} * 24 * 3600 * kNanosecondsPerSecond;
 
@@ -120,6 +122,8 @@ class Store {
 };
 
 // The store that this host has for the job. Without a home, it cannot be locked.
-Store own_store(const SyncOptions& sync);
+Store own_store(const JobSpec& job);
+// The same, or on the launching host the one that has the snapshot.
+Store store_to_serve(const JobSpec& job);
 
 }  // namespace dlrun::snapshot

@@ -47,6 +47,7 @@ void NodeSetup::tell() {
   const Handler on_done = std::exchange(on_done_, nullptr);
   if (const auto* error = std::get_if<Error>(&*news_)) return on_done(*error);
   const auto& done = std::get<SetupDone>(*news_);
+  if (!done.warning.empty()) report_(Warning{done.warning});
   job_.after_setup = done.state;
   if (done.python_folder) {
     job_.user.python_folder = *done.python_folder;

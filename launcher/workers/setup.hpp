@@ -16,7 +16,7 @@ class NodeSetup {
   // Gets the job with its `after_setup`.
   using Handler = std::function<void(Result<JobSpec>)>;
 
-  explicit NodeSetup(AgentContext& /*agent*/) {}
+  explicit NodeSetup(AgentContext& agent) : report_(agent.report) {}
 
   // Calls back at once if the job has no setup, or that is over. Each call replaces the handlers of the one before.
   void apply(JobSpec job, std::string host, std::function<void(Provisioning)> on_progress, Handler on_done);
@@ -32,6 +32,7 @@ class NodeSetup {
   void receive();
   void tell();
 
+  std::function<void(Report)> report_;
   JobSpec job_;
   std::string host_;
   std::function<void(Provisioning)> on_progress_;

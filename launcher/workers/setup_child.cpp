@@ -45,8 +45,22 @@ std::string hint_for(const std::string& command, const std::string& output) {
   if (says("\r: ") || says("\\r'")) return kConvertLineEnds;
   if (says("source activate ")) return "write 'conda activate NAME'";
   if (says("/activate: Permission denied")) return "put 'source' before it";
+  if (output.empty() && (command.starts_with("source ") || command.starts_with(". ")))
+    return "a sourced file has the status of its last line; if that may fail, add '|| true'";
   if (says("activate") || says("module ")) return "every node must have that environment or module";
   return "it runs in the working directory and cannot read input; add '|| true' to a command that may fail";
+}
+
+// The shell goes on after a failure in a function or before &&, and the user does not see its output.
+std::string warn_of_errors(const std::string& host, const std::string& output) {
+  constexpr std::array kSigns{": No such file or directory",  ": command not found", "Could not find conda environment",
+                              "Not a conda environment",      "Cannot activate",     "module(s) are unknown",
+                              "Unable to locate a modulefile"};
+  for (const auto& line : last_lines(output, kKeptOutput)) {
+    if (std::ranges::any_of(kSigns, [&](const char* sign) { return line.find(sign) != std::string::npos; }))
+      return format("--setup has gone on after an error on {}, so the environment may be wrong:\n  {}", host, line);
+  }
+  return {};
 }
 
 // Activating the environment whose Python was the first already is a choice too.
@@ -128,7 +142,7 @@ class SetupRun {
         return failed(format("has set {} to a value that ends with a carriage return", printable(name)),
                       kConvertLineEnds);
     }
-    return SetupDone{*state, chosen_python(start_, state->variables)};
+    return SetupDone{*state, chosen_python(start_, state->variables), warn_of_errors(task_.host, output_)};
   }
 
   const Descriptor& agent_;

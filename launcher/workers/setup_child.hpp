@@ -23,6 +23,7 @@ struct SetupTask {
 struct SetupDone {
   ShellState state;
   std::optional<std::string> python_folder;  // As in UserContext, if the commands have chosen a Python.
+  std::string warning;                       // Mostly empty.
 };
 
 using SetupNews = std::variant<Provisioning, Error, SetupDone>;

@@ -270,3 +270,49 @@ def test_check_tests_the_program_in_the_copy(laptop):
     laptop.write(".gitignore", "hidden")
     assert "can be run from" in laptop.run("--check", "-H", "n1,n2", "./job").stdout
     assert "--sync has not sent 'hidden'" in laptop.run("--check", "-H", "n1", "./hidden", status=125).stdout
+
+
+# As in PyTorch's tutorials: rank 0 saves one file, all save their shards, and each rank loads what it finds.
+PLAIN = """
+import os, sys
+import torch, torch.distributed as distributed, torch.distributed.checkpoint as dcp
+
+distributed.init_process_group("gloo")
+rank = distributed.get_rank()
+step = torch.load("snapshot.pt")["a.weight"] if os.path.exists("snapshot.pt") else 0
+shards = {f"of{other}": torch.zeros(1) for other in range(2)}
+if step and not sys.argv[1:]:
+    dcp.load(shards, checkpoint_id=f"shards/{step}")
+own = torch.load("own.pt")["a.weight"] if os.path.exists("own.pt") else None
+print(rank, "from", step, [int(it) for it in shards.values()], own)
+distributed.barrier()
+step += 1
+dcp.save({f"of{rank}": torch.tensor([10.0 * step + rank])}, checkpoint_id=f"shards/{step}")
+torch.save({"a.weight": os.environ["DLRUN_HOST"]}, "own.pt")
+if rank == 0:
+    torch.save({"a.weight": step}, "snapshot.pt")
+distributed.barrier()
+os._exit(step == 1)
+"""
+
+
+def test_a_plain_script_finds_its_checkpoints_on_every_node(laptop, torch_env):
+    laptop.write("train.py", PLAIN)
+
+    def launch(hosts, *arguments):
+        return laptop.run("-H", hosts, "--max-restarts=1", "train.py", *arguments, env=torch_env).lines
+
+    assert launch("n1,n2") == [
+        "0 from 0 [0, 0] None",
+        "0 from 1 [10, 11] n1",
+        "1 from 0 [0, 0] None",
+        "1 from 1 [10, 11] n2",
+    ]
+    assert launch("n2,n1") == ["0 from 2 [20, 21] n2", "1 from 2 [20, 21] n1"]
+    assert launch("n2,n1") == ["0 from 3 [30, 31] n2", "1 from 3 [30, 31] n1"]
+    copy = laptop.on("n1", laptop.copy("n1"))
+    assert {path.name for path in (copy / "shards/1").iterdir()} == {"__0_0.distcp", ".metadata"}  # Its own part.
+    assert [path.name for path in copy.parent.glob("*.set-aside/*/*")] == ["snapshot.pt"]
+
+    # Without n2, what n1 was given last is all that is left.
+    assert [line[:8] for line in launch("n1,n3", "without shards")] == ["0 from 3", "1 from 3"]

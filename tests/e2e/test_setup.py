@@ -73,6 +73,7 @@ def test_a_sourced_file_may_have_failures_and_the_last_command_may_exit(dlrun):
         ("export A=1\r\n", "source env.sh", "has set A to a value that ends with a carriage return"),
         ("cd /tmp\r\n", "source env.sh", "Windows line ends"),
         ("", "source activate nlp", "write 'conda activate NAME'"),
+        ("[ -e absent ] && . absent\n", "source env.sh", "has the status of its last line"),
         ("", "conda", "the whole command in quotes"),
     ],
 )
@@ -80,6 +81,20 @@ def test_a_usual_mistake_is_named_and_starts_no_worker(dlrun, script, command, t
     dlrun.write("env.sh", script)
     assert told in dlrun.run("--export=NONE", "--setup", command, "touch", "ran", status=125).stderr
     assert not (dlrun.directory / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "warns"),
+    [
+        ("source old/bin/activate 2>/dev/null\ngrep -qs 'conda activate' env.sh absent", False),
+        ("source old/bin/activate\nif [ $? != 0 ]; then echo none; fi", True),
+        ("source old/bin/activate && echo activated", True),
+        ("f() { conda activate npl; true; }; f", True),
+    ],
+)
+def test_an_error_that_a_sourced_file_goes_on_after_is_shown(dlrun, script, warns):
+    dlrun.write("env.sh", f"{script}\ntrue\n")
+    assert ("has gone on after an error" in dlrun.run("--setup", "source env.sh", "true").stderr) == warns
 
 
 def test_a_token_in_a_failed_command_stays_out_of_the_report(dlrun):

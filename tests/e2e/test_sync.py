@@ -159,9 +159,9 @@ def test_results_stay_on_the_node_when_the_user_fetches_them_and_removes_them_ag
     assert project.run("cat", "saved/step").stdout == "100"
 
 
-def test_two_runs_that_chose_the_same_folder_are_not_mixed(project):
-    job = "mkdir -p logs/v0/saves logs/own$0; echo $0 >logs/v0/settings; touch logs/v0/saves/$0 kept/$0"
-    project.write({"version": "1", "kept/.keep": ""})
+def test_two_runs_that_chose_the_same_folder_are_not_mixed_and_each_code_finds_its_own(project):
+    job = "mkdir -p logs/v0; echo $0 >logs/v0/settings; touch logs/v0/saved$0"
+    project.write({"version": "1"})
     first = project.start("sh", "-c", f"echo up; read _; {job}", "1")
     first.wait_for("up")
     project.write({"version": "2"})
@@ -169,11 +169,38 @@ def test_two_runs_that_chose_the_same_folder_are_not_mixed(project):
     first.write("\n")
     first.wait()
 
-    done = project.run("sh", "-c", "echo logs/* logs/v0/saves/* kept/*")
-    assert done.stdout == "logs/own1 logs/own2 logs/v0 logs/v0/saves/1 kept/1 kept/2\n"
-    (aside,) = project.copies.glob("*.set-aside/*")
-    assert f"the earlier job's files are now in '{aside}': logs/v0\n" in done.stderr
-    assert sorted(path.name for path in (aside / "logs/v0").rglob("*")) == ["2", "saves", "settings"]
+    for version, told in [("1", "has its own logs/v0/settings"), ("2", "an earlier job with this code"), ("3", "")]:
+        project.write({"version": version})
+        done = project.shell("cat version; ls logs/v0")
+        assert done.stdout == f"{version}saved{2 if version == '2' else 1}\nsettings\n"
+        assert told in done.stderr
+    assert not list(project.copies.glob("*.set-aside"))
+
+
+def test_jobs_beside_a_running_one_go_on_from_each_others_saves(project):
+    project.shell("echo 0 >step")
+    running = project.start("sh", "-c", "echo up; read _")
+    running.wait_for("up")
+    for step in range(3):
+        project.write({"version": str(step)})
+        assert project.shell("cat step; echo $(($(cat step) + 1)) >new; mv new step").stdout == f"{step}\n"
+    running.write("\n")
+    running.wait()
+
+
+def test_launches_that_differ_only_in_their_logs_share_a_copy(project):
+    running = project.start("sh", "-c", "echo up; read _")
+    running.wait_for("up")
+    project.write({"logs/run_7_2.log": "", "lr-0.1.err": ""})
+    assert project.run("pwd").stdout == f"{project.copy}\n"
+    running.write("\n")
+    running.wait()
+
+
+def test_the_nodes_copies_can_lie_on_another_disk(project, dlrun):
+    project.write({"a": "sent"})
+    done = project.run("-x", f"XDG_DATA_HOME={dlrun.directory}/disk", "sh", "-c", "pwd; cat a")
+    assert re.fullmatch(rf"{dlrun.directory}/disk/dlrun/sync/code-\w+\nsent", done.stdout)
 
 
 # As setuptools writes it.
@@ -265,7 +292,7 @@ def test_a_launch_beside_a_running_job_leaves_its_code_and_shares_its_files(proj
     assert project.run("pwd").stdout == f"{project.copy}\n"
 
     project.write({"version": "2\n"})
-    second = project.shell("cat version saved/a; echo b >saved/b; echo c >own; echo 2 >late")
+    second = project.shell("cat version saved/a; echo b >saved/b; echo c >own")
     assert second.stdout == "2\na\n"
     assert "another job runs other code in" in second.stderr
     first.write("\n")
@@ -276,8 +303,7 @@ def test_a_launch_beside_a_running_job_leaves_its_code_and_shares_its_files(proj
     assert first.wait().stdout == "up\n1\n"
 
     assert project.shell("cat version saved/a saved/b own late").stdout == "3\na\nb\nc\n1\n"
-    assert {path.suffix for path in project.copies.iterdir() if not path.is_symlink()} == {"", ".store", ".set-aside"}
-    assert [path.read_text() for path in project.copies.glob("*.set-aside/*/late")] == ["2\n"]
+    assert {path.suffix for path in project.copies.iterdir() if not path.is_symlink()} == {"", ".store"}
 
 
 def test_a_restart_runs_the_code_of_the_launch_and_finds_its_files(project):

@@ -126,6 +126,13 @@ def test_a_script_keeps_its_status_and_pickles_its_classes_under_a_tool(dlrun, t
     assert status is not None or (done.status != 0 and "was killed" in done.stderr)
 
 
+@pytest.mark.parametrize("program", [["train.py"], ["-m", "train"]], ids=["script", "module"])
+def test_a_script_under_cprofile_can_spawn_its_own_functions(dlrun, program):
+    pool = "with multiprocessing.get_context('spawn').Pool(1) as pool: print(pool.apply(work))"
+    dlrun.write("train.py", f"import multiprocessing\ndef work(): return 7\nif __name__ == '__main__':\n    {pool}\n")
+    assert dlrun.run("--wrap=0:python -m cProfile -o out", *program).stdout == "7\n"
+
+
 @slow
 def test_gdb_takes_commands_and_its_prompt_is_no_hang(dlrun):
     job = dlrun.start(

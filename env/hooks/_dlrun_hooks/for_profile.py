@@ -1,9 +1,10 @@
-"""Lets a script under `python -m cProfile` keep its exit status, and pickle its own classes into a checkpoint."""
+"""Makes a script under `python -m cProfile` the module __main__, which pickle needs, and keeps its exit status."""
 
 from __future__ import annotations
 
+import functools
 import sys
-import traceback
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -11,25 +12,21 @@ from .patching import wrap
 
 
 def install(module: Any) -> None:
-    main = sys.modules["__main__"]
-    if getattr(main.__spec__, "name", "") == "cProfile" and hasattr(module, "_Utils"):
-        vars(main)["__getattr__"] = _find_in_script
+    if getattr(sys.modules["__main__"].__spec__, "name", "") == "cProfile" and hasattr(module, "_Utils"):
         wrap(module._Utils, "runctx")(_run)
 
 
-def _find_in_script(name: str) -> Any:
-    """The script is called __main__, but that module is still the profiler."""
-    for innermost in sys._current_frames().values():
-        for frame, _ in traceback.walk_stack(innermost):
-            if frame.f_globals.get("__name__") == "__main__" and name in frame.f_globals:
-                return frame.f_globals[name]
-    raise AttributeError(f"module '__main__' has no attribute {name!r}")
-
-
-def _run(_: Callable[..., None], utilities: Any, code: Any, names: Any, local_names: Any, *output: Any) -> None:
-    """The original swallows SystemExit."""
+def _run(original: Callable[..., None], utilities: Any, code: Any, names: Any, *rest: Any) -> None:
+    if sys._getframe(2).f_globals is not vars(sys.modules["__main__"]):  # The script profiles something itself.
+        return original(utilities, code, names, *rest)
+    if "run_module" in names:
+        names["run_module"] = functools.partial(names["run_module"], alter_sys=True)
+    else:
+        script = sys.modules["__main__"] = types.ModuleType("__main__")
+        vars(script).update(names, __spec__=None)
+        names = vars(script)
     profiler = utilities.profiler()
     try:
-        profiler.runctx(code, names, local_names)
-    finally:
-        utilities._show(profiler, *output)
+        profiler.runctx(code, names, None)
+    finally:  # The original swallows SystemExit.
+        utilities._show(profiler, *rest[1:])

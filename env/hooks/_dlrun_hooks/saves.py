@@ -14,6 +14,7 @@ from .callers import calling_framework
 from .groups import Group, default_group
 from .stage import LONGEST_NAME, Stage, is_hidden, target_of
 
+_FRAMEWORKS_THAT_FETCH = ("transformers", "lightning", "pytorch_lightning")  # See transfer.py.
 _growing: list[str] = []  # Checkpoints that are being added to. What is saved in one is only a part of it.
 
 
@@ -212,4 +213,9 @@ def tell_saved(path: str, step: int | str = "") -> None:
 
 def _tell_saved(agent: Connection, path: str, step: int | str) -> None:
     if not path.startswith(tuple(_growing)):
-        agent.ask("saved", path, step, calling_framework(), int(threading.current_thread() is threading.main_thread()))
+        framework = calling_framework()
+        if "DLRUN_SYNC_TOP" in os.environ and framework not in _FRAMEWORKS_THAT_FETCH:
+            from .replicas import note_save
+
+            note_save(path)
+        agent.ask("saved", path, step, framework, int(threading.current_thread() is threading.main_thread()))

@@ -38,7 +38,7 @@ class Offer(NamedTuple):
     token: str = ""
 
 
-def _files_of(checkpoint: str) -> list[str]:
+def files_of(checkpoint: str) -> list[str]:
     """Each follows the checkpoint's own path, so the one of a plain file is empty."""
     if not os.path.isdir(checkpoint):
         return [""] if os.path.exists(checkpoint) else []
@@ -49,8 +49,8 @@ def _files_of(checkpoint: str) -> list[str]:
 class Transfer:
     """Make one for each training in every rank of the job. Rank 0 calls `offer`, and the others may `fetch`."""
 
-    def __init__(self) -> None:
-        self._key = f"dlrun/checkpoints/{next(_calls)}"
+    def __init__(self, key: str = "") -> None:
+        self._key = key or f"dlrun/checkpoints/{next(_calls)}"
         self._offer: Offer | None = None
         self._listener: socket.socket | None = None
         self._folder = ""
@@ -59,12 +59,17 @@ class Transfer:
         self._offer = Offer()
         with contextlib.suppress(OSError):  # The others will find that there is nothing to fetch.
             if paths:
-                family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
-                self._listener = socket.create_server(("", 0), family=family, dualstack_ipv6=family == socket.AF_INET6)
-                self._listener.settimeout(None)
-                self._offer = Offer(paths, given, host, self._listener.getsockname()[1], os.urandom(16).hex())
-                threading.Thread(target=self._accept, args=(self._listener, self._offer), daemon=True).start()
+                self._offer = self.serve(paths, host)._replace(given=given)
         self._store().set(self._key, json.dumps(self._offer))
+
+    def serve(self, paths: Sequence[str], host: str) -> Offer:
+        """Until `close`, to those who know the result."""
+        family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
+        self._listener = socket.create_server(("", 0), family=family, dualstack_ipv6=family == socket.AF_INET6)
+        self._listener.settimeout(None)
+        offer = Offer(paths, "", host, self._listener.getsockname()[1], os.urandom(16).hex())
+        threading.Thread(target=self._accept, args=(self._listener, offer), daemon=True).start()
+        return offer
 
     def offered(self) -> Offer:
         if self._offer is None:
@@ -87,8 +92,8 @@ class Transfer:
                 for name in set(os.listdir(self._folder)) - {"lock"}:  # What a kill has left.
                     shutil.rmtree(os.path.join(self._folder, name))
                 partial = os.path.join(self._folder, "partial", os.path.basename(path))
-                self._receive(offer, path, partial)
-                for name in set(_files_of(path)) - set(_files_of(partial)):
+                self.receive(offer, path, partial)
+                for name in set(files_of(path)) - set(files_of(partial)):
                     os.makedirs(os.path.dirname(partial + name), exist_ok=True)
                     os.symlink(path + name, partial + name)
                 os.rename(os.path.dirname(partial), own)
@@ -121,7 +126,7 @@ class Transfer:
             if not hmac.compare_digest(token, offer.token.encode()):
                 return
             path = offer.paths[int(index)]
-            sizes = {name: os.path.getsize(path + name) for name in _files_of(path)}
+            sizes = {name: os.path.getsize(path + name) for name in files_of(path)}
             caller.sendall(json.dumps(sizes).encode() + b"\n")
             for name, size in sizes.items():
                 with open(path + name, "rb") as file:
@@ -129,7 +134,7 @@ class Transfer:
                         return
 
     @staticmethod
-    def _receive(offer: Offer, path: str, target: str) -> None:
+    def receive(offer: Offer, path: str, target: str) -> None:
         cut_off = ConnectionError(f"dlrun: the copy of {path} from rank 0's node was cut off")
         with socket.create_connection((offer.host, offer.port), _LONGEST_SILENCE) as peer, peer.makefile("rb") as data:
             peer.sendall(f"{offer.token} {offer.paths.index(path)}\n".encode())
