@@ -21,7 +21,8 @@ def test_an_unchanged_trainer_survives_a_killed_rank_and_leaves_nothing_behind(m
     pip = [sys.executable, "-m", "pip", "--python", f"{prefix}/bin/python"]
     cluster.run(*pip, "install", "--no-index", portable_package(".whl"))
     cluster.run("install", "-D", "--mode=644", SCRIPT, f"{project}/train.py")
-    unbroken = cluster.run("dlrun", "-n2", SCRIPT, "out", 30, env=transformers_env(), timeout=TRAINING_TIMEOUT)
+    plainly = ["dlrun", "-H", "n1,n2", SCRIPT, "out", 30]
+    unbroken = cluster.run(*plainly, env=transformers_env(), timeout=TRAINING_TIMEOUT)
 
     line = re.search(r"^dlrun -H .*", (ROOT / "docs/containers.md").read_text(), re.MULTILINE)[0]
     env = {"PATH": f"{prefix}/bin:/usr/bin:/bin:{APPTAINER}", "DIE": "step:17"}

@@ -1,6 +1,6 @@
 """Under --sync, on nodes that share no disk, gives every node the newest checkpoints before the script looks for them.
 
-Otherwise rank 0 would resume while the others began at step 0. It happens within init_process_group, where the first
+Otherwise rank 0 would resume while the others began at step 0. It happens within init_process_group, where one
 rank of each node tells the others through PyTorch's store what it has. The copy's store keeps two lists for this:
 "saves" has what was saved on this node, and "replicas" has what was brought here and may be replaced or removed.
 """
@@ -24,7 +24,6 @@ from .patching import wrap
 from .transfer import Offer, Transfer, files_of
 
 _MOST_NODES = 64  # Each reads the lists of all.
-_WAIT_FOR_LIST = datetime.timedelta(minutes=5)
 _WAIT_FOR_COPY = datetime.timedelta(days=1)  # A rank that fails meanwhile ends the attempt.
 
 _top, _store_folder = os.environ["DLRUN_SYNC_TOP"], os.environ["DLRUN_SYNC_STORE"]
@@ -138,9 +137,9 @@ class _Exchange:
 
     def run(self) -> None:
         done = f"{self._prefix}/done/{self._node}"
-        if os.environ["LOCAL_RANK"] != "0":
+        if self._store.add(f"{self._prefix}/ranks/{self._node}", 1) > 1:
             self._store.wait([done], _WAIT_FOR_COPY)
-        elif len(set(owners := self._gather("id", _read("id"), _WAIT_FOR_LIST))) > 1:
+        elif len(set(owners := self._gather("id", _read("id"), self._store.timeout))) > 1:
             self._exchange_files(self._list_own_files(owners))
         else:
             self._store.set(done, "")
