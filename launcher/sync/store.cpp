@@ -23,6 +23,7 @@ namespace {
 constexpr std::string_view kTemporaryPrefix = "new-";
 constexpr std::int64_t kAgeOfAbandonedFile = 3600 * kNanosecondsPerSecond;
 constexpr std::size_t kUsualPartSize = 128;
+constexpr std::size_t kUsualIndexEntrySize = 100;
 
 template <typename Value>
 std::optional<Value> read_packed(const std::string& path) {
@@ -244,7 +245,13 @@ bool Store::prune() const {
 }
 
 Index Store::read_index(const std::string& name) const {
-  return read_packed<Index>(path(name + ".index")).value_or(Index());
+  std::string bytes;
+  if (read_file(path(name + ".index"), std::numeric_limits<int>::max(), bytes) != 0) return {};
+  Index index;
+  index.files.reserve(bytes.size() / kUsualIndexEntrySize);  // Growing would take longer than reading.
+  packing::Reader reader(bytes);
+  packing::unpack(reader, index);
+  return reader.has_read_all() ? std::move(index) : Index();
 }
 
 Result<> Store::write_index(const std::string& name, const Index& index) const {
