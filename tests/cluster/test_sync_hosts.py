@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 
 from support import EXAMPLES, wait_until
-from support.paths import SEARCH_PATH
+from support.paths import FRAMEWORK_PREFIXES, ROOT, SEARCH_PATH, TORCH_PREFIX
 from support.remote import ALL_NODES, DEEP_TREE, guard_and_agent, private_tmp, the_error
 from support.slurm import Batch, requeue
+from support.trainer import first_steps, weights_of
 
 # Each node's home is in its own /tmp, under a name of its own. The bytes that ssh has carried go to HOST.log. A login
 # waits for as long as there is a file hold-HOST.
@@ -316,3 +317,30 @@ def test_a_plain_script_finds_its_checkpoints_on_every_node(laptop, torch_env):
 
     # Without n2, what n1 was given last is all that is left.
     assert [line[:8] for line in launch("n1,n3", "without shards")] == ["0 from 3", "1 from 3"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "environment"),
+    [
+        ("torch_save", ""),
+        ("dcp", ""),
+        ("accelerate", "frameworks"),
+        ("ignite", "frameworks"),
+        ("deepspeed", "deepspeed"),
+    ],
+)
+def test_a_frameworks_own_resume_gives_the_weights_of_an_unbroken_run(laptop, script, environment):
+    prefix = FRAMEWORK_PREFIXES.get(environment, TORCH_PREFIX)
+    if not prefix.exists():
+        pytest.skip(f"the environment {prefix.name} is not set up: run ./dev test-slow")
+    for name in [f"doc_{script}.py", "small_model.py"]:
+        laptop.write(name, (ROOT / "tests/programs/recovery" / name).read_text())
+
+    def train(folder, steps):
+        env = {"PATH": f"{prefix}/bin:{SEARCH_PATH}"}
+        return laptop.run("-H", "n1,n2", "--show-ranks=0", f"doc_{script}.py", folder, steps, env=env).stdout
+
+    launches = [train("run", steps) for steps in [6, 12, 18]]
+    assert [first_steps(text) for text in launches] == [[1], [7], [13]]
+    assert weights_of(launches[-1]) == weights_of(train("unbroken", 18))

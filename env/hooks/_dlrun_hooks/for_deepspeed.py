@@ -15,7 +15,7 @@ from typing import Any
 from .agent import not_covered
 from .loads import loading, repair
 from .patching import wrap
-from .saves import Together, staged, tell_saved
+from .saves import Together, note_for_other_nodes, staged, tell_saved
 from .stage import is_hidden
 
 # Nobody is waited for: a save has barriers, so all have begun it before one can finish.
@@ -38,6 +38,7 @@ def _save(save: Callable[..., Any], self: Any, save_dir: Any, tag: Any = None, *
     if self.global_rank == 0:
         folder = f"global_step{self.global_steps}" if tag is None else str(tag)
         tell_saved(os.path.realpath(os.path.join(save_dir, folder)), self.global_steps)
+        note_for_other_nodes(os.path.realpath(os.path.join(save_dir, "latest")))
     return result
 
 

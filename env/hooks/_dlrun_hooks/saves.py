@@ -214,8 +214,13 @@ def tell_saved(path: str, step: int | str = "") -> None:
 def _tell_saved(agent: Connection, path: str, step: int | str) -> None:
     if not path.startswith(tuple(_growing)):
         framework = calling_framework()
-        if "DLRUN_SYNC_TOP" in os.environ and framework not in _FRAMEWORKS_THAT_FETCH:
-            from .replicas import note_save
-
-            note_save(path)
+        if framework not in _FRAMEWORKS_THAT_FETCH:
+            note_for_other_nodes(path)
         agent.ask("saved", path, step, framework, int(threading.current_thread() is threading.main_thread()))
+
+
+def note_for_other_nodes(path: str) -> None:
+    if "DLRUN_SYNC_TOP" in os.environ:
+        from .replicas import note_save
+
+        note_save(path)
