@@ -342,7 +342,7 @@ constexpr auto kFlags = std::to_array<Flag>({
    [](Draft& to, Value) { return set(to.style.verbosity, Verbosity::kVerbose); }},
   {"--version", "", "print the version",
    [](Draft& to, Value) { return set(to.action, Request::Action::kVersion); }},
-  {"-h --help", "[=all]", "print this help; all adds other launchers' flags", set_help},
+  {"-h --help", "[=all]", "print this help; all adds rare and others' flags", set_help},
 });
 // clang-format on
 

@@ -217,6 +217,10 @@ constexpr auto kHeadings = std::to_array<std::pair<std::string_view, std::string
     {"--report", "Other options"},
 });
 
+// They would make the help longer than two screens.
+constexpr std::string_view kRareFlags =
+    "--remote-dlrun --virtual-local-rank --store --horovod-gloo --tf-config --original-env";
+
 // Leaves out the names that an earlier table has taken.
 std::string line_of(const Flag& flag) {
   std::vector<std::string> names;
@@ -239,13 +243,15 @@ std::string list_peer(std::string_view heading, std::span<const Flag> flags) {
 
 std::string help_text(bool with_peers) {
   std::string text(kIntroduction);
+  std::string rare;
   for (const auto& flag : own_flags()) {
     for (const auto& [first, heading] : kHeadings) {
       if (first == flag.last_name()) text += format("{}:\n", heading);
     }
-    text += line_of(flag);
+    (is_one_of(flag.last_name(), kRareFlags) ? rare : text) += line_of(flag);
   }
   if (with_peers) {
+    text += "Rarely needed:\n" + rare;
     text += list_peer("Flags of torchrun", torchrun_flags()) + list_peer("Flags of srun", srun_flags()) +
             list_peer("Flags of mpirun, with one hyphen or two", mpirun_flags());
   }

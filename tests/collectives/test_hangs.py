@@ -93,6 +93,21 @@ def test_a_wrong_size_right_after_the_start_is_blamed_on_its_rank(dlrun, torch_e
     assert report_of(dlrun)["cause"]["rank"] == 1
 
 
+def test_a_wrong_size_is_blamed_on_its_rank_if_that_is_on_its_way_out_when_the_abort_is_noticed(dlrun, torch_env):
+    case = draw_case(["other size"], 0, 0, [3]) | {"model": "plain", "rank": 1, "step": 5, "step_time": 0}
+    case |= {"elements": 8, "timeout": 0}
+    script = f"""import atexit, os, runpy, time
+atexit.register(lambda: [open("left" + os.environ["RANK"], "w"), time.sleep(600)])
+runpy.run_path("{SCRIPT}", run_name="__main__")
+"""
+    dlrun.write("slow.py", script)
+    late = 'python slow.py "$0"; until [ -e left1 ]; do sleep 0.02; done; kill -ABRT $$'
+    dlrun.run(
+        "--grace=1", "--report=report.json", "-n3", "sh", "-c", late, json.dumps(case), env=torch_env, status=None
+    )
+    assert report_of(dlrun)["cause"]["rank"] == 1
+
+
 def test_without_a_flight_recorder_that_is_said_and_ranks_that_all_receive_are_found_by_their_stacks(dlrun, torch_env):
     script = """import torch, torch.distributed as dist
 for name in ("_dump_fr_trace_json", "_dump_nccl_trace_json"): vars(torch._C._distributed_c10d).pop(name, None)

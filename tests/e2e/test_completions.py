@@ -90,7 +90,7 @@ def test_every_option_and_command_of_the_helps(machine, complete):
         assert unique
         return [f"{before} {word[:-1]}^{word[-1]}" for word in unique]
 
-    check(complete, cases("dlrun", help_options(machine.run("dlrun", "--help").stdout)))
+    check(complete, cases("dlrun", help_options(machine.run("dlrun", "--help=all").stdout.partition("Flags of")[0])))
     for tool in ["dlrun-out", "dlrun-ctl"]:
         check(complete, cases(tool, help_commands(machine.run(tool, "--help").stdout)))
 

@@ -31,13 +31,17 @@ def test_mandoc_has_no_warning(machine, page):
     assert machine.run("mandoc", "-T", "lint", "-W", "warning", page).stdout == ""
 
 
+def own_options(dlrun):
+    return help_options(dlrun.run("--help=all").stdout.partition("Flags of torchrun")[0])
+
+
 def test_help_and_the_man_page_have_the_same_options(dlrun):
     described = man_flags(items(man_section("dlrun", "OPTIONS")))
-    assert described == {*help_options(dlrun.run("--help").stdout), "-np"}
+    assert described == {*own_options(dlrun), "-np"}
 
 
 def test_help_and_the_man_page_have_the_same_choices_and_defaults(dlrun):
-    options = help_options(dlrun.run("--help").stdout)
+    options = own_options(dlrun)
     defaults = 0
     for entry in man_section("dlrun", "OPTIONS").split("\n.It ")[1:]:
         head, _, body = entry.partition("\n")

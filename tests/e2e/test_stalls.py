@@ -105,6 +105,7 @@ while not os.path.exists("go"):
 
 def test_a_traced_rank_is_not_hung(dlrun):
     trace_me = """import ctypes, os, time
+os.setsid()  # So its parent is a tracer from outside its session, as a debugger that the user has attached.
 ctypes.CDLL(None).ptrace(0, 0, 0, 0)
 print("up")
 while not os.path.exists("go"): time.sleep(0.05)"""

@@ -35,6 +35,10 @@ class Connection:
     def close(self) -> None:
         self._socket.close()
 
+    def finish(self) -> None:
+        """Like `close`, for a connection that another thread may be waiting on."""
+        self._socket.shutdown(_socket.SHUT_WR)
+
     def fileno(self) -> int:
         return self._socket.fileno()
 

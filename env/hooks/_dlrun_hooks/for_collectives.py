@@ -86,6 +86,7 @@ class _Watcher:
         if has_lock and isinstance(getattr(sys, "last_value", None), RuntimeError):  # As all errors of collectives are.
             try:
                 self._send_record(self._agent)
+                self._agent.finish()  # Or a look would wait for a newer record for as long as Python takes to exit.
             except Exception as error:
                 not_covered("collectives", error)
 
