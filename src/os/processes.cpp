@@ -107,8 +107,11 @@ Reception reception_of(pid_t pid, int signal) {
   const std::uint64_t blocked = set("SigBlk:");
   if ((set("SigCgt:") & bit_of(signal)) != 0) return Reception::kCatches;
   if ((blocked & kBlockable) == kBlockable) {
-    // None of the brief uses sleeps in a way that shows as S.
-    const bool is_lasting = status.find("\nState:\tS") != std::string::npos || has_signal_reader(pid);
+    // None of the brief uses sleeps in a way that shows as S. The lines are not of one instant, so it is asked twice.
+    const auto sleeps = [&](const std::string& text) {
+      return text.find("\nState:\tS") != std::string::npos && find_number(text, "SigBlk:", 16) == blocked;
+    };
+    const bool is_lasting = (sleeps(status) && sleeps(read_process_file(pid, "status"))) || has_signal_reader(pid);
     return is_lasting ? Reception::kReads : Reception::kUnclear;
   }
   // For as long as sigwait waits, the kernel shows its signals as unblocked.
