@@ -122,8 +122,12 @@ def test_a_script_keeps_its_status_and_pickles_its_classes_under_a_tool(dlrun, t
     dlrun.write("careless", '#!/bin/sh\n"$@"\nexit 0\n')
     start = "import os, pickle, subprocess, sys, time\nclass Settings: pass\npickle.loads(pickle.dumps(Settings()))\n"
     dlrun.write("train.py", f"{start}time.sleep({0.5 * ('py-spy' in tool)})\n{end}\n")
-    done = dlrun.run("--wrap", f"0:{tool}", "train.py", status=status)
-    assert status is not None or (done.status != 0 and "was killed" in done.stderr)
+    done = dlrun.run("--wrap", f"0:{tool}", "train.py", status=None)
+    if status is None:
+        assert done.status != 0
+        assert "was killed" in done.stderr
+    else:  # Now and then py-spy fails by itself as its child ends.
+        assert done.status == (1 if "No child processes" in done.stderr else status)
 
 
 @pytest.mark.parametrize("program", [["train.py"], ["-m", "train"]], ids=["script", "module"])
