@@ -344,3 +344,11 @@ def test_a_frameworks_own_resume_gives_the_weights_of_an_unbroken_run(laptop, sc
     launches = [train("run", steps) for steps in [6, 12, 18]]
     assert [first_steps(text) for text in launches] == [[1], [7], [13]]
     assert weights_of(launches[-1]) == weights_of(train("unbroken", 18))
+
+
+def test_nodes_that_share_a_home_exchange_no_checkpoints(ssh_cluster, torch_env):
+    ssh_cluster.write("code/train.py", PLAIN)
+    job = ["dlrun", "--sync=.", "-H", "n1,n2", "--max-restarts=1", "train.py"]
+    done = ssh_cluster.run(*job, cwd="code", env=torch_env)
+    assert [line[:17] for line in done.lines if "from 1" in line] == ["0 from 1 [10, 11]", "1 from 1 [10, 11]"]
+    assert "share no disk" not in done.stderr

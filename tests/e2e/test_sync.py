@@ -216,12 +216,17 @@ sys.meta_path.append(sys.modules[__name__])
 
 @pytest.mark.parametrize(
     "installed",
-    [{"lib.pth": "{0}/src"}, {"lib.pth": "import __editable___lib", "__editable___lib.py": EDITABLE_FINDER}],
-    ids=["path", "finder"],
+    [
+        {"lib.pth": "{0}/src"},
+        {"lib.pth": "import __editable___lib", "__editable___lib.py": EDITABLE_FINDER},
+        {"lib.pth": "{0}/build/__editable__.lib-1"},
+    ],
+    ids=["path", "finder", "strict"],
 )
 def test_an_editable_install_gives_the_code_of_the_launch_and_its_generated_files(project, machine, installed):
-    project.write({".gitignore": ".venv\n_version.py\n", "src/lib/_version.py": "number = 7"})
+    project.write({".gitignore": ".venv\nbuild\n_version.py\n", "src/lib/_version.py": "number = 7"})
     project.write({"src/lib/__init__.py": "from ._version import number\nvalue = 1"})
+    project.prepare('mkdir -p build/__editable__.lib-1/lib; ln -s "$PWD"/src/lib/* build/__editable__.lib-1/lib')
     machine.run(sys.executable, "-m", "venv", "--without-pip", project.folder / ".venv")
     (packages,) = project.folder.glob(".venv/lib/*/site-packages")
     project.write({packages / name: text.format(project.folder) for name, text in installed.items()})

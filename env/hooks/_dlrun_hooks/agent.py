@@ -54,6 +54,10 @@ class Connection:
     def ask(self, *fields: object) -> list[str]:
         return self.receive() if self.tell(*fields) else []
 
+    def first_host(self) -> str:
+        """An address of rank 0's node, whatever the script has done to its variables."""
+        return "".join(self.ask("store")[3:4]) or os.environ.get("MASTER_ADDR", "")
+
     def has_news(self) -> bool:
         try:
             return bool(self._socket.recv(1, _socket.MSG_PEEK | _socket.MSG_DONTWAIT))

@@ -23,7 +23,6 @@ from .agent import Connection, warn
 from .patching import wrap
 from .transfer import Offer, Transfer, files_of
 
-_MOST_NODES = 64  # Each reads the lists of all.
 _WAIT_FOR_COPY = datetime.timedelta(days=1)  # A rank that fails meanwhile ends the attempt.
 
 _top, _store_folder = os.environ["DLRUN_SYNC_TOP"], os.environ["DLRUN_SYNC_STORE"]
@@ -56,13 +55,12 @@ def install(distributed: Any) -> None:
     def update_default_group(update: Callable[[Any], None], group: Any) -> None:
         global _has_run
         update(group)
-        if group is None or _has_run or not 1 < int(os.environ.get("GROUP_WORLD_SIZE", 1)) <= _MOST_NODES:
+        if group is None or _has_run or int(os.environ.get("GROUP_WORLD_SIZE", 1)) == 1:
             return
         _has_run = True
         with Connection() as agent:
             if agent.is_open and (group.size(), group.rank()) == (agent.world_size, agent.rank):
-                host = "".join(agent.ask("store")[3:4]) or os.environ["MASTER_ADDR"]
-                _Exchange(distributed.distributed_c10d._get_default_store(), agent.rank, host).run()
+                _Exchange(distributed.distributed_c10d._get_default_store(), agent.rank, agent.first_host()).run()
 
 
 def _read(name: str) -> str:
@@ -139,15 +137,24 @@ class _Exchange:
         done = f"{self._prefix}/done/{self._node}"
         if self._store.add(f"{self._prefix}/ranks/{self._node}", 1) > 1:
             self._store.wait([done], _WAIT_FOR_COPY)
-        elif len(set(owners := self._gather("id", _read("id"), self._store.timeout))) > 1:
-            self._exchange_files(self._list_own_files(owners))
+        elif self._are_apart(own_id := _read("id")):
+            self._exchange_files(self._list_own_files(self._gather("id", own_id)))
         else:
             self._store.set(done, "")
 
-    def _gather(self, phase: str, value: object, limit: datetime.timedelta = _WAIT_FOR_COPY) -> list[Any]:
+    def _are_apart(self, own_id: str) -> bool:
+        """With a few requests from each node, since a large cluster shares its home."""
+        first_id = self._store.compare_set(f"{self._prefix}/first", "", own_id).decode()
+        self._store.add(f"{self._prefix}/others", int(first_id != own_id))
+        if self._store.add(f"{self._prefix}/counted", 1) == self._nodes:
+            self._store.set(f"{self._prefix}/all", "")
+        self._store.wait([f"{self._prefix}/all"], self._store.timeout)
+        return bool(self._store.add(f"{self._prefix}/others", 0))
+
+    def _gather(self, phase: str, value: object) -> list[Any]:
         keys = [f"{self._prefix}/{phase}/{node}" for node in range(self._nodes)]
         self._store.set(keys[self._node], json.dumps(value))
-        self._store.wait(keys, limit)
+        self._store.wait(keys, _WAIT_FOR_COPY)
         return [json.loads(self._store.get(key)) for key in keys]
 
     def _own_address(self) -> str:

@@ -22,6 +22,16 @@ def _in_copy(path: str) -> str:
     return counterpart if is_sent else path
 
 
+def _behind_links(entry: str) -> str:
+    """Setuptools' strict mode installs a folder with a link to each source file. This gives the folder of those."""
+    is_strict = os.path.basename(entry).startswith("__editable__.")
+    for folder, _, names in os.walk(entry) if is_strict else ():
+        for link in filter(os.path.islink, (os.path.join(folder, name) for name in names)):
+            if (target := os.path.realpath(link)).endswith(rest := link[len(entry) :]):
+                return target[: -len(rest)] if _moved(target, _source, _copy) else entry
+    return entry
+
+
 class _GeneratedModules:
     """Finds a package's compiled extensions and its _version.py, which git ignores, when all else has failed."""
 
@@ -31,7 +41,7 @@ class _GeneratedModules:
         return PathFinder.find_spec(name, list(filter(None, originals)))
 
 
-sys.path[:] = [_in_copy(entry) if os.path.isabs(entry) else entry for entry in sys.path]
+sys.path[:] = [_in_copy(_behind_links(entry)) if os.path.isabs(entry) else entry for entry in sys.path]
 for _name, _finder in list(sys.modules.items()):
     if _name.startswith("__editable__") and hasattr(_finder, "MAPPING"):  # Setuptools writes these.
         _finder.MAPPING.update({package: _in_copy(folder) for package, folder in _finder.MAPPING.items()})

@@ -147,7 +147,7 @@ class Training:
         present = [path for (path, _), is_there in offers.items() if is_there]
         has_given = bool(given) and self._is_there(given, "")
         if self._group.member == 0:
-            host = "".join(self._agent.ask("store")[3:4]) or os.environ.get("MASTER_ADDR", "")
+            host = self._agent.first_host()
             self._transfer.offer(present + [given] * has_given, given if has_given else "", host)
             return []
         if offers:
