@@ -165,6 +165,7 @@ std::string remark_on_output(const JobSpec& job) {
 
 Result<> place_mounts(JobSpec& job, const Environment& environment) {
   const SyncOptions& sync = job.sync;
+  std::optional<Selection> selection;
   for (Mount& mount : job.container.mounts) {
     const auto real = mount.source.starts_with('/') ? real_path(mount.source) : std::nullopt;
     if (!real) continue;
@@ -172,8 +173,11 @@ Result<> place_mounts(JobSpec& job, const Environment& environment) {
       if (in_own_copy(sync, mount.source) != mount.source) mount.source = *real;  // No node has that link yet.
       continue;
     }
-    const auto selection = select_files(job, environment);
-    if (!selection) return selection.error();
+    if (!selection) {
+      auto selected = select_files(job, environment);
+      if (!selected) return selected.error();
+      selection = std::move(*selected);
+    }
     const std::string path = relative_path(*real, sync.real_directory);
     const auto sent = std::ranges::find_if(selection->files, [&](const Stamped& it) { return it.entry.path == path; });
     if (!path.empty() && sent == selection->files.end()) continue;
