@@ -80,7 +80,7 @@ Result<> Follower::follow_record() {
 }
 
 Result<Follower::Pulled> Follower::pull(Connection& connection) {
-  const std::string name = options_.follows && !connection.is_direct() ? name_ : "";
+  const std::string name = !options_.follows ? "" : connection.is_direct() ? kLocalReader + name_ : name_;
   std::optional<std::int64_t> first_end;
   while (!printer_.exit_status() && !printer_.failure()) {
     const std::string offset = reader_ ? std::to_string(reader_->offset()) : options_.is_from_start ? "0" : "recent";

@@ -16,8 +16,9 @@
 //   output OFFSET|recent now|wait READER
 //   ok OFFSET BYTES END_OF_LOG LAST_DETACH [CLOSING_ENTRIES]
 //
-// LAST_DETACH changes with each "detach". READER is empty if the reader calls the head directly, and otherwise a random
-// name. Such a reader would be cut off before the log has its closing entries, and so gets them apart.
+// LAST_DETACH changes with each "detach". READER is a random name if the reader follows the job to its end. It may be
+// cut off before the log has its closing entries, and so gets them apart. One whose name begins with kLocalReader finds
+// them in the record instead, unless the head cannot write there.
 #pragma once
 
 #include <unistd.h>
@@ -32,6 +33,7 @@
 namespace dlrun {
 
 inline constexpr Milliseconds kLongestPoll = 2 * kSecond;
+inline constexpr const char* kLocalReader = "local-";
 
 // An agent waits this long for an answer.
 inline constexpr Milliseconds kTimeForHead = 15 * kSecond;

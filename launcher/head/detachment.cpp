@@ -104,9 +104,11 @@ void Detachment::serve_output(const Fields& request, const Answer& answer) {
   }
   const std::int64_t offset =
       parse_natural(request[1]).value_or(std::max<std::int64_t>(output_.file().end() - kRecentOutput, 0));
-  farewell_.on_request(request[3]);
-  const bool waits = request[2] == "wait" && (request[3].empty() || !farewell_.is_log_complete());
-  output_.read(offset, waits ? kLongestPoll : 0, [this, answer, reader = request[3]](LogPiece piece) {
+  const bool has_record = request[3].starts_with(kLocalReader) && output_.file().trouble().empty();
+  const std::string reader = has_record ? "" : request[3];
+  farewell_.on_request(reader);
+  const bool waits = request[2] == "wait" && (reader.empty() || !farewell_.is_log_complete());
+  output_.read(offset, waits ? kLongestPoll : 0, [this, answer, reader](LogPiece piece) {
     if (output_.is_abandoned()) return answer(no_head_answer());
     const std::string closing = farewell_.closing_for(reader, piece.offset + std::ssize(piece.bytes));
     answer({"ok", std::to_string(piece.offset), std::move(piece.bytes), std::to_string(output_.file().end()),

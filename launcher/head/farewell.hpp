@@ -11,8 +11,8 @@
 
 namespace dlrun {
 
-// Gives a job's last output and its status to those who follow it from another host. They depend on agents, and may
-// not be able to read the record. So while there are any, the job is concluded before the agents are dismissed.
+// Gives a job's last output and its status to those who follow it and cannot read them in the record. From another host
+// they depend on agents. So while there are any, the job is concluded before the agents are dismissed.
 class Farewell {
  public:
   // `conclude_job` tells the controller that every branch is done.

@@ -184,9 +184,13 @@ def test_a_log_that_cannot_be_written_is_told_of_and_ends_nothing(machine):
     variables = {"XDG_STATE_HOME": "/dev/null"}
     done = machine.run("dlrun", "--detach", "sh", "-c", f"echo early; {UNTIL_GO}; echo late", env=variables)
     assert re.search("cannot write .*output.log.*the job goes on", done.stderr)
-    attached = machine.start("dlrun-ctl", "attach", done.stdout.strip(), env=variables)
+    job = done.stdout.strip()
+    attached = machine.start("dlrun-ctl", "attach", job, env=variables)
     attached.wait_for("early")
+    attached.send_signal(signal.SIGSTOP)  # So the job ends between two of its requests.
     machine.write("go", "")
+    wait_until(lambda: not re.search(f"{job} .* running", machine.run("dlrun-ctl", "list", "--here").stdout), "the rank's end")
+    attached.send_signal(signal.SIGCONT)
     assert attached.wait().stdout == "early\nlate\n"
 
 
