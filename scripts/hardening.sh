@@ -45,7 +45,7 @@ build_sanitized() {
 
 # The simulator is many times slower here, so it runs a sample of its schedules.
 run_sanitized_unit_tests() {
-  ASAN_OPTIONS=detect_leaks=1 DLRUN_SIM_SCHEDULES=${DLRUN_SIM_SCHEDULES:-50} \
+  ASAN_OPTIONS=detect_leaks=1 DLRUN_SIM_PERCENT=${DLRUN_SIM_PERCENT:-1} \
     ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$(nproc)" "$@"
 }
 

@@ -33,8 +33,8 @@ JobSettings make_settings(int nodes, const Recovery& recovery, const std::vector
 }  // namespace
 
 unsigned schedules(unsigned all) {
-  const char* most = std::getenv("DLRUN_SIM_SCHEDULES");
-  return most == nullptr ? all : std::min<unsigned>(all, std::stoul(most));
+  const char* percent = std::getenv("DLRUN_SIM_PERCENT");
+  return percent == nullptr ? all : all * std::stoul(percent) / 100;
 }
 
 Cluster::Cluster(unsigned seed, int nodes, Recovery recovery, std::vector<Fault> faults, Options chosen)

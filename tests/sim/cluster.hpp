@@ -62,7 +62,7 @@ struct Injection {
   Milliseconds time = 0;
 };
 
-// How many of a campaign's schedules to run: DLRUN_SIM_SCHEDULES can lower the number.
+// How many of a campaign's schedules to run: DLRUN_SIM_PERCENT of them.
 unsigned schedules(unsigned all);
 
 class Cluster {
