@@ -10,11 +10,42 @@
 #include "base/text.hpp"
 #include "os/paths.hpp"
 #include "output/files.hpp"
+#include "sync/origins.hpp"
 
 namespace dlrun::snapshot {
 namespace {
 
 constexpr std::size_t kStoresKept = 20;
+
+// By its name, or by most of its files' names.
+bool seems_same_project(const Store& other, const Store& own, const Entries& entries) {
+  const auto stem = [](const Store& it) { return it.copy().substr(0, it.copy().size() - kNameDigits); };
+  if (stem(other) == stem(own)) return true;
+  const Index index = other.read_index(Copy::kMain);
+  const auto common = std::ranges::count_if(index.files, [&](auto& it) { return entries.contains(it.entry.path); });
+  return 2 * common > std::max(std::ssize(entries), std::ssize(index.files));
+}
+
+// A folder that was cloned again, or moved to another disk or machine, cannot be told from a second experiment.
+void tell_of_earlier_copy(const Store& store, const Entries& entries, Notes& notes) {
+  const std::string copies = parent_of(store.copy());
+  std::vector<Store> others;
+  for (const auto& name : list_directory(copies)) {
+    const Store other(under(copies, name));
+    if (name.find('.') == std::string::npos && seems_same_project(other, store, entries)) others.push_back(other);
+  }
+  std::ranges::sort(others, std::greater(), [](const Store& it) { return stamp_of(it.path("lock")).modified; });
+  for (const Store& other : others) {
+    const auto written = Copy(other, Copy::kMain).survey();
+    if (!written || written->empty()) continue;
+    std::vector<std::string> paths;
+    for (const auto& [entry, former] : *written) paths.push_back(entry.path + (entry.is_folder() ? "/" : ""));
+    return notes.warnings.push_back(
+        format("this folder gets a new copy, {}, so the job runs without what was written in {}: {}\n"
+               "if it is to go on from there, stop it and move those files over",
+               quote(store.copy()), quote(other.copy()), list_paths(paths)));
+  }
+}
 
 Result<> bring_up_to_date(const Store& store, const Copy& copy, const Blob& manifest, const std::string& host,
                           Notes& notes) {
@@ -26,6 +57,7 @@ Result<> bring_up_to_date(const Store& store, const Copy& copy, const Blob& mani
   if (copy.is_main() && main.is_untouched(manifest)) return Done{};
   auto entries = store.read_entries(manifest);
   if (!entries) return entries.error();
+  if (list_directory(main.path()).empty()) tell_of_earlier_copy(store, *entries, notes);
   if (!copy.is_main()) {
     const std::string reason = main.is_in_use() ? "another job runs other code in " + quote(main.path())
                                                 : "an earlier job with this code has files of its own";
@@ -93,6 +125,7 @@ Result<Claim> claim_copy(const Store& store, const Blob& manifest, const std::st
 std::vector<std::string> list_strays(const std::string& copies, std::int64_t since) {
   std::vector<std::string> names = list_directory(copies);
   std::erase_if(names, [&](const std::string& name) {
+    if (name == kOrigins) return true;
     if (stamp_of(under(copies, name)).modified < since - kNanosecondsPerSecond) return true;  // Of another project.
     const std::string_view stem = split(name, '.').front();
     const std::string_view digest = split(stem, '-').back();

@@ -9,9 +9,9 @@
 #include "base/text.hpp"
 #include "checkpoints/records.hpp"
 #include "os/paths.hpp"
-#include "output/digest.hpp"
 #include "output/files.hpp"
 #include "sync/copies.hpp"
+#include "sync/origins.hpp"
 #include "sync/selection.hpp"
 #include "sync/store.hpp"
 
@@ -22,13 +22,11 @@ constexpr const char* kSourceIndex = "source";
 constexpr int kMostReadings = 5;
 constexpr std::size_t kMostLeftOut = 256;
 
-// It goes into PATH and into shell commands.
-std::string name_copy(const std::string& root) {
-  constexpr std::size_t kLongest = 40;
-  std::string name = name_of(root).substr(0, kLongest);
-  std::ranges::replace_if(
-      name, [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '-'; }, '_');
-  return format("{}-{}", name.empty() ? "root" : name, digest_of(root).substr(0, kNameDigits));
+// The real path of the folder that the copy stands for.
+std::string origin_of(const SyncOptions& sync) {
+  if (sync.within.empty()) return sync.real_directory;
+  const std::string root = normal_path(sync.directory.substr(0, sync.directory.size() - sync.within.size()));
+  return real_path(root).value_or(root);
 }
 
 // Absent if the file has gone. If it `may_grow`, as a log does, it is taken at the size that it had.
@@ -139,7 +137,7 @@ Result<> place_job(const std::string& typed, const std::string& working, bool ha
     root = parent_of(root);
     sync.within = relative_path(sync.directory, root);
   }
-  sync.copy = under(copies, name_copy(real_path(root).value_or(root)));
+  sync.copy = find_copy(copies, origin_of(sync));
   if (!stays) job.directory = under(sync.copy, relative_path(start, root));
   return Done{};
 }
@@ -204,6 +202,7 @@ Result<Taken> take(JobSpec& job, const Environment& environment, const BatchRun&
   const Store store(sync.copy);
   const auto lock = store.lock();
   if (!lock) return lock.error();
+  if (auto noted = note_origin(sync.copy, origin_of(sync)); !noted) return noted.error();
   const auto is_index_old = read_files(store, sync, selection->files);
   if (!is_index_old) return is_index_old.error();
 

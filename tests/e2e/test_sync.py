@@ -6,6 +6,7 @@ import json
 import os
 import re
 import select
+import shutil
 import sys
 import time
 
@@ -157,6 +158,37 @@ def test_results_stay_on_the_node_when_the_user_fetches_them_and_removes_them_ag
         assert project.run("true").stderr.endswith(": saved/step\n")
     project.prepare("rm -r saved")
     assert project.run("cat", "saved/step").stdout == "100"
+
+
+COUNT = ["--sync", ".", "-n1", "sh", "-c", "echo >>steps; wc -l <steps"]
+
+
+@pytest.mark.parametrize("where", ["", "jobs"], ids=["from the folder", "from beside it"])
+def test_a_moved_folder_keeps_its_copy_and_a_new_one_in_its_place_does_not_share_it(dlrun, where):
+    def launch(folder):
+        dlrun.write(f"{folder}/jobs/job", "")
+        dlrun.write(f"{folder}/code/train.py", "")
+        done = dlrun.run(COUNT[0], "../code" if where else ".", *COUNT[2:], cwd=f"{folder}/{where}")
+        return int(done.stdout)
+
+    assert launch("first") == 1
+    (dlrun.directory / "first").rename(dlrun.directory / "second")
+    assert launch("second") == 2
+    assert [launch("first"), launch("second"), launch("first")] == [1, 3, 2]
+    shutil.rmtree(dlrun.directory / "first")
+    assert launch("first") == 3
+
+
+@pytest.mark.parametrize(
+    ("folder", "file", "is_alike"), [("b/code", "b.py", True), ("b", "a.py", True), ("b", "b.py", False)]
+)
+def test_a_folder_that_is_like_an_earlier_one_is_told_where_that_ones_files_are(project, dlrun, folder, file, is_alike):
+    project.write({"a.py": ""})
+    project.shell("mkdir checkpoints")
+    notice = f"so the job runs without what was written in '{project.copy}': checkpoints/"
+    dlrun.write(f"{folder}/{file}", "")
+    assert (notice in dlrun.run(*COUNT, cwd=folder).stderr) == is_alike
+    assert notice not in dlrun.run(*COUNT, cwd=folder).stderr
 
 
 def test_two_runs_that_chose_the_same_folder_are_not_mixed_and_each_code_finds_its_own(project):
@@ -436,7 +468,7 @@ def test_old_copies_lose_all_but_their_written_files(project, dlrun):
         os.utime(lock, (1, 1))
     dlrun.write("third/train.py", "")
     dlrun.run("--sync", ".", "-n1", "true", cwd="third")
-    assert sorted(re.sub("-[0-9a-f]+", "", it.name) for it in project.copies.iterdir()) == [
+    assert sorted(re.sub("-[0-9a-f]+", "", it.name) for it in project.copies.glob("[!.]*")) == [
         "code",
         "third",
         "third.store",

@@ -26,7 +26,6 @@ from .stage import Stage
 from .transfer import Transfer
 
 _TIME_STAMP = re.compile(r"[0-9](?:[-_:.T /]?[0-9]){5,}")
-_SIDE_COPY = re.compile(r"(/dlrun/sync/[^/]+-[0-9a-f]{8})\.[0-9a-f]{8}")
 _LOADER = re.compile(r"(^|_)(load|restore|resume)(_|$)")
 _TIME_FOR_SIGNAL = 5
 _catching: list[Training] = []
@@ -38,7 +37,9 @@ def _digest(*parts: object) -> str:
 
 def _lasting_part(text: str) -> str:
     """A folder that is named after the time has another name in each attempt, and a requeue may change the copy."""
-    return _TIME_STAMP.sub("", _SIDE_COPY.sub(r"\1", text))
+    if copy := os.path.basename(os.environ.get("DLRUN_SYNC_TOP", "")):
+        text = text.replace(copy, os.path.splitext(copy)[0])
+    return _TIME_STAMP.sub("", text)
 
 
 def _is_label(value: object) -> bool:
