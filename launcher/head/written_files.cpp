@@ -52,8 +52,9 @@ std::vector<std::string> WrittenFiles::on_launch(const Plan& plan, const std::ve
                host_label(hosts.at(former), former)));
   }
   if (outlives_nodes)
-    warnings.push_back(
-        format("the nodes share no home, so what rank 0 saves there is lost if {} is; fetch it now and then", name));
+    warnings.push_back(format(
+        "the nodes share no home, so files on {} are lost with it; only PyTorch's newest checkpoints get a second copy",
+        name));
   return warnings;
 }
 

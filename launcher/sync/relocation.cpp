@@ -108,7 +108,7 @@ std::vector<std::string> relocate(JobSpec& job, const std::string& copy) {
         rewriter.rewrite(value);
     }
   }
-  job.overrides["DLRUN_SYNC_TOP"] = copy;  // These two are for _dlrun_hooks/replicas.py.
+  job.overrides["DLRUN_SYNC_TOP"] = copy;  // These two are for _dlrun_hooks/node_saves.py.
   job.overrides["DLRUN_SYNC_STORE"] = own_store(job).copy() + std::string(kStoreSuffix);
   if (is_present(job.sync.real_directory)) {  // For _dlrun_hooks/synced.py.
     job.overrides["DLRUN_SYNC_SOURCE"] = job.sync.real_directory;

@@ -3,6 +3,7 @@
 import pytest
 
 from support.file_systems import FaultyFileSystem, SmallDisk
+from support.laptop import Laptop
 
 
 @pytest.fixture
@@ -20,3 +21,8 @@ def faulty_fs(ssh_cluster):
     yield file_system
     file_system.heal()  # So that whatever hangs in it can die.
     file_system.unmount()
+
+
+@pytest.fixture
+def laptop(ssh_cluster):
+    return Laptop(ssh_cluster)

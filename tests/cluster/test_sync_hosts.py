@@ -4,71 +4,15 @@ import fcntl
 import hashlib
 import os
 import random
-import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from support import EXAMPLES, wait_until
-from support.paths import FRAMEWORK_PREFIXES, ROOT, SEARCH_PATH, TORCH_PREFIX
-from support.remote import ALL_NODES, DEEP_TREE, guard_and_agent, private_tmp, the_error
+from support.paths import SEARCH_PATH
+from support.remote import ALL_NODES, DEEP_TREE, guard_and_agent, the_error
 from support.slurm import Batch, requeue
-from support.trainer import first_steps, weights_of
-
-# Each node's home is in its own /tmp, under a name of its own. The bytes that ssh has carried go to HOST.log. A login
-# waits for as long as there is a file hold-HOST.
-SSH = """#!/bin/bash
-host=${{*: -2:1}}
-while [ -e {shared}/hold-$host ]; do sleep 0.02; done
-exec ssh -v -E {shared}/$host.log "${{@:1:$#-1}}" "export HOME={private}/home-$host; ${{*: -1}}"
-"""
-
-
-class Laptop:
-    """The code is in head's /tmp, which no node sees."""
-
-    def __init__(self, cluster):
-        self.cluster = cluster
-        self.private = Path("/tmp", cluster.directory.name)
-        self.code = self.private / "code"
-        self._ssh = cluster.write("ssh", SSH.format(shared=cluster.directory, private=self.private))
-        cluster.run("mkdir", "-p", self.code)
-
-    def on(self, host, path):
-        return private_tmp(self.cluster, host) / path.relative_to("/tmp")
-
-    def write(self, name, content):
-        self.cluster.write(self.on("head", self.code / name), content)
-
-    def start(self, *argv, env=None):
-        variables = {"XDG_DATA_HOME": self.private / "data"} | (env or {})
-        return self.cluster.start("dlrun", "--sync", ".", "--ssh", self._ssh, *argv, cwd=self.code, env=variables)
-
-    def run(self, *argv, status=0, **options):
-        job = self.start(*argv, **options)
-        job.close_stdin()
-        return job.wait(status)
-
-    def copies(self, host):
-        return self.private / f"home-{host}/.local/share/dlrun/sync"
-
-    def copy(self, host):
-        (main,) = [path for path in self.on(host, self.copies(host)).iterdir() if not path.suffix]
-        return self.copies(host) / main.name
-
-    def bytes_sent(self):
-        """To each host that head has logged in to since the last call."""
-        sent = {}
-        for log in self.cluster.directory.glob("n?.log"):
-            sent[log.stem] = sum(map(int, re.findall(r"Transferred: sent (\d+)", log.read_text())))
-            log.unlink()
-        return sent
-
-
-@pytest.fixture
-def laptop(ssh_cluster):
-    return Laptop(ssh_cluster)
 
 
 def test_a_snapshot_crosses_each_link_once_and_then_only_what_has_changed(laptop):
@@ -166,7 +110,7 @@ def test_a_late_spare_gets_the_code_of_the_launch(laptop):
         process.kill()
     job.wait()
     assert job.lines == ["first 0 n1", "first 0 n2", "first 1 n1", "first 1 n3"]
-    assert "what rank 0 saves there is lost if n1 is" in job.stderr
+    assert "files on n1 are lost with it" in job.stderr
     assert f"anything written on n2 stays there, in {laptop.copy('n2')}\n" in job.stderr
 
 
@@ -271,84 +215,3 @@ def test_check_tests_the_program_in_the_copy(laptop):
     laptop.write(".gitignore", "hidden")
     assert "can be run from" in laptop.run("--check", "-H", "n1,n2", "./job").stdout
     assert "--sync has not sent 'hidden'" in laptop.run("--check", "-H", "n1", "./hidden", status=125).stdout
-
-
-# As in PyTorch's tutorials: rank 0 saves one file, all save their shards, and each rank loads what it finds.
-PLAIN = """
-import os, sys
-import torch, torch.distributed as distributed, torch.distributed.checkpoint as dcp
-
-distributed.init_process_group("gloo")
-rank = distributed.get_rank()
-step = torch.load("snapshot.pt")["a.weight"] if os.path.exists("snapshot.pt") else 0
-shards = {f"of{other}": torch.zeros(1) for other in range(2)}
-if step and not sys.argv[1:]:
-    dcp.load(shards, checkpoint_id=f"shards/{step}")
-own = torch.load("own.pt")["a.weight"] if os.path.exists("own.pt") else None
-print(rank, "from", step, [int(it) for it in shards.values()], own)
-distributed.barrier()
-step += 1
-dcp.save({f"of{rank}": torch.tensor([10.0 * step + rank])}, checkpoint_id=f"shards/{step}")
-torch.save({"a.weight": os.environ["DLRUN_HOST"]}, "own.pt")
-if rank == 0:
-    torch.save({"a.weight": step}, "snapshot.pt")
-distributed.barrier()
-os._exit(step == 1)
-"""
-
-
-def test_a_plain_script_finds_its_checkpoints_on_every_node(laptop, torch_env):
-    laptop.write("train.py", PLAIN)
-
-    def launch(hosts, *arguments):
-        return laptop.run("-H", hosts, "--max-restarts=1", "train.py", *arguments, env=torch_env).lines
-
-    assert launch("n1,n2") == [
-        "0 from 0 [0, 0] None",
-        "0 from 1 [10, 11] n1",
-        "1 from 0 [0, 0] None",
-        "1 from 1 [10, 11] n2",
-    ]
-    assert launch("n2,n1") == ["0 from 2 [20, 21] n2", "1 from 2 [20, 21] n1"]
-    assert launch("n2,n1") == ["0 from 3 [30, 31] n2", "1 from 3 [30, 31] n1"]
-    copy = laptop.on("n1", laptop.copy("n1"))
-    assert {path.name for path in (copy / "shards/1").iterdir()} == {"__0_0.distcp", ".metadata"}  # Its own part.
-    assert [path.name for path in copy.parent.glob("*.set-aside/*/*")] == ["snapshot.pt"]
-
-    # Without n2, what n1 was given last is all that is left.
-    assert [line[:8] for line in launch("n1,n3", "without shards")] == ["0 from 3", "1 from 3"]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("script", "environment"),
-    [
-        ("torch_save", ""),
-        ("dcp", ""),
-        ("accelerate", "frameworks"),
-        ("ignite", "frameworks"),
-        ("deepspeed", "deepspeed"),
-    ],
-)
-def test_a_frameworks_own_resume_gives_the_weights_of_an_unbroken_run(laptop, script, environment):
-    prefix = FRAMEWORK_PREFIXES.get(environment, TORCH_PREFIX)
-    if not prefix.exists():
-        pytest.skip(f"the environment {prefix.name} is not set up: run ./dev test-slow")
-    for name in [f"doc_{script}.py", "small_model.py"]:
-        laptop.write(name, (ROOT / "tests/programs/recovery" / name).read_text())
-
-    def train(folder, steps):
-        env = {"PATH": f"{prefix}/bin:{SEARCH_PATH}"}
-        return laptop.run("-H", "n1,n2", "--show-ranks=0", f"doc_{script}.py", folder, steps, env=env).stdout
-
-    launches = [train("run", steps) for steps in [6, 12, 18]]
-    assert [first_steps(text) for text in launches] == [[1], [7], [13]]
-    assert weights_of(launches[-1]) == weights_of(train("unbroken", 18))
-
-
-def test_nodes_that_share_a_home_exchange_no_checkpoints(ssh_cluster, torch_env):
-    ssh_cluster.write("code/train.py", PLAIN)
-    job = ["dlrun", "--sync=.", "-H", "n1,n2", "--max-restarts=1", "train.py"]
-    done = ssh_cluster.run(*job, cwd="code", env=torch_env)
-    assert [line[:17] for line in done.lines if "from 1" in line] == ["0 from 1 [10, 11]", "1 from 1 [10, 11]"]
-    assert "share no disk" not in done.stderr

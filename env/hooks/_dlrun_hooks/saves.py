@@ -214,13 +214,12 @@ def tell_saved(path: str, step: int | str = "") -> None:
 def _tell_saved(agent: Connection, path: str, step: int | str) -> None:
     if not path.startswith(tuple(_growing)):
         framework = calling_framework()
-        if framework not in _FRAMEWORKS_THAT_FETCH:
-            note_for_other_nodes(path)
+        note_for_other_nodes(path, framework in _FRAMEWORKS_THAT_FETCH)
         agent.ask("saved", path, step, framework, int(threading.current_thread() is threading.main_thread()))
 
 
-def note_for_other_nodes(path: str) -> None:
+def note_for_other_nodes(path: str, is_fetched: bool = False) -> None:
     if "DLRUN_SYNC_TOP" in os.environ:
-        from .replicas import note_save
+        from .node_saves import note_save
 
-        note_save(path)
+        note_save(path, is_fetched)

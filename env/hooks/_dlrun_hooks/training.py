@@ -36,9 +36,10 @@ def _digest(*parts: object) -> str:
 
 
 def _lasting_part(text: str) -> str:
-    """A folder that is named after the time has another name in each attempt, and a requeue may change the copy."""
-    if copy := os.path.basename(os.environ.get("DLRUN_SYNC_TOP", "")):
-        text = text.replace(copy, os.path.splitext(copy)[0])
+    """A folder that is named after the time has another name in each attempt, and so may the copy of --sync."""
+    if copy := os.environ.get("DLRUN_SYNC_TOP"):
+        name = os.path.splitext(os.path.basename(copy))[0]
+        text = text.replace(os.path.realpath(copy), name).replace(copy, name)
     return _TIME_STAMP.sub("", text)
 
 
@@ -113,13 +114,14 @@ class Training:
         earlier = earlier_than(path) if given and self._group.member == 0 else []
         answer = self._agent.ask("train", *self._group, *_describe_call(directory, settings, hints), path, *earlier)
         self._call, has_finished, result, *offers = answer or ["", "0", ""]
+        offers[::2] = map(self._in_first_home, offers[::2])
         stamps = list(zip(offers[::2], offers[1::2]))
         is_there = [self._is_there(*offer) for offer in stamps]
         fetchable = self._exchange_offer(dict(zip(stamps, is_there)), path)
         chosen = ""
         if offers:
             verdicts = [found or offer in fetchable for (offer, _), found in zip(stamps, is_there)]
-            chosen = "".join(self._agent.ask("usable", "".join(str(int(it)) for it in verdicts)))
+            chosen = self._in_first_home("".join(self._agent.ask("usable", "".join(str(int(it)) for it in verdicts))))
         self.resume_from = given if not chosen or chosen == path else chosen
         self._directory = directory
         wanted = chosen if offers else "".join(fetchable)
@@ -140,6 +142,16 @@ class Training:
             return self.resume_from
         warn(f"not every node has '{self.resume_from}', so it is copied from rank 0's for the load")
         return self._transfer.fetch(self.resume_from, self._directory)
+
+    def _in_first_home(self, path: str) -> str:
+        """Under --sync, rank 0 may have saved it on a node that has its copies elsewhere."""
+        copy = os.environ.get("DLRUN_SYNC_TOP", "")
+        at = path.find(f"/{os.path.splitext(os.path.basename(copy))[0]}") if copy else -1
+        if at < 0 or os.path.exists(path):
+            return path
+        if self._transfer and self._group.member != 0:
+            return next((it for it in self._transfer.offered().paths if it.endswith(path[at:])), path)
+        return os.path.realpath(os.path.dirname(copy)) + path[at:]
 
     def _exchange_offer(self, offers: dict[tuple[str, str], bool], given: str) -> list[str]:
         """Returns the checkpoints that this node lacks and rank 0's has. `offers` tell which ones it has itself."""

@@ -1,0 +1,188 @@
+"""Checkpoints under --sync, on nodes that share no disk."""
+
+import pytest
+
+from support import wait_until
+from support.paths import FRAMEWORK_PREFIXES, LIGHTNING_PREFIX, ROOT, SEARCH_PATH, TORCH_PREFIX
+from support.trainer import TRAINING_TIMEOUT, first_steps, weights_of
+
+
+def send_script(laptop, script, environment):
+    """Returns the variables with which it runs."""
+    prefix = {"": TORCH_PREFIX, "lightning": LIGHTNING_PREFIX, **FRAMEWORK_PREFIXES}[environment]
+    if not prefix.exists():
+        pytest.skip(f"the environment {prefix.name} is not set up: run ./dev test-slow")
+    for name in [f"doc_{script}.py", "small_model.py"]:
+        text = (ROOT / "tests/programs/recovery" / name).read_text()
+        laptop.write(name, text.replace("devices=2", "devices=1, num_nodes=2"))
+    return {"PATH": f"{prefix}/bin:{SEARCH_PATH}", "HF_HUB_OFFLINE": "1"}
+
+
+# As in PyTorch's tutorials: rank 0 saves one file, all save their shards, and each rank loads what it finds.
+PLAIN = """
+import os, sys
+import torch, torch.distributed as distributed, torch.distributed.checkpoint as dcp
+
+distributed.init_process_group("gloo")
+rank = distributed.get_rank()
+step = torch.load("snapshot.pt")["a.weight"] if os.path.exists("snapshot.pt") else 0
+shards = {f"of{other}": torch.zeros(1) for other in range(2)}
+if step and not sys.argv[1:]:
+    dcp.load(shards, checkpoint_id=f"shards/{step}")
+own = torch.load("own.pt")["a.weight"] if os.path.exists("own.pt") else None
+print(rank, "from", step, [int(it) for it in shards.values()], own)
+distributed.barrier()
+step += 1
+dcp.save({f"of{rank}": torch.tensor([10.0 * step + rank])}, checkpoint_id=f"shards/{step}")
+torch.save({"a.weight": os.environ["DLRUN_HOST"]}, "own.pt")
+if rank == 0:
+    torch.save({"a.weight": step}, "snapshot.pt")
+distributed.barrier()
+os._exit(step == 1)
+"""
+
+
+def test_a_plain_script_finds_its_checkpoints_on_every_node(laptop, torch_env):
+    laptop.write("train.py", PLAIN)
+
+    def launch(hosts, *arguments):
+        return laptop.run("-H", hosts, "--max-restarts=1", "train.py", *arguments, env=torch_env).lines
+
+    assert launch("n1,n2") == [
+        "0 from 0 [0, 0] None",
+        "0 from 1 [10, 11] n1",
+        "1 from 0 [0, 0] None",
+        "1 from 1 [10, 11] n2",
+    ]
+    assert launch("n2,n1") == ["0 from 2 [20, 21] n2", "1 from 2 [20, 21] n1"]
+    assert launch("n2,n1") == ["0 from 3 [30, 31] n2", "1 from 3 [30, 31] n1"]
+    copy = laptop.on("n1", laptop.copy("n1"))
+    assert {path.name for path in (copy / "shards/1").iterdir()} == {"__0_0.distcp", ".metadata"}  # Its own part.
+    assert [path.name for path in copy.parent.glob("*.set-aside/*/*")] == ["snapshot.pt"]
+
+    # Without n2, what n1 was given last is all that is left.
+    assert [line[:8] for line in launch("n1,n3", "without shards")] == ["0 from 3", "1 from 3"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "environment"),
+    [
+        ("torch_save", ""),
+        ("dcp", ""),
+        ("accelerate", "frameworks"),
+        ("ignite", "frameworks"),
+        ("deepspeed", "deepspeed"),
+    ],
+)
+def test_a_frameworks_own_resume_gives_the_weights_of_an_unbroken_run(laptop, script, environment):
+    env = send_script(laptop, script, environment)
+
+    def train(folder, steps):
+        return laptop.run("-H", "n1,n2", "--show-ranks=0", f"doc_{script}.py", folder, steps, env=env).stdout
+
+    launches = [train("run", steps) for steps in [6, 12, 18]]
+    assert [first_steps(text) for text in launches] == [[1], [7], [13]]
+    assert weights_of(launches[-1]) == weights_of(train("unbroken", 18))
+
+
+def test_nodes_that_share_a_home_exchange_no_checkpoints(ssh_cluster, torch_env):
+    ssh_cluster.write("code/train.py", PLAIN)
+    job = ["dlrun", "--sync=.", "-H", "n1,n2", "--max-restarts=1", "train.py"]
+    done = ssh_cluster.run(*job, cwd="code", env=torch_env)
+    assert [line[:17] for line in done.lines if "from 1" in line] == ["0 from 1 [10, 11]", "1 from 1 [10, 11]"]
+    assert "share no disk" not in done.stderr
+
+
+WITH_SPARE = ["-H", "n1,n2,n3", "--spares=1", "--max-restarts=1", "--node-timeout=5"]
+
+# Its second save is the last thing that the first attempt does, and gets no mirror.
+SAVES_TWICE = """
+import glob, os, shutil, sys, time
+import torch, torch.distributed as distributed, torch.distributed.checkpoint as dcp
+from _dlrun_hooks import mirror_keeper
+
+distributed.init_process_group("gloo")
+rank = distributed.get_rank()
+if os.environ["DLRUN_ATTEMPT"] != "0":
+    shards = {f"of{other}": torch.zeros(1) for other in range(2)}
+    dcp.load(shards, checkpoint_id=max(glob.glob("shards/*")))
+    print(rank, "has", [int(it) for it in shards.values()], torch.load("snapshot.pt")["a.weight"])
+    sys.exit()
+for step in [1, 2]:
+    name = sys.argv[1].format(step)
+    dcp.save({f"of{rank}": torch.tensor([10.0 * step + rank])}, checkpoint_id=name)
+    if rank == 0:
+        torch.save({"a.weight": step}, "snapshot.pt")
+    while step == 1 and len(glob.glob(os.getcwd() + ".mirrors/*/*/index")) < 1 + rank:
+        time.sleep(0.05)
+    mirror_keeper._Keeper._renew = lambda _: None
+    distributed.barrier()
+for old in set(glob.glob("shards/*")) - {name}:
+    shutil.rmtree(old)
+print("saved")
+time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize(
+    ("lost", "name", "snapshot"),
+    [
+        ("n1", "shards/{}", 1),
+        pytest.param("n2", "shards/{}", 2, marks=pytest.mark.slow),
+        pytest.param("n1", "shards/last", 1, marks=pytest.mark.slow),
+        pytest.param("n2", "shards/last", 2, marks=pytest.mark.slow),
+    ],
+)
+def test_a_checkpoint_outlives_any_node_and_a_torn_one_is_set_aside(laptop, torch_env, lost, name, snapshot):
+    laptop.write("train.py", SAVES_TWICE)
+    job = laptop.start(*WITH_SPARE, "train.py", name, env=torch_env)
+    job.wait_for("^saved", count=2, timeout=TRAINING_TIMEOUT)
+    laptop.cluster.crash(lost)
+    job.wait(timeout=TRAINING_TIMEOUT)
+    assert job.lines == [f"0 has [10, 11] {snapshot}", f"1 has [10, 11] {snapshot}", "saved", "saved"]
+    assert f"a part of '{name.format(2)}' was lost with its node" in job.stderr
+    (other,) = {"n1", "n2"} - {lost}
+    assert list(laptop.on(other, laptop.copies(other)).glob(f"*.set-aside/*/{name.format(2)}/*.distcp"))
+
+
+# Runs a script, which takes its time in the first attempt.
+SLOWLY = """
+import os, runpy, sys, time
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+if os.environ["DLRUN_ATTEMPT"] == "0" and sys.argv[2] == "run":
+    register_optimizer_step_post_hook(lambda *_: time.sleep(0.3))
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("script", "environment", "arguments"),
+    [
+        ("torch_save", "", []),
+        ("dcp", "", ["async"]),
+        ("accelerate", "frameworks", []),
+        ("ignite", "frameworks", []),
+        ("deepspeed", "deepspeed", []),
+        ("trainer", "transformers", []),
+        ("trainer", "transformers", ["resume"]),
+        ("lightning", "lightning", []),
+    ],
+)
+def test_a_framework_resumes_after_the_loss_of_rank_0s_node(laptop, script, environment, arguments):
+    env = send_script(laptop, script, environment)
+    laptop.write("slowly.py", SLOWLY)
+    program = ["--show-ranks=0", "slowly.py", f"doc_{script}.py"]
+    job = laptop.start(*WITH_SPARE, *program, "run", 60, *arguments, env=env)
+    job.wait_for("^step 12$", timeout=TRAINING_TIMEOUT)
+    mirrors = laptop.on("n2", laptop.copies("n2"))
+    wait_until(lambda: list(mirrors.glob("*.mirrors/*/[!.]*/index")), "a mirror on n2")
+    laptop.cluster.crash("n1")
+    job.wait(timeout=TRAINING_TIMEOUT)
+    first, again = first_steps(job.stdout)
+    assert first == 1 < again
+    unbroken = laptop.start("-H", "n2,n3", *program, "unbroken", 60, *arguments, env=env)
+    assert weights_of(job.stdout) == weights_of(unbroken.wait(timeout=TRAINING_TIMEOUT).stdout)
