@@ -48,8 +48,9 @@ std::vector<std::string> WrittenFiles::on_launch(const Plan& plan, const std::ve
       *std::ranges::max_element(nodes_, {}, [](const auto& it) { return it.second.copy.had_rank_0; });
   if (node.copy.had_rank_0 > own.had_rank_0 && node.copy.store_id != own.store_id) {
     warnings.push_back(
-        format("rank 0 is on {0}, but was on {1} at the last launch; it may not find what it saved there", name,
-               host_label(hosts.at(former), former)));
+        format("rank 0 is on {0}, but was on {1} at the last launch; of its files there, only PyTorch's newest "
+               "checkpoints follow it",
+               name, host_label(hosts.at(former), former)));
   }
   if (outlives_nodes)
     warnings.push_back(format(

@@ -17,12 +17,15 @@ namespace {
 
 constexpr std::size_t kStoresKept = 20;
 
-// By its name, or by most of its files' names.
+// By its name, or by most of its files.
 bool seems_same_project(const Store& other, const Store& own, const Entries& entries) {
   const auto stem = [](const Store& it) { return it.copy().substr(0, it.copy().size() - kNameDigits); };
   if (stem(other) == stem(own)) return true;
   const Index index = other.read_index(Copy::kMain);
-  const auto common = std::ranges::count_if(index.files, [&](auto& it) { return entries.contains(it.entry.path); });
+  const auto common = std::ranges::count_if(index.files, [&](const Stamped& it) {
+    const auto own_entry = entries.find(it.entry.path);
+    return own_entry != entries.end() && own_entry->second.is_same_as(it.entry);
+  });
   return 2 * common > std::max(std::ssize(entries), std::ssize(index.files));
 }
 

@@ -9,6 +9,12 @@ namespace {
 
 constexpr std::size_t kMostCheckpoints = 16;  // Of one call.
 
+// A call that rank 0 makes alone goes on from the whole job's, and the reverse: a job may shrink to one rank.
+std::string_view without_rank_0(std::string_view identity) {
+  if (identity.ends_with("/0")) identity.remove_suffix(2);
+  return identity;
+}
+
 }  // namespace
 
 void Trainings::begin_attempt() {
@@ -27,7 +33,7 @@ void Trainings::begin_attempt() {
 std::size_t Trainings::find_call(const Request& request) {
   std::vector<std::size_t> alike;
   for (std::size_t index = 0; index < calls_.size(); ++index) {
-    if (calls_[index].identity != request.identity) continue;
+    if (without_rank_0(calls_[index].identity) != without_rank_0(request.identity)) continue;
     if (calls_[index].context == request.context && !taken_.contains(index)) return index;
     alike.push_back(index);
   }
@@ -126,7 +132,7 @@ void Trainings::choose(const Start& start) {
   const bool has_newer = !usable.empty() && usable.front() == start.offers.front().path;
   if (was_offered && !has_newer && std::ranges::count(usable, newest->path) == 0) {
     outbox_.warnings.push_back(
-        format("cannot resume from '{}': it has been removed or replaced, or not every node has it; beginning {}",
+        format("cannot resume from '{}': it has been removed, replaced, or lost with a node; beginning {}",
                printable(newest->path), start_at.empty() ? "at step 0" : format("from '{}'", printable(start_at))));
   } else if (!usable.empty() && chosen != usable.front()) {
     outbox_.warnings.push_back(

@@ -1,5 +1,7 @@
 """Checkpoints under --sync, on nodes that share no disk."""
 
+import shutil
+
 import pytest
 
 from support import wait_until
@@ -186,3 +188,81 @@ def test_a_framework_resumes_after_the_loss_of_rank_0s_node(laptop, script, envi
     assert first == 1 < again
     unbroken = laptop.start("-H", "n2,n3", *program, "unbroken", 60, *arguments, env=env)
     assert weights_of(job.stdout) == weights_of(unbroken.wait(timeout=TRAINING_TIMEOUT).stdout)
+
+
+# Arguments: the file's name, who saves it, how often each does, and for how many mirrors rank 1 then waits.
+COUNTS = """
+import glob, os, sys, time
+import torch, torch.distributed as distributed
+
+distributed.init_process_group("gloo")
+rank, (pattern, savers, saves, mirrors) = distributed.get_rank(), sys.argv[1:]
+name = "latest" if "step" in pattern else pattern.format(rank=rank)
+step = torch.load(name)["a.weight"] if os.path.exists(name) else 0
+print("from", step)
+distributed.barrier()
+if savers == "all" or rank == 0:
+    for step in range(step + 1, step + 1 + int(saves.split(",")[rank])):
+        path = pattern.format(rank=rank, step=step)
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        torch.save({"a.weight": step}, path)
+        if path != name:
+            os.symlink(path, "link")
+            os.replace("link", name)
+while rank == 1 and len(glob.glob(os.getcwd() + ".mirrors/*/*/index")) < int(mirrors):
+    time.sleep(0.05)
+distributed.barrier()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("launches", "step"),
+    [
+        pytest.param(["n1,n2 step-{step}.pt first 2 0", "n1,n2 step-{step}.pt first 0 0"], 2, id="a link"),
+        pytest.param(["n1,n2 step-{step}.pt first 1 1", "n2,n3 step-{step}.pt first 0 0"], 1, id="a mirror's link"),
+        pytest.param(["n1,n2 rank{rank}.pt all 1,1 1", "n3,n2 rank{rank}.pt first 0 0"], 1, id="a file for each rank"),
+        pytest.param(["n1,n2 last.pt all 2,1 0", "n1,n2 last.pt first 0 0"], 2, id="one node was killed in a save"),
+        pytest.param(
+            ["n1,n2 1/last.pt first 1 1", "n1,n2 2/last.pt first 2 2", "n2,n3 1/last.pt first 0 0"], 1, id="two runs"
+        ),
+        pytest.param(
+            ["n1,n2 last.pt first 1 1", "n2,n3 last.pt first 2 0", "n1,n2 last.pt first 0 0"], 3, id="a node returns"
+        ),
+    ],
+)
+def test_all_ranks_go_on_from_the_same_step(laptop, torch_env, launches, step):
+    laptop.write("train.py", COUNTS)
+    for hosts, *arguments in map(str.split, launches):
+        done = laptop.run("-H", hosts, "train.py", *arguments, env=torch_env)
+    assert done.lines == [f"from {step}"] * 2
+
+
+@pytest.mark.slow
+def test_a_shard_that_a_node_has_written_as_another_rank_is_replaced(laptop, torch_env):
+    again = 'dcp.save({f"of{rank}": torch.tensor([30.0 + rank])}, checkpoint_id="shards/last")'
+    laptop.write("train.py", SAVES_TWICE.replace("    sys.exit()", f"    {again}; sys.exit()"))
+    job = laptop.start(*WITH_SPARE, "train.py", "shards/last", env=torch_env)
+    job.wait_for("^saved", count=2, timeout=TRAINING_TIMEOUT)
+    laptop.cluster.crash("n1")
+    job.wait(timeout=TRAINING_TIMEOUT)
+    laptop.write("train.py", SAVES_TWICE.replace('!= "0"', '== "0"'))
+    assert laptop.run("-H", "n2,n3", "train.py", env=torch_env).lines == ["0 has [30, 31] 1", "1 has [30, 31] 1"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("script", "environment"), [("trainer", "transformers"), ("lightning", "lightning")])
+def test_a_trainer_that_searches_for_its_checkpoint_resumes_on_hosts_in_any_order(laptop, script, environment):
+    env = send_script(laptop, script, environment)
+
+    def train(hosts, folder, steps):
+        job = laptop.start("-H", hosts, "--show-ranks=0", f"doc_{script}.py", folder, steps, "resume", env=env)
+        return first_steps(job.wait(timeout=TRAINING_TIMEOUT).stdout)
+
+    assert [train("n1,n2", "run", 6), train("n2,n1", "run", 12), train("n1,n2", "run", 15)] == [[1], [7], [13]]
+    for host in ["n1", "n2"]:
+        for path in laptop.on(host, laptop.copy(host)).glob("run/**/*"):
+            if path.name != "rng_state_1.pth" and not path.is_dir():
+                path.unlink()
+    shutil.rmtree(laptop.on("n1", laptop.copy("n1")) / "run")
+    assert train("n1,n2", "run", 3) == [1]

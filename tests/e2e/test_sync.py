@@ -179,16 +179,42 @@ def test_a_moved_folder_keeps_its_copy_and_a_new_one_in_its_place_does_not_share
     assert launch("first") == 3
 
 
-@pytest.mark.parametrize(
-    ("folder", "file", "is_alike"), [("b/code", "b.py", True), ("b", "a.py", True), ("b", "b.py", False)]
-)
-def test_a_folder_that_is_like_an_earlier_one_is_told_where_that_ones_files_are(project, dlrun, folder, file, is_alike):
-    project.write({"a.py": ""})
+@pytest.mark.parametrize(("folder", "text", "is_alike"), [("b/code", "b", True), ("b", "a", True), ("b", "b", False)])
+def test_a_folder_that_is_like_an_earlier_one_is_told_where_that_ones_files_are(project, dlrun, folder, text, is_alike):
+    project.write({"train.py": "a"})
     project.shell("mkdir checkpoints")
     notice = f"so the job runs without what was written in '{project.copy}': checkpoints/"
-    dlrun.write(f"{folder}/{file}", "")
+    dlrun.write(f"{folder}/train.py", text)
     assert (notice in dlrun.run(*COUNT, cwd=folder).stderr) == is_alike
     assert notice not in dlrun.run(*COUNT, cwd=folder).stderr
+
+
+# Saves under the names that it is given, as a framework's hook does.
+LISTS_NEWEST = """
+import os, sys
+from _dlrun_hooks import node_saves, saves
+
+for name in sys.argv[1:]:
+    os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
+    open(name, "w").close()
+    saves.tell_saved(os.path.realpath(name))
+print(*sorted(save.name for save in node_saves.list_newest()))
+"""
+
+
+@pytest.mark.parametrize(
+    ("jobs", "newest"),
+    [
+        (["step-9 step-10 best"], "best step-10"),
+        (["step-1", "step-2 step-3"], "step-3"),
+        (["seed1/step-1 seed1/step-2", "seed2/step-1 seed2/step-2"], "seed1/step-2 seed2/step-2"),
+        (["seed1/last", "seed2/last"], "seed1/last seed2/last"),
+        (["expert0 expert1 expert0 expert1"], "expert0 expert1"),
+    ],
+)
+def test_only_a_number_that_counts_up_in_a_job_makes_a_checkpoint_an_older_one(project, jobs, newest):
+    project.write({"save.py": LISTS_NEWEST})
+    assert [project.run(sys.executable, "save.py", *names.split()) for names in jobs][-1].lines == [newest]
 
 
 def test_two_runs_that_chose_the_same_folder_are_not_mixed_and_each_code_finds_its_own(project):

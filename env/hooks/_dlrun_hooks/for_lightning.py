@@ -19,7 +19,7 @@ from .agent import Connection, not_covered, tell
 from .loads import loading
 from .patching import replaced, wrap
 from .stage import Stage
-from .training import Training, stamp_of
+from .training import Training, may_have_been_brought, stamp_of
 
 _STATUS_AFTER_STOP = 128 + signal.SIGTERM  # Lightning's own is 0, which would pass for a finished job.
 
@@ -130,7 +130,7 @@ class _Fit:
         self._has_ended = False
 
     def restore(self, restore: Callable[..., None], found: Any = None, *arguments: Any, **named: Any) -> None:
-        trainer = self.trainer
+        trainer, connector = self.trainer, self.trainer._checkpoint_connector
         # Lightning's own search knows less than dlrun: one folder, and one kind of name.
         is_searched = self._asked in ("last", "hpc") or (self._asked is None and _is_hpc(found))
         try:
@@ -142,15 +142,16 @@ class _Fit:
                 stamp=_stamp,
                 is_alone=trainer.world_size == 1,
             )
+            if self._asked == "last" and may_have_been_brought():
+                found = training.agree_on(connector._select_ckpt_path(trainer.state.fn, "last", True, True))
         except Exception as error:
             not_covered("resuming this Lightning Trainer", error)
             return restore(found, *arguments, **named)
         self._stack.enter_context(training)
 
-        path = training.resume_from or found
+        path = training.resume_from or (found if is_searched else None)
         if training.is_own and "weights_only" in inspect.signature(restore).parameters:
             arguments, named = (), {"weights_only": False}  # Its hyperparameters may be any objects.
-        connector = trainer._checkpoint_connector
         restore_callbacks = connector.restore_callbacks
 
         def examine() -> None:
@@ -158,7 +159,7 @@ class _Fit:
             restore_callbacks()
 
         is_foreign = path and not training.resume_from and os.path.exists(path) and not os.path.islink(path)
-        watched = loading(path) if is_foreign else contextlib.nullcontext()
+        watched = loading(str(path)) if is_foreign else contextlib.nullcontext()
         with watched, replaced(connector, "restore_callbacks", examine), contextlib.ExitStack() as stack:
             if training.load_from != training.resume_from:  # The callbacks must have the same path in every rank.
                 load = functools.partial(trainer.strategy.load_checkpoint, training.load_from)

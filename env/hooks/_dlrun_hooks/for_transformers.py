@@ -165,7 +165,7 @@ def _train(module: Any, train: Callable[..., Any], self: Any, *arguments: Any, *
     if training is None:
         return train(self, *arguments, **named)
 
-    if training.resume_from or ((given := _given(module, self, call.arguments)) and _is_torn(given)):
+    if training.resume_from or _given(module, self, call.arguments):
         call.arguments["resume_from_checkpoint"] = training.load_from
     with training, _watched(module, self, training), contextlib.ExitStack() as stack:
         if training.resume_from and training.is_repeated:

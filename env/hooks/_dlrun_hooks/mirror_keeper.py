@@ -17,7 +17,7 @@ from .agent import warn
 from .backups import Backup
 from .file_server import Address, FileServer, ask, receive, stamp_of
 from .mirrors import Mirror
-from .node_saves import JOB, STORE, TOP, File, Save, series_of
+from .node_saves import STORE, TOP, File, Link, Save
 
 KEEPERS = 2
 
@@ -35,6 +35,8 @@ def serve(host: str) -> FileServer:
             return stamp_of(f"{STORE}/saves")
         if question[0] == "saves":
             return node_saves.list_newest()
+        if question[0] == "links":
+            return node_saves.list_links(question[1])
         files = node_saves.list_own_files(Save(*it) for it in question[1])
         if any(Backup(os.path.realpath(f"{TOP}/{file.name}")).exists() for file in files):
             return None  # The script is writing into it.
@@ -46,9 +48,9 @@ def serve(host: str) -> FileServer:
 
 
 def start(stores: dict[str, Address], saves: list[Save]) -> None:
-    """`saves` are those of all nodes."""
-    for series in mirrors.list_own().keys() - {series_of(save.name) for save in saves}:  # The user has removed it.
-        mirrors.remove(series)
+    """`saves` are the newest ones, which every node has just been given."""
+    for save in mirrors.list_own().keys() - {save.name for save in saves}:
+        mirrors.remove(save)
     threading.Thread(target=_Keeper(stores).run, name="dlrun mirrors", daemon=True).start()
 
 
@@ -59,9 +61,9 @@ class _BusyError(Exception):
 class _Keeper:
     def __init__(self, stores: dict[str, Address]) -> None:
         self._stores = stores
-        self._own_id = node_saves.read("id")
+        self._own_id = node_saves.own_id()
         self._partial = f"{mirrors.own_folder()}/.partial"
-        self._fetched: dict[str, list[File]] = {}  # What is whole in there, by series.
+        self._fetched: dict[str, list[File]] = {}  # What is whole in there, by save.
 
     def run(self) -> None:
         mirrored, failures = None, 0
@@ -91,21 +93,21 @@ class _Keeper:
         self._fetched.clear()
         for _ in range(_MOST_TRIES):
             changes = self._ask_all("changes")
-            saves = node_saves.newest_of_each_series(Save(*it) for each in self._ask_all("saves") for it in each)
-            planned = self._plan([save for save in saves if save.job == JOB])
+            saves = node_saves.newest_of(Save(*it) for each in self._ask_all("saves") for it in each)
+            planned = self._plan([save for save in saves if save.job == node_saves.this_job()])
+            wanted = {it.save.name: it for it in planned if it.needed_owners() != {self._own_id}}
             kept = mirrors.list_own()
-            new = [it for it in planned if it.needed_owners() != {self._own_id}]
-            new = [it for it in new if it.series not in kept or kept[it.series].files != it.files]
+            new = [it for name, it in wanted.items() if name not in kept or kept[name].files != it.files]
             self._check_room(new)
             for mirror in new:
                 self._fetch(mirror)
             if self._ask_all("changes") == changes:
                 break
         for mirror in new:
-            mirrors.install(self._folder_of(mirror), mirror.series)
-        for mirror in planned:
-            if mirror.series in kept and mirror.needed_owners() == {self._own_id}:
-                mirrors.remove(mirror.series)
+            mirrors.install(self._folder_of(mirror), mirror.save.name)
+        for name, mirror in kept.items():
+            if name not in wanted and any(it.save.follows(mirror.save) for it in planned):
+                mirrors.remove(name)
         return changes
 
     def _plan(self, saves: list[Save]) -> list[Mirror]:
@@ -116,7 +118,7 @@ class _Keeper:
         for file in (File(*it) for files in answers for it in files):
             if file.replaces(chosen.get(file.name)):
                 chosen[file.name] = file
-        planned = [Mirror(save, sorted(it for it in chosen.values() if it.save == save.name)) for save in saves]
+        planned = [Mirror(save, sorted(it for it in chosen.values() if it.save == save.name), []) for save in saves]
         return [mirror for mirror in planned if mirror.needed_owners()]
 
     def _check_room(self, new: list[Mirror]) -> None:
@@ -125,14 +127,14 @@ class _Keeper:
             raise OSError(f"the disk of {TOP} on {os.environ.get('DLRUN_HOST')} has too little room")
 
     def _folder_of(self, mirror: Mirror) -> str:
-        return f"{self._partial}/{os.path.basename(mirrors.folder_of(mirror.series))}"
+        return f"{self._partial}/{os.path.basename(mirrors.folder_of(mirror.save.name))}"
 
     def _fetch(self, mirror: Mirror) -> None:
         """Also this node's own files. With a hard link to one, the script's next save would write into the mirror."""
         folder = self._folder_of(mirror)
-        if self._fetched.get(mirror.series) == mirror.files:
+        if self._fetched.get(mirror.save.name) == mirror.files:
             return
-        self._fetched.pop(mirror.series, None)
+        self._fetched.pop(mirror.save.name, None)
         rmtree(folder, ignore_errors=True)
         for file in mirror.files:
             target = f"{folder}/files/{file.name}"
@@ -140,6 +142,7 @@ class _Keeper:
             if stamp_of(target) != file.stamp:
                 raise OSError(f"'{file.name}' is saved anew before it can be copied")
             overwrite.flush(target)
+        links = [Link(*it) for each in self._ask_all("links", mirror.save.name) for it in each]
         with open(f"{folder}/index", "w") as index:
-            json.dump(mirror, index)
-        self._fetched[mirror.series] = mirror.files
+            json.dump(mirror._replace(links=links), index)
+        self._fetched[mirror.save.name] = mirror.files

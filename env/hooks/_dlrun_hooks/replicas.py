@@ -18,12 +18,13 @@ from typing import Any
 from . import mirror_keeper, mirrors, node_saves
 from .agent import Connection, warn
 from .file_server import Address, FileServer, receive
-from .node_saves import STORE, TOP, File, Save, series_of
+from .node_saves import STORE, TOP, File, Link, Save
 from .patching import wrap
 
 _WAIT_FOR_COPY = datetime.timedelta(days=1)  # A rank that fails meanwhile ends the attempt.
 
 _has_run = False
+_may_have_brought = False
 
 
 def install(distributed: Any) -> None:
@@ -32,14 +33,24 @@ def install(distributed: Any) -> None:
 
     @wrap(distributed.distributed_c10d, "_update_default_pg")
     def update_default_group(update: Callable[[Any], None], group: Any) -> None:
-        global _has_run
+        global _has_run, _may_have_brought
         update(group)
         if group is None or _has_run:
             return
         _has_run = True
         with Connection() as agent:
             if agent.is_open and (group.size(), group.rank()) == (agent.world_size, agent.rank):
-                _Exchange(distributed.distributed_c10d._get_default_store(), agent.rank, agent.first_host()).run()
+                store = distributed.distributed_c10d._get_default_store()
+                _may_have_brought = _Exchange(store, agent.rank, agent.first_host()).run()
+
+
+def may_have_brought() -> bool:
+    """Whether checkpoints may have come since the script began. A job of one rank may have no process group yet."""
+    global _has_run, _may_have_brought
+    with Connection() as agent:
+        if not _has_run and agent.is_open and agent.world_size == 1:
+            _has_run, _may_have_brought = True, _recover_alone()
+    return _may_have_brought
 
 
 class _Exchange:
@@ -50,19 +61,22 @@ class _Exchange:
         # A shell script may run several programs in one attempt.
         self._prefix = f"dlrun/replicas/{store.add(f'dlrun/replicas/rounds/{rank}', 1)}"
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        """Returns the same in every rank: whether it may have brought anything."""
         done = f"{self._prefix}/done/{self._node}"
         if self._store.add(f"{self._prefix}/ranks/{self._node}", 1) > 1:
-            self._store.wait([done], _WAIT_FOR_COPY)
-            return
-        own_id = node_saves.read("id")
-        if self._are_apart(own_id):
+            return self._await(done)
+        own_id = node_saves.own_id()
+        if result := self._are_apart(own_id):
             self._exchange(self._gather("id", own_id))
-        elif self._node == 0:
-            _recover([own_id], lambda _, value: [json.loads(json.dumps(value))])
         else:
-            self._store.wait([f"{self._prefix}/done/0"], _WAIT_FOR_COPY)
-        self._store.set(done, "")
+            result = _recover_alone() if self._node == 0 else self._await(f"{self._prefix}/done/0")
+        self._store.set(done, json.dumps(result))
+        return result
+
+    def _await(self, key: str) -> bool:
+        self._store.wait([key], _WAIT_FOR_COPY)
+        return bool(json.loads(self._store.get(key)))
 
     def _are_apart(self, own_id: str) -> bool:
         """With a few requests from each node, since a large cluster shares its home."""
@@ -90,7 +104,7 @@ class _Exchange:
         owners = list(dict.fromkeys(ids))
         nodes, first = [ids.index(owner) for owner in owners], ids.index(ids[self._node])
         if first != self._node:
-            self._store.wait([f"{self._prefix}/done/{first}"], _WAIT_FOR_COPY)
+            self._await(f"{self._prefix}/done/{first}")
             return
 
         def gather(phase: str, value: object) -> list[Any]:
@@ -99,44 +113,64 @@ class _Exchange:
         _recover(owners, gather)
         server = mirror_keeper.serve(self._own_address())
         addresses = [Address(*it) for it in gather("address", server.address)]
-        saves = [Save(*fields) for each in gather("saves", node_saves.list_newest()) for fields in each]
-        _exchange_files(saves, server, addresses, gather)
+        saves = node_saves.newest_of(Save(*it) for each in gather("saves", node_saves.list_newest()) for it in each)
+        wanted = _find_wanted(saves, server, addresses, gather)
+        links = gather("links", [link for save in saves for link in node_saves.list_links(save.name)])
+        with node_saves.locked():
+            # Rank 0 prunes for itself, and may hold an older checkpoint for its best.
+            _bring(wanted, spared_by=saves if self._node == 0 else [])
+            node_saves.make_links(Link(*it) for each in links for it in each)
+            node_saves.note_run(owners)
+        gather("brought", "")
         if self._node in nodes[: mirror_keeper.KEEPERS]:
             mirror_keeper.start(dict(zip(owners, addresses)), saves)
+
+
+def _recover_alone() -> bool:
+    """False where the last run had no other store either."""
+    owners = [node_saves.own_id()]
+    if set(node_saves.last_run().owners) <= set(owners):
+        return False
+    _recover(owners, lambda _, value: [json.loads(json.dumps(value))])
+    with node_saves.locked():
+        node_saves.note_run(owners)
+    return True
 
 
 def _recover(owners: list[str], gather: mirrors.Gather) -> None:
     """What came from a node that is no longer in the job may be all that is left of its checkpoint."""
     mirrors.restore(owners, gather)
-    if not os.path.exists(f"{STORE}/replicas"):
-        return
     with node_saves.locked():
+        began = node_saves.last_run().began
+        for save in {file.save for file in node_saves.read_replicas().values() if file.owner not in owners}:
+            if any(file.stamp[0] > began for file in node_saves.list_own_files([Save(save, 0)])):
+                mirrors.set_torn_save_aside(save)  # It has been saved anew, and would be a mix of two steps.
         replicas = node_saves.read_replicas().values()
-        for save in {file.save for file in replicas if file.owner not in owners}:
-            node_saves.adopt(save)
+        node_saves.adopt(file for file in replicas if file.owner not in owners)
         node_saves.write_replicas(file for file in replicas if file.owner in owners)
 
 
-def _exchange_files(saves: list[Save], server: FileServer, addresses: list[Address], gather: mirrors.Gather) -> None:
-    fetched = {series_of(save.name) for save in node_saves.newest_of_each_series(saves) if save.is_fetched}
-    shared = {save.name: save for save in saves if not save.is_fetched and series_of(save.name) not in fetched}
-    own = {file.name: file for file in node_saves.list_own_files(shared.values())}
+def _find_wanted(
+    saves: list[Save], server: FileServer, addresses: list[Address], gather: mirrors.Gather
+) -> dict[str, tuple[File, Address]]:
+    """The other nodes' files that belong on this one. It offers its own to them."""
+    own = {file.name: file for file in node_saves.list_own_files(saves)}
     server.paths.update({name: f"{TOP}/{name}" for name in own})
     wanted: dict[str, tuple[File, Address]] = {}
     for address, files in zip(addresses, gather("files", list(own.values()))):
         for file in map(File._make, files):
             if file.replaces(wanted[file.name][0] if file.name in wanted else own.get(file.name)):
                 wanted[file.name] = (file, address)
-    with node_saves.locked():
-        _bring(wanted, fetched)
-    gather("brought", "")
+    return wanted
 
 
-def _bring(wanted: dict[str, tuple[File, Address]], fetched: set[str]) -> None:
-    """A replica in a series that is `fetched` is left to its framework, which may hold it for its best checkpoint."""
-    replicas = {name: it for name, it in node_saves.read_replicas().items() if series_of(it.save) not in fetched}
+def _bring(wanted: dict[str, tuple[File, Address]], spared_by: list[Save]) -> None:
+    replicas = node_saves.read_replicas()
     missing = [name for name, (file, _) in wanted.items() if file.stamp != node_saves.stamp(name)]
-    for name in set(replicas) - set(wanted):
+    for name in replicas.keys() - wanted.keys():
+        earlier = Save(replicas[name].save, replicas[name].stamp[0])
+        if any(save.name != earlier.name and save.follows(earlier) for save in spared_by):
+            continue
         os.remove(f"{TOP}/{name}")
         if "/" in name:
             with contextlib.suppress(OSError):  # A script may take an empty folder for a checkpoint.

@@ -14,7 +14,6 @@ from .callers import calling_framework
 from .groups import Group, default_group
 from .stage import LONGEST_NAME, Stage, is_hidden, target_of
 
-_FRAMEWORKS_THAT_FETCH = ("transformers", "lightning", "pytorch_lightning")  # See transfer.py.
 _growing: list[str] = []  # Checkpoints that are being added to. What is saved in one is only a part of it.
 
 
@@ -213,13 +212,12 @@ def tell_saved(path: str, step: int | str = "") -> None:
 
 def _tell_saved(agent: Connection, path: str, step: int | str) -> None:
     if not path.startswith(tuple(_growing)):
-        framework = calling_framework()
-        note_for_other_nodes(path, framework in _FRAMEWORKS_THAT_FETCH)
-        agent.ask("saved", path, step, framework, int(threading.current_thread() is threading.main_thread()))
+        note_for_other_nodes(path)
+        agent.ask("saved", path, step, calling_framework(), int(threading.current_thread() is threading.main_thread()))
 
 
-def note_for_other_nodes(path: str, is_fetched: bool = False) -> None:
+def note_for_other_nodes(path: str) -> None:
     if "DLRUN_SYNC_TOP" in os.environ:
         from .node_saves import note_save
 
-        note_save(path, is_fetched)
+        note_save(path)

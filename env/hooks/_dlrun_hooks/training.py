@@ -69,6 +69,15 @@ def _describe_call(directory: str, settings: Sequence[object], hints: Sequence[o
     return identity, _digest([line for _, line in frames], labels, _lasting_part(" ".join(sys.argv)), hints)
 
 
+def may_have_been_brought() -> bool:
+    """Whether --sync may have given this node checkpoints after the script or its framework has searched for one."""
+    if "DLRUN_SYNC_TOP" not in os.environ:
+        return False
+    from .replicas import may_have_brought
+
+    return may_have_brought()
+
+
 def stamp_of(file: str) -> str:
     """Tells this file from another that has had its name. Empty if there is none."""
     try:
@@ -110,6 +119,7 @@ class Training:
         has_other_nodes = self._group.name == "job" and os.environ.get("LOCAL_WORLD_SIZE") != str(self._group.size)
         self._transfer = Transfer() if has_other_nodes else None
 
+        given = self.agree_on(given)
         path = os.path.realpath(given) if given else ""
         earlier = earlier_than(path) if given and self._group.member == 0 else []
         answer = self._agent.ask("train", *self._group, *_describe_call(directory, settings, hints), path, *earlier)
@@ -142,6 +152,12 @@ class Training:
             return self.resume_from
         warn(f"not every node has '{self.resume_from}', so it is copied from rank 0's for the load")
         return self._transfer.fetch(self.resume_from, self._directory)
+
+    def agree_on(self, found: str | None) -> str | None:
+        """Call in every member with the checkpoint that it has found. Under --sync their disks may differ."""
+        if may_have_been_brought() and self._transfer:
+            return self._transfer.agree_on(found, self._group, self._stamp)
+        return found
 
     def _in_first_home(self, path: str) -> str:
         """Under --sync, rank 0 may have saved it on a node that has its copies elsewhere."""

@@ -15,10 +15,11 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .file_server import Address, FileServer, ask, files_of, receive
+from .groups import Group
 
 _FOLDER = ".dlrun-fetched"
 _WAIT_FOR_OFFER = datetime.timedelta(minutes=5)
@@ -37,9 +38,24 @@ class Transfer:
 
     def __init__(self) -> None:
         self._key = f"dlrun/checkpoints/{next(_calls)}"
+        self._agreements = itertools.count()
         self._offer: Offer | None = None
         self._server: FileServer | None = None
         self._folder = ""
+
+    def agree_on(self, given: str | None, group: Group, stamp: Callable[[str], str]) -> str | None:
+        """Each node's script has searched its own disk. Rank 0's find counts, and another's only if it has none."""
+        store, prefix = self._store(), f"{self._key}/agreements/{next(self._agreements)}"
+        keys = [f"{prefix}/{member}" for member in range(group.size)]
+        own = os.path.relpath(given) if given else ""
+        if group.member == 0 and not (own and stamp(own)):
+            store.wait(keys[1:], store.timeout)
+            found = dict.fromkeys(json.loads(store.get(key)) for key in keys[1:])
+            store.set(keys[0], json.dumps(next((it for it in found if it and stamp(it)), own)))
+        else:
+            store.set(keys[group.member], json.dumps(own))
+        agreed: str = json.loads(store.get(keys[0]))
+        return given if agreed == own else agreed or None
 
     def offer(self, paths: Sequence[str], given: str, host: str) -> None:
         def list_files(index: int) -> list[str]:

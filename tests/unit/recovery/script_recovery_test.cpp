@@ -166,6 +166,15 @@ TEST_CASE("a call resumes from the newest checkpoint that every rank can see") {
   CHECK(job.said.find("cannot resume from '/10'") != std::string::npos);
 }
 
+TEST_CASE("a job that shrinks to one rank resumes, and another rank that trains alone does not") {
+  Job job(2);
+  job.train(0, "a", "x");
+  job.checkpoint("j/0", "/5", "s5");
+  job.script.begin_attempt();
+  CHECK(job.call(1, {"train", "other", "1", "0", "a", "x", ""}) == Answers{"1: j/1 0 "});
+  CHECK(job.call(0, {"train", "own", "1", "0", "a", "x", ""}) == Answers{"0: j/0 0  /5 s5"});
+}
+
 TEST_CASE("a call gets only its own checkpoints") {
   Job job;
   job.train(0, "a", "fold 0", "/first");
