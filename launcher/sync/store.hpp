@@ -9,7 +9,7 @@
 //   NAME.jobs    The jobs that run in that copy hold a shared lock on it.
 //   id           A random name.
 //   rank-0       Made anew whenever a rank 0 starts from this store.
-//   saves, replica*, run   Of _dlrun_hooks/node_saves.py.
+//   saves, runs, chosen, replicas*   Of _dlrun_hooks/node_saves.py.
 //   ignored      What the user has been told that the snapshots leave out.
 //
 // Nothing is flushed. What a power cut has emptied is noticed by its size, and is sent again.

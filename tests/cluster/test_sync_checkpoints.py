@@ -116,7 +116,7 @@ for step in [1, 2]:
     dcp.save({f"of{rank}": torch.tensor([10.0 * step + rank])}, checkpoint_id=name)
     if rank == 0:
         torch.save({"a.weight": step}, "snapshot.pt")
-    while step == 1 and len(glob.glob(os.getcwd() + ".mirrors/*/*/index")) < 1 + rank:
+    while step == 1 and len(glob.glob(os.getcwd() + ".mirrors/*/*/manifest")) < 1 + rank:
         time.sleep(0.05)
     mirror_keeper._Keeper._renew = lambda _: None
     distributed.barrier()
@@ -143,7 +143,7 @@ def test_a_checkpoint_outlives_any_node_and_a_torn_one_is_set_aside(laptop, torc
     laptop.cluster.crash(lost)
     job.wait(timeout=TRAINING_TIMEOUT)
     assert job.lines == [f"0 has [10, 11] {snapshot}", f"1 has [10, 11] {snapshot}", "saved", "saved"]
-    assert f"a part of '{name.format(2)}' was lost with its node" in job.stderr
+    assert "comes from its second copy" in job.stderr
     (other,) = {"n1", "n2"} - {lost}
     assert list(laptop.on(other, laptop.copies(other)).glob(f"*.set-aside/*/{name.format(2)}/*.distcp"))
 
@@ -181,7 +181,7 @@ def test_a_framework_resumes_after_the_loss_of_rank_0s_node(laptop, script, envi
     job = laptop.start(*WITH_SPARE, *program, "run", 60, *arguments, env=env)
     job.wait_for("^step 12$", timeout=TRAINING_TIMEOUT)
     mirrors = laptop.on("n2", laptop.copies("n2"))
-    wait_until(lambda: list(mirrors.glob("*.mirrors/*/[!.]*/index")), "a mirror on n2")
+    wait_until(lambda: list(mirrors.glob("*.mirrors/*/[!.]*/manifest")), "a mirror on n2")
     laptop.cluster.crash("n1")
     job.wait(timeout=TRAINING_TIMEOUT)
     first, again = first_steps(job.stdout)
@@ -209,7 +209,7 @@ if savers == "all" or rank == 0:
         if path != name:
             os.symlink(path, "link")
             os.replace("link", name)
-while rank == 1 and len(glob.glob(os.getcwd() + ".mirrors/*/*/index")) < int(mirrors):
+while rank == 1 and len(glob.glob(os.getcwd() + ".mirrors/*/*/manifest")) < int(mirrors):
     time.sleep(0.05)
 distributed.barrier()
 """
@@ -224,7 +224,7 @@ distributed.barrier()
         pytest.param(["n1,n2 rank{rank}.pt all 1,1 1", "n3,n2 rank{rank}.pt first 0 0"], 1, id="a file for each rank"),
         pytest.param(["n1,n2 last.pt all 2,1 0", "n1,n2 last.pt first 0 0"], 2, id="one node was killed in a save"),
         pytest.param(
-            ["n1,n2 1/last.pt first 1 1", "n1,n2 2/last.pt first 2 2", "n2,n3 1/last.pt first 0 0"], 1, id="two runs"
+            ["n1,n2 1/last.pt first 1 1", "n1,n2 2/last.pt first 2 1", "n2,n3 1/last.pt first 0 0"], 1, id="two runs"
         ),
         pytest.param(
             ["n1,n2 last.pt first 1 1", "n2,n3 last.pt first 2 0", "n1,n2 last.pt first 0 0"], 3, id="a node returns"
@@ -238,16 +238,95 @@ def test_all_ranks_go_on_from_the_same_step(laptop, torch_env, launches, step):
     assert done.lines == [f"from {step}"] * 2
 
 
+# Each argument is a step at which all ranks save their shards. With "+" it then waits for both mirrors, with "-" the
+# save gets none, and with "wait" it goes on once its stdin has ended.
+SHARDS = """
+import glob, json, os, sys, time
+import torch, torch.distributed as distributed, torch.distributed.checkpoint as dcp
+from _dlrun_hooks import mirror_keeper
+
+distributed.init_process_group("gloo")
+pattern, shards = sys.argv[1], {name: torch.zeros(1) for name in "abcd"}
+if found := glob.glob(pattern.format("*")):
+    dcp.load(shards, checkpoint_id=max(found))
+print("has", *{int(it) for it in shards.values()})
+
+
+def has_mirror(after):
+    try:
+        manifests = [json.load(open(it)) for it in glob.glob(os.getcwd() + ".mirrors/*/*/manifest")]
+    except OSError:
+        return False
+    return any(manifest[0][1] > after for manifest in manifests)
+
+
+for word in sys.argv[2:]:
+    began = time.time_ns()
+    if word == "wait":
+        print("waits")
+        sys.stdin.read()
+    else:
+        if word[-1] == "-":
+            while found and pattern == "ck" and not has_mirror(0):
+                time.sleep(0.05)
+            mirror_keeper._Keeper._renew = lambda _: None
+        distributed.barrier()
+        dcp.save({name: it.fill_(int(word[0])) for name, it in shards.items()}, checkpoint_id=pattern.format(word[0]))
+        while word[-1] == "+" and not has_mirror(began):
+            time.sleep(0.05)
+    distributed.barrier()
+"""
+
+
 @pytest.mark.slow
-def test_a_shard_that_a_node_has_written_as_another_rank_is_replaced(laptop, torch_env):
-    again = 'dcp.save({f"of{rank}": torch.tensor([30.0 + rank])}, checkpoint_id="shards/last")'
-    laptop.write("train.py", SAVES_TWICE.replace("    sys.exit()", f"    {again}; sys.exit()"))
-    job = laptop.start(*WITH_SPARE, "train.py", "shards/last", env=torch_env)
-    job.wait_for("^saved", count=2, timeout=TRAINING_TIMEOUT)
-    laptop.cluster.crash("n1")
-    job.wait(timeout=TRAINING_TIMEOUT)
-    laptop.write("train.py", SAVES_TWICE.replace('!= "0"', '== "0"'))
-    assert laptop.run("-H", "n2,n3", "train.py", env=torch_env).lines == ["0 has [30, 31] 1", "1 has [30, 31] 1"]
+@pytest.mark.parametrize("pattern", ["ck", "ck/{}"])
+@pytest.mark.parametrize(
+    ("launches", "steps"),
+    [
+        pytest.param(["n1,n2 1+", "n2,n3 2-", "n2,n3"], [0, 1, 2], id="a node has become another rank"),
+        pytest.param(["n1,n2 1-", "n2,n1 2-", "n2,n3"], [0, 1, 1], id="and then lost its peer"),
+        pytest.param(["n1,n2 1+ 2-", "n2,n3", "n1,n2"], [0, 1, 1], id="a node returns with half of a save"),
+        pytest.param(["n1,n2 1+", "n2,n3 2+", "n1,n3", "n1,n2"], [0, 1, 2, 2], id="a node returns with an old half"),
+    ],
+)
+def test_shards_of_two_steps_are_never_mixed(laptop, torch_env, pattern, launches, steps):
+    laptop.write("train.py", SHARDS)
+    for (hosts, *saves), step in zip(map(str.split, launches), steps, strict=True):
+        assert laptop.run("-H", hosts, "train.py", pattern, *saves, env=torch_env).lines == [f"has {step}"] * 2
+
+
+@pytest.mark.slow
+def test_a_save_without_a_second_copy_waits_for_its_node(laptop, torch_env):
+    laptop.write("train.py", SHARDS)
+    laptop.run("-H", "n1,n2", "train.py", "ck", "1-", env=torch_env)
+    assert laptop.run("-H", "n1,n3", "train.py", "ck", env=torch_env, status=1).lines == []
+    assert laptop.run("-H", "n1,n2", "train.py", "ck", env=torch_env).lines == ["has 1"] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hosts", ["n1,n2", "n2,n3"])
+def test_a_job_leaves_the_saves_of_a_running_one_alone(laptop, torch_env, hosts):
+    laptop.write("train.py", SHARDS)
+    laptop.run("-H", "n1,n2", "train.py", "a", "1+", env=torch_env)
+    first = laptop.start("-H", "n1,n2", "train.py", "a", "2+", "wait", "3+", env=torch_env)
+    first.wait_for("^waits", count=2, timeout=TRAINING_TIMEOUT)
+    assert "set-aside" not in laptop.run("-H", hosts, "train.py", "b", "7+", env=torch_env).stderr
+    first.close_stdin()
+    first.wait()
+    assert laptop.run("-H", "n1,n4", "train.py", "a", env=torch_env).lines == ["has 3"] * 2
+
+
+@pytest.mark.slow
+def test_checkpoints_outside_the_copy_reach_the_other_nodes_too(laptop, torch_env):
+    laptop.write("train.py", SHARDS)
+    folder = laptop.private / "elsewhere/{}"  # Each node has its own /tmp.
+    laptop.run("-H", "n1,n2", "train.py", folder, "1+", "2-", env=torch_env)
+    assert laptop.run("-H", "n2,n3", "train.py", folder, env=torch_env).lines == ["has 1"] * 2
+
+    folder = laptop.cluster.directory / "shared"
+    laptop.run("-H", "n1,n2", "train.py", folder, "4-", env=torch_env)
+    done = laptop.run("-H", "n2,n3", "train.py", folder, env=torch_env)
+    assert (done.lines, "share no disk" in done.stderr) == (["has 4"] * 2, False)
 
 
 @pytest.mark.slow

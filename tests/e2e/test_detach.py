@@ -189,7 +189,9 @@ def test_a_log_that_cannot_be_written_is_told_of_and_ends_nothing(machine):
     attached.wait_for("early")
     attached.send_signal(signal.SIGSTOP)  # So the job ends between two of its requests.
     machine.write("go", "")
-    wait_until(lambda: not re.search(f"{job} .* running", machine.run("dlrun-ctl", "list", "--here").stdout), "the rank's end")
+    wait_until(
+        lambda: not re.search(f"{job} .* running", machine.run("dlrun-ctl", "list", "--here").stdout), "the rank's end"
+    )
     attached.send_signal(signal.SIGCONT)
     assert attached.wait().stdout == "early\nlate\n"
 

@@ -209,6 +209,9 @@ print(*sorted(save.name for save in node_saves.list_newest()))
         (["step-1", "step-2 step-3"], "step-3"),
         (["seed1/step-1 seed1/step-2", "seed2/step-1 seed2/step-2"], "seed1/step-2 seed2/step-2"),
         (["seed1/last", "seed2/last"], "seed1/last seed2/last"),
+        (["fold0/step-1 fold0/step-2 fold1/step-1"], "fold0/step-2 fold1/step-1"),
+        (["1/model-1 2/model-2"], "2/model-2"),
+        (["step-1-3fa9c07b step-2-b0c4e511"], "step-2-b0c4e511"),
         (["expert0 expert1 expert0 expert1"], "expert0 expert1"),
     ],
 )

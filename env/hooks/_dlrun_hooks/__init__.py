@@ -114,7 +114,7 @@ if sys.excepthook is sys.__excepthook__:  # Libraries compare the two, and scrip
 if b"TF_CONFIG" in vars(os.environ)["_data"]:  # The fork server would take a look-up for an import's.
     from . import tf_config  # noqa: F401
 if b"DLRUN_SYNC_TOP" in vars(os.environ)["_data"]:
-    _HOOKS["torch.distributed"] = "replicas"
+    _HOOKS["torch.distributed"] = "exchange"
 if b"DLRUN_SYNC_COPY" in vars(os.environ)["_data"]:
     from . import synced  # noqa: F401
 if b"DLRUN_STATUS_FILE" in vars(os.environ)["_data"]:

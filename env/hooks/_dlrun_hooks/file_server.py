@@ -14,7 +14,7 @@ import socket
 import threading
 from _io import FileIO  # The one in `io` may be watching for saves.
 from collections.abc import Callable, Iterator
-from io import BufferedReader
+from io import BufferedReader, BufferedWriter
 from typing import Any, NamedTuple
 
 _LONGEST_SILENCE = 120
@@ -36,12 +36,12 @@ def files_of(checkpoint: str) -> list[str]:
     return [path[len(checkpoint) :] for path in found if os.path.isfile(path)]
 
 
-def stamp_of(file: str | int) -> list[int]:
+def stamp_of(file: str | int) -> tuple[int, ...]:
     """Its time and size, which a copy keeps. Empty if it is not there."""
     with contextlib.suppress(OSError):
         status = os.stat(file)
-        return [status.st_mtime_ns, status.st_size]
-    return []
+        return status.st_mtime_ns, status.st_size
+    return ()
 
 
 def _line(value: object) -> bytes:
@@ -83,6 +83,8 @@ class FileServer:
                     caller.sendall(_line(stamp))
                     if not stamp[1] or caller.sendfile(file, 0, stamp[1]) == stamp[1]:
                         caller.sendall(_line(stamp_of(file.fileno())))
+            except FileNotFoundError:
+                caller.sendall(_line([]))
             finally:
                 caller.shutdown(socket.SHUT_RDWR)
 
@@ -101,18 +103,20 @@ def ask(address: Address, question: object) -> Any:
         return json.loads(answer)
 
 
-def receive(address: Address, key: str, target: str) -> None:
-    cut_off = ConnectionError(f"dlrun: the copy of {key} from {address.host} was cut off, or the file has changed")
+def receive(address: Address, key: str, target: str, expected: tuple[int, ...] = ()) -> None:
+    """Raises FileNotFoundError if the file has gone or changed, or does not have the `expected` stamp."""
+    cut_off = ConnectionError(f"dlrun: the copy of {key} from {address.host} was cut off")
+    changed = FileNotFoundError(f"dlrun: {key} on {address.host} was replaced or removed before it could be copied")
     os.makedirs(os.path.dirname(target), exist_ok=True)
-    with _call(address, "file", key) as data, FileIO(target, "w") as file:
-        if not (stamp := data.readline()).endswith(b"\n"):
+    with _call(address, "file", key) as data, BufferedWriter(FileIO(target, "w")) as file:
+        if not (line := data.readline()).endswith(b"\n"):
             raise cut_off
-        modified, size = json.loads(stamp)
+        if not (stamp := tuple(json.loads(line))) or stamp != (expected or stamp):
+            raise changed
+        modified, size = stamp
         while file.tell() < size:
-            if not (piece := data.read(min(_PIECE, size - file.tell()))):
+            if not file.write(data.read(min(_PIECE, size - file.tell()))):
                 raise cut_off
-            if file.write(piece) < len(piece):
-                raise OSError(f"dlrun: there is no room for {target}")
-        if data.readline() != stamp:
-            raise cut_off
+        if (last_line := data.readline()) != line:
+            raise changed if last_line else cut_off
     os.utime(target, ns=(modified, modified))

@@ -15,9 +15,11 @@ from typing import Any
 from . import mirrors, node_saves, overwrite
 from .agent import warn
 from .backups import Backup
+from .choice import Report, choose
 from .file_server import Address, FileServer, ask, receive, stamp_of
-from .mirrors import Mirror
-from .node_saves import STORE, TOP, File, Link, Save
+from .manifests import Link, Manifest, Save, newest_of
+from .node_saves import STORE, TOP, path_of
+from .replicas import find_missing
 
 KEEPERS = 2
 
@@ -37,21 +39,19 @@ def serve(host: str) -> FileServer:
             return node_saves.list_newest()
         if question[0] == "links":
             return node_saves.list_links(question[1])
-        files = node_saves.list_own_files(Save(*it) for it in question[1])
-        if any(Backup(os.path.realpath(f"{TOP}/{file.name}")).exists() for file in files):
+        report = node_saves.report(question[1], {})
+        if any(Backup(os.path.realpath(path_of(name))).exists() for name in report.in_copy):
             return None  # The script is writing into it.
-        server.paths.update({file.name: f"{TOP}/{file.name}" for file in files})
-        return files
+        server.paths.update({name: path_of(name) for name in report.in_copy})
+        return report
 
     server = FileServer(host, answer)
     return server
 
 
-def start(stores: dict[str, Address], saves: list[Save]) -> None:
-    """`saves` are the newest ones, which every node has just been given."""
-    for save in mirrors.list_own().keys() - {save.name for save in saves}:
-        mirrors.remove(save)
-    threading.Thread(target=_Keeper(stores).run, name="dlrun mirrors", daemon=True).start()
+def start(stores: dict[str, Address], chosen: list[Manifest]) -> None:
+    """`chosen` is what every node has just been given."""
+    threading.Thread(target=_Keeper(stores, chosen).run, name="dlrun mirrors", daemon=True).start()
 
 
 class _BusyError(Exception):
@@ -59,11 +59,13 @@ class _BusyError(Exception):
 
 
 class _Keeper:
-    def __init__(self, stores: dict[str, Address]) -> None:
+    def __init__(self, stores: dict[str, Address], chosen: list[Manifest]) -> None:
         self._stores = stores
-        self._own_id = node_saves.own_id()
         self._partial = f"{mirrors.own_folder()}/.partial"
-        self._fetched: dict[str, list[File]] = {}  # What is whole in there, by save.
+        self._fetched: dict[str, Manifest] = {}  # What is whole in there.
+        # A folder that the script saves over is whole nowhere if a node is lost before the next mirror.
+        last_job = max(chosen, key=lambda it: it.save.time).save.job if chosen else ""
+        self._resumed = [it for it in chosen if it.is_folder and not it.save.series and it.save.job == last_job]
 
     def run(self) -> None:
         mirrored, failures = None, 0
@@ -93,56 +95,55 @@ class _Keeper:
         self._fetched.clear()
         for _ in range(_MOST_TRIES):
             changes = self._ask_all("changes")
-            saves = node_saves.newest_of(Save(*it) for each in self._ask_all("saves") for it in each)
-            planned = self._plan([save for save in saves if save.job == node_saves.this_job()])
-            wanted = {it.save.name: it for it in planned if it.needed_owners() != {self._own_id}}
+            noted = [Save(*it) for each in self._ask_all("saves") for it in each]
+            saves = newest_of([*noted, *(it.save for it in self._resumed)])
+            planned, reports = self._plan(saves)
             kept = mirrors.list_own()
-            new = [it for name, it in wanted.items() if name not in kept or kept[name].files != it.files]
+            new = [it for name, it in planned.items() if name not in kept or kept[name].files != it.files]
             self._check_room(new)
-            for mirror in new:
-                self._fetch(mirror)
+            for manifest in new:
+                self._fetch(manifest, reports)
             if self._ask_all("changes") == changes:
                 break
-        for mirror in new:
-            mirrors.install(self._folder_of(mirror), mirror.save.name)
-        for name, mirror in kept.items():
-            if name not in wanted and any(it.save.follows(mirror.save) for it in planned):
-                mirrors.remove(name)
+        for manifest in new:
+            mirrors.install(self._folder_of(manifest), manifest.save.name)
+        for name in kept.keys() - planned.keys():
+            mirrors.remove(name)
         return changes
 
-    def _plan(self, saves: list[Save]) -> list[Mirror]:
-        answers = self._ask_all("files", saves)
+    def _plan(self, saves: list[Save]) -> tuple[dict[str, Manifest], list[Report]]:
+        """Nothing that this node can read in full without a mirror, as on a shared disk."""
+        fresh = {save.name for save in saves if (save.job, save.attempt) == node_saves.this_attempt()}
+        resumed = [it for it in self._resumed if it.save.name in {save.name for save in saves} - fresh]
+        names = fresh | {it.save.name for it in resumed}
+        answers = self._ask_all("report", {save.name: save.job for save in saves if save.name in names})
         if None in answers:
             raise _BusyError
-        chosen: dict[str, File] = {}
-        for file in (File(*it) for files in answers for it in files):
-            if file.replaces(chosen.get(file.name)):
-                chosen[file.name] = file
-        planned = [Mirror(save, sorted(it for it in chosen.values() if it.save == save.name), []) for save in saves]
-        return [mirror for mirror in planned if mirror.needed_owners()]
+        reports = [Report.from_fields(it) for it in answers]
+        saved = [it for it in choose([], reports).chosen if it.save.name in fresh]
+        saved = [it for it in saved if set(find_missing(it)) & set(it.needed_files())]
+        return {it.save.name: it for it in [*saved, *resumed]}, reports
 
-    def _check_room(self, new: list[Mirror]) -> None:
-        size = sum(file.stamp[1] for mirror in new for file in mirror.files)
+    def _check_room(self, new: list[Manifest]) -> None:
+        size = sum(file.stamp[1] for manifest in new for file in manifest.files)
         if disk_usage(TOP).free < size * (1 + _ROOM_FOR_SAVES):
             raise OSError(f"the disk of {TOP} on {os.environ.get('DLRUN_HOST')} has too little room")
 
-    def _folder_of(self, mirror: Mirror) -> str:
-        return f"{self._partial}/{os.path.basename(mirrors.folder_of(mirror.save.name))}"
+    def _folder_of(self, manifest: Manifest) -> str:
+        return f"{self._partial}/{os.path.basename(mirrors.folder_of(manifest.save.name))}"
 
-    def _fetch(self, mirror: Mirror) -> None:
+    def _fetch(self, manifest: Manifest, reports: list[Report]) -> None:
         """Also this node's own files. With a hard link to one, the script's next save would write into the mirror."""
-        folder = self._folder_of(mirror)
-        if self._fetched.get(mirror.save.name) == mirror.files:
-            return
-        self._fetched.pop(mirror.save.name, None)
-        rmtree(folder, ignore_errors=True)
-        for file in mirror.files:
-            target = f"{folder}/files/{file.name}"
-            receive(self._stores[file.owner], file.name, target)
-            if stamp_of(target) != file.stamp:
-                raise OSError(f"'{file.name}' is saved anew before it can be copied")
-            overwrite.flush(target)
-        links = [Link(*it) for each in self._ask_all("links", mirror.save.name) for it in each]
-        with open(f"{folder}/index", "w") as index:
-            json.dump(mirror._replace(links=links), index)
-        self._fetched[mirror.save.name] = mirror.files
+        save, folder = manifest.save.name, self._folder_of(manifest)
+        if self._fetched.pop(save, None) != manifest:
+            rmtree(folder, ignore_errors=True)
+            own_first = sorted(reports, key=lambda it: it.owner != node_saves.own_id())
+            for file in {it.name: it for it in reversed(manifest.files)}.values():
+                source = next((it.owner for it in own_first if it.has(file)), file.owner)
+                receive(self._stores[source], file.name, f"{folder}/files/{file.name}", file.stamp)
+                overwrite.flush(f"{folder}/files/{file.name}")
+        # A script makes its link after the save.
+        links = tuple(Link(*it) for each in self._ask_all("links", save) for it in each)
+        with open(f"{folder}/manifest", "w") as written:
+            json.dump(manifest._replace(links=links), written)
+        self._fetched[save] = manifest

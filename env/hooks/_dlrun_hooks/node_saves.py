@@ -1,7 +1,12 @@
-"""What a node has of the checkpoints in its copy under --sync. Every name is relative to the copy.
+"""What a node has of the checkpoints of a job under --sync.
 
-The copy's store keeps three files for this. "saves" lists what was saved on this node, and "replicas" what was brought
-here and may be replaced or removed. "run" tells of the last program that has exchanged checkpoints here.
+The copy's store keeps four lists for this:
+
+    saves       What has been saved on this node.
+    runs        When each run began here, which tells which of them has written a file. Each running job
+                holds a lock on one byte of runs.lock.
+    chosen      The manifests that the last exchange has given to every node.
+    replicas    The files that were brought here, and may be replaced or removed.
 """
 
 from __future__ import annotations
@@ -9,95 +14,56 @@ from __future__ import annotations
 import collections
 import contextlib
 import fcntl
+import functools
+import glob
 import json
 import os
 import re
 import shutil
 import time
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from . import stage
+from .choice import Part, Report, Run
 from .file_server import files_of, stamp_of
+from .manifests import NUMBER, File, Link, Manifest, Save, newest_of, shape_of, with_series
 
 TOP, STORE = os.environ["DLRUN_SYNC_TOP"], os.environ["DLRUN_SYNC_STORE"]
 MAIN_COPY = os.path.splitext(STORE)[0]
-NUMBER = "[0-9]+"
+
+_RUNS_KEPT = 100
 
 
-class Save(NamedTuple):
-    name: str
-    time: int
-    job: str = ""
-    attempt: str = ""
-    rank: str = ""  # Of a single file. Ranks share a folder.
-    number: int = 0  # How often that rank had saved under this name in that attempt.
-    series: str = ""  # A regular expression for the names of the checkpoints that this one follows.
-
-    @property
-    def version(self) -> list[Any]:
-        """Which run has made it, and at which point. Empty if that is not known."""
-        return [self.job, self.attempt, self.number] if self.job else []
-
-    def follows(self, other: Save) -> bool:
-        return self.time > other.time and bool(re.fullmatch(self.series, other.name))
-
-
-class File(NamedTuple):
-    """A part of a save."""
-
-    name: str
-    stamp: list[int]
+class Replica(NamedTuple):
     save: str
-    version: list[Any]
-    owner: str  # The id of the store where it was made.
-
-    def replaces(self, rival: File | None) -> bool:
-        """The later one wins, as on a shared disk. But each node may keep a state of its own under one name."""
-        if rival and self.version and self.version[:2] == rival.version[:2]:
-            return self.version > rival.version
-        return rival is None or self.stamp > rival.stamp
+    stamp: tuple[int, ...]
 
 
-class Link(NamedTuple):
-    """Such as latest.pt, which leads to a save."""
-
-    time: int
-    name: str
-    target: str
+def this_attempt() -> tuple[str, str]:
+    return os.environ.get("DLRUN_JOB_ID", ""), os.environ.get("DLRUN_ATTEMPT", "")
 
 
-class Run(NamedTuple):
-    began: int = 0
-    job: str = ""
-    attempt: str = ""
-    owners: Iterable[str] = ()
-
-
-def this_job() -> str:
-    return os.environ.get("DLRUN_JOB_ID", "")
-
-
-def note_save(path: str) -> None:
-    """Takes a real path, which a link in a side copy may have led to the main one."""
-    if name := _name_of(path):
-        rank = "" if os.path.isdir(path) else os.environ.get("RANK", "")
-        _add(Save(name, time.time_ns(), this_job(), os.environ.get("DLRUN_ATTEMPT", ""), rank))
-
-
-def adopt(files: Iterable[File]) -> None:
-    """They have come from a node that is gone, and are this one's own from now on."""
-    for save, modified in {file.save: file.stamp[0] for file in sorted(files, key=lambda it: it.stamp)}.items():
-        _add(Save(save, modified))
+def path_of(name: str) -> str:
+    return os.path.join(TOP, name)
 
 
 def _name_of(path: str) -> str:
+    """Takes a real path, which a link in a side copy may have led to the main one."""
     copies = os.path.realpath(os.path.dirname(TOP)) + "/"
-    return path[len(copies) :].partition("/")[2] if path.startswith(copies) else ""
+    return path[len(copies) :].partition("/")[2] if path.startswith(copies) else path
 
 
-def _add(save: Save) -> None:
-    with contextlib.suppress(OSError), open(f"{STORE}/saves", "a") as saves:
-        saves.write("\n" + json.dumps(save[:5]))
+def stamp(name: str) -> tuple[int, ...]:
+    return stamp_of(path_of(name))
+
+
+def note_save(path: str) -> None:
+    rank = "" if os.path.isdir(path) else os.environ.get("RANK", "0")
+    if name := _name_of(path):
+        with contextlib.suppress(OSError), open(f"{STORE}/saves", "a") as saves:
+            saves.write("\n" + json.dumps([name, time.time_ns(), *this_attempt(), rank]))
 
 
 def _read(name: str) -> str:
@@ -118,31 +84,6 @@ def _parse(text: str) -> Any:
     return []
 
 
-def own_id() -> str:
-    return _read("id")
-
-
-def stamp(name: str) -> list[int]:
-    return stamp_of(f"{TOP}/{name}")
-
-
-def last_run() -> Run:
-    return Run(*_parse(_read("run")))
-
-
-def note_run(owners: list[str]) -> None:
-    _write("run", Run(time.time_ns(), this_job(), os.environ.get("DLRUN_ATTEMPT", ""), owners))
-
-
-def read_replicas() -> dict[str, File]:
-    """Those that no rank has written over since."""
-    return {it.name: it for it in map(File._make, _parse(_read("replicas"))) if it.stamp == stamp(it.name)}
-
-
-def write_replicas(files: Iterable[File]) -> None:
-    _write("replicas", list(files))
-
-
 @contextlib.contextmanager
 def locked() -> Iterator[None]:
     """Two jobs may share a copy."""
@@ -151,73 +92,117 @@ def locked() -> Iterator[None]:
         yield
 
 
-def _series_of(names: list[str]) -> str:
-    """Of names in the order of their saves, which differ only in numbers. Empty unless each has followed the last."""
-    changes = sum(before != after for before, after in zip(names, names[1:]))
-    if changes >= len(set(names)):  # They take turns, like expert0.pt and expert1.pt.
-        return ""
-    columns = zip(*(re.split(f"({NUMBER})", name) for name in set(names)))
-    return "".join(re.escape(texts[0]) if len(set(texts)) == 1 else NUMBER for texts in columns)
+def own_id() -> str:
+    return _read("id")
 
 
-def read_saves() -> dict[str, Save]:
-    """Only a number that changes within a job is a step. One that stays may name a run, as in seed1/last.pt."""
-    notes = [Save(*fields) for fields in map(_parse, _read("saves").splitlines()) if fields]
-    groups = collections.defaultdict(list)
-    for save in notes:
-        groups[save.job, save.rank, re.sub(NUMBER, "0", save.name)].append(save)
-    series = {}
-    for group in groups.values():
-        pattern = _series_of([save.name for save in group]) if group[0].job else ""
-        series.update({save: pattern or re.escape(save.name) for save in group})
-    counts = collections.Counter(save._replace(time=0) for save in notes)
-    last = {save.name: save for save in notes}
-    return {name: it._replace(number=counts[it._replace(time=0)], series=series[it]) for name, it in last.items()}
-
-
-def newest_of(saves: Iterable[Save]) -> list[Save]:
-    last_of_each = {save.series: save for save in sorted(saves, key=lambda it: it.time)}.values()
-    return [save for save in last_of_each if not any(other.follows(save) for other in last_of_each)]
+def _read_saves() -> dict[str, Save]:
+    return with_series([Save(*fields) for fields in map(_parse, _read("saves").splitlines()) if fields])
 
 
 def list_newest() -> list[Save]:
-    replicas = read_replicas()
-    return newest_of(save for save in read_saves().values() if save.name not in replicas and stamp(save.name))
+    return newest_of(save for save in _read_saves().values() if stamp(save.name))
 
 
-def list_own_files(saves: Iterable[Save]) -> list[File]:
-    """Give it every node's saves, since only one of those that write a folder together takes note of it."""
-    noted, replicas, run, owner = read_saves(), read_replicas(), last_run(), own_id()
-    files = []
-    for save in saves:
-        for rest in files_of(f"{TOP}/{save.name}"):
-            if (name := save.name + rest) in replicas or not (found := stamp(name)):
-                continue
-            if rest:
-                version = save.version if (save.job, save.attempt) == run[1:3] and found[0] > run.began else []
-            else:
-                version = noted[name].version if name in noted else []
-            files.append(File(name, found, save.name, version, owner))
-    return files
+class _Began(NamedTuple):
+    time: int
+    run: Run
+    is_open: bool
+
+
+def _read_runs() -> list[_Began]:
+    runs = [_Began(began, Run.from_fields(run), is_open) for began, run, is_open in _parse(_read("runs"))]
+    return [_Began(0, Run("before " + own_id(), "", (own_id(),)), not runs), *runs]
+
+
+def last_run() -> Run:
+    return _read_runs()[-1].run
+
+
+@functools.lru_cache(maxsize=None)
+def _lock_of_jobs() -> int:
+    """To close any descriptor of the file would release this process's lock."""
+    return os.open(f"{STORE}/runs.lock", os.O_RDWR | os.O_CREAT)
+
+
+def _is_another_running(job: str) -> bool:
+    if job == this_attempt()[0]:
+        return False
+    try:
+        for operation in (fcntl.LOCK_EX | fcntl.LOCK_NB, fcntl.LOCK_UN):
+            fcntl.lockf(_lock_of_jobs(), operation, 1, zlib.crc32(job.encode()))
+    except OSError:
+        return True
+    return False
+
+
+def read_chosen() -> list[Manifest]:
+    return [Manifest.from_fields(it) for it in _parse(_read("chosen"))]
+
+
+def note_run(run: Run, chosen: list[Manifest]) -> None:
+    _write("chosen", chosen)
+    fcntl.lockf(_lock_of_jobs(), fcntl.LOCK_SH, 1, zlib.crc32(run.job.encode()))
+    earlier = [it._replace(is_open=it.is_open and _is_another_running(it.run.job)) for it in _read_runs()[1:]]
+    began = stamp_of(f"{STORE}/chosen")[0]  # A file's time comes from a coarser clock than time.time's.
+    _write("runs", [*earlier[-_RUNS_KEPT:], _Began(began, run, True)])
+
+
+def read_replicas() -> dict[str, Replica]:
+    """Those that no rank has written over since."""
+    replicas = {name: Replica(save, tuple(found)) for name, save, found in _parse(_read("replicas"))}
+    return {name: replica for name, replica in replicas.items() if replica.stamp == stamp(name)}
+
+
+def write_replicas(replicas: dict[str, Replica]) -> None:
+    _write("replicas", [[name, *replica] for name, replica in replicas.items()])
+
+
+def find_alike(save: str) -> list[str]:
+    """Only one of the nodes that write a folder together takes note of it."""
+    top = path_of("") if not os.path.isabs(save) else ""
+    paths = glob.glob(glob.escape(top) + re.sub(NUMBER, "*", glob.escape(save)))
+    return [path[len(top) :] for path in paths if shape_of(path[len(top) :]) == shape_of(save)]
+
+
+def report(saves: dict[str, str], in_mirrors: dict[str, tuple[int, ...]]) -> Report:
+    """Takes the job that has last made each save, since the runs of two jobs may overlap."""
+    notes, replicas, runs, owner = _read_saves(), read_replicas(), _read_runs(), own_id()
+    in_copy, parts = {}, []
+    for save, job in saves.items():
+        by_run = collections.defaultdict(list)
+        for name in (save + rest for rest in files_of(path_of(save))):
+            if found := stamp(name):
+                in_copy[name] = found
+                if name not in replicas:
+                    earlier = [it.run for it in reversed(runs) if it.time <= max(found[0], 0)]
+                    run = next((it for it in earlier if it.job == job), earlier[0])
+                    by_run[run].append(File(name, found, owner))
+        note, links = notes.get(save, Save(save)), tuple(list_links(save)) if by_run else ()
+        parts += [Part(Manifest(note, tuple(sorted(files)), links), run) for run, files in by_run.items()]
+    open_runs = [it.run for it in runs if it.is_open]
+    other_jobs = [run.job for run in open_runs if _is_another_running(run.job)]
+    return Report(owner, [run.id for run in open_runs], other_jobs, parts, in_copy, in_mirrors)
 
 
 def list_links(save: str) -> list[Link]:
     """Those beside the save or above it that lead to it, into it, or to a folder of it."""
-    links, folder = [], save
-    while folder:
-        folder = os.path.dirname(folder)
+    links, folders = [], [os.path.dirname(save)]
+    while folders[-1] and not os.path.isabs(save):
+        folders.append(os.path.dirname(folders[-1]))
+    for folder in folders:
         with contextlib.suppress(OSError):
-            for entry in [it for it in os.scandir(f"{TOP}/{folder}") if it.is_symlink()]:
+            for entry in [it for it in os.scandir(path_of(folder)) if it.is_symlink()]:
                 name, target = os.path.join(folder, entry.name), _name_of(os.path.realpath(entry.path))
-                if target not in ("", name) and os.path.commonpath([save, target]) in (save, target):
+                if target != name and (f"{save}/".startswith(f"{target}/") or target.startswith(f"{save}/")):
                     made = entry.stat(follow_symlinks=False).st_mtime_ns
-                    links.append(Link(made, name, os.path.relpath(target, folder or ".")))
+                    links.append(Link(made, name, os.path.relpath(path_of(target), path_of(folder))))
     return links
 
 
 def make_links(links: Iterable[Link]) -> None:
     for link in {it.name: it for it in sorted(links)}.values():
-        path = f"{TOP}/{link.name}"
+        path = path_of(link.name)
         is_free = os.path.islink(path) or not os.path.exists(path)
         if is_free and os.path.realpath(path) != os.path.realpath(f"{os.path.dirname(path)}/{link.target}"):
             with contextlib.suppress(FileNotFoundError):
@@ -227,12 +212,14 @@ def make_links(links: Iterable[Link]) -> None:
             os.utime(path, ns=(link.time, link.time), follow_symlinks=False)
 
 
-def set_aside(name: str) -> str:
-    """Returns the folder that it is then in."""
+def set_aside(name: str, save: str) -> str:
+    """Returns the folder that it is then in. Outside the copy, that is on the same disk."""
+    if os.path.isabs(name):
+        return os.path.dirname(stage.set_aside(name, "older", beside=save))
     folder = f"{MAIN_COPY}.set-aside/{time.strftime('%Y%m%d-%H%M')}"
     place = f"{folder}/{name}"
     while os.path.lexists(place):
         place += "~"
     os.makedirs(os.path.dirname(place), exist_ok=True)
-    shutil.move(f"{TOP}/{name}", place)
+    shutil.move(path_of(name), place)
     return folder

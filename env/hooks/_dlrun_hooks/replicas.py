@@ -1,186 +1,87 @@
-"""Under --sync, on nodes that share no disk, gives every node the newest checkpoints before the script looks for them.
-
-Otherwise rank 0 would resume while the others began at step 0. It happens within init_process_group, where one
-rank of each node tells the others through PyTorch's store what it has.
-"""
+"""Brings this node's checkpoints to what the exchange has chosen."""
 
 from __future__ import annotations
 
 import contextlib
-import datetime
-import json
 import os
-import shutil
-import socket
-from collections.abc import Callable
-from typing import Any
 
-from . import mirror_keeper, mirrors, node_saves
-from .agent import Connection, warn
-from .file_server import Address, FileServer, receive
-from .node_saves import STORE, TOP, File, Link, Save
-from .patching import wrap
+from . import node_saves
+from .agent import warn
+from .choice import Choice, Report, is_followed
+from .file_server import Address, receive
+from .manifests import File, Manifest
+from .node_saves import Replica, path_of, stamp
 
-_WAIT_FOR_COPY = datetime.timedelta(days=1)  # A rank that fails meanwhile ends the attempt.
-
-_has_run = False
-_may_have_brought = False
+MIRROR_KEY = "mirror:"  # Before a name that is asked of a FileServer.
 
 
-def install(distributed: Any) -> None:
-    if not distributed.is_available():
-        return
-
-    @wrap(distributed.distributed_c10d, "_update_default_pg")
-    def update_default_group(update: Callable[[Any], None], group: Any) -> None:
-        global _has_run, _may_have_brought
-        update(group)
-        if group is None or _has_run:
-            return
-        _has_run = True
-        with Connection() as agent:
-            if agent.is_open and (group.size(), group.rank()) == (agent.world_size, agent.rank):
-                store = distributed.distributed_c10d._get_default_store()
-                _may_have_brought = _Exchange(store, agent.rank, agent.first_host()).run()
-
-
-def may_have_brought() -> bool:
-    """Whether checkpoints may have come since the script began. A job of one rank may have no process group yet."""
-    global _has_run, _may_have_brought
-    with Connection() as agent:
-        if not _has_run and agent.is_open and agent.world_size == 1:
-            _has_run, _may_have_brought = True, _recover_alone()
-    return _may_have_brought
-
-
-class _Exchange:
-    def __init__(self, store: Any, rank: int, first_host: str) -> None:
-        self._store = store
-        self._first_host = first_host
-        self._node, self._nodes = int(os.environ.get("GROUP_RANK", 0)), int(os.environ.get("GROUP_WORLD_SIZE", 1))
-        # A shell script may run several programs in one attempt.
-        self._prefix = f"dlrun/replicas/{store.add(f'dlrun/replicas/rounds/{rank}', 1)}"
-
-    def run(self) -> bool:
-        """Returns the same in every rank: whether it may have brought anything."""
-        done = f"{self._prefix}/done/{self._node}"
-        if self._store.add(f"{self._prefix}/ranks/{self._node}", 1) > 1:
-            return self._await(done)
-        own_id = node_saves.own_id()
-        if result := self._are_apart(own_id):
-            self._exchange(self._gather("id", own_id))
-        else:
-            result = _recover_alone() if self._node == 0 else self._await(f"{self._prefix}/done/0")
-        self._store.set(done, json.dumps(result))
-        return result
-
-    def _await(self, key: str) -> bool:
-        self._store.wait([key], _WAIT_FOR_COPY)
-        return bool(json.loads(self._store.get(key)))
-
-    def _are_apart(self, own_id: str) -> bool:
-        """With a few requests from each node, since a large cluster shares its home."""
-        first_id = self._store.compare_set(f"{self._prefix}/first", "", own_id).decode()
-        self._store.add(f"{self._prefix}/others", int(first_id != own_id))
-        if self._store.add(f"{self._prefix}/counted", 1) == self._nodes:
-            self._store.set(f"{self._prefix}/all", "")
-        self._store.wait([f"{self._prefix}/all"], self._store.timeout)
-        return bool(self._store.add(f"{self._prefix}/others", 0))
-
-    def _gather(self, phase: str, value: object, nodes: list[int] | None = None) -> list[Any]:
-        keys = [f"{self._prefix}/gather/{phase}/{node}" for node in nodes or range(self._nodes)]
-        self._store.set(f"{self._prefix}/gather/{phase}/{self._node}", json.dumps(value))
-        self._store.wait(keys, _WAIT_FOR_COPY)
-        return [json.loads(self._store.get(key)) for key in keys]
-
-    def _own_address(self) -> str:
-        family, kind, _, _, address = socket.getaddrinfo(self._first_host, 9, type=socket.SOCK_DGRAM)[0]
-        with socket.socket(family, kind) as probe:
-            probe.connect(address)  # It sends nothing.
-            return self._first_host if self._node == 0 else str(probe.getsockname()[0])
-
-    def _exchange(self, ids: list[str]) -> None:
-        """Of the nodes that share a store, the first one does the work."""
-        owners = list(dict.fromkeys(ids))
-        nodes, first = [ids.index(owner) for owner in owners], ids.index(ids[self._node])
-        if first != self._node:
-            self._await(f"{self._prefix}/done/{first}")
-            return
-
-        def gather(phase: str, value: object) -> list[Any]:
-            return self._gather(phase, value, nodes)
-
-        _recover(owners, gather)
-        server = mirror_keeper.serve(self._own_address())
-        addresses = [Address(*it) for it in gather("address", server.address)]
-        saves = node_saves.newest_of(Save(*it) for each in gather("saves", node_saves.list_newest()) for it in each)
-        wanted = _find_wanted(saves, server, addresses, gather)
-        links = gather("links", [link for save in saves for link in node_saves.list_links(save.name)])
-        with node_saves.locked():
-            # Rank 0 prunes for itself, and may hold an older checkpoint for its best.
-            _bring(wanted, spared_by=saves if self._node == 0 else [])
-            node_saves.make_links(Link(*it) for each in links for it in each)
-            node_saves.note_run(owners)
-        gather("brought", "")
-        if self._node in nodes[: mirror_keeper.KEEPERS]:
-            mirror_keeper.start(dict(zip(owners, addresses)), saves)
-
-
-def _recover_alone() -> bool:
-    """False where the last run had no other store either."""
-    owners = [node_saves.own_id()]
-    if set(node_saves.last_run().owners) <= set(owners):
-        return False
-    _recover(owners, lambda _, value: [json.loads(json.dumps(value))])
-    with node_saves.locked():
-        node_saves.note_run(owners)
-    return True
-
-
-def _recover(owners: list[str], gather: mirrors.Gather) -> None:
-    """What came from a node that is no longer in the job may be all that is left of its checkpoint."""
-    mirrors.restore(owners, gather)
-    with node_saves.locked():
-        began = node_saves.last_run().began
-        for save in {file.save for file in node_saves.read_replicas().values() if file.owner not in owners}:
-            if any(file.stamp[0] > began for file in node_saves.list_own_files([Save(save, 0)])):
-                mirrors.set_torn_save_aside(save)  # It has been saved anew, and would be a mix of two steps.
-        replicas = node_saves.read_replicas().values()
-        node_saves.adopt(file for file in replicas if file.owner not in owners)
-        node_saves.write_replicas(file for file in replicas if file.owner in owners)
-
-
-def _find_wanted(
-    saves: list[Save], server: FileServer, addresses: list[Address], gather: mirrors.Gather
-) -> dict[str, tuple[File, Address]]:
-    """The other nodes' files that belong on this one. It offers its own to them."""
-    own = {file.name: file for file in node_saves.list_own_files(saves)}
-    server.paths.update({name: f"{TOP}/{name}" for name in own})
-    wanted: dict[str, tuple[File, Address]] = {}
-    for address, files in zip(addresses, gather("files", list(own.values()))):
-        for file in map(File._make, files):
-            if file.replaces(wanted[file.name][0] if file.name in wanted else own.get(file.name)):
-                wanted[file.name] = (file, address)
-    return wanted
-
-
-def _bring(wanted: dict[str, tuple[File, Address]], spared_by: list[Save]) -> None:
+def apply(choice: Choice, sources: list[tuple[Report, Address]], is_first: bool) -> None:
+    """Rank 0, whose node `is_first`, prunes for itself. It may hold an older checkpoint for its best."""
     replicas = node_saves.read_replicas()
-    missing = [name for name, (file, _) in wanted.items() if file.stamp != node_saves.stamp(name)]
-    for name in replicas.keys() - wanted.keys():
-        earlier = Save(replicas[name].save, replicas[name].stamp[0])
-        if any(save.name != earlier.name and save.follows(earlier) for save in spared_by):
+    wanted = {file[:2] for manifest in choice.chosen for file in manifest.files}
+    for name, replica in list(replicas.items()):  # First, since the disk may have no room for both.
+        if (name, replica.stamp) in wanted or (is_first and is_followed(replica.save, replica.stamp[0], choice.chosen)):
             continue
-        os.remove(f"{TOP}/{name}")
-        if "/" in name:
+        os.remove(path_of(name))
+        del replicas[name]
+        if os.path.dirname(name):
             with contextlib.suppress(OSError):  # A script may take an empty folder for a checkpoint.
-                os.rmdir(os.path.dirname(f"{TOP}/{name}"))
-    node_saves.write_replicas([*replicas.values(), *(wanted[name][0] for name in missing)])
-    for name in missing:
+                os.rmdir(os.path.dirname(path_of(name)))
+    for save in choice.torn:
+        if os.path.exists(path_of(save)):
+            place = node_saves.set_aside(save, save)
+            warn(f"a part of '{save}' is on a node that is not in the job, so the rest is now in {place}")
+    for manifest in choice.incomplete:
+        _keep_unmixed(manifest, sources)
+
+    missing = [(manifest, file) for manifest in choice.chosen for file in find_missing(manifest)]
+    node_saves.write_replicas({**replicas, **{file.name: Replica(it.save.name, file.stamp) for it, file in missing}})
+    for manifest, file in missing:
+        _bring(manifest.save.name, file, sources)
+    node_saves.make_links(link for manifest in choice.chosen for link in manifest.links)
+
+
+def find_missing(manifest: Manifest) -> list[File]:
+    present = {file.name for file in manifest.files if file.stamp == stamp(file.name)}
+    return list({file.name: file for file in reversed(manifest.files) if file.name not in present}.values())
+
+
+def _keep_unmixed(manifest: Manifest, sources: list[tuple[Report, Address]]) -> None:
+    """The script's load then fails, where it would have got a mix of two steps."""
+    save, parts = manifest.save.name, {file[:2] for file in manifest.files}
+    own = next(report for report, _ in sources if report.owner == node_saves.own_id())
+    for name, found in own.in_copy.items():
+        if name.startswith(f"{save}/") and found == stamp(name) and (name, found) not in parts:
+            node_saves.set_aside(name, save)
+    warn(
+        f"a part of '{save}' is on a node that is not in the job, and has no second copy; "
+        "launch with that node, or remove the rest to begin afresh"
+    )
+
+
+def _bring(save: str, file: File, sources: list[tuple[Report, Address]]) -> None:
+    in_copies = [address for report, address in sources if report.in_copy.get(file.name) == file.stamp]
+    if in_copies:
         warn("the nodes share no disk, so each is given the newest checkpoints of the others")
-        partial, target = f"{STORE}/replica", f"{TOP}/{name}"
-        receive(wanted[name][1], name, partial)
-        if name not in replicas and os.path.lexists(target):
-            warn(f"another node has a newer '{name}', so the older one is now in {node_saves.set_aside(name)}")
+    else:
+        is_launch = node_saves.this_attempt()[1] == "0"
+        warn(
+            f"a node that has saved '{save}' is not in the job, so that checkpoint comes from its second copy"
+            + "; a script that has looked for it before init_process_group finds it at the next launch" * is_launch
+        )
+    address = next(iter(in_copies or [address for report, address in sources if report.has(file)]))
+    partial, target = os.path.join(os.path.dirname(path_of(save)), ".dlrun-replica"), path_of(file.name)
+    try:
+        receive(address, file.name if in_copies else MIRROR_KEY + file.name, partial, file.stamp)
+        if os.path.lexists(target):
+            place = node_saves.set_aside(file.name, save)
+            warn(f"another node has the '{save}' to go on from, so the files in its way are now in {place}")
         os.makedirs(os.path.dirname(target), exist_ok=True)
-        shutil.move(partial, target)
+        os.replace(partial, target)
+    except FileNotFoundError:
+        warn(f"'{save}' is not copied to every node, since another job has just replaced or removed it")
+    except OSError as error:
+        raise OSError(f"dlrun cannot copy '{save}' to this node, which needs it to resume: {error}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(partial)

@@ -73,7 +73,7 @@ def may_have_been_brought() -> bool:
     """Whether --sync may have given this node checkpoints after the script or its framework has searched for one."""
     if "DLRUN_SYNC_TOP" not in os.environ:
         return False
-    from .replicas import may_have_brought
+    from .exchange import may_have_brought
 
     return may_have_brought()
 
