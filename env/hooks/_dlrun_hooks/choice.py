@@ -9,7 +9,7 @@ import collections
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .manifests import File, Manifest, Save, newest_of, shape_of
+from .manifests import File, Manifest, Save, newest_of, numbers_of, shape_of
 
 
 class Run(NamedTuple):
@@ -57,18 +57,20 @@ class Choice(NamedTuple):
 
 def choose(known: list[Manifest], reports: list[Report]) -> Choice:
     """`known` are those of earlier choices and of the mirrors. The first report is that of rank 0's node."""
-    valid = [manifest for manifest in known if not _is_removed(manifest, reports)]
-    whole = [found for manifest in valid if (found := _as_available(manifest, reports))]
-    broken, in_use = [], set()
+    whole, broken, in_use = [], [], set()
     for manifest, run in _join_parts(reports):
-        if any({file[:2] for file in manifest.files} <= {file[:2] for file in it.files} for it in valid):
+        if any(_is_within(manifest, it) and not _is_removed(it, reports) for it in known):
             continue
-        if _is_whole(manifest, run, known, reports):
+        if _is_whole(manifest, run, reports):
             whole.append(manifest)
         elif any(run.job in report.other_jobs for report in reports):
             in_use.add(manifest.save.name)
         elif any(run.id in report.open_runs for report in reports):
             broken.append(manifest)
+    for manifest in known:
+        is_fallback = any(_comes_before(manifest.save, it.save) for it in broken)  # It was pruned for that one.
+        if (is_fallback or not _is_removed(manifest, reports)) and (found := as_available(manifest, reports)):
+            whole.append(found)
 
     best: dict[str, Manifest] = {}
     for manifest in (it for it in whole if it.save.name not in in_use):
@@ -80,11 +82,21 @@ def choose(known: list[Manifest], reports: list[Report]) -> Choice:
         save = manifest.save
         if save.name in in_use or any(it.name == save.name or it.follows(save) for it in newest):
             continue
-        if any(shape_of(it.name) == shape_of(save.name) and it.time < save.time for it in newest):
+        if any(_comes_before(it, save) for it in newest):
             choice.torn.append(save.name)
-        else:
+        elif manifest.needed_files():
             choice.incomplete.append(manifest)
     return choice
+
+
+def _is_within(part: Manifest, manifest: Manifest) -> bool:
+    return {file[:2] for file in part.files} <= {file[:2] for file in manifest.files}
+
+
+def _comes_before(save: Save, other: Save) -> bool:
+    """By time or by number, as a script may search by either."""
+    is_lower = numbers_of(save.name) < numbers_of(other.name)
+    return shape_of(save.name) == shape_of(other.name) and (save.time < other.time or is_lower)
 
 
 def _is_removed(manifest: Manifest, reports: list[Report]) -> bool:
@@ -93,7 +105,7 @@ def _is_removed(manifest: Manifest, reports: list[Report]) -> bool:
     return all(file.owner in copies for file in files) and any(file.name not in copies[file.owner] for file in files)
 
 
-def _as_available(manifest: Manifest, reports: list[Report]) -> Manifest | None:
+def as_available(manifest: Manifest, reports: list[Report]) -> Manifest | None:
     found = manifest._replace(files=tuple(it for it in manifest.files if any(report.has(it) for report in reports)))
     return found if found.needed_parts() == manifest.needed_parts() else None
 
@@ -111,17 +123,16 @@ def _join_parts(reports: list[Report]) -> list[Part]:
     return joined
 
 
-def _is_whole(manifest: Manifest, run: Run, known: list[Manifest], reports: list[Report]) -> bool:
-    """If a node of its run is away, or has run something else since, an earlier save shows which files it needs."""
+def _is_whole(manifest: Manifest, run: Run, reports: list[Report]) -> bool:
+    """A node of its run may be away, or have lost its part to a later exchange."""
     if not manifest.is_folder:
         return True
-    is_noted = bool(manifest.save.job and manifest.needed_files())
-    if is_noted and set(run.owners) <= {report.owner for report in reports if run.id in report.open_runs}:
-        return True
-    alike = [it for it in known if it.is_folder and shape_of(it.save.name) == shape_of(manifest.save.name)]
-    if not alike:
-        return is_noted
-    return max(alike, key=lambda it: it.save.time).needed_parts() <= manifest.needed_parts()
+    files = manifest.needed_files()
+    first = {file.name for file in files if file.owner == run.owners[0]}
+    if not first or set(run.owners) <= {report.owner for report in reports if run.id in report.open_runs}:
+        return bool(first)
+    is_sharded = manifest.has_shards or any(file.name not in first for file in files)
+    return not is_sharded or set(run.owners) <= {file.owner for file in files}
 
 
 def _is_later(manifest: Manifest, rival: Manifest) -> bool:

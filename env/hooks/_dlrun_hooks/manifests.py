@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 NUMBER = "[0-9a-f]{6,}|[0-9]+"  # Or a hash.
 
 _RANDOM_STATE = re.compile(r"/(rng_state|random_states)[^/]*$")  # Transformers and Accelerate resume without it.
+_SHARD = re.compile(r"\.distcp$|zero_pp_rank_|_rank[0-9]+\.")  # PyTorch's, DeepSpeed's and Accelerate's.
 
 
 class Save(NamedTuple):
@@ -25,7 +26,9 @@ class Save(NamedTuple):
     series: str = ""  # A regular expression for the names of the saves that this one follows, if there are any.
 
     def follows(self, other: Save) -> bool:
-        return self.time > other.time and (self.name == other.name or bool(re.fullmatch(self.series, other.name)))
+        """A node that returns may have an earlier save with a higher step, which its script would take."""
+        is_next = re.fullmatch(self.series, other.name) and numbers_of(self.name) > numbers_of(other.name)
+        return self.time > other.time and (self.name == other.name or bool(is_next))
 
 
 class File(NamedTuple):
@@ -58,6 +61,10 @@ class Manifest(NamedTuple):
     def is_folder(self) -> bool:
         return any(file.name != self.save.name for file in self.files)
 
+    @property
+    def has_shards(self) -> bool:
+        return any(map(_SHARD.search, self.needed_parts()))
+
     def needed_files(self) -> list[File]:
         return [file for file in self.files if not _RANDOM_STATE.search(file.name)]
 
@@ -69,8 +76,13 @@ def shape_of(name: str) -> str:
     return re.sub(NUMBER, "0", name)
 
 
+def numbers_of(name: str) -> list[int]:
+    return [int(digits) for digits in re.findall("[0-9]+", name)]
+
+
 def newest_of(saves: Iterable[Save]) -> list[Save]:
-    last_of_each = {save.series or save.name: save for save in sorted(saves, key=lambda it: it.time)}.values()
+    by_age = sorted(saves, key=lambda it: it.time)
+    last_of_each = {(save.job, save.attempt, save.series or save.name): save for save in by_age}.values()
     return [save for save in last_of_each if not any(other.follows(save) for other in last_of_each)]
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from . import mirrors, node_saves, overwrite
 from .agent import warn
 from .backups import Backup
-from .choice import Report, choose
+from .choice import Report, as_available, choose
 from .file_server import Address, FileServer, ask, receive, stamp_of
 from .manifests import Link, Manifest, Save, newest_of
 from .node_saves import STORE, TOP, path_of
@@ -63,9 +63,10 @@ class _Keeper:
         self._stores = stores
         self._partial = f"{mirrors.own_folder()}/.partial"
         self._fetched: dict[str, Manifest] = {}  # What is whole in there.
-        # A folder that the script saves over is whole nowhere if a node is lost before the next mirror.
+        # A folder that the script saves over, or prunes on each node, may be whole nowhere before the next mirror.
+        at_risk = [it for it in chosen if it.has_shards or (it.is_folder and not it.save.series)]
         last_job = max(chosen, key=lambda it: it.save.time).save.job if chosen else ""
-        self._resumed = [it for it in chosen if it.is_folder and not it.save.series and it.save.job == last_job]
+        self._resumed = [it for it in at_risk if it.save.job == last_job]
 
     def run(self) -> None:
         mirrored, failures = None, 0
@@ -120,6 +121,7 @@ class _Keeper:
         if None in answers:
             raise _BusyError
         reports = [Report.from_fields(it) for it in answers]
+        self._resumed = resumed = [it for it in resumed if as_available(it, reports)]
         saved = [it for it in choose([], reports).chosen if it.save.name in fresh]
         saved = [it for it in saved if set(find_missing(it)) & set(it.needed_files())]
         return {it.save.name: it for it in [*saved, *resumed]}, reports

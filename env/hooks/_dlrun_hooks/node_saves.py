@@ -104,15 +104,20 @@ def list_newest() -> list[Save]:
     return newest_of(save for save in _read_saves().values() if stamp(save.name))
 
 
-class _Began(NamedTuple):
-    time: int
+class _Span(NamedTuple):
     run: Run
-    is_open: bool
+    began: int
+    closed: int = 0  # When an exchange first found its job to have ended, or was that of its job's next run.
 
 
-def _read_runs() -> list[_Began]:
-    runs = [_Began(began, Run.from_fields(run), is_open) for began, run, is_open in _parse(_read("runs"))]
-    return [_Began(0, Run("before " + own_id(), "", (own_id(),)), not runs), *runs]
+def _read_runs() -> list[_Span]:
+    runs = [_Span(Run.from_fields(run), *times) for run, *times in _parse(_read("runs"))]
+    return [_Span(Run("before " + own_id(), "", (own_id(),)), 0, runs[0].began if runs else 0), *runs]
+
+
+def _run_of(modified: int, job: str, runs: list[_Span]) -> Run:
+    then = [it.run for it in reversed(runs) if it.began <= modified and not 0 < it.closed <= modified]
+    return next((run for run in then if run.job == job), then[0] if then else runs[0].run)
 
 
 def last_run() -> Run:
@@ -143,9 +148,9 @@ def read_chosen() -> list[Manifest]:
 def note_run(run: Run, chosen: list[Manifest]) -> None:
     _write("chosen", chosen)
     fcntl.lockf(_lock_of_jobs(), fcntl.LOCK_SH, 1, zlib.crc32(run.job.encode()))
-    earlier = [it._replace(is_open=it.is_open and _is_another_running(it.run.job)) for it in _read_runs()[1:]]
-    began = stamp_of(f"{STORE}/chosen")[0]  # A file's time comes from a coarser clock than time.time's.
-    _write("runs", [*earlier[-_RUNS_KEPT:], _Began(began, run, True)])
+    now = stamp_of(f"{STORE}/chosen")[0]  # A file's time comes from a coarser clock than time.time's.
+    earlier = [it if it.closed or _is_another_running(it.run.job) else it._replace(closed=now) for it in _read_runs()]
+    _write("runs", [*earlier[1:][-_RUNS_KEPT:], _Span(run, now)])
 
 
 def read_replicas() -> dict[str, Replica]:
@@ -175,12 +180,10 @@ def report(saves: dict[str, str], in_mirrors: dict[str, tuple[int, ...]]) -> Rep
             if found := stamp(name):
                 in_copy[name] = found
                 if name not in replicas:
-                    earlier = [it.run for it in reversed(runs) if it.time <= max(found[0], 0)]
-                    run = next((it for it in earlier if it.job == job), earlier[0])
-                    by_run[run].append(File(name, found, owner))
+                    by_run[_run_of(found[0], job, runs)].append(File(name, found, owner))
         note, links = notes.get(save, Save(save)), tuple(list_links(save)) if by_run else ()
         parts += [Part(Manifest(note, tuple(sorted(files)), links), run) for run, files in by_run.items()]
-    open_runs = [it.run for it in runs if it.is_open]
+    open_runs = [it.run for it in runs if not it.closed]
     other_jobs = [run.job for run in open_runs if _is_another_running(run.job)]
     return Report(owner, [run.id for run in open_runs], other_jobs, parts, in_copy, in_mirrors)
 
