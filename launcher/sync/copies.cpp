@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/bytes.hpp"
 #include "base/format.hpp"
@@ -104,7 +105,12 @@ void expire(const Store& store) {
       if (name.starts_with(name_of(main.path()) + "."))
         unlink(under(parent_of(main.path()), name).c_str());  // Only links.
     }
-    remove_tree(store.path(""));
+    // Without these lists, the nodes could not give each other the checkpoints that stay.
+    constexpr std::array kOfCheckpoints{"id", "saves", "runs", "chosen", "replicas"};
+    const bool has_exchanged = is_present(store.path("runs"));
+    for (const auto& name : list_directory(store.path(""))) {
+      if (!has_exchanged || std::ranges::count(kOfCheckpoints, name) == 0) remove_tree(store.path(name));
+    }
   }
   rmdir(store.path("").c_str());  // NFS has kept the lock's file while it was open.
 }

@@ -503,3 +503,12 @@ def test_old_copies_lose_all_but_their_written_files(project, dlrun):
         "third.store",
     ]
     assert [path.name for path in project.copy.iterdir()] == ["saved"]
+
+
+def test_an_old_copy_keeps_the_lists_by_which_its_checkpoints_are_exchanged(project, dlrun):
+    project.shell("echo 1 >saved; echo [] >$DLRUN_SYNC_STORE/runs")
+    store = project.copy.with_suffix(".store")
+    os.utime(store / "lock", (1, 1))
+    dlrun.write("other/train.py", "")
+    dlrun.run("--sync", ".", "-n1", "true", cwd="other")
+    assert sorted(os.listdir(store)) == ["id", "runs"]

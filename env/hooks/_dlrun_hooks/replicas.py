@@ -18,6 +18,7 @@ MIRROR_KEY = "mirror:"  # Before a name that is asked of a FileServer.
 def apply(choice: Choice, sources: list[tuple[Report, Address]], is_first: bool) -> None:
     """Rank 0, whose node `is_first`, prunes for itself. It may hold an older checkpoint for its best."""
     replicas = node_saves.read_replicas()
+    reported = next(report.in_copy for report, _ in sources if report.owner == node_saves.own_id())
     wanted = {file[:2] for manifest in choice.chosen for file in manifest.files}
     for name, replica in list(replicas.items()):  # First, since the disk may have no room for both.
         if (name, replica.stamp) in wanted or (is_first and is_followed(replica.save, replica.stamp[0], choice.chosen)):
@@ -32,12 +33,13 @@ def apply(choice: Choice, sources: list[tuple[Report, Address]], is_first: bool)
             place = node_saves.set_aside(save, save)
             warn(f"a part of '{save}' is on a node that is not in the job, so the rest is now in {place}")
     for manifest in choice.incomplete:
-        _keep_unmixed(manifest, sources)
+        _keep_unmixed(manifest, reported)
 
     missing = [(manifest, file) for manifest in choice.chosen for file in find_missing(manifest)]
     node_saves.write_replicas({**replicas, **{file.name: Replica(it.save.name, file.stamp) for it, file in missing}})
     for manifest, file in missing:
-        _bring(manifest.save.name, file, sources)
+        if stamp(file.name) in ((), reported.get(file.name)):  # Or a running job has just saved it anew.
+            _bring(manifest.save.name, file, sources)
     node_saves.make_links(link for manifest in choice.chosen for link in manifest.links)
 
 
@@ -46,11 +48,10 @@ def find_missing(manifest: Manifest) -> list[File]:
     return list({file.name: file for file in reversed(manifest.files) if file.name not in present}.values())
 
 
-def _keep_unmixed(manifest: Manifest, sources: list[tuple[Report, Address]]) -> None:
+def _keep_unmixed(manifest: Manifest, reported: dict[str, tuple[int, ...]]) -> None:
     """The script's load then fails, where it would have got a mix of two steps."""
     save, parts = manifest.save.name, {file[:2] for file in manifest.files}
-    own = next(report for report, _ in sources if report.owner == node_saves.own_id())
-    for name, found in own.in_copy.items():
+    for name, found in reported.items():
         if name.startswith(f"{save}/") and found == stamp(name) and (name, found) not in parts:
             node_saves.set_aside(name, save)
     warn(
