@@ -6,7 +6,7 @@ import pytest
 
 from support import wait_until
 from support.paths import FRAMEWORK_PREFIXES, LIGHTNING_PREFIX, ROOT, SEARCH_PATH, TORCH_PREFIX
-from support.trainer import TRAINING_TIMEOUT, first_steps, weights_of
+from support.trainer import TRAINING_TIMEOUT, first_steps, steps_of, weights_of
 
 
 def send_script(laptop, script, environment):
@@ -184,8 +184,8 @@ def test_a_framework_resumes_after_the_loss_of_rank_0s_node(laptop, script, envi
     wait_until(lambda: list(mirrors.glob("*.mirrors/*/[!.]*/manifest")), "a mirror on n2")
     laptop.cluster.crash("n1")
     job.wait(timeout=TRAINING_TIMEOUT)
-    first, again = first_steps(job.stdout)
-    assert first == 1 < again
+    assert "comes from its second copy" in job.stderr
+    assert steps_of(job.stdout).count(1) == 1
     unbroken = laptop.start("-H", "n2,n3", *program, "unbroken", 60, *arguments, env=env)
     assert weights_of(job.stdout) == weights_of(unbroken.wait(timeout=TRAINING_TIMEOUT).stdout)
 
@@ -299,7 +299,9 @@ def test_shards_of_two_steps_are_never_mixed(laptop, torch_env, pattern, launche
 def test_a_save_without_a_second_copy_waits_for_its_node(laptop, torch_env):
     laptop.write("train.py", SHARDS)
     laptop.run("-H", "n1,n2", "train.py", "ck", "1-", env=torch_env)
-    assert laptop.run("-H", "n1,n3", "train.py", "ck", env=torch_env, status=1).lines == []
+    failed = laptop.run("-H", "n1,n3", "train.py", "ck", env=torch_env, status=1)
+    assert failed.lines == []
+    assert "a part of 'ck' is on a node that is not in the job, and has no second copy" in failed.stderr
     assert laptop.run("-H", "n1,n2", "train.py", "ck", env=torch_env).lines == ["has 1"] * 2
 
 

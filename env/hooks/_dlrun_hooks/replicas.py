@@ -19,7 +19,8 @@ def apply(choice: Choice, sources: list[tuple[Report, Address]], is_first: bool)
     """Rank 0, whose node `is_first`, prunes for itself. It may hold an older checkpoint for its best."""
     replicas = node_saves.read_replicas()
     reported = next(report.in_copy for report, _ in sources if report.owner == node_saves.own_id())
-    wanted = {file[:2] for manifest in choice.chosen for file in manifest.files}
+    manifests = [*choice.chosen, *choice.incomplete]  # So no rank begins at step 0 while another fails to load.
+    wanted = {file[:2] for manifest in manifests for file in manifest.files}
     for name, replica in list(replicas.items()):  # First, since the disk may have no room for both.
         if (name, replica.stamp) in wanted or (is_first and is_followed(replica.save, replica.stamp[0], choice.chosen)):
             continue
@@ -35,7 +36,7 @@ def apply(choice: Choice, sources: list[tuple[Report, Address]], is_first: bool)
     for manifest in choice.incomplete:
         _keep_unmixed(manifest, reported)
 
-    missing = [(manifest, file) for manifest in choice.chosen for file in find_missing(manifest)]
+    missing = [(manifest, file) for manifest in manifests for file in find_missing(manifest)]
     node_saves.write_replicas({**replicas, **{file.name: Replica(it.save.name, file.stamp) for it, file in missing}})
     for manifest, file in missing:
         if stamp(file.name) in ((), reported.get(file.name)):  # Or a running job has just saved it anew.
