@@ -47,9 +47,10 @@ def install(distributed: Any) -> None:
 def may_have_brought() -> bool:
     """Whether checkpoints may have come since the script began. A job of one rank may have no process group yet."""
     global _has_run, _may_have_brought
-    with Connection() as agent:
-        if not _has_run and agent.is_open and agent.world_size == 1:
-            _has_run, _may_have_brought = True, _exchange_alone()
+    if not _has_run:
+        with Connection() as agent:
+            if agent.is_open and agent.world_size == 1:
+                _has_run, _may_have_brought = True, _exchange_alone()
     return _may_have_brought
 
 

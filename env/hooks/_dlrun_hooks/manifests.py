@@ -65,6 +65,9 @@ class Manifest(NamedTuple):
     def has_shards(self) -> bool:
         return any(map(_SHARD.search, self.needed_parts()))
 
+    def one_of_each_name(self) -> list[File]:
+        return list({file.name: file for file in reversed(self.files)}.values())
+
     def needed_files(self) -> list[File]:
         return [file for file in self.files if not _RANDOM_STATE.search(file.name)]
 

@@ -140,7 +140,7 @@ class _Keeper:
         if self._fetched.pop(save, None) != manifest:
             rmtree(folder, ignore_errors=True)
             own_first = sorted(reports, key=lambda it: it.owner != node_saves.own_id())
-            for file in {it.name: it for it in reversed(manifest.files)}.values():
+            for file in manifest.one_of_each_name():
                 source = next((it.owner for it in own_first if it.has(file)), file.owner)
                 receive(self._stores[source], file.name, f"{folder}/files/{file.name}", file.stamp)
                 overwrite.flush(f"{folder}/files/{file.name}")

@@ -46,7 +46,7 @@ def apply(choice: Choice, sources: list[tuple[Report, Address]], is_first: bool)
 
 def find_missing(manifest: Manifest) -> list[File]:
     present = {file.name for file in manifest.files if file.stamp == stamp(file.name)}
-    return list({file.name: file for file in reversed(manifest.files) if file.name not in present}.values())
+    return [file for file in manifest.one_of_each_name() if file.name not in present]
 
 
 def _keep_unmixed(manifest: Manifest, reported: dict[str, tuple[int, ...]]) -> None:
